@@ -1,0 +1,1 @@
+"""Hand-off to other tools."""

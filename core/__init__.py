@@ -1,0 +1,1 @@
+"""Errors, provenance, the rewriter and the weight store."""

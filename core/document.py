@@ -1,0 +1,21 @@
+"""A module with its weights: what every folder below `api/` works on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from xdsl.dialects.builtin import ModuleOp
+
+from .performance import collector_paused
+from .weights import WeightStore
+from .xdsl_private import clone_op
+
+
+@dataclass(eq=False)
+class Document:
+    module: ModuleOp
+    weights: WeightStore = field(default_factory=WeightStore)
+
+    def clone(self) -> Document:
+        with collector_paused():
+            return Document(clone_op(self.module, {}), self.weights.copy())

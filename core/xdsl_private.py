@@ -1,0 +1,170 @@
+# pyright: reportAttributeAccessIssue=false
+"""Fast forms of xDSL's IR primitives. They set its private fields, which is 5-15x faster than its API.
+
+With `text/`, which subclasses the parser and the printer, this is the only place that knows those fields.
+test/core/test_xdsl_private.py checks each function against its public counterpart.
+"""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from xdsl.dialects.builtin import LocationAttr, StringAttr, UnknownLoc
+from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue, SSAValues, Use
+from xdsl.pattern_rewriter import PatternRewriter
+
+OpT = TypeVar("OpT", bound=Operation)
+AttributeT = TypeVar("AttributeT", bound=Attribute)
+
+UNKNOWN_LOCATION = UnknownLoc()
+_new = object.__new__
+
+
+def new_op(
+    op_class: type[OpT],
+    operands: Sequence[SSAValue],
+    result_types: Sequence[Attribute],
+    properties: dict[str, Attribute],
+    attributes: dict[str, Attribute],
+    location: LocationAttr = UNKNOWN_LOCATION,
+) -> OpT:
+    """`op_class.create` for an op without regions. The op takes over both dictionaries."""
+    op = _new(op_class)
+    _link_operands(op, operands)
+    results = []
+    for index, result_type in enumerate(result_types):
+        result = _new(OpResult)
+        result.first_use = result._name = None
+        result._type = result_type
+        result.op = op
+        result.index = index
+        results.append(result)
+    op.results = SSAValues(results)
+    op.properties = properties
+    op.attributes = attributes
+    op.location = location
+    op.parent = op._next_op = op._prev_op = None
+    return op
+
+
+def _link_operands(op: Operation, operands: Sequence[SSAValue]) -> None:
+    uses = []
+    for index, operand in enumerate(operands):
+        first = operand.first_use
+        operand.first_use = use = Use(op, index, None, first)
+        if first is not None:
+            first._prev_use = use
+        uses.append(use)
+    op._operands = SSAValues(operands)
+    op._operand_uses = tuple(uses)
+
+
+def operands_of(op: Operation) -> tuple[SSAValue, ...]:
+    """The operands as a plain tuple, which indexes faster than xDSL's views."""
+    return tuple(op._operands)
+
+
+def set_operands(op: Operation, operands: Sequence[SSAValue]) -> None:
+    for operand, use in zip(op._operands, op._operand_uses):
+        operand.remove_use(use)
+    _link_operands(op, operands)
+
+
+def set_type(value: SSAValue, value_type: Attribute) -> None:
+    value._type = value_type
+
+
+def set_name_hint(value: SSAValue, hint: str | None) -> None:
+    """Keep a hint as written; xDSL's setter strips a numeric suffix."""
+    value._name = hint
+
+
+def insert_op(op: Operation, block: Block, before: Operation | None = None) -> None:
+    """Link a detached op into `block`, at the end unless `before` is given."""
+    previous = block._last_op if before is None else before._prev_op
+    op.parent, op._prev_op, op._next_op = block, previous, before
+    if previous is None:
+        block._first_op = op
+    else:
+        previous._next_op = op
+    if before is None:
+        block._last_op = op
+    else:
+        before._prev_op = op
+
+
+def erase_op(op: Operation) -> None:
+    """Unlink an op and drop its operands, without checking that its results are unused."""
+    if op.parent is not None:
+        op.parent.detach_op(op)
+    op.drop_all_references()
+
+
+def block_ops(block: Block) -> list[Operation]:
+    ops = []
+    op = block._first_op
+    while op is not None:
+        ops.append(op)
+        op = op._next_op
+    return ops
+
+
+def nested_ops(root: Operation) -> list[Operation]:
+    """Every op inside `root`, in program order, each before the ops of its own regions."""
+    ops: list[Operation] = []
+    for region in root.regions:
+        for block in region.blocks:
+            op = block._first_op
+            while op is not None:
+                ops.append(op)
+                if op.regions:
+                    ops += nested_ops(op)
+                op = op._next_op
+    return ops
+
+
+def clone_op(op: OpT, values: dict[SSAValue, SSAValue]) -> OpT:
+    """`op.clone(values)`, keeping what is cached on the op. Adds the op's results to `values`."""
+    operands = [values.get(operand, operand) for operand in op._operands]
+    types = [result._type for result in op.results]
+    copy = new_op(type(op), operands, types, op.properties.copy(), op.attributes.copy(), op.location)
+    for cached in ("_binding", "_text_position"):
+        if (value := getattr(op, cached, None)) is not None:
+            setattr(copy, cached, value)
+    for old, new in zip(op.results, copy.results):
+        new._name = old._name
+        values[old] = new
+    for region in op.regions:
+        copy.add_region(_clone_region(region, values))
+    return copy
+
+
+def _clone_region(region: Region, values: dict[SSAValue, SSAValue]) -> Region:
+    copy = Region()
+    if len(region.blocks) != 1:  # Branches between blocks need xDSL's general routine.
+        region.clone_into(copy, 0, values)
+        return copy
+    block = Block(arg_types=region.block.arg_types)
+    for old, new in zip(region.block.args, block.args):
+        new._name, new.location = old._name, old.location
+        values[old] = new
+    for op in block_ops(region.block):
+        insert_op(clone_op(op, values), block)
+    copy.add_block(block)
+    return copy
+
+
+def unchecked_attribute(attribute_class: type[AttributeT], **fields: Any) -> AttributeT:
+    """An attribute from fields that are known to be valid."""
+    attribute = _new(attribute_class)
+    attribute.__dict__.update(fields)
+    return attribute
+
+
+def string_attribute(text: str) -> StringAttr:
+    attribute = _new(StringAttr)
+    object.__setattr__(attribute, "data", text)
+    return attribute
+
+
+def matched_op(rewriter: PatternRewriter) -> Operation | None:
+    return rewriter._current_operation

@@ -1,0 +1,1 @@
+"""Tools that report on a program by layer name."""
