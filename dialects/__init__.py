@@ -1,0 +1,1 @@
+"""The dialects, the schema and effects tables, and the op builder."""

@@ -1,0 +1,80 @@
+"""Which values may share memory, and which of those are written."""
+
+from __future__ import annotations
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
+
+from ..core.xdsl_private import nested_ops, operands_of
+from .bind import ObjectType
+from .effects import effects_of
+from .model.control_flow import RegionOp, ScanOp, WhileLoopOp, yielded
+from .model.declarations import GetOp, params_of
+from .model.signature import read_signature
+from .structure import module_of
+
+
+class AliasClasses:
+    """Groups the values of a function so that any two that may share memory are in one class."""
+
+    def __init__(self, function: FuncOp) -> None:
+        self._parents: dict[SSAValue, SSAValue] = {}
+        signature = read_signature(function)
+        params = params_of(module_of(function))
+        by_storage: dict[tuple[str, str], SSAValue] = {}
+        written: list[SSAValue] = []
+
+        for value, each in zip(function.args, signature.inputs):
+            if each.placement.storage is not None:
+                self._join(value, by_storage.setdefault(("storage", each.placement.storage), value))
+        for op in nested_ops(function):
+            operands = operands_of(op)
+            if isinstance(op, GetOp):
+                param = params[params[op.symbol].tied_to or op.symbol]
+                label = param.placement.storage
+                key = ("param", param.symbol) if label is None else ("storage", label)
+                self._join(op.results[0], by_storage.setdefault(key, op.results[0]))
+            elif isinstance(op, RegionOp):
+                self._join_across_regions(op)
+            else:
+                effects = effects_of(op)
+                for result, operand in effects.aliases:
+                    self._join(op.results[result], operands[operand])
+                written += [operands[index] for index in effects.writes]
+                if effects.is_ordered and any(isinstance(value.type, ObjectType) for value in operands):
+                    # An object may keep, write and hand back any tensor that it meets.
+                    written += operands
+                    for value in (*operands, *op.results):
+                        self._join(value, operands[0])
+        self._written = {self.representative(value) for value in written}
+
+    def _join_across_regions(self, op: RegionOp) -> None:
+        for block in op.blocks:
+            for argument, operand in zip(block.args, operands_of(op)):
+                self._join(argument, operand)
+        for block in op.blocks[1:] if isinstance(op, WhileLoopOp) else op.blocks:
+            for result, value in zip(op.results, yielded(block)):
+                self._join(result, value)
+        carried = op.carried if isinstance(op, ScanOp) else len(op.operands)
+        for result, operand in zip(op.results, operands_of(op)[:carried]):
+            if op.blocks[0].args:
+                self._join(result, operand)
+
+    def representative(self, value: SSAValue) -> SSAValue:
+        root = value
+        while root in self._parents:
+            root = self._parents[root]
+        while value is not root:
+            following = self._parents[value]
+            self._parents[value] = root
+            value = following
+        return root
+
+    def _join(self, first: SSAValue, second: SSAValue) -> None:
+        first, second = self.representative(first), self.representative(second)
+        if first is not second:
+            self._parents[first] = second
+
+    def is_written(self, value: SSAValue) -> bool:
+        """Whether any op, before or after, may write the value's memory."""
+        return self.representative(value) in self._written

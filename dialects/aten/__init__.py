@@ -1,0 +1,1 @@
+"""The `aten` dialect: one op per operator schema."""

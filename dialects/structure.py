@@ -1,0 +1,64 @@
+"""The parts of a program's module: its version, its entry function and its computing ops."""
+
+from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
+from xdsl.traits import IsTerminator, SymbolOpInterface
+
+from ..core.errors import ScopeIRError
+from ..core.names import kind_of
+from ..core.performance import Memo
+from ..core.xdsl_private import block_ops, nested_ops
+
+FORMAT_VERSION = 1
+VERSION = "model.version"
+WEIGHTS = "model.weights"
+CAPTURE = "model.capture"
+"""The route that made the program, such as "export"."""
+ENTRY = "forward"
+
+
+def module_text_attribute(module: ModuleOp, name: str) -> str | None:
+    value = module.attributes.get(name)
+    return value.data if isinstance(value, StringAttr) else None
+
+
+def module_of(op: Operation) -> ModuleOp:
+    parent = op.parent_op()
+    assert parent is not None, "the op lies in no module"
+    return parent if isinstance(parent, ModuleOp) else module_of(parent)
+
+
+def entry_function(module: ModuleOp) -> FuncOp:
+    """`@forward`, or the only function."""
+    functions = [op for op in block_ops(module.body.block) if isinstance(op, FuncOp) and op.body.blocks]
+    entries = [function for function in functions if function.sym_name.data == ENTRY] or functions
+    if len(entries) != 1 or len(entries[0].body.blocks) != 1 or entries[0].get_return_op() is None:
+        raise ScopeIRError(f"the program needs a function @{ENTRY} with one block that ends in func.return")
+    return entries[0]
+
+
+def _class_computes(op_class: type[Operation]) -> bool | None:
+    if op_class.name == "builtin.unregistered":
+        return None
+    if getattr(op_class, "is_structural", False) or op_class is ModuleOp:
+        return False
+    return not (op_class.has_trait(IsTerminator) or op_class.has_trait(SymbolOpInterface))
+
+
+_CLASS_COMPUTES = Memo(_class_computes)
+
+
+def is_computing(op: Operation) -> bool:
+    """Not a declaration, a read of state or a terminator. These ops have scopes and names."""
+    computes = _CLASS_COMPUTES[type(op)]
+    if computes is not None:
+        return computes
+    # An unregistered op has no traits to ask, so go by MLIR's conventions.
+    is_terminator = not op.results and op.next_op is None and kind_of(op).endswith(("yield", "return"))
+    return not (is_terminator or op.successors or op.get_attr_or_prop("sym_name") is not None)
+
+
+def computing_ops(root: Operation) -> list[Operation]:
+    """Every computing op inside `root`, in program order, nested regions too."""
+    return [op for op in nested_ops(root) if is_computing(op)]

@@ -1,0 +1,179 @@
+"""Checks that a module is well formed. It runs after reading and after every pass, so it must be fast.
+
+It checks each op against its definition, that values are defined before their use, that symbols are unique
+and defined, that blocks end in terminators, and the signature. xDSL's `verify()` misses the first uses,
+costs ten times as much, and prints the whole module into each error.
+"""
+
+from __future__ import annotations
+
+from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr, UnregisteredOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.traits import IsolatedFromAbove, IsTerminator, NoTerminator
+from xdsl.utils.exceptions import DiagnosticException, VerifyException
+
+from ..core.diagnostics import op_diagnostic
+from ..core.errors import Diagnostic, ScopeIRError, did_you_mean
+from ..core.limits import MAX_NESTING
+from ..core.names import NAME, kind_of
+from ..core.xdsl_private import block_ops, insert_op, operands_of
+from .aten.ops import AtenOp, SchemaOp
+from .model.declarations import GetOp, ParamOp, ScopeOp
+from .model.signature import read_signature
+from .structure import FORMAT_VERSION, VERSION
+
+_MAX_REPORTED = 20
+
+
+def check_module(module: ModuleOp) -> None:
+    """Raises a ScopeIRError with the faults. Declares the schema of any custom op that a pass brought in."""
+    checker = _Checker()
+    checker.check_op(module, set(), 0)
+    if checker.faults:
+        raise ScopeIRError(checker.faults[:_MAX_REPORTED])
+    for op_class in checker.undeclared:
+        insert_op(SchemaOp.declare(op_class.schema), module.body.block, module.body.block.first_op)
+
+
+def check_version(module: ModuleOp) -> None:
+    version = module.attributes.get(VERSION)
+    if version is not None and not (
+        isinstance(version, IntegerAttr) and 1 <= version.value.data <= FORMAT_VERSION
+    ):
+        raise newer_format(str(version.value.data if isinstance(version, IntegerAttr) else version))
+
+
+def newer_format(version: str) -> ScopeIRError:
+    return ScopeIRError(
+        f"the text has format version {version[:20]}, and this scopeir reads up to {FORMAT_VERSION}; upgrade scopeir"
+    )
+
+
+class _Checker:
+    def __init__(self) -> None:
+        self.faults: list[Diagnostic] = []
+        self.undeclared: dict[type[AtenOp], None] = {}
+        self._declared: set[type[AtenOp]] = set()
+        self._params: dict[str, ParamOp] = {}
+        self._valid_calls: set[tuple[object, ...]] = set()
+
+    def _fault(self, op: Operation, error: Exception) -> None:
+        if len(self.faults) < _MAX_REPORTED:
+            if isinstance(error, ScopeIRError):
+                self.faults.append(
+                    op_diagnostic(op, error.diagnostics[0].message, *error.diagnostics[0].notes)
+                )
+            else:
+                notes = [f"its schema is {op.schema.text}"] if isinstance(op, AtenOp) else []
+                self.faults.append(op_diagnostic(op, str(error)[:1000], *notes))
+
+    def _check_block(self, block: Block, visible: set[SSAValue], depth: int) -> None:
+        defined = list(block.args)
+        visible.update(defined)
+        for op in block_ops(block):
+            operands = operands_of(op)
+            if not visible.issuperset(operands):
+                index = next(index for index, operand in enumerate(operands) if operand not in visible)
+                self._fault(
+                    op, VerifyException(f"operand {index} of '{kind_of(op)}' is used before its definition")
+                )
+            elif isinstance(op, AtenOp) and not op.regions:
+                self._check_call(op, operands)
+            else:
+                self.check_op(op, visible, depth)
+            if op.attributes and type(op.attributes.get(NAME, _A_NAME)) is not StringAttr:
+                self._fault(op, VerifyException(f"'{NAME}' must be a string"))
+            visible.update(op.results)
+            defined += op.results
+        visible.difference_update(defined)
+
+    def _check_call(self, op: AtenOp, operands: tuple[SSAValue, ...]) -> None:
+        try:
+            key = (op.binding, len(operands), *[id(value.type) for value in (*operands, *op.results)])
+            if key not in self._valid_calls:
+                op.verify_()
+                self._valid_calls.add(key)
+                if op.is_declared and type(op) not in self._declared:
+                    self.undeclared[type(op)] = None
+        except (VerifyException, ScopeIRError) as error:
+            self._fault(op, error)
+
+    def check_op(self, op: Operation, visible: set[SSAValue], depth: int) -> None:
+        try:
+            if isinstance(op, GetOp):
+                self._check_read(op)
+                return
+            if isinstance(op, ParamOp | ScopeOp | SchemaOp) and not isinstance(op.parent_op(), ModuleOp):
+                raise VerifyException(f"'{op.name}' belongs at the top of the module, outside any function")
+            if depth > MAX_NESTING:
+                raise VerifyException(f"regions nest more than {MAX_NESTING} deep")
+            op.verify_()
+            if op.regions:
+                self._check_regions(op, visible, depth)
+        except (DiagnosticException, ScopeIRError, ValueError) as error:
+            self._fault(op, error)
+
+    def _check_read(self, op: GetOp) -> None:
+        param = self._params.get(op.symbol)
+        if param is None and len(self.faults) < _MAX_REPORTED:
+            hint = did_you_mean(op.symbol, self._params)
+            raise VerifyException(f"undefined symbol @{op.symbol}: no model.param declares it{hint}")
+        op.verify_against(param)
+
+    def _check_regions(self, op: Operation, visible: set[SSAValue], depth: int) -> None:
+        is_registered = not isinstance(op, UnregisteredOp)
+        if is_registered and op.has_trait(IsolatedFromAbove):
+            visible = set()
+        outer_params = self._params
+        if isinstance(op, ModuleOp):
+            check_version(op)
+            self._params = self._check_symbols(op)
+        for region in op.regions:
+            blocks = list(region.blocks)
+            # Between blocks, dominance decides; that is left to the tools that own such IR.
+            shared = [] if len(blocks) == 1 else [value for block in blocks for value in _values_of(block)]
+            for block in blocks:
+                visible.update(shared)
+                self._check_block(block, visible, depth + 1)
+                last = block.last_op
+                if (
+                    is_registered
+                    and not op.has_trait(NoTerminator)
+                    and not (last and last.has_trait(IsTerminator))
+                ):
+                    example = ", such as func.return" if isinstance(op, FuncOp) else ""
+                    raise VerifyException(f"the body of '{op.name}' must end in a terminator{example}")
+            visible.difference_update(shared)
+        if isinstance(op, FuncOp) and len(op.body.blocks) == 1:
+            for target in read_signature(op).writes:
+                if isinstance(target, str) and target not in self._params:
+                    raise VerifyException(f"undefined symbol @{target} in 'model.writes'")
+        self._params = outer_params
+
+    def _check_symbols(self, module: ModuleOp) -> dict[str, ParamOp]:
+        params: dict[str, ParamOp] = {}
+        for op in block_ops(module.body.block):
+            if type(op) is ParamOp and params.setdefault(op.symbol, op) is not op:
+                self._fault(op, VerifyException(f"redefinition of the symbol @{op.symbol}"))
+            elif type(op) is SchemaOp:
+                self._declared.add(op.declared_class)
+        for param in params.values():
+            if (target := param.tied_to) is not None:
+                original = params.get(target)
+                if original is None:
+                    self._fault(
+                        param, VerifyException(f"undefined symbol @{target}: no model.param declares it")
+                    )
+                elif original.tied_to is not None or original.type != param.type:
+                    self._fault(
+                        param, VerifyException(f"@{target} must have this type, and not be tied itself")
+                    )
+        return params
+
+
+_A_NAME = StringAttr("")
+
+
+def _values_of(block: Block) -> list[SSAValue]:
+    return [*block.args, *(result for op in block_ops(block) for result in op.results)]
