@@ -1,0 +1,1 @@
+"""The reader and the printer, and a file of text with its weights."""
