@@ -1,0 +1,1 @@
+"""One pass a file, with the pass manager and the registry."""
