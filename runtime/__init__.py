@@ -1,0 +1,1 @@
+"""The bridge to torch's values and kernels, and the executor."""

@@ -1,0 +1,133 @@
+"""Matches a call to a program's signature: names, nesting, types and sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ..core.errors import ScopeIRError, did_you_mean
+from ..dialects.bind import ObjectType
+from ..dialects.model.signature import Input, Parameter, Signature
+from ..dialects.model.sizes import parse_size_expression
+from ..dialects.types import scalar_kind, tensor_info
+from .torch_private import script_class_name
+from .trees import collect_leaves
+from .values import DTYPE_NAMES
+
+_SCALARS = {
+    "bool": (bool, torch.SymBool),
+    "int": (int, torch.SymInt),
+    "float": (float, int, torch.SymFloat),
+    "complex": (complex, float, int),
+}
+
+
+class CallChecker:
+    def __init__(self, signature: Signature) -> None:
+        self._signature = signature
+        self._positional = [each for each in signature.parameters if each.passing != "keyword"]
+        self._by_keyword: dict[str, Parameter] = {}
+        inputs = iter(signature.inputs)
+        for parameter in signature.parameters:
+            names = [next(inputs).name for _ in range(parameter.tree.leaf_count)]
+            if parameter.tree.kind == "leaf":
+                self._by_keyword[names[0]] = parameter  # The name from `input_names` works too.
+        for parameter in signature.parameters:
+            self._by_keyword.setdefault(parameter.name, parameter)
+
+    def flat_inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        if len(args) > len(self._positional):
+            raise ScopeIRError(f"the program takes {self._usage()}, got {len(args)} positional inputs")
+        given = {parameter.name: value for parameter, value in zip(self._positional, args)}
+        for keyword, value in kwargs.items():
+            parameter = self._by_keyword.get(keyword)
+            if parameter is None:
+                hint = did_you_mean(keyword, self._by_keyword) or f"; it takes {self._usage()}"
+                raise ScopeIRError(f"the program has no input '{keyword}'{hint}")
+            if parameter.name in given:
+                raise ScopeIRError(f"the input '{parameter.name}' is given twice")
+            given[parameter.name] = value
+        leaves: list[Any] = []
+        for parameter in self._signature.parameters:
+            if parameter.name in given:
+                collect_leaves(parameter.tree, given[parameter.name], leaves, parameter.name)
+            elif not parameter.is_optional:
+                raise ScopeIRError(
+                    f"the input '{parameter.name}' is missing; the program takes {self._usage()}"
+                )
+        self.check(leaves)
+        return leaves
+
+    def _usage(self) -> str:
+        return f"({', '.join(each.name for each in self._signature.parameters if not each.is_optional)})"
+
+    def check(self, leaves: Sequence[Any]) -> None:
+        """Check flat inputs against their types, and their dynamic sizes against each other."""
+        dynamic: list[tuple[str, Any, str]] = []
+        for each, value in zip(self._signature.inputs, leaves):
+            sizes = _check_type(each, value)
+            dynamic += [(text, size, place) for text, (size, place) in zip(each.dims, sizes)]
+        # While the module is being exported, sizes are symbols, and comparing them would fix them.
+        if dynamic and all(type(size) is int for _, size, _ in dynamic):
+            self._check_sizes(dynamic)
+
+    def _check_sizes(self, dynamic: list[tuple[str, Any, str]]) -> None:
+        sizes: dict[str, int] = {}
+        for text, size, place in sorted(dynamic, key=lambda entry: not entry[0].isidentifier()):
+            expression = parse_size_expression(text)
+            unknown = expression.names - sizes.keys()
+            if len(unknown) == 1:  # A derived size is linear in its one root.
+                (name,) = unknown
+                at_zero, at_one = (expression.evaluate({**sizes, name: value}) for value in (0, 1))
+                sizes[name] = int((size - at_zero) // (at_one - at_zero or 1))
+            if len(unknown) <= 1 and expression.evaluate(sizes) != size:
+                known = ", ".join(f"{name} = {sizes[name]}" for name in sorted(expression.names - unknown))
+                raise ScopeIRError(f"{place} must be {text}{f', with {known}' if known else ''}; got {size}")
+        for name, (low, high) in self._signature.ranges.items():
+            if name in sizes and (sizes[name] < low or (high is not None and sizes[name] > high)):
+                bounds = f"at least {low}" if high is None else f"from {low} to {high}"
+                raise ScopeIRError(
+                    f"the size '{name}' must be {bounds}, got {sizes[name]}; capture with a wider range"
+                )
+        for guard in map(parse_size_expression, self._signature.guards):
+            if guard.names <= sizes.keys() and not guard.evaluate(sizes):
+                values = ", ".join(f"{name} = {sizes[name]}" for name in sorted(guard.names))
+                raise ScopeIRError(f"the program was captured for sizes with {guard.text}, got {values}")
+
+
+def _check_type(each: Input, value: Any) -> list[tuple[Any, str]]:
+    """Returns the value's dynamic sizes, each with a description of its place."""
+    info = tensor_info(each.type)
+    if info is None:
+        kind = scalar_kind(each.type)
+        if isinstance(each.type, ObjectType) and script_class_name(value) == each.type.class_name.data:
+            return []
+        if kind is None or not isinstance(value, _SCALARS[kind]):
+            raise ScopeIRError(
+                f"the input '{each.name}' must be {kind or each.type}, got a {type(value).__name__}"
+            )
+        return [(value, f"the input '{each.name}'")]
+    if not isinstance(value, torch.Tensor):
+        raise ScopeIRError(f"the input '{each.name}' must be a torch.Tensor, got a {type(value).__name__}")
+    if DTYPE_NAMES.get(value.dtype) != info.dtype:
+        found = DTYPE_NAMES.get(value.dtype)
+        raise ScopeIRError(
+            f"the input '{each.name}' must have dtype {info.dtype}, got {found}; convert it with .to()"
+        )
+    shape = value.shape
+    if len(shape) != len(info.shape) or any(a is not None and a != b for a, b in zip(info.shape, shape)):
+        names = iter(each.dims)
+        wanted = ", ".join(next(names, "?") if size is None else str(size) for size in info.shape)
+        raise ScopeIRError(
+            f"the input '{each.name}' must have shape [{wanted}], got {list(shape)}; "
+            "to allow other sizes, capture with dynamic_shapes"
+        )
+    if not each.dims:
+        return []
+    return [
+        (shape[dim], f"size {dim} of the input '{each.name}'")
+        for dim, size in enumerate(info.shape)
+        if size is None
+    ]

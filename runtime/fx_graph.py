@@ -1,0 +1,132 @@
+"""A block of the IR as a torch.fx graph. No text from the program becomes an identifier in generated code."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from xdsl.ir import Block, Operation, OpResult, SSAValue
+
+from ..core.diagnostics import op_error
+from ..core.names import kind_of
+from ..core.provenance import origin_of, scope_of_call
+from ..core.xdsl_private import block_ops, nested_ops, operands_of
+from ..dialects.aten.ops import AtenOp
+from ..dialects.bind import CallOp
+from ..dialects.model.control_flow import AutocastOp, CondOp, RegionOp, ScanOp, WhileLoopOp, yielded
+from ..dialects.model.declarations import GetOp
+from . import control_flow
+from .operators import torch_call
+from .values import TORCH_DTYPES, flat_results
+
+
+def graph_module(block: Block, outer: Sequence[SSAValue], scopes: Mapping[str, str]) -> fx.GraphModule:
+    """A module that takes the block's arguments and then `outer`, and returns a tuple of what it yields.
+
+    `outer` must hold the result of every `model.get` in the block and its regions.
+    """
+    return _GraphBuilder(scopes).build(block, outer)
+
+
+def outer_values(op: Operation) -> list[SSAValue]:
+    """The values that the op's regions take from outside, reads of state among them."""
+    inner = nested_ops(op)
+    blocks = {block for each in (op, *inner) for region in each.regions for block in region.blocks}
+
+    def is_outer(value: SSAValue) -> bool:
+        if isinstance(value, OpResult):
+            return value.op.parent not in blocks or isinstance(value.op, GetOp)
+        return value.owner not in blocks
+
+    return list(dict.fromkeys(value for each in inner for value in operands_of(each) if is_outer(value)))
+
+
+class _GraphBuilder:
+    def __init__(self, scopes: Mapping[str, str]) -> None:
+        self._scopes = scopes
+        self._graph = fx.Graph()
+        self._root = torch.nn.Module()
+        self._nodes: dict[SSAValue, Any] = {}
+        self._metas: dict[int, dict[str, Any]] = {}
+        self._body_count = 0
+
+    def build(self, block: Block, outer: Sequence[SSAValue]) -> fx.GraphModule:
+        for index, value in enumerate((*block.args, *outer)):
+            self._nodes[value] = self._graph.placeholder(f"value_{index}")
+        for op in block_ops(block)[:-1]:
+            if not isinstance(op, GetOp):
+                self._add(op)
+        self._graph.output(tuple(self._nodes[value] for value in yielded(block)))
+        return fx.GraphModule(self._root, self._graph)
+
+    def _add(self, op: Operation) -> None:
+        operands = [self._nodes[value] for value in operands_of(op)]
+        kwargs: dict[str, Any] = {}
+        if isinstance(op, AtenOp):
+            target, args, kwargs = torch_call(op, operands)
+            lists = [result.is_list for result in op.schema.results]
+            is_single, is_nested = lists == [False], len(lists) > 1 and any(lists)
+        elif isinstance(op, RegionOp):
+            target, args = self._region_call(op, operands)
+            is_single = is_nested = False
+        elif isinstance(op, CallOp) and not op.stem.startswith("__"):
+            target, args = control_flow.call_method, (operands[0], op.stem, *op.arguments(operands))
+            is_single, is_nested = False, True
+        else:
+            raise op_error(op, f"cannot run '{kind_of(op)}'; lower it to the aten dialect first")
+
+        meta = self._meta(op)
+        node = self._call(target, args, kwargs, meta)
+        if is_single:
+            self._nodes[op.results[0]] = node
+            return
+        if is_nested:
+            node = self._call(flat_results, (node,), {}, meta)
+        for index, result in enumerate(op.results):
+            if result.first_use is not None:
+                self._nodes[result] = self._call(operator.getitem, (node, index), {}, meta)
+
+    def _call(
+        self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any], meta: dict[str, Any]
+    ) -> fx.Node:
+        node = self._graph.call_function(target, args, kwargs)
+        node.meta.update(meta)
+        return node
+
+    def _region_call(self, op: RegionOp, operands: list[Any]) -> tuple[Any, tuple[Any, ...]]:
+        captured = outer_values(op)
+        outer = [self._nodes[value] for value in captured]
+        bodies = []
+        for block in op.blocks:
+            self._body_count += 1
+            self._root.add_module(f"body_{self._body_count}", graph_module(block, captured, self._scopes))
+            bodies.append(self._graph.get_attr(f"body_{self._body_count}"))
+        if isinstance(op, CondOp):
+            return control_flow.run_cond, (operands[0], *bodies, outer)
+        if isinstance(op, WhileLoopOp):
+            return control_flow.run_while_loop, (*bodies, operands, outer)
+        if isinstance(op, ScanOp):
+            return control_flow.run_scan, (*bodies, operands[: op.carried], operands[op.carried :], outer)
+        assert isinstance(op, AutocastOp)
+        device_type, dtype, enabled = op.settings
+        return control_flow.run_autocast, (device_type, TORCH_DTYPES[dtype], enabled, *bodies, outer)
+
+    def _meta(self, op: Operation) -> dict[str, Any]:
+        """The op's provenance in torch's terms, so that exporting the module again keeps it."""
+        meta = self._metas.get(id(op.location))
+        if meta is None:
+            meta = self._metas[id(op.location)] = {}
+            if (origin := origin_of(op)) is not None:
+                parts = origin.call.split(".") if origin.call else []
+                calls = [".".join(parts[:length]) for length in range(len(parts) + 1)]
+                paths = [(call, scope_of_call(call)) for call in calls]
+                meta["nn_module_stack"] = {
+                    f"L__self__{call}": (path, self._scopes.get(path, "torch.nn.Module"))
+                    for call, path in paths
+                }
+                if origin.file is not None and origin.file.isprintable() and '"' not in origin.file:
+                    meta["stack_trace"] = f'  File "{origin.file}", line {origin.line}, in forward\n    \n'
+        return meta

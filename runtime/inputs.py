@@ -1,0 +1,117 @@
+"""Inputs for a program that come without the model's own call: flat and by name, or seeded random."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ..core.dtypes import DTYPES
+from ..core.errors import ScopeIRError, did_you_mean
+from ..core.strides import dense_strides
+from ..dialects.model.signature import Input, Signature
+from ..dialects.model.sizes import parse_size_expression
+from ..dialects.types import scalar_kind, tensor_info
+from .trees import put_together
+from .values import TORCH_DTYPES, torch_device
+
+_LARGEST_TRIED_SIZE = 64
+
+
+def call_with(signature: Signature, flat: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The args and kwargs of the call whose flat inputs these are."""
+    leaves = iter(_placed(each, value) for each, value in zip(signature.inputs, flat))
+    args: list[Any] = []
+    kwargs: dict[str, Any] = {}
+    is_positional = True
+    for parameter in signature.parameters:
+        is_positional &= parameter.passing != "keyword" and not parameter.is_optional
+        if is_positional:
+            args.append(put_together(parameter.tree, leaves))
+        elif not parameter.is_optional:
+            kwargs[parameter.name] = put_together(parameter.tree, leaves)
+    return tuple(args), kwargs
+
+
+def _placed(each: Input, value: Any) -> Any:
+    """A file of inputs has no layouts, devices or Python numbers, so these come from the signature."""
+    info = tensor_info(each.type)
+    if not isinstance(value, torch.Tensor):
+        return value
+    if info is None:
+        return value.item() if value.numel() == 1 else value
+    if each.placement.dim_order is not None and value.dim() == len(info.shape):
+        value = value.new_empty_strided(
+            value.shape, dense_strides(value.shape, each.placement.dim_order)
+        ).copy_(value)
+    return (
+        value if each.placement.device in ("cpu", "meta") else value.to(torch_device(each.placement.device))
+    )
+
+
+def inputs_by_name(signature: Signature, tensors: Mapping[str, Any]) -> list[Any]:
+    """The flat inputs. Unnamed arrays (`arr_0`, ...) go in order, and a lone one goes to a lone input."""
+    names = [each.name for each in signature.inputs]
+    for spelling in (names, signature.default_input_names, [f"arr_{index}" for index in range(len(names))]):
+        if all(name in tensors for name in spelling):
+            return [tensors[name] for name in spelling]
+    if len(names) == len(tensors) == 1:
+        return list(tensors.values())
+    missing = next(name for name in names if name not in tensors)
+    hint = did_you_mean(missing, tensors.keys() - set(names))
+    raise ScopeIRError(
+        f"the input '{missing}' is missing: the program takes {names}, and was given {list(tensors)}{hint}"
+    )
+
+
+def random_tensor(shape: Sequence[int], dtype: str, generator: torch.Generator) -> torch.Tensor:
+    """Standard normal; integers are 0 or 1, which are valid as token ids, indices and masks."""
+    if DTYPES[dtype].is_float or DTYPES[dtype].is_complex:
+        source = torch.complex64 if DTYPES[dtype].is_complex else torch.float32
+        return torch.randn(shape, generator=generator, dtype=source).to(TORCH_DTYPES[dtype])
+    return torch.randint(0, 2, shape, generator=generator).to(TORCH_DTYPES[dtype])
+
+
+def example_sizes(signature: Signature) -> dict[str, int]:
+    """A small value, of at least 2 where allowed, for each named size, within the ranges and the guards."""
+    names = sorted(
+        {
+            name
+            for each in signature.inputs
+            for text in each.dims
+            for name in parse_size_expression(text).names
+        }
+    )
+    ranges = {name: signature.ranges.get(name, (0, None)) for name in names}
+    guards = [guard for guard in map(parse_size_expression, signature.guards) if guard.names <= set(names)]
+
+    def sizes_from(start: int) -> dict[str, int]:
+        return {
+            name: min(max(start, low), start + low if high is None else high)
+            for name, (low, high) in ranges.items()
+        }
+
+    candidates = map(sizes_from, itertools.chain(range(2, _LARGEST_TRIED_SIZE + 1), (128, 256, 512, 1024)))
+    return next(
+        (sizes for sizes in candidates if all(guard.evaluate(sizes) for guard in guards)), sizes_from(2)
+    )
+
+
+def random_inputs(signature: Signature, seed: int = 0) -> list[Any]:
+    generator = torch.Generator().manual_seed(seed)
+    sizes = example_sizes(signature)
+    flat: list[Any] = []
+    for each in signature.inputs:
+        dynamic = iter([int(parse_size_expression(text).evaluate(sizes)) for text in each.dims])
+        if (info := tensor_info(each.type)) is not None:
+            shape = [next(dynamic, 2) if size is None else size for size in info.shape]
+            flat.append(random_tensor(shape, info.dtype, generator))
+        elif (kind := scalar_kind(each.type)) is not None:
+            flat.append({"int": next(dynamic, 2), "float": 1.0, "bool": True, "complex": 1j}[kind])
+        else:
+            raise ScopeIRError(
+                f"cannot make up a value for the input '{each.name}' ({each.type}); call it from Python"
+            )
+    return flat

@@ -1,0 +1,131 @@
+"""From an op of the IR to the torch call that runs it, and from a torch operator to its op class."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from ..core.diagnostics import op_error
+from ..core.errors import ScopeIRError
+from ..core.performance import Memo
+from ..dialects.aten.ops import AtenOp, op_class, op_class_for_schema
+from ..dialects.aten.schema import Schema
+from ..dialects.model.sizes import bounded_power
+from .torch_private import OpOverload, find_operator, operator_schema, operator_tags
+from .values import flat_results, torch_constant
+
+
+def _identity(value: Any) -> Any:
+    return value
+
+
+SYM_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{
+        name: getattr(operator, name)
+        for name in "add sub mul truediv floordiv mod lshift rshift eq ne lt le gt ge xor neg abs".split()  # noqa: SIM905
+    },
+    **{name: getattr(torch, f"sym_{name}") for name in ("max", "min", "not", "float", "int", "sqrt")},
+    **{name: getattr(math, name) for name in ("ceil", "floor", "trunc", "log2")},
+    "and": operator.and_,
+    "or": operator.or_,
+    "pow": bounded_power,
+    "round": round,
+    "select": torch.sym_ite,
+    "constant": _identity,
+}
+
+# A program computes on tensors. These would let a file reach the disk, other processes or the terminal.
+_FORBIDDEN_OPS = {"aten.from_file", "aten._print", "aten.set_data"}
+_FORBIDDEN_NAMESPACES = (
+    "debugprims",
+    "c10d",
+    "_c10d",
+    "symm_mem",
+    "profiler",
+    "static_runtime",
+    "inductor",
+    "fsdp",
+)
+
+
+def op_class_of(target: OpOverload) -> type[AtenOp]:
+    return _OP_CLASSES[target]
+
+
+def _op_class_of(target: OpOverload) -> type[AtenOp]:
+    return op_class_for_schema(operator_schema(target), operator_tags(target))
+
+
+_OP_CLASSES = Memo(_op_class_of)
+
+
+def sym_op_class(function: Callable[..., Any]) -> type[AtenOp] | None:
+    """The `sym` op of a Python function that torch puts in graphs to compute sizes."""
+    name = getattr(function, "__name__", "").strip("_").removeprefix("sym_")
+    name = "select" if name == "ite" else name
+    home = getattr(function, "__module__", None)
+    is_known = name in SYM_FUNCTIONS and home in ("_operator", "operator", "math", "torch", "builtins")
+    return op_class(f"sym.{name}") if is_known else None
+
+
+def _find_target(schema: Schema) -> Callable[..., Any]:
+    if schema.namespace == "sym":
+        return SYM_FUNCTIONS[schema.name]
+    if f"{schema.namespace}.{schema.name}" in _FORBIDDEN_OPS or schema.namespace.startswith(
+        _FORBIDDEN_NAMESPACES
+    ):
+        raise ScopeIRError(
+            f"'{schema.kind}' acts outside the program, so it is never run; remove it from the model"
+        )
+    target = find_operator(schema.namespace, schema.name, schema.overload)
+    if target is None:
+        advice = (
+            "upgrade torch" if schema.namespace == "aten" else "import the library that registers it first"
+        )
+        raise ScopeIRError(f"the op '{schema.kind}' is not registered with torch in this process; {advice}")
+    registered = op_class_of(target).schema
+    if _outline(registered)[: len(schema.arguments)] != _outline(schema):
+        raise ScopeIRError(
+            f"the program has the op {schema.text}, but torch has {registered.text}; capture it again"
+        )
+    return target
+
+
+def _outline(schema: Schema) -> list[tuple[str, bool, bool]]:
+    return [(each.name, each.is_written, each.is_keyword_only) for each in schema.arguments]
+
+
+_TARGETS = Memo(_find_target)
+
+
+def torch_call(
+    op: AtenOp, operands: Sequence[Any]
+) -> tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]:
+    """The function, args and kwargs that run `op`, given a tensor or other stand-in for each operand."""
+    binding, schema = op.binding, op.schema
+    values = binding.arguments(operands)
+    args: list[Any] = []
+    kwargs: dict[str, Any] = {}
+    given_count = 0
+    try:
+        for argument in schema.arguments:
+            value = torch_constant(values[argument.name], argument.base)
+            if not argument.is_keyword_only:
+                args.append(value)
+                given_count = len(args) if argument.name in binding.given else given_count
+            elif argument.name in binding.given:
+                kwargs[argument.name] = value
+        return _TARGETS[schema], tuple(args[:given_count]), kwargs
+    except ScopeIRError as error:
+        raise op_error(op, str(error)) from None
+
+
+def run_op(op: AtenOp, operands: Sequence[Any]) -> list[Any]:
+    """Run one op on real or meta tensors. Returns a value for each of its results."""
+    target, args, kwargs = torch_call(op, operands)
+    returned = target(*args, **kwargs)
+    return flat_results(returned) if op.schema.results else []

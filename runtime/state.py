@@ -1,0 +1,56 @@
+"""A program's declared state as torch tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import torch
+
+from ..core.document import Document
+from ..core.errors import ScopeIRError
+from ..core.strides import same_strides
+from ..core.weights import Storage
+from ..dialects.model.declarations import params_of
+from ..dialects.model.state import required_weights
+from .values import tensor_of, torch_device, untyped_storage_of
+
+
+def state_tensors(document: Document, written: Collection[str] = ()) -> dict[str, torch.Tensor]:
+    """Every declared tensor, laid out and placed as declared. Tied names give one object.
+
+    They share the store's memory, except for those in `written` and whatever shares a storage with them.
+    """
+    weights = required_weights(document)
+    params = params_of(document.module)
+    copied = {weights[name].storage for name in written if name in weights}
+    storages: dict[tuple[Storage, str], torch.UntypedStorage] = {}
+    tensors: dict[str, torch.Tensor] = {}
+    # Inference tensors could not be written by a later call outside inference mode.
+    with torch.inference_mode(False):
+        for name, weight in weights.items():
+            if params[name].tied_to is not None:
+                continue
+            placement = params[name].placement
+            key = (weight.storage, placement.device)
+            if key not in storages:
+                storages[key] = _on_device(weight.storage, placement.device, weight.storage in copied)
+            tensor = tensor_of(weight, storages[key])
+            strides = placement.strides_for(weight.shape)
+            if placement.strides is None and not same_strides(weight.shape, strides, weight.strides):
+                tensor = tensor.new_empty_strided(weight.shape, strides).copy_(tensor)
+            tensors[name] = tensor
+    return {name: tensors[params[name].tied_to or name] for name in weights}
+
+
+def _on_device(storage: Storage, device_name: str, is_copied: bool) -> torch.UntypedStorage:
+    untyped = untyped_storage_of(storage)
+    device = torch_device(device_name)
+    if device.type == "meta" or device == untyped.device:
+        return untyped.clone() if is_copied else untyped
+    try:
+        return torch.UntypedStorage(untyped.nbytes(), device=device).copy_(untyped)
+    except (RuntimeError, AssertionError):
+        raise ScopeIRError(
+            f"the program was captured on the device '{device_name}', which is not available here; "
+            "run it where there is one, or capture the model on the CPU"
+        ) from None

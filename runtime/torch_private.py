@@ -1,0 +1,93 @@
+# pyright: reportAttributeAccessIssue=false
+"""The private names of torch that the runtime needs, in one place."""
+
+from typing import Any
+
+import torch
+import torch.utils._pytree as pytree
+from torch._ops import HigherOrderOperator, OpOverload
+
+__all__ = ["HigherOrderOperator", "OpOverload", "pytree"]
+
+_KEPT_TAGS = {
+    "core": "core",
+    "data_dependent_output": "data_dependent",
+    "dynamic_output_shape": "dynamic_shape",
+    "inplace": "inplace",
+    "inplace_view": "inplace_view",
+    "nondeterministic_seeded": "random",
+    "out": "out",
+    "pointwise": "pointwise",
+    "reduction": "reduction",
+    "view_copy": "view_copy",
+}
+
+
+def aten_operators() -> list[OpOverload]:
+    names = [
+        name[6:].partition(".") for name in torch._C._dispatch_get_all_op_names() if name[:6] == "aten::"
+    ]
+    return [getattr(getattr(torch.ops.aten, name), overload or "default") for name, _, overload in names]
+
+
+def find_operator(namespace: str, name: str, overload: str) -> OpOverload | None:
+    """A dispatcher operator. TorchScript's own operators, some of which touch files, are never returned."""
+    if not torch._C._dispatch_has_kernel(f"{namespace}::{name}" + (f".{overload}" if overload else "")):
+        return None
+    packet = getattr(getattr(torch.ops, namespace), name, None)
+    operator = getattr(packet, overload or "default", None)
+    return operator if isinstance(operator, OpOverload) else None
+
+
+def operator_schema(operator: OpOverload) -> str:
+    return str(operator._schema)
+
+
+def operator_tags(operator: OpOverload) -> tuple[str, ...]:
+    """The tags of an operator, in the words of our schema table."""
+    tags = {_KEPT_TAGS[tag.name] for tag in operator.tags if tag.name in _KEPT_TAGS}
+    name = operator.name()
+    if torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(
+        name, "CompositeImplicitAutograd"
+    ):
+        tags.add("composite")
+    if operator.namespace == "aten" and torch._C._should_allow_numbers_as_tensors(name[6:].partition(".")[0]):
+        tags.add("numbers")
+    return tuple(sorted(tags))
+
+
+def storage_id(tensor: torch.Tensor) -> int:
+    """Equal for two live tensors exactly when they share a storage; meta and fake tensors too."""
+    return tensor.untyped_storage()._cdata
+
+
+def own_parameters(module: torch.nn.Module) -> dict[str, Any]:
+    return module._parameters
+
+
+def own_buffers(module: torch.nn.Module) -> dict[str, Any]:
+    return module._buffers
+
+
+def own_children(module: torch.nn.Module) -> dict[str, Any]:
+    """With repeats and None entries, which `named_children` leaves out."""
+    return module._modules
+
+
+def transient_buffer_names(module: torch.nn.Module) -> set[str]:
+    return module._non_persistent_buffers_set
+
+
+def control_flow_operator(name: str) -> HigherOrderOperator:
+    import torch._higher_order_ops  # Registers them.
+
+    return getattr(torch.ops.higher_order, name)
+
+
+def script_class_name(value: object) -> str | None:
+    """The class of a torchbind object, real or fake, such as `demo.Foo`; None for any other value."""
+    if isinstance(value, torch.ScriptObject):
+        name = value._type().qualified_name()
+    else:
+        name = getattr(value, "class_fqn", None) or getattr(value, "script_class_name", None)
+    return name.removeprefix("__torch__.torch.classes.") if isinstance(name, str) else None
