@@ -1,0 +1,1 @@
+"""The public functions and classes, joining the folders below them."""

@@ -1,0 +1,25 @@
+"""Runs a program for a caller that wants flat, named outputs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..core.errors import ScopeIRError, first_line
+from ..dialects.model.signature import read_signature
+from ..dialects.structure import entry_function
+from ..runtime.trees import collect_leaves
+from .program import Program
+
+
+def named_outputs(program: Program, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    module = program.to_module()
+    try:
+        returned = module(*args, **kwargs)
+    except ScopeIRError:
+        raise
+    except Exception as error:
+        raise ScopeIRError(f"the program failed on these inputs: {first_line(error)}") from error
+    leaves: list[Any] = []
+    collect_leaves(
+        (signature := read_signature(entry_function(program.module))).outputs, returned, leaves, "output"
+    )
+    return dict(zip(signature.output_names, leaves))

@@ -1,0 +1,1 @@
+"""PyTorch models, programs and files. Importing this package does not import torch."""

@@ -1,0 +1,105 @@
+"""The example call of a capture: the model's parameters, and the flat inputs that they were given."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from torch import nn
+
+from ...core.errors import ScopeIRError
+from ...dialects.model.signature import Parameter
+from ...dialects.model.trees import Tree
+from ...runtime.trees import constant_tree, put_together, take_apart
+
+_Kind = inspect.Parameter
+_PASSING = {_Kind.POSITIONAL_ONLY: "positional", _Kind.KEYWORD_ONLY: "keyword"}
+
+
+class FunctionModule(nn.Module):
+    """A plain function as a module. A method of a module takes that module's children and state."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        if isinstance(owner := getattr(function, "__self__", None), nn.Module):
+            self.__dict__ = vars(owner).copy()
+        self.__dict__["forward"] = function
+
+
+@dataclasses.dataclass
+class ExampleCall:
+    parameters: list[Parameter]
+    leaves: list[Any]
+    """The tensors and objects in the inputs, in the order of the function's arguments."""
+    positional: list[Tree]
+    keywords: dict[str, Tree]
+    """In the order of the parameters."""
+
+    @property
+    def leaf_names(self) -> list[str]:
+        return [name for parameter in self.parameters for name in parameter.tree.leaf_names(parameter.name)]
+
+    def with_leaves(self, leaves: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The args and kwargs, in new containers, around other leaves."""
+        remaining = iter(leaves)
+        args = tuple(put_together(tree, remaining) for tree in self.positional)
+        return args, {name: put_together(tree, remaining) for name, tree in self.keywords.items()}
+
+
+def _python_signature(function: Callable[..., Any]) -> inspect.Signature:
+    try:
+        return inspect.signature(function)
+    except (TypeError, ValueError):  # A builtin, such as torch.add.
+        return inspect.Signature([_Kind("args", _Kind.VAR_POSITIONAL), _Kind("kwargs", _Kind.VAR_KEYWORD)])
+
+
+def describe_call(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> ExampleCall:
+    signature = _python_signature(function)
+    try:
+        given = signature.bind(*args, **kwargs).arguments
+    except TypeError as error:
+        names = ", ".join(signature.parameters)
+        raise ScopeIRError(
+            f"the example inputs do not fit the model, which takes ({names}): {error}"
+        ) from None
+    call = ExampleCall([], [], [], {})
+
+    def add(name: str, value: Any, passing: str, default: Any = _Kind.empty) -> None:
+        tree = take_apart(value, call.leaves, f"the input {name}")
+        is_default = default is not _Kind.empty and repr(constant_tree(default)) == repr(tree)
+        call.parameters.append(Parameter(name, tree, passing, is_default))
+        if len(call.positional) < len(args):
+            call.positional.append(tree)
+        else:
+            call.keywords[name] = tree
+
+    for name, parameter in signature.parameters.items():
+        passing = _PASSING.get(parameter.kind, "either")
+        if parameter.kind is _Kind.VAR_POSITIONAL:
+            for index, value in enumerate(given.get(name, ())):
+                add(f"{name}_{index}", value, "positional")
+        elif parameter.kind is _Kind.VAR_KEYWORD:
+            for keyword, value in given.get(name, {}).items():
+                add(keyword, value, "keyword")
+        elif name in given:
+            add(name, given[name], passing, parameter.default)
+        else:
+            call.parameters.append(
+                Parameter(name, constant_tree(parameter.default) or Tree("unset"), passing, True)
+            )
+    return call
+
+
+def renamed_inputs(defaults: Sequence[str], input_names: Sequence[str] | None) -> list[str]:
+    """The flat inputs' names, the first ones replaced by the user's."""
+    given = [input_names] if isinstance(input_names, str) else list(input_names or ())
+    names = [*given, *defaults[len(given) :]]
+    if len(given) > len(defaults):
+        raise ScopeIRError(f"input_names has {len(given)} names, but the tensor inputs are {list(defaults)}")
+    if given and (not all(isinstance(name, str) and name for name in given) or len(set(names)) < len(names)):
+        raise ScopeIRError(f"input_names must be distinct strings, got {names}")
+    return names

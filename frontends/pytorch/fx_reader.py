@@ -1,0 +1,120 @@
+"""A torch.fx graph of ATen calls as plain records."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import torch
+from torch import fx
+from xdsl.dialects.builtin import LocationAttr
+
+from ...core.errors import ScopeIRError
+from ...dialects.aten.ops import AtenOp, op_class
+from ...runtime.operators import op_class_of, sym_op_class
+from ...runtime.torch_private import HigherOrderOperator, OpOverload, storage_id
+from ...runtime.trees import class_name_of
+from ...runtime.values import flat_results, plain_constant, type_of
+from .errors import located_error
+from .graph import Call, Graph, Value
+from .module_stacks import StackReader
+
+LOCATION = "scopeir_location"
+"""The key in `node.meta` of a location that was recorded while the model ran."""
+
+
+class FxReader:
+    def __init__(self, stacks: StackReader) -> None:
+        self._stacks = stacks
+        self._values: dict[fx.Node, Any] = {}
+
+    def read(self, module: fx.GraphModule) -> Graph:
+        graph = Graph()
+        for node in module.graph.nodes:
+            if node.op == "placeholder":
+                example = node.meta.get("val")
+                self._values[node] = Value(type_of(None if isinstance(example, str) else example))
+                graph.inputs.append(self._values[node])
+            elif node.op == "get_attr":
+                self._values[node] = operator.attrgetter(str(node.target))(module)
+            elif node.op == "output":
+                graph.outputs = flat_results(self._argument(node.args[0]))
+            elif node.target is operator.getitem:
+                container, index = self._argument(node.args)
+                self._values[node] = container[index]
+            else:
+                location = self._location(node)
+                try:
+                    graph.calls += self._calls(node, location)
+                except ScopeIRError as error:
+                    raise located_error(location, error) from None
+        return graph
+
+    def _location(self, node: fx.Node) -> LocationAttr | None:
+        if LOCATION in node.meta:
+            return node.meta[LOCATION]
+        stack = [
+            (key, path, cls if isinstance(cls, str) else class_name_of(cls))
+            for key, (path, cls) in (node.meta.get("nn_module_stack") or {}).items()
+        ]
+        return self._stacks.location(stack, node.meta.get("stack_trace"))
+
+    def _argument(self, argument: Any) -> Any:
+        if isinstance(argument, fx.Node):
+            value = self._values[argument]
+            # A body is read where it is used, so that calls are counted in program order.
+            return self.read(value) if isinstance(value, fx.GraphModule) else value
+        if isinstance(argument, list | tuple):
+            return [self._argument(item) for item in argument]
+        return op_class_of(argument) if isinstance(argument, OpOverload) else plain_constant(argument)
+
+    def _calls(self, node: fx.Node, location: LocationAttr | None) -> list[Call]:
+        args = self._argument(node.args)
+        kwargs = {name: self._argument(value) for name, value in node.kwargs.items()}
+        example = node.meta.get("val")
+        if node.target is torch.sym_sum:
+            return self._sum(node, flat_results(args), location)
+        target = _target(node)
+        has_results = example is not None if isinstance(target, str) else bool(target.schema.results)
+        results = self._values[node] = _values_like(example) if has_results else []
+        return [Call(target, args, kwargs, flat_results(results), location, _aliases(node))]
+
+    def _sum(self, node: fx.Node, terms: list[Any], location: LocationAttr | None) -> list[Call]:
+        calls, total = [], terms[0]
+        for term in terms[1:]:
+            calls.append(
+                Call(op_class("sym.add"), [total, term], {}, [Value(type_of(node.meta["val"]))], location)
+            )
+            total = calls[-1].results[0]
+        self._values[node] = total
+        return calls
+
+
+def _target(node: fx.Node) -> type[AtenOp] | str:
+    target = node.target
+    if isinstance(target, OpOverload):
+        return op_class_of(target)
+    if isinstance(target, HigherOrderOperator):
+        return target.name()
+    if node.op == "call_function" and callable(target) and (found := sym_op_class(target)) is not None:
+        return found
+    name = getattr(target, "__name__", target)
+    raise ScopeIRError(
+        f"the graph calls '{name}', which is not an operator; register it with torch.library.custom_op"
+    )
+
+
+def _values_like(example: Any) -> Any:
+    return (
+        [_values_like(item) for item in example]
+        if isinstance(example, list | tuple)
+        else Value(type_of(example))
+    )
+
+
+def _aliases(node: fx.Node) -> bool | None:
+    tensors = [flat_results(each.meta.get("val"))[:1] for each in (node, *node.all_input_nodes[:1])]
+    pair = [tensor for found in tensors for tensor in found if isinstance(tensor, torch.Tensor)]
+    if len(pair) != 2 or any(tensor.layout is not torch.strided for tensor in pair):
+        return None
+    return storage_id(pair[0]) == storage_id(pair[1])

@@ -1,0 +1,49 @@
+"""The conditions on sizes under which export traced a model, as our size expressions. Imports no torch."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterable, Sequence
+
+from ...core.errors import ScopeIRError, warn
+from ...core.limits import MAX_SIZE_EXPRESSION_LENGTH
+from ...dialects.model.signature import Input
+from ...dialects.model.sizes import parse_size_expression
+from ...dialects.types import tensor_info
+
+_SOURCE = re.compile(r"L((?:\[(?:'[^'\\]*+'|\d++)\]|\.(?!size\()\w++)++)(?:\.size\(\)\[(\d{1,3})\])?")
+_KEY = re.compile(r"\['([^']*)'\]|\[(\d+)\]|\.(\w+)")
+_PREFIX = re.compile(r"\b(?:math\.|torch\._?sym_)")
+
+
+def size_guards(code: Iterable[str], inputs: Sequence[Input], default_names: Sequence[str]) -> list[str]:
+    """Translates lines such as `L['x'].size()[0] % 2 == 0`. Each is parsed, never run."""
+    sizes = {name: _size_texts(each) for name, each in zip(default_names, inputs)}
+
+    def size_of(source: re.Match[str]) -> str:
+        keys = ["".join(groups) for groups in _KEY.findall(source[1])]
+        # A keyword that went into **kwargs has that dict's name in front.
+        texts = sizes.get(".".join(keys)) or sizes[".".join(keys[1:])]
+        return f"({texts[int(source[2] or 0)]})"
+
+    guards: dict[str, None] = {}
+    for line in code:
+        if ".stride()" in line or ".storage_offset()" in line:  # Each call checks the layout itself.
+            continue
+        try:
+            text = _PREFIX.sub("", _SOURCE.sub(size_of, line[: MAX_SIZE_EXPRESSION_LENGTH + 1]))
+            if parse_size_expression(text).names:
+                guards[ast.unparse(ast.parse(text.strip(), mode="eval"))] = None
+        except (KeyError, IndexError, ScopeIRError):
+            warn(
+                f"the program holds only for sizes with {line[:200]!r}, which scopeir cannot check at a call"
+            )
+    return list(guards)
+
+
+def _size_texts(each: Input) -> list[str]:
+    info, dynamic = tensor_info(each.type), iter(each.dims)
+    return (
+        list(each.dims) if info is None else [next(dynamic, "") if n is None else str(n) for n in info.shape]
+    )

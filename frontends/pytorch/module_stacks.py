@@ -1,0 +1,81 @@
+"""Locations from the `nn_module_stack` and `stack_trace` that torch.export records, with their faults repaired."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable
+
+from xdsl.dialects.builtin import LocationAttr
+
+from ...core.provenance import CallLabels, make_location, scope_of_call
+from .sources import user_frame
+
+_SLICE = re.compile(r"slice\((-?\d{1,9}|None), ?(-?\d{1,9}|None), ?(-?\d{1,9}|None)\)")
+_FALSE_ROOTS = re.compile(r"(?:(?:_export_root|L\['self'\]|L__self__)(?:\.|\Z))+")
+_TORCH_LAYER = re.compile(r"\Atorch\.nn\.modules\.\w+\.")
+
+
+def short_class_name(name: str) -> str:
+    return _TORCH_LAYER.sub("torch.nn.", name)
+
+
+class StackReader:
+    """Reads the stacks of a graph's nodes, in program order, and fills the scope table."""
+
+    def __init__(self, scopes: dict[str, str], known_paths: Collection[str] = ()) -> None:
+        self._scopes = scopes
+        self._known_paths = known_paths
+        self._sequentials: set[str] = set()
+        self._labels = CallLabels()
+        self._calls: dict[tuple[str, str, str], str] = {}
+
+    def location(self, stack: Iterable[tuple[str, str, str]], stack_trace: str | None) -> LocationAttr | None:
+        """`stack` has a key, a path and a class for each call, outermost first. None if it is empty."""
+        active: list[str] = []
+        for key, recorded_path, class_name in stack:
+            path = self._true_path(recorded_path, class_name)
+            if path is None:
+                continue
+            # The key ends in @1, @2, ... for later calls of a module, so it tells calls apart.
+            call = (active[0] if active else "", key, path)
+            if call not in self._calls:
+                is_same_call = active and scope_of_call(active[0]) == path
+                self._calls[call] = active[0] if is_same_call else self._labels.enter(path, active)
+                self._scopes.setdefault(path, short_class_name(class_name))
+            active.insert(0, self._calls[call])
+        return make_location(active[0], *user_frame(stack_trace)) if active else None
+
+    def _true_path(self, path: str, class_name: str) -> str | None:
+        """`blocks.slice(1, None, None).0` is `blocks.1`. None for a frame that is no module of the model."""
+        if prefix := _FALSE_ROOTS.match(path):
+            path = path[prefix.end() :]
+        if "slice(" not in path:
+            return path
+        parts: list[str] = []
+        slices: list[slice] = []
+        for part in path.split("."):
+            if bounds := _SLICE.fullmatch(part):
+                slices.append(slice(*(None if text == "None" else int(text) for text in bounds.groups())))
+                continue
+            if slices and part.isdigit():
+                part = self._index_in_container(".".join(parts), slices, int(part))
+            slices = []
+            parts.append(part)
+        if slices and class_name.endswith("Sequential"):
+            self._sequentials.add(".".join(parts))
+        return None if slices else ".".join(parts)
+
+    def _index_in_container(self, container: str, slices: list[slice], index: int) -> str:
+        # A slice of a Sequential keeps its children's names; a slice of a ModuleList numbers them anew.
+        if self._scopes.get(container, "").endswith("Sequential") or container in self._sequentials:
+            return str(index)
+        prefix = f"{container}." if container else ""
+        children = {
+            path[len(prefix) :].partition(".")[0] for path in self._known_paths if path.startswith(prefix)
+        }
+        length = max((int(child) + 1 for child in children if child.isdigit()), default=0)
+        counts_from_end = any(min(each.start or 0, each.stop or 0, each.step or 1) < 0 for each in slices)
+        positions = range(length if counts_from_end else 2**31)
+        for each in slices:
+            positions = positions[each] if each.step != 0 else positions
+        return str(positions[index]) if index < len(positions) else str(index)
