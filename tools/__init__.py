@@ -1,0 +1,1 @@
+"""The commands `opt-tool` and `scopeir`."""

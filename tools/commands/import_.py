@@ -1,0 +1,85 @@
+"""Capture a model, or convert a model file, to text with its weights.
+
+SOURCE is `model.py:build` or `package.module:build`, where build() returns (model, args) or (model, args, kwargs);
+or a .pt2, TorchScript or .mge file.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import runpy
+import sys
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ...core.errors import ScopeIRError, did_you_mean, file_error
+from ..inputs import add_input_options, example_inputs, load_program
+from ..running import write_output
+
+if TYPE_CHECKING:
+    from ...api.program import Program
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="SOURCE")
+    parser.add_argument(
+        "-o", "--output", help="the text to write, with its weights beside it (default: print the text)"
+    )
+    parser.add_argument(
+        "--capture", choices=("auto", "trace", "export"), default="auto", help="the route (default: auto)"
+    )
+    parser.add_argument("--input-names", metavar="A,B", help="names for the tensor inputs, in order")
+    add_input_options(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    is_python = options.source.endswith(".py") or (
+        ":" in options.source and not os.path.exists(options.source)
+    )
+    if is_python:
+        program = _capture(options)
+    else:
+        program = load_program(options.source, example_inputs(options.inputs, options.shapes, options.seed))
+    if options.output in (None, "-"):
+        write_output(str(program))
+    else:
+        program.save(options.output)
+    return 0
+
+
+def _capture(options: argparse.Namespace) -> Program:
+    from ...api.pytorch import from_torch
+
+    place, _, name = (
+        f"{options.source}:build" if options.source.endswith(".py") else options.source
+    ).rpartition(":")
+    built = _build(place, name)
+    if not isinstance(built, tuple | list) or len(built) not in (2, 3):
+        raise file_error(
+            place,
+            f"{name}() must return (model, args) or (model, args, kwargs), got a {type(built).__name__}",
+        )
+    names = options.input_names.split(",") if options.input_names else None
+    return from_torch(*built, input_names=names, capture=options.capture)  # pyright: ignore[reportCallIssue]
+
+
+def _build(place: str, name: str) -> Any:
+    from ...frontends.pytorch.errors import model_code_error
+
+    is_file = place.endswith(".py")
+    if is_file and not os.path.isfile(place):
+        raise file_error(place, "no such file")
+    sys.path.insert(0, os.path.dirname(os.path.abspath(place)) if is_file else os.getcwd())
+    try:
+        stem = os.path.basename(place)[:-3]
+        namespace = (
+            runpy.run_path(os.path.abspath(place), run_name=stem) if is_file else vars(import_module(place))
+        )
+        if not callable(namespace.get(name)):
+            raise file_error(place, f"it has no function '{name}'{did_you_mean(name, namespace)}")
+        return namespace[name]()
+    except ScopeIRError:
+        raise
+    except Exception as error:
+        raise model_code_error(error, "cannot build the model") from error

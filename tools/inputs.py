@@ -1,0 +1,84 @@
+"""The one way in which the commands take a program and its inputs."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from ..core.dtypes import DTYPES
+from ..core.errors import ScopeIRError
+
+if TYPE_CHECKING:
+    from ..api.program import Program
+
+_SHAPE = re.compile(r"(?:(?P<name>.+):)?(?P<sizes>(?:\d{1,12}x)*\d{1,12}|):(?P<dtype>[\w<>]+)")
+_DTYPE_SPELLINGS = {
+    spelling: dtype.name for dtype in DTYPES.values() for spelling in (dtype.name, dtype.mlir)
+}
+
+
+def add_input_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--inputs", metavar="FILE", help="an .npz or .safetensors file with the inputs, by name"
+    )
+    parser.add_argument(
+        "--input",
+        dest="shapes",
+        action="append",
+        default=[],
+        metavar="NAME:1x3x64x64:f32",
+        help="a seeded random input of this shape; may be repeated",
+    )
+    parser.add_argument("--seed", type=int, default=0, help="for random inputs (default: 0)")
+
+
+def example_inputs(path: str | None, shapes: Sequence[str], seed: int = 0) -> dict[str, Any] | None:
+    """The tensors that --inputs and --input give, by name; None if neither is given."""
+    if path is None and not shapes:
+        return None
+    import torch
+
+    from ..runtime.inputs import random_tensor
+    from ..runtime.tensor_files import read_tensors
+
+    tensors = {} if path is None else read_tensors(path)
+    generator = torch.Generator().manual_seed(seed)
+    for text in shapes:
+        match = _SHAPE.fullmatch(text) or _SHAPE.fullmatch(f"{text}:f32")
+        if match is None or match["dtype"] not in _DTYPE_SPELLINGS:
+            raise ScopeIRError(
+                f"cannot read --input {text!r}; write NAME:SHAPE:DTYPE, such as image:1x3x64x64:f32"
+            )
+        shape = [int(size) for size in match["sizes"].split("x") if size]
+        tensors[match["name"] or f"arr_{len(tensors)}"] = random_tensor(
+            shape, _DTYPE_SPELLINGS[match["dtype"]], generator
+        )
+    return tensors
+
+
+def load_program(path: str, examples: dict[str, Any] | None) -> Program:
+    """Any file that we read. TorchScript is run on the examples, and takes their names."""
+    from ..api.loading import load
+
+    if examples is None:
+        return load(path)
+    is_named = not all(re.fullmatch(r"arr_\d+", name) for name in examples)
+    return load(path, tuple(examples.values()), input_names=list(examples) if is_named else None)
+
+
+def program_and_call(
+    path: str, options: argparse.Namespace
+) -> tuple[Program, tuple[Any, ...], dict[str, Any]]:
+    """The program, and args and kwargs for its module: from the input options, else random from its signature."""
+    from ..api.program import aten_document
+    from ..dialects.model.signature import read_signature
+    from ..dialects.structure import entry_function
+    from ..runtime.inputs import call_with, inputs_by_name, random_inputs
+
+    examples = example_inputs(options.inputs, options.shapes, options.seed)
+    program = load_program(path, examples)
+    signature = read_signature(entry_function(aten_document(program).module))
+    flat = random_inputs(signature, options.seed) if examples is None else inputs_by_name(signature, examples)
+    return program, *call_with(signature, flat)

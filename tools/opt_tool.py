@@ -1,0 +1,33 @@
+"""`opt-tool`: runs passes on a file. From text to text it never imports torch."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+
+from .running import run_command
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    def work() -> int:
+        # Imported here, so that Ctrl-C during start-up ends quietly too.
+        from ..core.performance import collector_paused
+        from .opt_options import parse_options
+
+        options = parse_options(sys.argv[1:] if argv is None else argv)
+        with collector_paused():
+            from .opt_driver import OptDriver
+
+            return OptDriver(options).run()
+
+    return run_command("opt-tool", work)
+
+
+def script() -> None:
+    """The installed command. Freeing a large module op by op would take a tenth of the run, so that is skipped."""
+    import gc
+
+    gc.disable()
+    status = main()
+    gc.freeze()
+    sys.exit(status)

@@ -1,0 +1,54 @@
+"""What both commands do around their work: messages instead of tracebacks, and quiet ends."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from collections.abc import Callable
+
+from ..core.errors import ScopeIRError, ScopeIRWarning, first_line, printable
+
+DEBUG_VARIABLE = "SCOPEIR_TRACEBACK"
+
+
+def report(tool: str, error: ScopeIRError) -> None:
+    for fault in error.diagnostics:
+        print(printable(str(fault) if fault.position else f"{tool}: error: {fault}"), file=sys.stderr)
+
+
+def write_output(text: str) -> None:
+    """To standard output, as UTF-8 whatever the locale."""
+    if not hasattr(sys.stdout, "buffer"):
+        sys.stdout.write(text)
+        return
+    sys.stdout.flush()
+    sys.stdout.buffer.write(text.encode("utf-8", "backslashreplace"))
+    sys.stdout.buffer.flush()
+
+
+def run_command(tool: str, work: Callable[[], int]) -> int:
+    """The exit status: 0 on success, 1 on bad input or a finding, 2 on bad usage."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", ScopeIRWarning)
+            warnings.showwarning = lambda message, *_, **__: print(
+                f"{tool}: warning: {message}", file=sys.stderr
+            )
+            status = work()
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more at exit.
+        return 0
+    except KeyboardInterrupt:
+        return 130
+    except Exception as error:
+        if os.environ.get(DEBUG_VARIABLE):
+            raise
+        if not isinstance(error, ScopeIRError):
+            error = ScopeIRError(
+                f"{type(error).__name__}: {first_line(error)} (set {DEBUG_VARIABLE}=1 to see where)"
+            )
+        report(tool, error)
+        return 1
