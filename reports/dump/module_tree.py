@@ -1,0 +1,123 @@
+"""The tree of modules and their tensors, in the same form for every kind of file."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+
+class Memory(NamedTuple):
+    """A storage. Tensors share one exactly when its `key` is equal."""
+
+    key: Hashable
+    device: str
+    size: int
+
+
+class Tensor(NamedTuple):
+    name: str
+    kind: str
+    dtype: str
+    shape: tuple[int, ...]
+    size: int
+    memory: Memory
+    placement: Hashable = None
+    """Where it lies in its storage, which tells a tied tensor from another view."""
+    quantization: str | None = None
+
+
+@dataclass(eq=False)
+class Module:
+    name: str
+    class_name: str | None
+    parent: Module | None = None
+    code_file: str | None = None
+    children: list[Module] = field(default_factory=list)
+    tensors: list[Tensor] = field(default_factory=list)
+    attributes: list[tuple[str, str]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.path = self.parent.path_of(self.name) if self.parent else ""
+        if self.parent:
+            self.parent.children.append(self)
+
+    def path_of(self, name: str) -> str:
+        return f"{self.path}.{name}" if self.path else name
+
+    def walk(self) -> Iterator[Module]:
+        """This module and all below it, each before its children."""
+        pending = [self]
+        while pending:
+            module = pending.pop()
+            yield module
+            pending += reversed(module.children)
+
+
+def tensor_memory(root: Module) -> dict[str, int]:
+    """Bytes by device, counting each storage once."""
+    by_device: dict[str, int] = {}
+    for memory in {t.memory.key: t.memory for module in root.walk() for t in module.tensors}.values():
+        by_device[memory.device] = by_device.get(memory.device, 0) + memory.size
+    return by_device
+
+
+def module_rows(root: Module) -> list[dict[str, Any]]:
+    """The report's `modules`, with the figures that need no graph."""
+    modules = list(root.walk())
+    indices = {module: index for index, module in enumerate(modules)}
+    storages: dict[Hashable, int] = {}
+    own_parameters, total_parameters = _distinct_sums(modules, _parameter_count)
+    own_bytes, total_bytes = _distinct_sums(modules, lambda t: (t.memory.key, t.memory.size))
+    return [
+        {
+            "path": module.path,
+            "name": module.name,
+            "class": module.class_name,
+            "parent": indices[module.parent] if module.parent else None,
+            "code": module.code_file,
+            "attributes": [{"name": name, "value": value} for name, value in module.attributes],
+            "tensors": [
+                {
+                    "name": tensor.name,
+                    "kind": tensor.kind,
+                    "dtype": tensor.dtype,
+                    "shape": list(tensor.shape),
+                    "device": tensor.memory.device,
+                    "bytes": tensor.size,
+                    "storage": storages.setdefault(tensor.memory.key, len(storages)),
+                    "quantization": tensor.quantization,
+                }
+                for tensor in module.tensors
+            ],
+            "own": {"parameters": own_parameters[module], "tensor_bytes": own_bytes[module]},
+            "total": {"parameters": total_parameters[module], "tensor_bytes": total_bytes[module]},
+        }
+        for module in modules
+    ]
+
+
+def _parameter_count(tensor: Tensor) -> tuple[Hashable, int]:
+    if tensor.kind != "parameter":
+        return None, 0
+    return (tensor.memory.key, tensor.placement, tensor.shape), math.prod(tensor.shape)
+
+
+def _distinct_sums(
+    modules: list[Module], keyed_amount: Callable[[Tensor], tuple[Hashable, int]]
+) -> tuple[dict[Module, int], dict[Module, int]]:
+    """Sums over each module's own tensors, and over its subtree, in which a key counts once."""
+    own, total = dict.fromkeys(modules, 0), dict.fromkeys(modules, 0)
+    counted_in: dict[Hashable, set[Module]] = {}
+    for module in modules:
+        amounts = dict(map(keyed_amount, module.tensors))
+        own[module] = sum(amounts.values())
+        for key, amount in amounts.items():
+            counted = counted_in.setdefault(key, set())
+            holder = module
+            while holder is not None and holder not in counted:
+                counted.add(holder)
+                total[holder] += amount
+                holder = holder.parent
+    return own, total

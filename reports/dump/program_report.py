@@ -1,0 +1,166 @@
+"""The parts of the report that come from a program: its modules, weights, ops and costs."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any
+
+from ...core.document import Document
+from ...core.dtypes import DTYPES
+from ...core.errors import ScopeIRError
+from ...core.names import generated_name, kind_of, name_of
+from ...core.provenance import origin_of, scope_of
+from ...core.strides import extent
+from ...core.weights import Weight
+from ...core.xdsl_private import nested_ops, operands_of
+from ...dialects.model.declarations import ParamOp, params_of, scopes_of
+from ...dialects.model.signature import read_signature
+from ...dialects.model.state import required_weights
+from ...dialects.structure import entry_function
+from ...dialects.types import tensor_info
+from ...text.line_printer import LinePrinter
+from ..cost import Cost, ModuleCost, OpCost, flops_by_lowering, module_costs, op_costs, parent_scope
+from .module_tree import Memory, Module, Tensor, module_rows, tensor_memory
+
+
+def describe_program(document: Document) -> dict[str, Any]:
+    warnings: list[str] = []
+    try:
+        flops = flops_by_lowering(document)
+    except ScopeIRError as error:
+        flops = {}
+        warnings.append(
+            f"The graph does not lower to ATen, so it has no FLOPs: {error.diagnostics[0].message}"
+        )
+    costs = op_costs(document, flops)
+    by_module = module_costs(costs)
+
+    tree = _Tree(scopes_of(document.module))
+    for path in by_module:
+        tree.module(path)
+    _add_state(tree, document, warnings)
+    root = tree.module("")
+    rows, nothing = module_rows(root), ModuleCost(Cost(), Cost())
+    for row in rows:
+        for reach, cost in zip(("own", "total"), by_module.get(row["path"], nothing)):
+            row[reach] |= _cost_figures(cost)
+    indices = {row["path"]: index for index, row in enumerate(rows)}
+    return {
+        "tensor_memory": tensor_memory(root),
+        "modules": rows,
+        "graph": _graph(document, costs, indices) | {"ops_without_cost_rule": _unruled(by_module[""].total)},
+        "warnings": warnings,
+    }
+
+
+def _unruled(cost: Cost) -> dict[str, int]:
+    return dict(cost.ops_without_cost_rule.most_common())
+
+
+def _cost_figures(cost: Cost) -> dict[str, Any]:
+    return vars(cost) | {
+        "op_counts": dict(cost.op_counts.most_common()),
+        "ops_without_cost_rule": _unruled(cost),
+    }
+
+
+class _Tree:
+    """Modules by path. A container that the scope table leaves out appears without a class."""
+
+    def __init__(self, classes: dict[str, str]) -> None:
+        self._classes = classes
+        self.modules = {"": Module("", classes.get(""))}
+        for path in classes:
+            self.module(path)
+
+    def module(self, path: str) -> Module:
+        if path not in self.modules:
+            parent = self.module(parent_scope(path))
+            self.modules[path] = Module(_relative(path, parent), self._classes.get(path), parent)
+        return self.modules[path]
+
+    def owner(self, param: ParamOp) -> Module:
+        """The dots in a constant's name may be those of a list, so they make no modules."""
+        path = parent_scope(param.symbol)
+        while param.kind == "constant" and path not in self.modules:
+            path = parent_scope(path)
+        return self.module(path)
+
+
+def _relative(path: str, module: Module) -> str:
+    return path[len(module.path) + 1 :] if module.path else path
+
+
+def _add_state(tree: _Tree, document: Document, warnings: list[str]) -> None:
+    weights: dict[str, Weight] = {}
+    try:
+        weights = required_weights(document, allow_missing=document.weights.source is None)
+    except ScopeIRError as error:
+        warnings.append(f"The weights do not fit, so sizes are as declared: {error.diagnostics[0].message}")
+    params = params_of(document.module)
+    tensors = {
+        name: tensor
+        for name, param in params.items()
+        if (tensor := _tensor(params.get(param.tied_to or name, param), weights.get(name)))
+    }
+    # Without the weights, a shared storage is known only to hold each of its views.
+    memories = {t.memory.key: t.memory for t in sorted(tensors.values(), key=lambda t: t.memory.size)}
+    for name, param in params.items():
+        module = tree.owner(param)
+        if tensor := tensors.get(name):
+            kind = "buffer" if param.kind == "transient" else param.kind
+            memory = memories[tensor.memory.key]
+            module.tensors.append(tensor._replace(name=_relative(name, module), kind=kind, memory=memory))
+        else:
+            module.attributes.append((_relative(name, module), str(param.type)))
+
+
+def _tensor(param: ParamOp, weight: Weight | None) -> Tensor | None:
+    info = tensor_info(param.type)
+    if info is None:
+        return None
+    shape = tuple(size or 0 for size in info.shape)
+    placement, item_size = param.placement, DTYPES[info.dtype].bytes
+    strides = placement.strides_for(shape)
+    if weight is not None:
+        memory = Memory(weight.storage, placement.device, weight.storage.size)
+    else:
+        span = extent(shape, strides) + (placement.offset if placement.storage else 0)
+        memory = Memory(placement.storage or (param.symbol,), placement.device, span * item_size)
+    size = prod(shape) * item_size
+    return Tensor(param.symbol, param.kind, info.dtype, shape, size, memory, (placement.offset, strides))
+
+
+def _graph(document: Document, costs: list[OpCost], module_indices: dict[str, int]) -> dict[str, Any]:
+    function = entry_function(document.module)
+    signature = read_signature(function)
+    printer = LinePrinter()
+    for argument in function.args:
+        printer.print_ssa_value(argument)
+    lines = {op: printer.line(op) for op in nested_ops(function)}
+    producers = {result: index for index, cost in enumerate(costs) for result in cost.op.results}
+
+    def describe(cost: OpCost) -> dict[str, Any]:
+        op, operands, origin = cost.op, operands_of(cost.op), origin_of(cost.op)
+        return {
+            "name": name_of(op) or generated_name(op),
+            "kind": kind_of(op),
+            "module": module_indices[scope_of(op) or ""],
+            "source": origin and origin.source,
+            "operands": [printer.type_text(value.type) for value in operands],
+            "results": [printer.type_text(value.type) for value in op.results],
+            "producers": list({producers[value]: None for value in operands if value in producers}),
+            "flops": cost.flops and cost.flops.matrix,
+            "other_flops": cost.flops and cost.flops.other,
+            "activation_bytes": cost.activation_bytes,
+            "live_bytes": cost.live_bytes,
+            "dynamic": cost.is_dynamic,
+            "ir": lines[op],
+        }
+
+    outputs = zip(signature.output_names, function.function_type.outputs)
+    return {
+        "inputs": [{"name": each.name, "type": printer.type_text(each.type)} for each in signature.inputs],
+        "outputs": [{"name": name, "type": printer.type_text(value_type)} for name, value_type in outputs],
+        "ops": list(map(describe, costs)),
+    }

@@ -1,0 +1,127 @@
+"""`model_info`: the report as a dict. docs/dump.md gives its schema."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, cast
+
+from ...core.archive import BUFFER, Archive, path_or_bytes
+from ...core.errors import ScopeIRError
+from ...core.files import os_error
+from ...core.performance import collector_paused
+from ...core.weight_file import WeightFile
+from ...core.weights import WeightStore
+from ...frontends.file_kinds import HEAD_BYTES, file_kind
+from ...frontends.pytorch.torchscript_archive import TorchScriptArchive, is_torchscript
+from .members import archive_contents
+from .model_object import archive_keys, torchscript_keys
+from .module_tree import module_rows, tensor_memory
+from .torchscript_tree import torchscript_tree
+
+if TYPE_CHECKING:
+    from ...api.program import Program
+
+SCHEMA_VERSION = 1
+
+
+def model_info(
+    source: str | os.PathLike[str] | bytes | IO[bytes] | Program, *, title: str | None = None
+) -> dict[str, Any]:
+    """What is in a model, as the dict that `scopeir dump --style=json` prints.
+
+    `source` is a TorchScript, .pt2, .mge or IR file (its path, its bytes or a binary file object), or a
+    Program. No weight is read, and nothing in the file is run.
+    """
+    with collector_paused():
+        if isinstance(source, str | os.PathLike):
+            default_title = os.fspath(source)
+            found = _describe_file(path_or_bytes(source), default_title)
+        elif isinstance(source, bytes | bytearray | memoryview) or hasattr(source, "read"):
+            default_title = "buffer"
+            file = path_or_bytes(cast("bytes | IO[bytes]", source))
+            found = _describe_file(file, str(file) if isinstance(file, Path) else BUFFER)
+        else:
+            default_title, found = "program", _describe_program(source)
+    title = title or default_title
+    info = {
+        "schema_version": SCHEMA_VERSION,
+        "format": None,
+        "title": title,
+        "file_size": None,
+        "size_by_kind": {},
+        "members": [],
+        "tensor_memory": {},
+        "modules": [],
+        "graph": None,
+        "code": {},
+        "extra_files": [],
+        "warnings": [],
+        **found,
+    }
+    info["model"] = {"title": title, "file_size": info["file_size"], **found.get("model", {})}
+    return info
+
+
+def _describe_program(program: object) -> dict[str, Any]:
+    from ...api.program import Program, document_of
+    from .program_report import describe_program
+
+    if not isinstance(program, Program):
+        raise ScopeIRError(
+            f"model_info takes a path, bytes, a binary file or a Program, got a {type(program).__name__}; "
+            "for a model, pass it scopeir.from_torch(model, args)"
+        )
+    return {"format": "program", **describe_program(document_of(program))}
+
+
+def _describe_file(file: Path | bytes, name: str) -> dict[str, Any]:
+    head, size = _head_and_size(file, name)
+    kind = file_kind(head, name)
+    if kind != "zip":
+        found = {
+            "format": "mge" if kind == "mge" else "mlir",
+            "file_size": size,
+            "size_by_kind": {"graph": size},
+        }
+        return _with_graph(found, file, name)
+    with Archive(file, name) as archive:
+        found = {"file_size": size, "model": archive_keys(archive), **archive_contents(archive)}
+        if not is_torchscript(archive):
+            return _with_graph({"format": "pt2", **found}, file, name)
+        script = TorchScriptArchive(archive)
+        root = torchscript_tree(script)
+        return found | {
+            "format": "torchscript",
+            "model": found["model"] | torchscript_keys(script),
+            "tensor_memory": tensor_memory(root),
+            "modules": module_rows(root),
+            "code": {member: script.code(member) for member in script.code_files},
+        }
+
+
+def _head_and_size(file: Path | bytes, name: str) -> tuple[bytes, int]:
+    if isinstance(file, bytes):
+        return file[:HEAD_BYTES], len(file)
+    try:
+        with file.open("rb") as opened:
+            return opened.read(HEAD_BYTES), opened.seek(0, os.SEEK_END)
+    except OSError as error:
+        raise os_error("read", name, error) from None
+
+
+def _with_graph(found: dict[str, Any], file: Path | bytes, name: str) -> dict[str, Any]:
+    # Imported here: xDSL takes longer to import than most TorchScript archives take to read.
+    from ...api.loading import load_document
+    from .program_report import describe_program
+
+    document = load_document(file, name)
+    if found["format"] == "mlir" and name == BUFFER:
+        document.weights = WeightStore()  # A buffer lies in no folder, so no weights lie beside it.
+    found = found | describe_program(document)
+    if found["format"] == "mge":
+        weights = min(sum(found["tensor_memory"].values()), found["file_size"])
+        found["size_by_kind"] = {"weights": weights, "graph": found["file_size"] - weights}
+    elif found["format"] == "mlir" and isinstance(document.weights.source, WeightFile):
+        found["size_by_kind"] = {"weights": document.weights.source.file.size, **found["size_by_kind"]}
+    return found

@@ -1,0 +1,154 @@
+// The selected module: its figures, ops, tensors, attributes and code.
+const detail = byId("detail");
+const closedParts = new Set();
+
+/** `tensor<2x?xf32>` as `2×? f32`. */
+function shortType(type) {
+  const match = /^tensor<((?:(?:\d+|\?)x)*)(.*)>$/s.exec(type);
+  return match ? `${match[1].slice(0, -1).replaceAll("x", "×")} ${match[2]}`.trim() : type;
+}
+const typeList = (types) => types.map(shortType).join(", ");
+const relative = (name, module) => (
+  module.path && name.startsWith(`${module.path}.`) ? name.slice(module.path.length + 1) : name);
+const cell = (text, kind) => element("td", { class: kind, title: kind === "wrap" ? undefined : text }, text);
+/** A cell that is cut at its start, since paths differ at their end. */
+const pathCell = (content, title, kind = "") => element("td", { class: `path ${kind}`, title }, element("bdi", {}, content));
+const terms = (pairs) => pairs.filter(([, value]) => value?.length)
+  .map(([term, value]) => [element("dt", {}, term), element("dd", {}, value)]);
+
+function part(title, size, ...content) {
+  const ontoggle = (event) => (event.target.open ? closedParts.delete(title) : closedParts.add(title));
+  const summary = element("summary", {}, title, " ", size > 0 && muted(exact(size)));
+  return element("details", { open: closedParts.has(title) ? undefined : "", ontoggle }, summary, ...content);
+}
+
+/** A table of one page of the items, around `start`, that grows on request. */
+function pagedTable(columns, items, makeRow, start = 0) {
+  const header = columns.map(([title, width]) => element(
+    "th", width === "number" ? { class: width } : { style: width && `width: ${width}%` }, title));
+  const body = element("tbody");
+  let first = start - (start % PAGE);
+  let last = first;
+  const earlier = link("", () => {
+    first -= PAGE;
+    body.prepend(...items.slice(first, first + PAGE).map(makeRow));
+    label();
+  });
+  const later = link("", () => {
+    body.append(...items.slice(last, last + PAGE).map(makeRow));
+    last += PAGE;
+    label();
+  });
+  function label() {
+    earlier.hidden = !first;
+    earlier.textContent = `Show earlier (${exact(first)} left)`;
+    later.hidden = last >= items.length;
+    later.textContent = `Show more (${exact(items.length - last)} left)`;
+  }
+  later.onclick();
+  return [earlier, element("table", {}, element("thead", {}, element("tr", {}, header)), body), later];
+}
+
+function opFacts(op) {
+  const links = (others) => others.slice(0, PAGE).map((other) => link(other.name, () => {
+    reveal(contains(selected, other.module) ? selected : other.module, other);
+    detail.querySelector("tr.open .link").focus();
+  }));
+  const facts = terms([
+    ["Op", op.kind],
+    ["Module", op.module !== selected && [link(op.module.path || op.module.label, () => reveal(op.module, op))]],
+    ["Source", op.source],
+    ["Operands", typeList(op.operands)],
+    ["Results", typeList(op.results)],
+    ["FLOPs", op.flops === null ? "no cost rule" : `${exact(op.flops)} in matrix products, about ${exact(op.other_flops)} other`],
+    ["Memory", `allocates ${bytes(op.activation_bytes)}; ${bytes(op.live_bytes)} live`],
+    ["Reads from", links(op.producers.map((index) => ops[index]))],
+    ["Read by", links(ops.filter((other) => other.producers.includes(op.index)))],
+  ]);
+  return element("tr", { class: "op-facts" }, element(
+    "td", { colspan: 4, class: "wrap" }, element("pre", {}, op.ir), element("dl", { class: "facts" }, facts.flat())));
+}
+
+function opRow(op) {
+  // Not a <button>, which could not be cut short with the rest of its cell.
+  const button = element("span", { class: "link", role: "button", tabindex: 0, "aria-expanded": false },
+    relative(op.name, selected));
+  const row = element(
+    "tr", { class: "op", "data-op": op.index },
+    pathCell(button, `${op.name} (${op.kind})`),
+    cell(typeList(op.results)),
+    cell(op.flops === null ? "no rule" : op.flops ? count(op.flops) : "", op.flops === null ? "number problem" : "number"),
+    pathCell(op.source?.split("/").pop(), op.source ?? "", "muted"),
+  );
+  row.onclick = () => {
+    const open = row.classList.toggle("open");
+    button.setAttribute("aria-expanded", open);
+    if (open) row.after(opFacts(op));
+    else row.nextElementSibling.remove();
+  };
+  button.onkeydown = (event) => {
+    if (event.key !== "Enter" && event.key !== " ") return;
+    event.preventDefault();
+    row.onclick();
+  };
+  return row;
+}
+
+function opsPart(wanted) {
+  const inside = ops.filter((op) => contains(selected, op.module));
+  if (!inside.length) return null;
+  const counts = new Map();
+  for (const op of inside) counts.set(op.kind, (counts.get(op.kind) ?? 0) + 1);
+  const chips = [...counts].sort((a, b) => b[1] - a[1])
+    .map(([kind, times]) => element("span", {}, kind.replace(/^aten\./, ""), " ", muted(exact(times))));
+  const columns = [["Name"], ["Result", 22], ["FLOPs", "number"], ["Source", 24]];
+  return [
+    part("Ops", inside.length, pagedTable(columns, inside, opRow, Math.max(0, inside.indexOf(wanted)))),
+    part("Op counts", 0, element("div", { class: "chips" }, chips)),
+  ];
+}
+
+function tensorsPart() {
+  const rows = modules.slice(selected.index, selected.end).flatMap((owner) => (
+    owner.tensors.map((tensor) => [owner.path ? `${owner.path}.${tensor.name}` : tensor.name, tensor])));
+  const makeRow = ([name, tensor]) => element(
+    "tr", {}, pathCell(relative(name, selected), name), cell(tensor.kind, "muted"),
+    cell([tensor.shape.join("×"), tensor.dtype, tensor.quantization].filter(Boolean).join(" "), "wrap"),
+    cell(bytes(tensor.bytes), "number"),
+  );
+  const columns = [["Name"], ["Kind", 16], ["Shape", 34], ["Size", "number"]];
+  return rows.length > 0 && part("Tensors", rows.length, pagedTable(columns, rows, makeRow));
+}
+
+function attributesPart() {
+  const rows = selected.attributes;
+  const makeRow = ({ name, value }) => element("tr", {}, cell(name), cell(value, "wrap"));
+  return rows.length > 0 && part("Attributes", rows.length, pagedTable([["Name", 36], ["Value"]], rows, makeRow));
+}
+
+function codePart() {
+  const listing = byId("code")?.querySelectorAll("pre")[selected.code];
+  return listing && part("Code", 0, listing.cloneNode(true));
+}
+
+function drawDetail(op) {
+  const trail = [];
+  for (let module = selected.parent; module; module = module.parent) {
+    trail.unshift(link(module.label, () => reveal(module)), muted(" / "));
+  }
+  const figures = terms(METRICS.map(({ key, long, format }) => [long, format(selected.total[key])]));
+  if (op) closedParts.delete("Ops");
+  detail.replaceChildren(...[
+    element("h2", {}, trail, selected.label),
+    element("p", { class: "muted" }, selected.class),
+    element("dl", { class: "figures" }, figures.map((pair) => element("div", {}, pair))),
+    opsPart(op), attributesPart(), tensorsPart(), codePart(),
+  ].flat().filter(Boolean));
+  detail.scrollTop = 0;
+  const row = op && detail.querySelector(`[data-op="${op.index}"]`);
+  if (row) {
+    row.onclick();
+    const below = row.getBoundingClientRect().top - detail.getBoundingClientRect().top;
+    if (below > detail.clientHeight / 2) detail.scrollTop = below - 60;
+  }
+}
