@@ -1,0 +1,1 @@
+"""The part of `megengine.core` that models use."""

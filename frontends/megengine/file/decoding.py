@@ -1,0 +1,201 @@
+"""From a file's stored operators to a typed graph."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ....core.errors import ScopeIRError, file_error, printable
+from ....dialects.mge.schema import Params, check_spec
+from ....dialects.mge.specs import FLOAT32, InvalidOperator, Spec, require
+from ..graph.naming import name_as_loaded
+from ..graph.records import (
+    CONSTANT,
+    INPUT,
+    Operator,
+    Var,
+    depth_first,
+    make_operator,
+    make_source,
+    numpy_dtype,
+)
+from .binding import Binder
+from .container import StoredGraph, StoredOperator, StoredTensor, read_container
+from .params import ENCODINGS, Unsupported, read_dtype, type_name
+from .tables import CorruptFile
+
+_CONSTANTS = (CONSTANT, "SharedDeviceTensor", "MultipleDeviceTensorHolder")
+_MOST_KINDS_LISTED = 100
+
+
+class LoadedGraph(NamedTuple):
+    operators: list[Operator]
+    """Those that the outputs need, in the file's order."""
+    outputs: list[Var]
+
+
+class _Refusals:
+    """Everything unsupported in one file, so that the user learns of it at once."""
+
+    def __init__(self) -> None:
+        self._names: dict[str, list[str]] = {}
+
+    def add(self, stored: StoredOperator, feature: object = None) -> None:
+        kind = type_name(stored.type)[:100] + (f" with {feature}" if feature else "")
+        self._names.setdefault(kind, []).append(_label(stored))
+
+    def report(self, file: str) -> None:
+        if not self._names:
+            return
+        lines = [
+            f"  {kind}: {len(names)} operator{'s' * (len(names) > 1)}"
+            + (f", such as {names[0]}" if names[0] else "")
+            for kind, names in list(self._names.items())[:_MOST_KINDS_LISTED]
+        ]
+        notes = ["docs/megengine.md lists the supported operators; dump the model without the others"]
+        if any("layout" in kind for kind in self._names):
+            notes.append("only NCHW is supported; dump without options such as enable_nchw44 or enable_hwcd4")
+        raise file_error(file, printable("\n".join(["the model has unsupported operators:", *lines])), *notes)
+
+
+def _label(stored: StoredOperator) -> str:
+    name = stored.name or next(iter(stored.output_names), "")
+    return repr(name[:200]) if name else ""
+
+
+def load_graph(data: bytes, file: str) -> LoadedGraph:
+    try:
+        stored = read_container(data)
+        refusals = _Refusals()
+        fields = [_read_fields(operator, refusals) for operator in stored.operators]
+        refusals.report(file)
+        return _connect(stored, fields, refusals, file)
+    except (CorruptFile, InvalidOperator) as error:
+        raise _corrupt(file, error) from None
+
+
+def _corrupt(file: str, reason: object) -> ScopeIRError:
+    message = printable(f"this is not a valid MegEngine model: {reason}")
+    return file_error(file, message, "copy the file again, or dump the model again")
+
+
+def _read_fields(stored: StoredOperator, refusals: _Refusals) -> Params:
+    encoding = ENCODINGS.get(type_name(stored.type))
+    if encoding is None:
+        refusals.add(stored)
+        return {}
+    try:
+        for tensor in stored.tensors:
+            read_dtype(tensor.dtype)
+            if tensor.is_packed:
+                raise Unsupported("a packed tensor layout")
+        fields = {} if stored.dtype is None else {"dtype": read_dtype(stored.dtype)}
+        if encoding.tag is None:
+            return fields
+        if stored.param is None or stored.param_tag != encoding.tag:
+            raise CorruptFile(f"a {type_name(stored.type)} has the parameters of another operator")
+        return fields | encoding.read(stored.param)
+    except Unsupported as feature:
+        refusals.add(stored, feature)
+        return {}
+
+
+def _connect(graph: StoredGraph, fields: list[Params], refusals: _Refusals, file: str) -> LoadedGraph:
+    binder = Binder()
+    variables: dict[int, Var | None] = {}
+    operators: list[Operator] = []
+    for stored, params in zip(graph.operators, fields):
+        kind = type_name(stored.type)
+        if not all(index in variables for index in stored.inputs):
+            raise CorruptFile(f"a {kind} reads a variable that nothing before it defines")
+        inputs = [var for index in stored.inputs if (var := variables[index]) is not None]
+        outputs: list[Var] | list[None]
+        try:
+            if len(inputs) < len(stored.inputs):
+                outputs = _skip(stored, refusals, file)
+            elif kind == "AssertEqual":
+                require(len(inputs) >= 2, "it has nothing to compare")
+                outputs = [inputs[1]]
+            else:
+                made = _make(kind, stored, params, inputs, binder)
+                operators += made
+                outputs = _named_outputs(made, stored)
+        except Unsupported as feature:
+            refusals.add(stored, feature)
+            outputs = _skip(stored, refusals, file)
+        except InvalidOperator as error:
+            raise CorruptFile(f"{kind} {_label(stored)}".strip() + f": {error}") from None
+        indices = (
+            range(len(variables), len(variables) + len(outputs)) if stored.outputs is None else stored.outputs
+        )
+        if len(indices) != len(outputs):
+            raise CorruptFile(f"a {kind} has {len(indices)} results instead of {len(outputs)}")
+        variables.update(zip(indices, outputs))
+    refusals.report(file)
+    results = [var for index in graph.outputs if (var := variables.get(index)) is not None]
+    if not results or len(results) < len(graph.outputs):
+        raise CorruptFile("its outputs are missing")
+    name_as_loaded(operators)
+    return LoadedGraph(_needed(operators, results, file), results)
+
+
+def _skip(stored: StoredOperator, refusals: _Refusals, file: str) -> list[None]:
+    """Go on past an operator whose results are unknown. v1 does not say how many it has."""
+    if stored.outputs is None:
+        refusals.report(file)
+    return [None] * len(stored.outputs or ())
+
+
+def _make(
+    kind: str, stored: StoredOperator, params: Params, inputs: list[Var], binder: Binder
+) -> list[Operator]:
+    if kind == INPUT or kind in _CONSTANTS:
+        require(stored.tensors and not inputs, "it needs a tensor, and no inputs")
+        return [_source(kind, tensor).owner for tensor in stored.tensors]
+    dtype = params.pop("dtype", None)
+    operands = binder.bind(kind, params, inputs)
+    if kind == "Alloc":
+        operator = make_source(kind, Spec(params["shape"], FLOAT32)).owner
+        operator.inputs = inputs
+        return [operator]
+    return [make_operator(kind, params, operands, inputs, dtype)]
+
+
+def _source(kind: str, tensor: StoredTensor) -> Var:
+    spec = Spec(tensor.shape, read_dtype(tensor.dtype))
+    if kind == INPUT:
+        if not spec.shape:
+            raise Unsupported("no shape")
+        var = make_source(INPUT, spec)
+    else:
+        check_spec(spec)
+        item = numpy_dtype(spec.dtype).newbyteorder("<")
+        require(len(tensor.data) == spec.size * item.itemsize, f"{len(tensor.data)} bytes cannot hold {spec}")
+        data = (
+            np.frombuffer(tensor.data, "uint8") != 0 if item.kind == "b" else np.frombuffer(tensor.data, item)
+        )
+        var = make_source(CONSTANT, spec, data.reshape(spec.shape))
+    var.name = tensor.name
+    return var
+
+
+def _named_outputs(operators: list[Operator], stored: StoredOperator) -> list[Var]:
+    outputs = [var for operator in operators for var in operator.outputs]
+    for var, name in zip(outputs, stored.output_names):
+        var.name = var.name or name
+    if len(operators) == 1:
+        operators[0].name = stored.name
+    return outputs
+
+
+def _needed(operators: list[Operator], outputs: list[Var], file: str) -> list[Operator]:
+    """Without the shape subgraphs, whose values are now parameters, and the checks of test cases."""
+    needed = set(depth_first(outputs, lambda operator: operator.operands))
+    kept = [operator for operator in operators if operator in needed]
+    computed = {var for operator in kept if operator.type != "Alloc" for var in operator.results}
+    for var in (*outputs, *(operand for operator in kept for operand in operator.operands)):
+        if var not in computed:
+            message = f"the model reads {var.name[:200]!r}, which only MegEngine's {var.owner.type} can give"
+            raise file_error(file, message, "dump the model for inference, after `model.eval()`")
+    return kept

@@ -1,0 +1,321 @@
+"""How each type of operator is identified in a file, and how its parameter table reads."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from ....dialects.mge.modes import ELEMWISE_MODES, PREDICATE_MODES, QUANTIZED_MODES
+from ....dialects.mge.schema import Params
+from ....dialects.mge.specs import DType, Ints, quantized, shortest_float32
+from ..graph.naming import REDUCE_MODES
+from .tables import CorruptFile, Table
+
+
+class Unsupported(Exception):
+    """What follows "with" in the list of a file's unsupported operators."""
+
+
+def _numbered(names: str, first: int = 0) -> dict[int, str]:
+    return {number: name for number, name in enumerate(names.split(), first) if name != "-"}
+
+
+_DTYPES = _numbered("float32 uint8 int8 int16 int32 - - - - float16 - quint8 qint32 qint8")
+_DTYPES |= _numbered("bfloat16 bool uint16", 17)
+_LAYOUTS = _numbered(
+    "NCHW NHWC NHWCD4 NCHW4 NCHW8 NCHW32 NCHW88 NCHW44 NCHW44_DOT NCHW4_NCHW32 NCHW32_NCHW4 NCHW4_NCHW "
+    "NHWC_NCHW NHWC_NCHW4_IC_SMALL NCHW_NCHW4_IC_SMALL CHWN4 NCHW64 NCHW4_NHWC"
+)
+_ELEMWISE_MODES = _numbered(
+    "RELU ABS ACOS ASIN CEIL COS EXP EXPM1 FLOOR LOG LOG1P NEGATE SIGMOID SIN TANH ABS_GRAD ADD FLOOR_DIV "
+    "MAX MIN MOD MUL POW SIGMOID_GRAD SUB SWITCH_GT0 TANH_GRAD TRUE_DIV LOG_SUM_EXP LT LEQ EQ SHL SHR "
+    "COND_LEQ_MOV FUSE_MUL_ADD3 FUSE_MUL_ADD4 FUSE_ADD_RELU FUSE_ADD_SIGMOID FUSE_ADD_TANH FAST_TANH "
+    "FAST_TANH_GRAD ROUND RMULH ATAN2 ERF ERFINV ERFC ERFCINV H_SWISH H_SWISH_GRAD FUSE_ADD_H_SWISH NOT "
+    "AND OR XOR SILU SILU_GRAD GELU GELU_GRAD COND_LT_MOV NEQ ISNAN ISINF SINH COSH ASINH ACOSH ATANH TAN "
+    "- - - PRELU CLIP - SOFTPLUS - RELU6 - HSIGMOID - LOGSIGMOID SQRT SQUARE SIGN"
+)
+_MULTI_TYPE_MODES = _numbered(
+    "QADD QFUSE_ADD_RELU QMUL QMIN QMAX QSUB QTRUE_DIV QFUSE_ADD_SIGMOID QFUSE_ADD_TANH QRELU QABS "
+    "QSIGMOID QEXP QTANH QFUSE_MUL_ADD3 QFAST_TANH QNEGATE QACOS QASIN QCEIL QCOS QEXPM1 QFLOOR QLOG "
+    "QLOG1P QSIN QROUND QERF QERFINV QERFC QERFCINV - QFLOOR_DIV QMOD - QSWITCH_GT0 - QLT QLEQ QEQ QPOW "
+    "QLOG_SUM_EXP - QATAN2 QCOND_LEQ_MOV QH_SWISH QFUSE_ADD_H_SWISH - - - - QCOND_LT_MOV EQ NEQ LT LEQ "
+    "ISNAN ISINF",
+    first=6,
+)
+_POOLING_MODES = _numbered("max average average_count_exclude_padding")
+_NO_AXIS = 7
+_EVERY_AXIS = 2**31 - 1
+
+
+def read_dtype(table: Table | None) -> DType:
+    if table is None:
+        raise CorruptFile("a tensor has no dtype")
+    name = _choice(table, 0, _DTYPES, "dtype", code="B")
+    if not name.startswith("q"):
+        return DType(name)
+    if (param := table.table(2)) is None:
+        raise CorruptFile("a quantized dtype has no scale")
+    return quantized(name, param.scalar(0, "f"), param.scalar(1, "B") if name == "quint8" else 0)
+
+
+def _choice(
+    p: Table, slot: int, names: Mapping[int, str], what: str, default: int = 0, code: str = "I"
+) -> str:
+    number = p.scalar(slot, code, default)
+    if number not in names:
+        raise Unsupported(f"{what} number {number}")
+    return names[number]
+
+
+def _require_nchw(p: Table, slot: int, default: int = 0, names: Mapping[int, str] = _LAYOUTS) -> None:
+    if p.scalar(slot, "I", default):
+        raise Unsupported(f"the layout {_choice(p, slot, names, 'layout', default)}")
+
+
+def _sizes(p: Table, first: int, default: int = 0, count: int = 2) -> Ints:
+    return tuple(p.scalar(slot, "I", default) for slot in range(first, first + count))
+
+
+def _float(p: Table, slot: int, default: float = 0.0) -> float:
+    return shortest_float32(p.scalar(slot, "f", default))
+
+
+def _axis(p: Table, default: int = 0) -> Params:
+    return {"axis": p.scalar(0, "i", default)}
+
+
+def _optional_axis(p: Table) -> Params:
+    axis = p.scalar(0, "i", _NO_AXIS)
+    return {"axis": () if axis == _NO_AXIS else (axis,)}
+
+
+def _mode(p: Table, names: Mapping[int, str], supported: Sequence[Mapping[str, object]]) -> Params:
+    mode = _choice(p, 0, names, "mode")
+    if not any(mode in modes for modes in supported):
+        raise Unsupported(f"the mode {mode}")
+    return {"mode": mode}
+
+
+def _window(p: Table, flip_slot: int, first: int, count: int = 2) -> Params:
+    return {
+        "stride": _sizes(p, first + count, 1, count),
+        "padding": _sizes(p, first, 0, count),
+        "dilation": _sizes(p, first + 2 * count, 1, count),
+        "flip": bool(p.scalar(flip_slot, "I")),
+    }
+
+
+def _convolution(p: Table) -> Params:
+    _require_nchw(p, 8)
+    return _window(p, 0, 1)
+
+
+def _convolution_3d(p: Table) -> Params:
+    _require_nchw(p, 12, names={1: "NDHWC"})
+    return _window(p, 0, 1, count=3)
+
+
+def _conv_bias(p: Table) -> Params:
+    _require_nchw(p, 3)
+    activation = _choice(p, 0, _numbered("identity relu sigmoid h_swish"), "activation")
+    return {"activation": activation, **_window(p, 1, 4)}
+
+
+def _matmul(p: Table) -> Params:
+    _require_nchw(p, 3, names=_numbered("MK4 MK8 MK4_DOT", 1))
+    return {"transpose_a": p.scalar(0, "?", False), "transpose_b": p.scalar(1, "?", False)}
+
+
+def _pooling(p: Table) -> Params:
+    _require_nchw(p, 7)
+    mode = _choice(p, 0, _POOLING_MODES, "mode")
+    return {"mode": mode, "window": _sizes(p, 5, 2), "stride": _sizes(p, 3, 2), "padding": _sizes(p, 1)}
+
+
+def _adaptive_pooling(p: Table) -> Params:
+    _require_nchw(p, 1)
+    return {"mode": _choice(p, 0, _POOLING_MODES, "mode")}
+
+
+def _batch_norm(p: Table) -> Params:
+    if p.scalar(1, "I") != 1:
+        raise Unsupported("training mode")
+    if (axes := p.scalar(0, "I")) != 2:
+        raise Unsupported("the layout NHWC" if axes == 3 else "statistics that are not per channel")
+    return {"eps": p.scalar(2, "d", 1e-4)}
+
+
+def _instance_norm(p: Table) -> Params:
+    _require_nchw(p, 3)
+    return {"eps": _float(p, 1, 1e-5)}
+
+
+def _reduce(p: Table) -> Params:
+    if p.scalar(2, "I") not in (0, 1, 3):
+        raise Unsupported("a result of a wider dtype")
+    axis = p.scalar(1, "i", _EVERY_AXIS)
+    mode = _choice(p, 0, dict(enumerate(REDUCE_MODES)), "mode")
+    return {"mode": mode, "axes": () if axis == _EVERY_AXIS else (axis,)}
+
+
+def _cumsum(p: Table) -> Params:
+    return {**_axis(p, _EVERY_AXIS), "exclusive": p.scalar(1, "?", True), "reverse": p.scalar(2, "?", False)}
+
+
+def _resize(p: Table) -> Params:
+    _require_nchw(p, 1, default=1)
+    return {"mode": _choice(p, 0, _numbered("nearest linear - cubic"), "interpolation", default=1)}
+
+
+def _resize_3d(p: Table) -> Params:
+    _require_nchw(p, 1, default=1, names={1: "NDHWC"})
+    _choice(p, 0, {1: "linear"}, "interpolation", default=1)
+    return {"align_corners": p.scalar(2, "?", False)}
+
+
+def _warp(p: Table) -> Params:
+    _require_nchw(p, 2)
+    _choice(p, 0, {1: "linear"}, "interpolation", default=1)
+    border = _choice(p, 1, _numbered("replicate reflect reflect_101 - constant"), "border mode")
+    return {"border": border, "border_value": _float(p, 3)}
+
+
+def _padding(p: Table) -> Params:
+    mode = _choice(p, 15, _numbered("replicate reflect constant"), "mode", default=2)
+    return {
+        "front": _sizes(p, 0, count=7),
+        "back": _sizes(p, 7, count=7),
+        "mode": mode,
+        "value": _float(p, 14),
+    }
+
+
+def _local_response_norm(p: Table) -> Params:
+    return {
+        "size": p.scalar(0, "I", 5),
+        "k": _float(p, 1, 2),
+        "alpha": _float(p, 2, 1e-4),
+        "beta": _float(p, 3, 0.75),
+    }
+
+
+def _sliding_window(p: Table) -> Params:
+    return {
+        "window": _sizes(p, 6, 3),
+        "stride": _sizes(p, 2, 1),
+        "padding": _sizes(p, 0),
+        "dilation": _sizes(p, 4, 1),
+    }
+
+
+def _index(p: Table) -> Params:
+    return {"items": p.structs(0, "<b????")}
+
+
+class Encoding(NamedTuple):
+    """`read` gives the op's parameters, and any fields that `binding` turns into parameters."""
+
+    v1_id: int
+    """XXH64 (seed 20160701) of the versioned type name and a NUL."""
+    tag: int | None = None
+    read: Callable[[Table], Params] = lambda p: {}
+
+
+ENCODINGS = {
+    "Host2DeviceCopy": Encoding(0x21D09889FD709229),
+    "ImmutableTensor": Encoding(0x60D52856BBD5A2B1),
+    "SharedDeviceTensor": Encoding(0x4BB6B1881C563CF2),
+    "MultipleDeviceTensorHolder": Encoding(0x13267EDDD4493D87),
+    "AssertEqual": Encoding(0x11013543F90CCD9B),
+    "Alloc": Encoding(0x14980C1587CB2341),
+    "Identity": Encoding(0x2FA1135E38A4C2A0),
+    "Copy": Encoding(0x8E1C47FB74CA3905),
+    "Elemwise": Encoding(0xEBB39BDD9278B6DA, 17, lambda p: _mode(p, _ELEMWISE_MODES, [ELEMWISE_MODES])),
+    "ElemwiseMultiType": Encoding(
+        0x4BC31F74AF14DCB1, 18, lambda p: _mode(p, _MULTI_TYPE_MODES, [PREDICATE_MODES, QUANTIZED_MODES])
+    ),
+    "PowC": Encoding(0xC7E3B970A7EA9F51, 19, lambda p: {"exponent": _float(p, 0)}),
+    "TypeCvt": Encoding(0x72826B476173BF91, 67, lambda p: {"dtype": read_dtype(p)}),
+    "FakeQuant": Encoding(
+        0x020C77B0F189C617,
+        73,
+        lambda p: {"qmin": p.scalar(0, "i", -(2**31)), "qmax": p.scalar(1, "i", 2**31 - 1)},
+    ),
+    "Convolution": Encoding(0x0589235F97273D9F, 3, _convolution),
+    "ConvolutionBackwardData": Encoding(0x8AB88603CD248745, 3, _convolution),
+    "Convolution3D": Encoding(0x36EEF72BA63BD7E6, 41, _convolution_3d),
+    "Convolution3DBackwardData": Encoding(0xB79EE11E62876D2E, 41, _convolution_3d),
+    "ConvBias": Encoding(0x327BF927970E4459, 6, _conv_bias),
+    "MatrixMul": Encoding(0xB9A5373325C10AE1, 20, _matmul),
+    "BatchedMatrixMul": Encoding(0xD30AF23C8443FDAA, 20, _matmul),
+    "Dot": Encoding(0x2B02295A8C69E15C),
+    "BatchNorm": Encoding(0x74BE6B80925CA90E, 11, _batch_norm),
+    "LayerNorm": Encoding(
+        0xF3C1424976B687DB, 85, lambda p: {"normalized_dim": p.scalar(2, "Q", 1), "eps": _float(p, 1, 1e-5)}
+    ),
+    "GroupNorm": Encoding(
+        0xBA2CCE2F76129DF0, 92, lambda p: {"groups": p.scalar(2, "I", 1), **_instance_norm(p)}
+    ),
+    "InstanceNorm": Encoding(0xD4A4536F90BFCC24, 92, _instance_norm),
+    "LRN": Encoding(0x0EB5C6AB46DCA7AC, 10, _local_response_norm),
+    "Softmax": Encoding(0xF1F04C566103E6A7, 90, lambda p: _axis(p, -1)),
+    "Pooling": Encoding(0xC1E5F04E0D4DDC88, 9, _pooling),
+    "AdaptivePooling": Encoding(0x7EF77F2F9A4F0299, 70, _adaptive_pooling),
+    "Images2Neibs": Encoding(0x1FD3BDFBC60C1609, 8, _sliding_window),
+    "Resize": Encoding(0x3B163F5F973AF069, 40, _resize),
+    "Resize3D": Encoding(0x60DE3A2A6A07D389, 96, _resize_3d),
+    "WarpPerspective": Encoding(0xDF0AF09D7156A836, 13, _warp),
+    "Padding": Encoding(0x896606229E32467D, 82, _padding),
+    "Reduce": Encoding(0xE92040B5C01C1A61, 23, _reduce),
+    "Argmax": Encoding(0xA001D36FB062BB67, 2, _axis),
+    "Argmin": Encoding(0x3E87314F4F25BAF3, 2, _axis),
+    "Argsort": Encoding(0x2D0855A4F892FC9A, 26, lambda p: {"descending": bool(p.scalar(0, "I"))}),
+    "TopK": Encoding(
+        0x04BFD849BA331B3F,
+        44,
+        lambda p: {"mode": _choice(p, 0, _numbered("kth_only unsorted sorted"), "mode")},
+    ),
+    "Cumsum": Encoding(0x3B0994D186DFB0F8, 24, _cumsum),
+    "Linspace": Encoding(0xE5045FAB0FBE8CAD, 29, lambda p: {"endpoint": p.scalar(0, "?", True)}),
+    "Eye": Encoding(
+        0x4C06D843E5EC7926,
+        31,
+        lambda p: {"k": p.scalar(0, "i"), "dtype": DType(_choice(p, 1, _DTYPES, "dtype", code="B"))},
+    ),
+    "GetVarShape": Encoding(0x05D572D5A603A65A, 54, _optional_axis),
+    "Reshape": Encoding(0xA8065DD154F6DA37, 54, _optional_axis),
+    "Broadcast": Encoding(0x3C73AB106BAD1AC1),
+    "Dimshuffle": Encoding(0xE2C8823996052A93, 64, lambda p: {"pattern": p.numbers(0, "i")}),
+    "AxisAddRemove": Encoding(0x3EE25D678B07FDD6, 65, lambda p: {"steps": p.structs(0, "<b3xi")}),
+    "Concat": Encoding(0x0FECC481DC4FE12F, 2, _axis),
+    "Split": Encoding(0xED6F2EB5617E173F, 2, _axis),
+    "Subtensor": Encoding(0x3A2ABC8E88A7BC4D, 66, _index),
+    "SetSubtensor": Encoding(0xED3AF9D55D55A3A7, 66, _index),
+    "IndexingMultiAxisVec": Encoding(0xE28CB86CB8FA0857, 66, _index),
+    "IndexingSetMultiAxisVec": Encoding(0x70E43B5C35D2B296, 66, _index),
+    "IndexingOneHot": Encoding(0x16738E745961099D, 2, _axis),
+    "IndexingSetOneHot": Encoding(0x64DF3855D66E8CEF, 2, _axis),
+}
+
+# v1 stores only hashes. These let an error call the commoner unsupported operators by name.
+_V1_NAMES = {
+    0x97EDB07C379B365C: "CondTake",
+    0x33C968BCC52F82AD: "Dropout",
+    0x760A60F175E86071: "ROIAlign",
+    0x780C2ABBF359D096: "ROIPooling",
+    0xFBCCF30716E3403E: "NMSKeep",
+    0xF07E0A067DC3566A: "Remap",
+    0xC5FC51762933A3E9: "MatrixInverse",
+    0x44F2813CBAA5C1E3: "Diag",
+    0x3AB2F06ECC1E6BB0: "WarpAffine",
+    0xE1AA3A2851C4C794: "SVD",
+    0x79B86BBCCEE9CE10: "LSTM",
+} | {encoding.v1_id: name for name, encoding in ENCODINGS.items()}
+_VERSION_SUFFIX = re.compile(r"(?:Forward|MGB)?(?:V[0-9])?\Z")
+
+
+def type_name(stored: str | int) -> str:
+    if isinstance(stored, int):
+        return _V1_NAMES.get(stored, f"the type with id {stored:#018x}")
+    return _VERSION_SUFFIX.sub("", stored)

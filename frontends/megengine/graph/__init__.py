@@ -1,0 +1,1 @@
+"""MegEngine's graph as plain records, between the two ways in and the `mge` dialect."""

@@ -1,0 +1,175 @@
+"""The names that MegEngine makes up for nameless operators, and the scopes in stored names."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ....dialects.mge.modes import ELEMWISE_MODES, PREDICATE_MODES, QUANTIZED_MODES
+from ....dialects.mge.schema import SCHEMAS
+from .records import CONSTANT, INPUT, Operator, Var, sort_operands
+
+
+class _Fallback(NamedTuple):
+    stem: str
+    hidden_ids: int = 0
+    inputs_shown: int | None = None
+
+
+_FALLBACKS = {
+    INPUT: _Fallback("h2d"),
+    "Identity": _Fallback("identity"),
+    "Copy": _Fallback("copy"),
+    "PowC": _Fallback("powc_{exponent:g}", 1),
+    "Elemwise": _Fallback("{mode}"),
+    "ElemwiseMultiType": _Fallback("{mode}"),
+    "FakeQuant": _Fallback("fakequant_fwd", 1, 1),
+    "Convolution": _Fallback("conv", 1),
+    "Convolution3D": _Fallback("conv3d", 1),
+    "ConvolutionBackwardData": _Fallback("conv_bwd_data", 1, 2),
+    "Convolution3DBackwardData": _Fallback("conv3d_bwd_data", 1, 2),
+    "ConvBias": _Fallback("conv_bias", 1),
+    "MatrixMul": _Fallback("matrix_mul", 1),
+    "BatchedMatrixMul": _Fallback("batched_matrix_mul", 1),
+    "Dot": _Fallback("dot", 1),
+    "BatchNorm": _Fallback("batch_norm", 3),
+    "LayerNorm": _Fallback("layer_norm", 1),
+    "GroupNorm": _Fallback("group_norm", 1),
+    "InstanceNorm": _Fallback("instance_norm", 1),
+    "LRN": _Fallback("lrn", 1),
+    "Softmax": _Fallback("softmax", 1),
+    "Pooling": _Fallback("pooling", 1),
+    "AdaptivePooling": _Fallback("adaptive_pooling", 1),
+    "Images2Neibs": _Fallback("images2neibs", 1),
+    "Resize": _Fallback("resize", 1, 1),
+    "Resize3D": _Fallback("resize3d", 1, 1),
+    "WarpPerspective": _Fallback("warp_perspective", 1, 2),
+    "Padding": _Fallback("padding", 1),
+    "Argmax": _Fallback("argmax", 1),
+    "Argmin": _Fallback("argmin", 1),
+    "Argsort": _Fallback("argsort", 1),
+    "TopK": _Fallback("top_k", 1),
+    "Cumsum": _Fallback("Cumsum", 1),
+    "Linspace": _Fallback("linspace"),
+    "Eye": _Fallback("eye"),
+    "Alloc": _Fallback("alloc"),
+    "GetVarShape": _Fallback("shape_of"),
+    "Reshape": _Fallback("reshape", 0, 1),
+    "Broadcast": _Fallback("broadcast", 0, 1),
+    "Dimshuffle": _Fallback("dimshuffle"),
+    "AxisAddRemove": _Fallback("axis_add_rm"),
+    "Concat": _Fallback("concat"),
+    "Split": _Fallback("split", 0, 1),
+    "Subtensor": _Fallback("subtensor", 0, 1),
+    "SetSubtensor": _Fallback("set_subtensor", 0, 2),
+    "IndexingMultiAxisVec": _Fallback("indexing_multi_axis_vec", 1, 1),
+    "IndexingSetMultiAxisVec": _Fallback("indexing_set_multi_axis_vec", 1, 2),
+    "IndexingOneHot": _Fallback("indexing_one_hot", 1, 1),
+    "IndexingSetOneHot": _Fallback("indexing_set_one_hot", 1, 1),
+}
+REDUCE_MODES = ("sum", "sum_sqr", "product", "min", "max", "mean")
+_DTYPE_NAMES = {
+    "bfloat16": "BFloat16",
+    "qint8": "QuantizedS8",
+    "qint32": "QuantizedS32",
+    "quint8": "Quantized8Asymm",
+}
+_NEEDS_WORKSPACE = re.compile("Conv|.*MatrixMul|Pooling")
+_LONGEST_LISTING = 64
+
+_STEMS = {*SCHEMAS, *ELEMWISE_MODES, *PREDICATE_MODES, *QUANTIZED_MODES}
+_STEMS |= {"AddAxis", "RemoveAxis", "Stack", "Fill", "FillLike"}
+_SCOPED_NAME = re.compile(r"(?:(.*)\.)?(\w+)(?:\[[0-9]+\])?(?::o[0-9]+)?", re.DOTALL)
+_MADE_UP_CONSTANT = re.compile(r"const[<{]|fuse\(|.*\)\[[0-9]+\]\Z")
+
+
+def split_name(name: str) -> tuple[str, str] | None:
+    """The scope and stem of a name such as `net.fc.ADD[1]`; None for any other kind of name."""
+    match = _SCOPED_NAME.fullmatch(name)
+    return (match[1] or "", match[2]) if match is not None and match[2] in _STEMS else None
+
+
+def is_users_constant(name: str) -> bool:
+    """Whether a constant has a name from the model, and not one from MegEngine."""
+    return bool(name) and not _MADE_UP_CONSTANT.match(name) and split_name(name) is None
+
+
+def _fallback(operator: Operator) -> _Fallback:
+    spec = operator.outputs[0].spec
+    if operator.type == CONSTANT:
+        return _Fallback(f"const{_braced(spec.shape)}")
+    if operator.type == "TypeCvt":
+        return _Fallback("as" + _DTYPE_NAMES.get(spec.dtype.name, spec.dtype.name.capitalize()))
+    if operator.type == "Reduce":
+        return _Fallback(f"reduce{REDUCE_MODES.index(operator.params['mode'])}", 1, 1)
+    fallback = _FALLBACKS[operator.type]
+    return fallback._replace(stem=fallback.stem.format_map(operator.params))
+
+
+def _braced(shape: Iterable[int]) -> str:
+    return "{" + ",".join(map(str, shape)) + "}"
+
+
+def _abbreviated(name: str) -> str:
+    start, end = name.find("("), name.rfind(")")
+    return name[:start] + name[end + 1 :] if 0 <= start < end else name
+
+
+def fallback_name(operator: Operator, identifier: int) -> str:
+    """`stem(operand,operand)[id]`"""
+    text, _, shown = _fallback(operator)
+    for position, var in enumerate((operator.listed_inputs or operator.inputs)[:shown]):
+        text += "," if position else "("
+        if len(text) >= _LONGEST_LISTING:
+            text += "..."
+            break
+        text += _abbreviated(var.name)
+    return f"{text}{')' if operator.inputs else ''}[{identifier}]"
+
+
+def dumped_constant_name(var: Var, identifier: int) -> str:
+    """A dump, unlike a load, shows the value of a constant that has one element."""
+    if var.spec.size != 1 or var.data is None:
+        return fallback_name(var.owner, identifier)
+    rank = _braced(var.spec.shape) if var.spec.rank > 1 else ""
+    return f"const<{var.data.item() * var.spec.dtype.scale:.3g}>{rank}[{identifier}]"
+
+
+def output_names(operator: Operator, name: str) -> list[str]:
+    """What the outputs of an operator called `name` are called by default."""
+    first, count = 2 if operator.type == "BatchNorm" else 0, len(operator.outputs)
+    return [name] if count == 1 else [f"{name}:o{position}" for position in range(first, first + count)]
+
+
+def name_outputs(operator: Operator, name: str) -> None:
+    for var, default in zip(operator.outputs, output_names(operator, name)):
+        var.name = var.name or default
+
+
+class Identifiers:
+    """A graph's one counter, which numbers its operators, their results and some hidden helpers."""
+
+    def __init__(self) -> None:
+        self._next = 0
+        self._has_workspace = False
+
+    def take(self, operator: Operator) -> int:
+        identifier = self._next
+        self._next += 1 + len(operator.outputs) + _fallback(operator).hidden_ids
+        if not self._has_workspace and _NEEDS_WORKSPACE.match(operator.type):
+            self._has_workspace = True
+            self._next += 2
+        return identifier
+
+
+def name_as_loaded(operators: Iterable[Operator]) -> None:
+    """What MegEngine does on loading a file: it fills in the missing names, and sorts commuting operands."""
+    identifiers = Identifiers()
+    ages: dict[Var, int] = {}
+    for operator in operators:
+        identifier = identifiers.take(operator)
+        operator.name = operator.name or fallback_name(operator, identifier)
+        name_outputs(operator, operator.name)
+        ages.update((var, identifier + position) for position, var in enumerate(operator.outputs))
+        sort_operands(operator, ages.__getitem__)

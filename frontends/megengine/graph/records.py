@@ -1,0 +1,115 @@
+"""Operators and variables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xdsl.dialects.builtin import LocationAttr
+
+from ....dialects.mge.schema import SCHEMAS, Params, check_spec
+from ....dialects.mge.specs import DType, Spec
+
+INPUT = "Host2DeviceCopy"
+CONSTANT = "ImmutableTensor"
+
+Array = NDArray[Any]
+
+# How many results MegEngine has, and which of them is the one that the dialect keeps.
+_NORMALIZATION_RESULTS = {
+    "BatchNorm": (4, 3),
+    "LayerNorm": (3, 0),
+    "GroupNorm": (3, 0),
+    "InstanceNorm": (3, 0),
+}
+
+
+@dataclass(eq=False, slots=True)
+class Var:
+    spec: Spec
+    owner: Operator
+    name: str = ""
+    data: Array | None = None
+    """The value, once it is known. It is never written to. bfloat16 is held as uint16."""
+    holder: Callable[[], object] | None = None
+    """A weak reference to the Tensor that stands for it, while a model runs."""
+
+
+@dataclass(eq=False, slots=True)
+class Operator:
+    type: str
+    params: Params = field(default_factory=dict)
+    operands: list[Var] = field(default_factory=list)
+    """What the `mge` op reads."""
+    inputs: list[Var] = field(default_factory=list)
+    """What MegEngine's operator reads: the operands, and the sizes that are now in `params`."""
+    listed_inputs: list[Var] | None = None
+    """The inputs as the model gave them, if they have been sorted since."""
+    results: list[Var] = field(default_factory=list)
+    """What the `mge` op gives."""
+    outputs: list[Var] = field(default_factory=list)
+    """What MegEngine's operator gives: the results, and statistics for training."""
+    name: str = ""
+    stem: str | None = None
+    """Its name within its scope, if not its type or mode; empty if MegEngine gives it no name."""
+    location: LocationAttr | None = None
+
+
+def numpy_dtype(dtype: DType) -> np.dtype[Any]:
+    return np.dtype("uint16" if dtype.name == "bfloat16" else dtype.storage)
+
+
+def make_source(kind: str, spec: Spec, data: Array | None = None) -> Var:
+    """An input or a constant."""
+    check_spec(spec)
+    operator = Operator(kind)
+    operator.results = operator.outputs = [Var(spec, operator, data=data)]
+    return operator.results[0]
+
+
+def make_operator(
+    kind: str, params: Params, operands: Sequence[Var], inputs: Sequence[Var], dtype: DType | None = None
+) -> Operator:
+    """An operator with typed results. Raises InvalidOperator if the dialect does not accept it."""
+    operator = Operator(kind, params, list(operands), list(inputs))
+    specs = SCHEMAS[kind].infer([operand.spec for operand in operands], params, dtype)
+    operator.results = operator.outputs = [Var(spec, operator) for spec in specs]
+    if kind in _NORMALIZATION_RESULTS:
+        count, kept = _NORMALIZATION_RESULTS[kind]
+        operator.outputs = [Var(specs[0], operator) for _ in range(count)]
+        operator.results = [operator.outputs[kept]]
+    return operator
+
+
+def depth_first(outputs: Iterable[Var], needs: Callable[[Operator], Iterable[Var]]) -> list[Operator]:
+    """The operators behind `outputs`, each after those that it needs, left to right: MegEngine's order."""
+    order: list[Operator] = []
+    seen: set[Operator] = set()
+    stack = [(None, iter(outputs))]
+    while stack:
+        operator, pending = stack[-1]
+        for var in pending:
+            if var.owner not in seen:
+                seen.add(var.owner)
+                stack.append((var.owner, iter(needs(var.owner))))  # pyright: ignore[reportArgumentType]
+                break
+        else:
+            stack.pop()
+            if operator is not None:
+                order.append(operator)
+    return order
+
+
+_COMMUTATIVE_MODES = frozenset(
+    {"ADD", "MUL", "MAX", "MIN", "EQ", "LOG_SUM_EXP", "FUSE_ADD_RELU", "FUSE_ADD_SIGMOID", "FUSE_ADD_TANH"}
+    | {"FUSE_MUL_ADD3"}
+)
+
+
+def sort_operands(operator: Operator, age: Callable[[Var], Any]) -> None:
+    """MegEngine lists the older of two commuting operands first."""
+    if operator.type == "Elemwise" and operator.params["mode"] in _COMMUTATIVE_MODES:
+        operator.operands[:2] = operator.inputs[:2] = sorted(operator.operands[:2], key=age)

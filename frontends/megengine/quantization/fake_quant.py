@@ -1,0 +1,32 @@
+"""Rounds floats to the values that int8 can hold."""
+
+from __future__ import annotations
+
+from ..module.module import Module
+from ..module.qat import fake_quantize
+from ..tensor import Tensor
+from ..tracing.unsupported import refuse_missing
+from .observer import QParams, integer_range
+
+
+class FakeQuantize(Module):
+    def __init__(self, dtype: str, enable: bool = True) -> None:
+        super().__init__()
+        self.qmin, self.qmax = integer_range(dtype)
+        self.enabled = enable
+
+    def enable(self) -> None:
+        self.enabled = True
+
+    def disable(self) -> None:
+        self.enabled = False
+
+    def forward(self, inp: Tensor, qparams: QParams) -> Tensor:
+        if not self.enabled:
+            return inp
+        result = fake_quantize(inp, float(qparams.scale), self.qmin, self.qmax)
+        result._fake_scale = float(qparams.scale)
+        return result
+
+
+__getattr__ = refuse_missing(globals())

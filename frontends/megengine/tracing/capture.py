@@ -1,0 +1,242 @@
+"""Runs a function under a Recording, and turns that into a named program."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from xdsl.ir import Operation
+
+from ....core.document import Document
+from ....core.errors import ScopeIRError, warn
+from ....core.names import name_of, set_name
+from ....core.performance import collector_paused
+from ....core.xdsl_private import UNKNOWN_LOCATION, erase_op
+from ....dialects.aten.constants import to_attribute
+from ....dialects.mge.ops import OP_CLASSES, STEM
+from ....dialects.model.signature import Parameter, Signature
+from ....dialects.model.trees import LEAF, Tree
+from ....passes.name_scopes import name_scopes
+from ..graph.emission import Emission, name_results
+from ..graph.naming import Identifiers, dumped_constant_name, fallback_name, name_as_loaded, name_outputs
+from ..graph.records import CONSTANT, INPUT, Operator, Var, depth_first, sort_operands
+from ..tensor import Tensor
+from .evaluation import value_of
+from .recording import Recording
+
+
+@dataclass
+class Capture:
+    recording: Recording
+    arguments: list[tuple[int | str, Tree]]
+    """The position or keyword of each argument that holds tensors."""
+    input_names: list[str]
+    """The tensors' own names."""
+    result: Any
+    outputs: list[Var]
+    output_tree: Tree
+
+    def restore_model(self) -> None:
+        for tensor, (var, is_scalar) in self.recording.overwritten.items():
+            tensor._var, tensor._is_scalar = var, is_scalar
+
+
+def _map_tensors(value: Any, function: Callable[[Tensor], Tensor]) -> tuple[Any, Tree]:
+    if isinstance(value, Tensor | np.ndarray):
+        return function(value if isinstance(value, Tensor) else Tensor(value)), LEAF
+    if not isinstance(value, list | tuple | dict):
+        return value, Tree("constant", value if isinstance(value, bool | int | float | str) else None)
+    pairs = [_map_tensors(item, function) for item in (value.values() if isinstance(value, dict) else value)]
+    items, trees = [item for item, _ in pairs], tuple(tree for _, tree in pairs)
+    if isinstance(value, dict):
+        return dict(zip(value, items)), Tree("dict", items=trees, keys=tuple(value))
+    if isinstance(value, list):
+        return items, Tree("list", items=trees)
+    return getattr(value, "_make", tuple)(items), Tree("tuple", items=trees)
+
+
+def capture(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Capture:
+    recording = Recording()
+    captured = Capture(recording, [], [], None, [], LEAF)
+
+    def as_input(tensor: Tensor) -> Tensor:
+        captured.input_names.append(tensor.name or "")
+        return Tensor._wrap(recording.add_input(tensor._var.spec, value_of(tensor._var)), tensor._is_scalar)
+
+    def as_output(tensor: Tensor) -> Tensor:
+        captured.outputs.append(tensor._recorded(recording))
+        return tensor
+
+    def prepare(key: int | str, value: Any) -> Any:
+        replaced, tree = _map_tensors(value, as_input)
+        if not tree.leaf_count:
+            return value
+        captured.arguments.append((key, tree))
+        return replaced
+
+    def run() -> None:
+        positional = [prepare(position, value) for position, value in enumerate(args)]
+        captured.result = function(*positional, **{key: prepare(key, value) for key, value in kwargs.items()})
+        captured.output_tree = _map_tensors(captured.result, as_output)[1]
+
+    try:
+        recording.run(run)
+    except BaseException:
+        captured.restore_model()
+        raise
+    return captured
+
+
+def _given_names(what: str, names: str | Sequence[str | None] | None, count: int) -> list[str]:
+    if names is None:
+        return [""] * count
+    listed = [names] if isinstance(names, str) else [name or "" for name in names]
+    if len(listed) != count:
+        raise ScopeIRError(f"`{what}` needs one name for each of the {count} tensors, but has {len(listed)}")
+    return listed
+
+
+def _name_inputs(captured: Capture, arg_names: str | Sequence[str | None] | None) -> list[Parameter]:
+    count = sum(tree.leaf_count for key, tree in captured.arguments if isinstance(key, int))
+    given = zip(_given_names("arg_names", arg_names, count), captured.input_names)
+    names = [name or own or f"arg_{position}" for position, (name, own) in enumerate(given)]
+    parameters: list[Parameter] = []
+    first = 0
+    for key, tree in captured.arguments:
+        if isinstance(key, str):
+            names += tree.leaf_names(key)
+        parameters.append(Parameter(key if isinstance(key, str) else names[first], tree))
+        first += tree.leaf_count
+    for name, uses in Counter(names).items():
+        if uses > 1:
+            raise ScopeIRError(f"{uses} inputs are called {name!r}; give them distinct `arg_names`")
+    for var, name in zip(captured.recording.inputs, names):
+        var.name = var.owner.name = name
+    return parameters
+
+
+def _check(captured: Capture) -> None:
+    recording = captured.recording
+    if recording.branches:
+        raise ScopeIRError(recording.branches[:1])
+    if not captured.outputs:
+        raise ScopeIRError("the traced function returned no tensor")
+    if recording.escapes:
+        warn(f"{recording.escapes[0]}: what the model computes from this array is fixed in the program")
+    if recording.overwritten:
+        name = next(iter(recording.overwritten))._full_name or "a tensor"
+        warn(f"the model changes {name}; as in MegEngine's dumps, the program does not keep the change")
+
+
+def _name_as_dumped(recording: Recording, own_names: Mapping[Var, str]) -> None:
+    """Number all that ran. Only the operators that MegEngine leaves nameless get a name here."""
+    identifiers = Identifiers()
+    sources = [var.owner for var in (*recording.inputs, *recording.constants)]
+    for operator in dict.fromkeys(sources + recording.executed):
+        identifier = identifiers.take(operator)
+        if operator.type == INPUT:
+            continue
+        for var in operator.outputs:
+            var.name = own_names.get(var, "")
+        if operator.type == CONSTANT:
+            name = dumped_constant_name(operator.outputs[0], identifier)
+        elif operator.stem == "":
+            name = fallback_name(operator, identifier)
+        else:
+            stem = operator.stem or (
+                operator.params["mode"] if "Elemwise" in operator.type else operator.type
+            )
+            name = ".".join(filter(None, (recording.scopes[operator], stem)))
+        operator.name = name if operator.stem == "" else ""
+        name_outputs(operator, name)
+
+
+def _emit(emission: Emission, order: list[Operator]) -> list[Operation]:
+    """Returns stand-ins for the helper constants that share an operator's name, and so take a suffix."""
+    stand_ins: list[Operation] = []
+    for operator in order:
+        if operator.type not in (INPUT, CONSTANT):
+            emission.emit(operator)
+        elif operator.stem:
+            emission.builder.location = operator.location or UNKNOWN_LOCATION
+            stand_ins.append(emission.builder.insert(OP_CLASSES["Identity"].from_params((), {}, ())))
+            stand_ins[-1].attributes[STEM] = to_attribute(operator.stem)
+    return stand_ins
+
+
+def _as_saved(captured: Capture) -> tuple[list[Operator], dict[Var, Var]]:
+    """The needed operators in a file's order. They are copies, since one run may be dumped many times."""
+    copies: dict[Var, Var] = {var: var for var in captured.recording.inputs}
+    order: list[Operator] = []
+    for old in depth_first(captured.outputs, lambda operator: operator.inputs):
+        new = Operator(old.type, old.params, name=old.name, stem=old.stem, location=old.location)
+        if old.type != INPUT:
+            copies.update((var, Var(var.spec, new, var.name, var.data)) for var in old.outputs)
+        new.operands, new.inputs, new.results, new.outputs = (
+            [copies[var] for var in each] for each in (old.operands, old.inputs, old.results, old.outputs)
+        )
+        order.append(new)
+    return order, copies
+
+
+def to_document(
+    captured: Capture,
+    arg_names: str | Sequence[str | None] | None = None,
+    output_names: str | Sequence[str] | None = None,
+    keep_opr_name: bool = True,
+    keep_var_name: bool = True,
+) -> Document:
+    """The program, named as MegEngine would name it after a dump and a load."""
+    _check(captured)
+    recording = captured.recording
+    with collector_paused():
+        parameters = _name_inputs(captured, arg_names)
+        renamed = zip(captured.outputs, _given_names("output_names", output_names, len(captured.outputs)))
+        own_names = recording.own_names | {var: name for var, name in renamed if name}
+        _name_as_dumped(recording, own_names)
+        order, copies = _as_saved(captured)
+        ages = {var: age for age, var in enumerate(var for operator in order for var in operator.outputs)}
+        unsorted = {operator: list(operator.inputs) for operator in order}
+        for operator in order:
+            sort_operands(operator, ages.__getitem__)
+            operator.listed_inputs = unsorted[operator]
+
+        emission = Emission(recording.inputs)
+        emission.builder.scopes = recording.scope_classes
+        stand_ins = _emit(emission, order)
+        signature = Signature(emission.inputs, parameters, captured.output_tree)
+        document = emission.finish([copies[var] for var in captured.outputs], signature, "megengine")
+        name_scopes(document.module)
+        for op in stand_ins:
+            erase_op(op)
+
+        kept = {copies[var] for var in own_names if var in copies} if keep_var_name else set()
+        _rename_variables(emission.ops, kept, follow_ops=keep_var_name)
+        if not keep_opr_name:
+            _forget_operator_names(order, emission.ops, keep_var_name)
+        name_results(emission.ops)
+        return document
+
+
+def _rename_variables(ops: Mapping[Operator, Operation], kept: set[Var], follow_ops: bool) -> None:
+    """Variables without a name of their own take their op's, now that it has its suffix."""
+    for operator, op in ops.items():
+        for var in operator.outputs:
+            var.name = var.name if var in kept else ""
+        if follow_ops:
+            name_outputs(operator, name_of(op) or "")
+
+
+def _forget_operator_names(
+    order: list[Operator], ops: Mapping[Operator, Operation], keep_var_name: bool
+) -> None:
+    for operator in order:
+        operator.name = ""
+        if operator.type == CONSTANT and not keep_var_name:
+            operator.outputs[0].name = ""
+    name_as_loaded(order)
+    for operator, op in ops.items():
+        set_name(op, operator.name)

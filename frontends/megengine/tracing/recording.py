@@ -1,0 +1,168 @@
+"""One run of a model under `trace`: the graph as MegEngine would build it, merged, folded and numbered."""
+
+from __future__ import annotations
+
+import hashlib
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import FrameType
+from typing import Any
+
+from xdsl.dialects.builtin import LocationAttr
+
+from ....core.errors import Diagnostic, Position
+from ....core.provenance import CallLabels, make_location
+from ....dialects.mge.specs import Spec
+from ...pytorch.sources import user_path
+from ..graph.records import CONSTANT, INPUT, Array, Operator, Var, make_source, sort_operands
+from .evaluation import value_of
+from .simplification import simplify
+
+_FOLDED_TYPES = frozenset(
+    {"Elemwise", "ElemwiseMultiType", "TypeCvt", "Reduce", "Identity", "Concat", "Subtensor"}
+    | {"Reshape", "Dimshuffle", "AxisAddRemove"}
+)
+_FOLDING_LIMIT = 1024
+
+_active: ContextVar[Recording | None] = ContextVar("recording", default=None)
+
+
+def active_recording() -> Recording | None:
+    return _active.get()
+
+
+def user_position(last: FrameType | None = None) -> Position | None:
+    """The innermost line of the model's own source, looking outwards no further than `last`."""
+    frame = sys._getframe(1)
+    while frame is not None and frame is not last:
+        if (path := user_path(frame.f_code.co_filename)) is not None:
+            return Position(path, frame.f_lineno)
+        frame = frame.f_back
+    return None
+
+
+class Recording:
+    def __init__(self) -> None:
+        self.inputs: list[Var] = []
+        self.constants: dict[Var, None] = {}
+        """Those that the model brought, by first use."""
+        self.executed: list[Operator] = []
+        """All that took an id in MegEngine, also those that were merged, folded or left unused."""
+        self.scope_classes: dict[str, str] = {}
+        self.scopes: dict[Operator, str] = {}
+        self.own_names: dict[Var, str] = {}
+        self.branches: list[Diagnostic] = []
+        """Where Python took a number that depends on the inputs."""
+        self.escapes: list[Position | None] = []
+        """Where Python took such an array."""
+        self.overwritten: dict[Any, tuple[Var, bool]] = {}
+        """The tensors from before the run that it changed, with what they held."""
+        self._ages: dict[Var, tuple[int, int]] = {}
+        self._varying: set[Var] = set()
+        self._captured: dict[Var, Var] = {}
+        self._by_content: dict[tuple[Spec, bytes], Var] = {}
+        self._by_call: dict[tuple[Any, ...], Operator] = {}
+        self._path = ""
+        self._calls: list[str] = []
+        self._labels = CallLabels()
+        self._entry: FrameType | None = None
+
+    def run(self, function: Callable[[], Any]) -> Any:
+        self._entry = sys._getframe()
+        token = _active.set(self)
+        try:
+            return function()
+        finally:
+            _active.reset(token)
+            self._entry = None
+
+    @contextmanager
+    def scope(self, name: str, module_class: type) -> Iterator[None]:
+        outer = self._path
+        self._path = f"{outer}.{name}" if outer else name
+        package = module_class.__module__
+        package = "megengine.module" if ".frontends.megengine." in package else package
+        self.scope_classes.setdefault(self._path, f"{package}.{module_class.__qualname__}")
+        self._calls.append(self._labels.enter(self._path, reversed(self._calls)))
+        try:
+            yield
+        finally:
+            self._calls.pop()
+            self._path = outer
+
+    def position(self) -> Position | None:
+        return user_position(self._entry)
+
+    def _location(self) -> LocationAttr:
+        call, position = self._calls[-1] if self._calls else "", self.position()
+        return make_location(call) if position is None else make_location(call, position.file, position.line)
+
+    def owns(self, var: Var) -> bool:
+        return var in self._ages
+
+    def varies(self, var: Var) -> bool:
+        return var in self._varying
+
+    def add_input(self, spec: Spec, data: Array) -> Var:
+        var = make_source(INPUT, spec, data)
+        self._ages[var] = (0, len(self.inputs))
+        self._varying.add(var)
+        self.inputs.append(var)
+        return var
+
+    def capture(self, var: Var, name: str = "", kind: str = "constant") -> Var:
+        """The variable itself if this run made it; otherwise the constant that stands for it."""
+        if var in self._ages:
+            return var
+        if var not in self._captured:
+            constant = self._constant(var.spec, value_of(var))[0]
+            if constant not in self.constants:
+                # MegEngine makes these before any operator, so this one wins over an equal helper.
+                self._ages[constant] = (1, len(self.constants))
+                self.constants[constant] = constant.owner.stem = None
+            self._captured[var] = constant
+        constant = self._captured[var]
+        if name and constant not in self.own_names:
+            self.own_names[constant], constant.owner.params["kind"] = name, kind
+        return constant
+
+    def _constant(self, spec: Spec, data: Array) -> tuple[Var, bool]:
+        key = (spec, hashlib.sha256(data.reshape(-1).view("uint8")).digest())
+        is_new = key not in self._by_content
+        if is_new:
+            self._by_content[key] = make_source(CONSTANT, spec, data)
+        return self._by_content[key], is_new
+
+    def helper_constant(self, spec: Spec, data: Array, stem: str | None = None) -> Var:
+        """A constant that MegEngine makes while it builds an operator. Some take that operator's name."""
+        constant, is_new = self._constant(spec, data)
+        if is_new:
+            constant.owner.stem = stem
+            self._execute(constant.owner)
+        return constant
+
+    def _execute(self, operator: Operator) -> None:
+        operator.location = self._location()
+        self.scopes[operator] = self._path
+        for position, var in enumerate(operator.outputs):
+            self._ages[var] = (2 + len(self.executed), position)
+        if not self._varying.isdisjoint(operator.operands):
+            self._varying.update(operator.outputs)
+        self.executed.append(operator)
+
+    def add(self, operator: Operator) -> list[Var]:
+        """The operator's results, or whatever MegEngine puts in their place."""
+        self._execute(operator)
+        sort_operands(operator, self._ages.__getitem__)
+        key = (operator.type, repr(operator.params), operator.results[0].spec, *operator.operands)
+        if (earlier := self._by_call.setdefault(key, operator)) is not operator:
+            return earlier.results
+        result = operator.results[0]
+        is_constant = all(var.owner.type == CONSTANT for var in operator.operands)
+        if is_constant and operator.type in _FOLDED_TYPES and 0 < result.spec.size < _FOLDING_LIMIT:
+            operator.results = [self.helper_constant(result.spec, value_of(result))]
+        elif (simpler := simplify(operator, self)) is not None:
+            operator.results = [simpler]
+        return operator.results

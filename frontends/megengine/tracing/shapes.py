@@ -1,0 +1,58 @@
+"""The operators that only rearrange a tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from ..tensor import Tensor
+from .applying import apply, as_tensor, integers, refusal
+
+
+def axes(axis: Any, rank: int) -> list[int]:
+    """One axis or several, counted from the front."""
+    given = integers(axis)
+    if not all(-max(rank, 1) <= each < max(rank, 1) for each in given):
+        raise refusal(f"axis {axis} is out of range for a tensor of rank {rank}")
+    return [each % max(rank, 1) for each in given]
+
+
+def reshape(x: Tensor, shape: Any) -> Tensor:
+    sizes = integers(shape)
+    if x._is_scalar and sizes in ((), (1,)):
+        return Tensor._wrap(x._var, is_scalar=not sizes)
+    return apply("Reshape", [x], size_inputs=[sizes or (1,)], shape=sizes or (1,), is_scalar=not sizes)
+
+
+def broadcast_to(x: Any, shape: Any, stem: str | None = None) -> Tensor:
+    """None keeps the size that the axis has."""
+    x = as_tensor(x)
+    if isinstance(shape, list | tuple):
+        shape = [x.shape[axis - len(shape)] if size is None else size for axis, size in enumerate(shape)]
+    sizes = integers(shape)
+    return apply("Broadcast", [x], size_inputs=[sizes], shape=sizes, stem=stem) if sizes else x
+
+
+def transpose(x: Tensor, pattern: Iterable[Any]) -> Tensor:
+    """An "x" in the pattern inserts an axis."""
+    order = tuple(-1 if isinstance(item, str) else axes(item, x.ndim)[0] for item in pattern)
+    return (
+        x
+        if x._is_scalar and not order
+        else apply("Dimshuffle", [x], pattern=order or tuple(range(x.ndim))[::-1])
+    )
+
+
+def expand_dims(x: Tensor, axis: Any, stem: str = "AddAxis") -> Tensor:
+    added = sorted(axes(axis, x.ndim + len(integers(axis))))
+    if x._is_scalar:
+        x, added = Tensor._wrap(x._var), list(range(len(added) - 1))
+    return apply("AxisAddRemove", [x], add=tuple(added), stem=stem) if added else x
+
+
+def squeeze(x: Tensor, axis: Any = None) -> Tensor:
+    removed = [each for each, size in enumerate(x.shape) if size == 1] if axis is None else axes(axis, x.ndim)
+    if not removed or x.shape in ((), (1,)):
+        return Tensor._wrap(x._var, is_scalar=True) if removed else x
+    remove = tuple(sorted(removed))
+    return apply("AxisAddRemove", [x], remove=remove, stem="RemoveAxis", is_scalar=len(removed) == x.ndim)

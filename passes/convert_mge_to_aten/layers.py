@@ -1,0 +1,149 @@
+"""The lowering of matrix products, convolutions and normalizations."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ...dialects.mge.network_operators import accumulator_dtype
+from ...dialects.mge.specs import FLOAT32, Ints
+from .elementwise import elemwise
+from .emitter import FLOAT64, Emitter, Value, lowers
+from .quantization import centered, dequantize, quantize, scaled
+
+
+def _exact(e: Emitter, x: Value) -> Value:
+    """ATen multiplies integers in few ops and on few devices, and float64 holds their sums exactly."""
+    return x if x.dtype.is_float else centered(e, x, FLOAT64)
+
+
+def _matrix_product(name: str) -> Callable[..., Value]:
+    def lower(e: Emitter, a: Value, b: Value, *, transpose_a: bool, transpose_b: bool) -> Value:
+        swapped = [*range(a.spec.rank - 2), a.spec.rank - 1, a.spec.rank - 2]
+        a = _exact(e, e.permute(a, swapped) if transpose_a else a)
+        b = _exact(e, e.permute(b, swapped) if transpose_b else b)
+        return e.cast(e.shaped(name, e.result.shape, a, b), e.result.dtype)
+
+    return lower
+
+
+lowers("MatrixMul")(_matrix_product("mm"))
+lowers("BatchedMatrixMul")(_matrix_product("bmm"))
+
+
+@lowers("Dot")
+def _dot(e: Emitter, a: Value, b: Value) -> Value:
+    dtype = None if a.dtype.is_float else a.dtype.name
+    return e.shaped("sum.dim_IntList", (1,), e.binary("mul", a, b), [0], True, dtype=dtype)
+
+
+def _convolve(
+    e: Emitter,
+    x: Value,
+    w: Value,
+    bias: Value | None = None,
+    *,
+    stride: Ints,
+    padding: Ints,
+    dilation: Ints,
+    flip: bool,
+    output_padding: Ints | None = None,
+) -> Value:
+    """Transposed if `output_padding` is given. The sums of integers come as float64."""
+    groups = 1
+    if w.spec.rank > x.spec.rank:
+        groups = w.shape[0]
+        w = e.reshape(w, (groups * w.shape[1], *w.shape[2:]))
+    if flip:
+        w = e.flip(w, *range(2, w.spec.rank))
+    is_transposed = output_padding is not None
+    window = (stride, padding, dilation, is_transposed, output_padding or (0,) * len(stride))
+    return e.shaped("convolution", e.result.shape, _exact(e, x), _exact(e, w), bias, *window, groups)
+
+
+@lowers("Convolution", "Convolution3D")
+def _convolution(e: Emitter, x: Value, w: Value, **window: Any) -> Value:
+    sums, exact = _convolve(e, x, w, **window), accumulator_dtype(x.dtype, w.dtype)
+    if e.result.dtype == exact:
+        return e.cast(sums, exact)
+    return quantize(e, scaled(e, e.cast(sums, FLOAT32), exact.scale), e.result.dtype)
+
+
+@lowers("ConvolutionBackwardData", "Convolution3DBackwardData")
+def _transposed_convolution(e: Emitter, w: Value, x: Value, **window: Any) -> Value:
+    return _convolution(e, x, w, **window)
+
+
+@lowers("ConvBias")
+def _conv_bias(e: Emitter, x: Value, w: Value, *terms: Value, activation: str, **window: Any) -> Value:
+    channels, exact = e.result.shape[1], accumulator_dtype(x.dtype, w.dtype)
+    # MegEngine's depthwise int8 kernel adds the bias to the integer sum; the others scale both first.
+    is_depthwise = w.spec.rank == 5 and w.shape[1:3] == (1, 1)
+    bias = None
+    if (
+        terms
+        and terms[0].shape == (1, channels, 1, 1)
+        and terms[0].dtype == exact
+        and (exact.is_float or is_depthwise)
+    ):
+        bias, terms = _exact(e, e.reshape(terms[0], (channels,))), terms[1:]
+    result = _convolve(e, x, w, bias, **window)
+    if exact.is_quantized:
+        result = scaled(e, e.cast(result, FLOAT32), exact.scale)
+    for term in terms:
+        result = e.binary("add", result, dequantize(e, term) if exact.is_quantized else term)
+    if activation != "identity":
+        result = elemwise(e, result, mode=activation.upper())
+    return quantize(e, result, e.result.dtype) if exact.is_quantized else result
+
+
+def _normalize(
+    e: Emitter, name: str, x: Value, tensors: list[Value], arguments: Callable[..., list[Any]]
+) -> Value:
+    """Float16 models keep their statistics in float32, which ATen takes only with a float32 input."""
+    dtype = x.dtype if all(tensor.dtype == x.dtype for tensor in tensors) else FLOAT32
+    tensors = [e.cast(tensor, dtype) for tensor in tensors]
+    return e.cast(e.shaped(name, x.shape, e.cast(x, dtype), *arguments(*tensors)), x.dtype)
+
+
+def _per_channel(e: Emitter, x: Value, tensors: tuple[Value, ...]) -> list[Value]:
+    return [e.reshape(tensor, x.shape[1:2]) for tensor in tensors]
+
+
+@lowers("BatchNorm")
+def _batch_norm(e: Emitter, x: Value, *statistics: Value, eps: float) -> Value:
+    return _normalize(
+        e, "batch_norm", x, _per_channel(e, x, statistics), lambda *given: [*given, False, 0.0, eps, False]
+    )
+
+
+@lowers("LayerNorm")
+def _layer_norm(e: Emitter, x: Value, *affine: Value, normalized_dim: int, eps: float) -> Value:
+    shape = x.shape[-normalized_dim:]
+    tensors = [e.reshape(tensor, shape) for tensor in affine]
+    return _normalize(e, "layer_norm", x, tensors, lambda w=None, b=None: [shape, w, b, eps])
+
+
+@lowers("GroupNorm", "InstanceNorm")
+def _group_norm(e: Emitter, x: Value, *affine: Value, eps: float, groups: int | None = None) -> Value:
+    count = groups or x.shape[1]
+    return _normalize(
+        e, "group_norm", x, _per_channel(e, x, affine), lambda w=None, b=None: [count, w, b, eps]
+    )
+
+
+@lowers("LRN")
+def _local_response_norm(e: Emitter, x: Value, *, size: int, k: float, alpha: float, beta: float) -> Value:
+    """Unlike torch's, `alpha` multiplies the sum over the neighbouring channels, not their mean."""
+    batch, channels, height, width = x.shape
+    squares = e.reshape(e.binary("mul", x, x), (batch, 1, channels, height * width))
+    sums = e.shaped(
+        "avg_pool2d", squares.shape, squares, [size, 1], [1, 1], [size // 2, 0], divisor_override=1
+    )
+    base = e.binary("add", e.binary("mul", e.reshape(sums, x.shape), alpha), k)
+    return e.binary("mul", x, e.pointwise("pow.Tensor_Scalar", base, -beta))
+
+
+@lowers("Softmax")
+def _softmax(e: Emitter, x: Value, *, axis: int) -> Value:
+    return e.shaped("softmax.int", x.shape, x, axis)

@@ -1,0 +1,150 @@
+"""The lowering of the operators that make, reduce, sort and rearrange tensors."""
+
+from __future__ import annotations
+
+from ...dialects.mge.specs import FLOAT32, INT32, Ints, Spec, broadcast_shapes, replace_axis, to_float32
+from .emitter import FLOAT64, INT64, Emitter, Value, lowers
+from .quantization import dequantize, quantize
+
+
+@lowers("Linspace")
+def _linspace(e: Emitter, *, start: float, stop: float, num: int) -> Value:
+    """MegEngine steps in float64, which shows once the result is truncated to indices."""
+    is_exact = num < 2 or (start % 1 == 0 and (stop - start) % (num - 1) == 0)
+    spec = Spec((num,), FLOAT32 if is_exact else FLOAT64)
+    return e.cast(
+        e.call("linspace", spec, to_float32(start), to_float32(stop), num, dtype=spec.dtype.name), FLOAT32
+    )
+
+
+@lowers("Eye")
+def _eye(e: Emitter, *, shape: Ints, k: int) -> Value:
+    if k == 0:
+        return e.call("eye.m", e.result, *shape, dtype=e.result.dtype.name)
+    rows = e.reshape(e.binary("add", e.arange(shape[0], INT64), k), (shape[0], 1))
+    return e.cast(e.compare("eq", rows, e.arange(shape[1], INT64)), e.result.dtype)
+
+
+@lowers("GetVarShape")
+def _shape_of(e: Emitter, *operands: Value, axis: Ints) -> Value:
+    shape = broadcast_shapes(*(operand.shape for operand in operands))
+    sizes = [e.full(Spec((1,), INT32), size) for size in [shape[item] for item in axis] or shape]
+    return sizes[0] if len(sizes) == 1 else e.concat(sizes, 0)
+
+
+@lowers("Identity", "Copy")
+def _identity(e: Emitter, x: Value) -> Value:
+    return e.pointwise("clone", x)
+
+
+@lowers("Reduce")
+def _reduce(e: Emitter, x: Value, *, mode: str, axes: Ints) -> Value:
+    if x.dtype.is_quantized and mode not in ("min", "max"):
+        return quantize(e, _reduce(e, dequantize(e, x), mode=mode, axes=axes), x.dtype)
+    if not axes:
+        x, axes = e.reshape(x, (x.spec.size,)), (0,)
+    shape = e.result.shape
+    if mode in ("min", "max"):
+        return e.shaped(f"a{mode}", shape, x, list(axes), True)
+    if mode == "mean" and x.dtype.is_float:
+        return e.shaped("mean.dim", shape, x, list(axes), True)
+    # ATen widens the sums and products of integers unless it is told their dtype.
+    dtype = None if x.dtype.is_float else x.dtype.name
+    if mode == "product":
+        for axis in axes:
+            x = e.shaped("prod.dim_int", replace_axis(x.shape, axis, 1), x, axis, True, dtype=dtype)
+        return x
+    terms = e.binary("mul", x, x) if mode == "sum_sqr" else x
+    total = e.shaped("sum.dim_IntList", shape, terms, list(axes), True, dtype=dtype)
+    if mode != "mean":
+        return total
+    return e.pointwise(
+        "div.Tensor_mode", total, x.spec.size // max(total.spec.size, 1), rounding_mode="trunc"
+    )
+
+
+def _extreme_index(e: Emitter, name: str, x: Value, axis: int) -> Value:
+    numbers = e.cast(x, INT32) if x.dtype.name == "bool" else x
+    return e.cast(e.call(name, Spec(e.result.shape, INT64), numbers, axis, True), INT32)
+
+
+@lowers("Argmax")
+def _argmax(e: Emitter, x: Value, *, axis: int) -> Value:
+    return _extreme_index(e, "argmax", x, axis)
+
+
+@lowers("Argmin")
+def _argmin(e: Emitter, x: Value, *, axis: int) -> Value:
+    return _extreme_index(e, "argmin", x, axis)
+
+
+@lowers("Cumsum")
+def _cumsum(e: Emitter, x: Value, *, axis: int, exclusive: bool, reverse: bool) -> Value:
+    axis %= x.spec.rank
+    if reverse:
+        x = e.flip(x, axis)
+    if exclusive:
+        zeros = [0] * (x.spec.rank - axis - 1)
+        x = e.slice(e.pad(x, [1, *zeros], [0, *zeros], 0), axis, 0, x.shape[axis])
+    sums = e.shaped("cumsum", x.shape, x, axis, dtype=None if x.dtype.is_float else x.dtype.name)
+    return e.flip(sums, axis) if reverse else sums
+
+
+def _sorted(e: Emitter, x: Value, descending: bool, count: int) -> list[Value]:
+    """MegEngine orders pairs of a value and its index, so descending ties have the later index first."""
+    size = x.shape[1]
+    pair = e.call_many("sort.stable", [x.spec, Spec(x.shape, INT64)], x, stable=True, dim=1)
+    values, indices = (
+        e.flip(e.slice(part, 1, size - count, size), 1) if descending else e.slice(part, 1, 0, count)
+        for part in pair
+    )
+    return [values, e.cast(indices, INT32)]
+
+
+@lowers("Argsort")
+def _argsort(e: Emitter, x: Value, *, descending: bool) -> list[Value]:
+    return _sorted(e, x, descending, x.shape[1])
+
+
+@lowers("TopK")
+def _top_k(e: Emitter, x: Value, *, k: int, mode: str) -> Value | list[Value]:
+    count = min(abs(k), x.shape[1])
+    if mode != "kth_only":
+        return _sorted(e, x, k < 0, count)
+    rank = x.shape[1] + 1 - count if k < 0 else count
+    return e.call_many("kthvalue", [e.result, Spec(e.result.shape, INT64)], x, rank, 1)[0]
+
+
+@lowers("Reshape")
+def _reshape(e: Emitter, x: Value, *, shape: Ints) -> Value:
+    return e.reshape(x, e.result.shape)
+
+
+@lowers("AxisAddRemove")
+def _add_remove_axes(e: Emitter, x: Value, *, remove: Ints, add: Ints) -> Value:
+    if len(add) == 1 and not remove:
+        return e.shaped("unsqueeze", e.result.shape, x, add[0])
+    if remove and not add and len(remove) < x.spec.rank:
+        return e.shaped("squeeze.dims", e.result.shape, x, sorted({axis % x.spec.rank for axis in remove}))
+    return e.reshape(x, e.result.shape)
+
+
+@lowers("Broadcast")
+def _broadcast(e: Emitter, x: Value, *, shape: Ints) -> Value:
+    return e.expand(x, shape)
+
+
+@lowers("Dimshuffle")
+def _dimshuffle(e: Emitter, x: Value, *, pattern: Ints) -> Value:
+    axes = [axis for axis in pattern if axis != -1]
+    return e.reshape(e.permute(x, axes + sorted(set(range(x.spec.rank)).difference(axes))), e.result.shape)
+
+
+@lowers("Concat")
+def _concat(e: Emitter, *parts: Value, axis: int) -> Value:
+    return e.concat(parts, axis)
+
+
+@lowers("Split")
+def _split(e: Emitter, x: Value, *, axis: int, sizes: Ints) -> list[Value]:
+    return e.call_many("split_with_sizes", e.results, x, list(sizes), axis)
