@@ -14,7 +14,7 @@ import torch
 from torch import fx, nn
 
 from ...core.document import Document
-from ...core.errors import ScopeIRError
+from ...core.errors import ScopeIRError, ScopeIRWarning
 from ...core.xdsl_private import nested_ops
 from ...dialects.model.declarations import GetOp
 from ...runtime.torch_private import storage_id
@@ -27,8 +27,8 @@ from .exported import LiveModel, import_exported
 from .fx_reader import LOCATION
 from .model_state import StateEntry, model_state, module_paths
 from .snapshot import attributes_restored, current_values, misfit_error, write_back_assignments
-from .sources import user_frame
-from .torch_private import nodes_observed, replayed_node
+from .sources import user_frame, user_path
+from .torch_private import EXPORT_LOCK, nodes_observed, replayed_node
 
 
 def capture_by_export(
@@ -64,9 +64,9 @@ def capture_by_export(
 
     misfits: list[str] = []
     try:
-        with attributes_restored(modules):
+        with EXPORT_LOCK, attributes_restored(modules):
             constant_names = _replace_constants_by_copies(state)
-            with _assignments_recorded(model, state, misfits), nodes_observed(record_location):
+            with _assignments_recorded(modules, state, misfits), nodes_observed(record_location):
                 exported = _export(model, args, kwargs, dynamic_shapes)
     finally:
         watcher.close()
@@ -116,20 +116,21 @@ def _replace_constants_by_copies(state: Sequence[StateEntry]) -> dict[int, str]:
 
 @contextlib.contextmanager
 def _assignments_recorded(
-    model: nn.Module, state: Sequence[StateEntry], misfits: list[str]
+    modules: list[tuple[str, nn.Module]], state: Sequence[StateEntry], misfits: list[str]
 ) -> Iterator[None]:
     """Export silently drops `self.buffer = new`; hooks around the model turn it into a write."""
+    model = modules[0][1]
     before: list[Any] = []
+    during_forward = contextlib.ExitStack()
 
     def remember(module: nn.Module, args: Any) -> None:
         before[:] = current_values(state)
+        during_forward.enter_context(attributes_restored(modules))
 
     def write_back(module: nn.Module, args: Any, outputs: Any) -> Any:
         take_apart(outputs, [], "the output")
         outputs, misfits[:] = write_back_assignments(state, before, outputs)
-        for entry, value in zip(state, before):  # Export objects to what it would find there otherwise.
-            if isinstance(entry.holder, dict):
-                entry.holder[entry.key] = value
+        during_forward.close()  # Export objects to what it would find in the attributes otherwise.
         return outputs
 
     with model.register_forward_pre_hook(remember), model.register_forward_hook(write_back):
@@ -137,16 +138,27 @@ def _assignments_recorded(
 
 
 def _export(model: nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any) -> torch.export.ExportedProgram:
+    with _torch_silenced(), torch.no_grad():
+        try:
+            return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
+        except ScopeIRError:
+            raise
+        except Exception as error:
+            raise model_code_error(error, "torch.export cannot capture the model") from error
+
+
+@contextlib.contextmanager
+def _torch_silenced() -> Iterator[None]:
+    """Export would print the graph so far beside our one message. The model's warnings and ours still show."""
     logger = logging.getLogger("torch")
     level = logger.level
+    logger.setLevel(logging.CRITICAL)
     try:
-        logger.setLevel(logging.CRITICAL)  # It would print the graph so far beside our message.
-        with torch.no_grad(), warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
-            warnings.filterwarnings("ignore", module="torch|contextlib|copyreg")
-            return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
-    except ScopeIRError:
-        raise
-    except Exception as error:
-        raise model_code_error(error, "torch.export cannot capture the model") from error
+        with warnings.catch_warnings(record=True) as caught, contextlib.redirect_stderr(io.StringIO()):
+            warnings.simplefilter("always", ScopeIRWarning)
+            yield
     finally:
         logger.setLevel(level)
+    for each in caught:
+        if each.category is ScopeIRWarning or user_path(each.filename) is not None:
+            warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)

@@ -5,8 +5,9 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import re
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -22,28 +23,22 @@ def guard_code(exported: ExportedProgram) -> list[str]:
     return list(getattr(exported, "_guards_code", ()))
 
 
-def declared_dim_names(size: torch.SymInt) -> dict[Any, str]:
-    """The names that the user's Dims gave to the symbols in a size."""
-    environment = size.node.shape_env
-    names = {}
-    for symbol in size.node.expr.free_symbols:
-        for source in environment.var_to_sources.get(symbol, ()):
-            name = environment.source_name_to_debug_name.get(source.name) or getattr(
-                source, "source_name", None
-            )
-            if isinstance(name, str) and name.isidentifier():
-                names.setdefault(symbol, name)
+def declared_dim_names(sizes: Iterable[torch.SymInt]) -> dict[str, str]:
+    """The names that the user's Dims gave to the symbols in these sizes, by symbol."""
+    names: dict[str, str] = {}
+    for size in sizes:
+        if (environment := size.node.shape_env) is None or len(size.node.expr.free_symbols) != 1:
+            continue
+        (symbol,) = size.node.expr.free_symbols
+        # A derived size has a symbol of its own, which export replaced and named like `2*batch + 1`.
+        for each in (symbol, size.node._expr):
+            for source in environment.var_to_sources.get(each, ()):
+                text = environment.source_name_to_debug_name.get(source.name) or getattr(
+                    source, "source_name", ""
+                )
+                if len(found := re.findall(r"[^\W\d]\w*", text)) == 1:
+                    names.setdefault(str(symbol), found[0])
     return names
-
-
-def size_text(expression: Any, names: Mapping[Any, str]) -> str:
-    import sympy
-    from torch.utils._sympy.printers import PythonPrinter
-
-    renamed = expression.xreplace(
-        {symbol: sympy.Symbol(name, integer=True) for symbol, name in names.items()}
-    )
-    return str(PythonPrinter().doprint(renamed)).replace("math.", "")
 
 
 def example_of(value: Any) -> Any:
@@ -129,9 +124,7 @@ def replayed_node(frame: Any) -> tuple[Any, fx.Node] | None:
         if frame.f_code.co_filename.startswith("<eval_with_key>"):
             module = frame.f_locals.get("self")
             lines = getattr(module, "_lineno_map", None) or {}
-            index = lines.get(
-                frame.f_lineno - frame.f_code.co_firstlineno - getattr(module, "_prologue_start", 0)
-            )
+            index = lines.get(frame.f_lineno - getattr(module, "_prologue_start", 0))
             return None if index is None else (frame, list(module.graph.nodes)[index])
         frame = frame.f_back
     return None

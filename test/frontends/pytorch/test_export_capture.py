@@ -130,8 +130,6 @@ def test_read_only_weights_are_shared_and_tied_ones_stored_once(tmp_path):
 
 def test_a_python_counter_gets_a_warning():
     class Counting(nn.Module):
-        calls = None
-
         def forward(self, x):
             self.count += 1
             return x * self.count
@@ -169,22 +167,24 @@ class Result:
 torch.export.register_dataclass(Result)
 
 
-def nested(batch, pair, factor=2, mask=None, *rest, dtype=torch.float32, **more):
+def nested(batch, pair, factor=2, mask=None, *rest, kind="float", **more):
     total = batch["a"] * factor + batch["b"][0] - pair.left / pair.right + more["shift"]
-    return {"result": Result(total.to(dtype)), "pair": Pair(total, None), "list": [total.max(0), 3, "text"]}
+    return {
+        "result": Result(getattr(total, kind)()),
+        "pair": Pair(total, None),
+        "list": [total.max(0), 3, "text"],
+    }
 
 
 def test_nested_inputs_and_outputs_in_any_order(tmp_path):
     a, b, left, right, shift = torch.randn(5, 3)
     program = export(
-        nested, ({"a": a, "b": [b]},), {"shift": shift, "pair": Pair(left, right), "dtype": torch.float16}
+        nested, ({"a": a, "b": [b]},), {"shift": shift, "pair": Pair(left, right), "kind": "half"}
     )
     module = through_files(program, tmp_path).to_module()
-    expected = nested({"a": a, "b": [b]}, Pair(left, right), shift=shift, dtype=torch.float16)
-    assert_same(
-        module({"b": [b], "a": a}, Pair(left, right), 2, None, dtype=torch.float16, shift=shift), expected
-    )
-    kwargs = {"shift": shift, "dtype": torch.float16, "pair": Pair(left, right), "batch": {"a": a, "b": [b]}}
+    expected = nested({"a": a, "b": [b]}, Pair(left, right), shift=shift, kind="half")
+    assert_same(module({"b": [b], "a": a}, Pair(left, right), 2, None, kind="half", shift=shift), expected)
+    kwargs = {"shift": shift, "kind": "half", "pair": Pair(left, right), "batch": {"a": a, "b": [b]}}
     assert_same(module(**kwargs), expected)
     assert_same(torch.export.export(module, (), kwargs).module()(**kwargs), expected)
 
