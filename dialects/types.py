@@ -52,13 +52,15 @@ class TensorInfo(NamedTuple):
     dtype: str
 
 
-def tensor_type(shape: Iterable[int | None], dtype: str) -> TensorType:
-    """Such as `tensor_type([None, 8], "float32")` for `tensor<?x8xf32>`."""
+def tensor_type(shape: Iterable[int | None], dtype: str | Attribute) -> TensorType:
+    """Such as `tensor_type([None, 8], "float32")` for `tensor<?x8xf32>`. The dtype may be an element type."""
+    if not isinstance(dtype, str):
+        dtype = dtype_name(dtype) or str(dtype)
     return _TENSOR_TYPES[tuple(shape), dtype]
 
 
 def _make_tensor_type(key: tuple[tuple[int | None, ...], str]) -> TensorType:
-    shape, dtype = key
+    shape, dtype = tuple(None if size == DYNAMIC_INDEX else size for size in key[0]), key[1]
     if dtype not in ELEMENT_TYPES:
         raise ScopeIRError(f"unknown dtype {dtype!r}{did_you_mean(str(dtype), ELEMENT_TYPES)}")
     sizes = ArrayAttr([IntAttr(DYNAMIC_INDEX if size is None else size) for size in shape])

@@ -108,7 +108,10 @@ class _Checker:
                 raise VerifyException(f"'{op.name}' belongs at the top of the module, outside any function")
             if depth > MAX_NESTING:
                 raise VerifyException(f"regions nest more than {MAX_NESTING} deep")
-            op.verify_()
+            if isinstance(op, ModuleOp | FuncOp):
+                _check_container(op)
+            else:
+                op.verify_()
             if op.regions:
                 self._check_regions(op, visible, depth)
         except (DiagnosticException, ScopeIRError, ValueError) as error:
@@ -153,9 +156,13 @@ class _Checker:
 
     def _check_symbols(self, module: ModuleOp) -> dict[str, ParamOp]:
         params: dict[str, ParamOp] = {}
+        symbols: dict[str, Operation] = {}
         for op in block_ops(module.body.block):
-            if type(op) is ParamOp and params.setdefault(op.symbol, op) is not op:
-                self._fault(op, VerifyException(f"redefinition of the symbol @{op.symbol}"))
+            name = op.properties.get("sym_name")
+            if type(name) is StringAttr and symbols.setdefault(name.data, op) is not op:
+                self._fault(op, VerifyException(f"redefinition of the symbol @{name.data}"))
+            elif type(op) is ParamOp:
+                params[op.symbol] = op
             elif type(op) is SchemaOp:
                 self._declared.add(op.declared_class)
         for param in params.values():
@@ -173,6 +180,24 @@ class _Checker:
 
 
 _A_NAME = StringAttr("")
+
+
+def _check_container(op: ModuleOp | FuncOp) -> None:
+    """What xDSL checks on these two, without its own walks over all that they hold."""
+    if op.operands or op.results or op.successors or len(op.regions) != 1:
+        raise VerifyException(f"'{op.name}' has one region, and no operands or results")
+    if isinstance(op, ModuleOp):
+        if len(op.body.blocks) != 1 or op.body.block.args:
+            raise VerifyException("a module has one block, without arguments")
+        return
+    definition = op.get_irdl_definition().properties
+    for name in {*op.properties, "sym_name", "function_type"}:
+        if name in definition and not (
+            name in op.properties and definition[name].constr.verifies(op.properties[name])
+        ):
+            raise VerifyException(f"the property '{name}' of 'func.func' is missing or malformed")
+    if op.body.blocks and op.function_type.inputs.data != tuple(op.body.blocks[0].arg_types):
+        raise VerifyException("the arguments of the function do not have the types of its signature")
 
 
 def _values_of(block: Block) -> list[SSAValue]:
