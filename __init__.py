@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .api.loading import load, parse
+    from .api.megengine import from_megengine
     from .api.program import Node, Program
     from .api.pytorch import from_torch
     from .core.errors import ScopeIRError, ScopeIRWarning
     from .dialects.aten.ops import AtenOp, create_op
     from .dialects.types import tensor_type
+    from .reports.dump import model_info
 
 __version__ = "0.1.0"
 
@@ -21,8 +23,10 @@ _HOMES = {
     "ScopeIRError": ".core.errors",
     "ScopeIRWarning": ".core.errors",
     "create_op": ".dialects.aten.ops",
+    "from_megengine": ".api.megengine",
     "from_torch": ".api.pytorch",
     "load": ".api.loading",
+    "model_info": ".reports.dump",
     "parse": ".api.loading",
     "tensor_type": ".dialects.types",
 }
@@ -34,8 +38,10 @@ __all__ = [
     "ScopeIRError",
     "ScopeIRWarning",
     "create_op",
+    "from_megengine",
     "from_torch",
     "load",
+    "model_info",
     "parse",
     "tensor_type",
 ]
