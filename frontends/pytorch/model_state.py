@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -12,7 +12,13 @@ from ...core.errors import ScopeIRError
 from ...dialects.builder import ProgramBuilder
 from ...dialects.model.placement import CONTIGUOUS, Placement, place
 from ...dialects.structure import ENTRY
-from ...runtime.torch_private import own_buffers, own_children, own_parameters, transient_buffer_names
+from ...runtime.torch_private import (
+    own_buffers,
+    own_children,
+    own_parameters,
+    storage_id,
+    transient_buffer_names,
+)
 from ...runtime.values import WeightMaker, observe, type_of
 
 _MODULE_INTERNALS = frozenset(vars(nn.Module()))
@@ -79,6 +85,20 @@ def model_state(modules: Iterable[tuple[str, nn.Module]]) -> list[StateEntry]:
     return entries
 
 
+def tensor_identity(value: Any) -> Hashable:
+    """Equal for two tensors that are the same view of the same memory."""
+    if not isinstance(value, torch.Tensor) or value.layout is not torch.strided or value.numel() == 0:
+        return id(value)
+    return (
+        storage_id(value),
+        value.shape,
+        value.stride(),
+        value.storage_offset(),
+        value.dtype,
+        value.is_conj(),
+    )
+
+
 def declare_state(
     builder: ProgramBuilder, entries: Sequence[StateEntry], inputs: Sequence[tuple[str, Any]]
 ) -> list[Placement]:
@@ -90,15 +110,10 @@ def declare_state(
         if entry.name == ENTRY:
             raise ScopeIRError(f"a tensor cannot be named '{ENTRY}'; rename it")
         type_of(entry.value)
-        found = observe(entry.name, entry.value) if isinstance(entry.value, torch.Tensor) else None
-        is_view = found is not None and entry.value.numel() > 0
-        identity = (
-            (found[1:], entry.value.dtype, entry.value.is_conj()) if found and is_view else id(entry.value)
-        )
-        if (first := first_names.setdefault(identity, entry.name)) != entry.name:
+        if (first := first_names.setdefault(tensor_identity(entry.value), entry.name)) != entry.name:
             tied_to[entry.name] = first
-        elif found is not None:
-            observed.append(found)
+        elif isinstance(entry.value, torch.Tensor):
+            observed.append(observe(entry.name, entry.value))
     tensor_inputs = [observe(name, value) for name, value in inputs if isinstance(value, torch.Tensor)]
     placements = place([*observed, *tensor_inputs])
     by_name = {found.name: placement for found, placement in zip(observed, placements)}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -99,7 +99,10 @@ def current_values(entries: Sequence[StateEntry]) -> list[Any]:
 
 
 def write_back_assignments(
-    entries: Sequence[StateEntry], before: Sequence[Any], outputs: Any
+    entries: Sequence[StateEntry],
+    before: Sequence[Any],
+    outputs: Any,
+    memory_of: Callable[[torch.Tensor], Hashable] = storage_id,
 ) -> tuple[Any, list[str]]:
     """Turn each `self.state = new` of a forward that has just run into `copy_`, which a capture can record.
 
@@ -116,10 +119,10 @@ def write_back_assignments(
         else:
             misfits.append(entry.name)
     if assigned:
-        overwritten = {storage_id(old) for old, _ in assigned.values()}
+        overwritten = {memory_of(old) for old, _ in assigned.values()}
 
         def preserved(tensor: torch.Tensor) -> torch.Tensor:
-            return tensor.clone() if storage_id(tensor) in overwritten else tensor
+            return tensor.clone() if memory_of(tensor) in overwritten else tensor
 
         outputs = pytree.tree_map_only(torch.Tensor, preserved, outputs)
         for old, new in [(old, preserved(new)) for old, new in assigned.values()]:

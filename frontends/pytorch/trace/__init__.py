@@ -1,0 +1,1 @@
+"""The direct tracer: records ATen ops at the dispatcher, straight into IR."""

@@ -1,0 +1,256 @@
+"""The geometry of an op's results on the real device, found without the model's arithmetic.
+
+Meta kernels give true shapes, and fail where a shape depends on data. But their strides are not always the
+device's, they are slow, and the first one imports dynamo. So the real kernel runs too, or instead, on made-up
+tensors: at the true sizes if they are small, and else on a miniature of the call.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from typing import Any
+
+import torch
+
+from ....core.strides import dense_strides, extent
+from ....dialects.aten.schema import Schema
+from .samples import (
+    META,
+    Call,
+    Outcome,
+    Result,
+    leaves_of,
+    map_results,
+    resized,
+    restride,
+    run_for_real,
+    run_on_meta,
+)
+from .stand_ins import Geometry
+
+_SMALL = 1 << 15
+"""Elements in a tensor that costs less to compute with than a meta kernel does."""
+
+ATTENTION = "scaled_dot_product_attention"
+# Every size of these ops' results is 1 or a size of an operand, as for ops tagged pointwise or reduction.
+_KEEP_SIZES = {
+    *("linear", "matmul", "mm", "bmm", "addmm", "baddbmm", "outer", "embedding", ATTENTION),
+    *("batch_norm", "layer_norm", "rms_norm", "softmax", "log_softmax", "cumsum", "tril", "triu", "flip"),
+    *("dropout", "dropout_", "feature_dropout", "where", "masked_fill", "masked_fill_", "copy_", "fill_"),
+    *("zero_", "gelu", "relu6", "relu6_", "hardswish", "hardswish_", "hardsigmoid", "hardtanh_", "prelu"),
+    *("__and__", "__or__", "__iand__", "__ior__", "rsub", "zeros_like", "ones_like", "full_like", "mean"),
+}
+# The shapes of these ops' results do not depend on values either.
+_STATIC = {
+    *("cat", "concat", "stack", "pad", "roll", "repeat", "gather", "index_select", "diff", "einsum", "topk"),
+    *("arange", "zeros", "ones", "full", "eye", "scalar_tensor", "new_zeros", "new_ones", "new_full"),
+    *("max_pool1d", "max_pool2d", "avg_pool1d", "avg_pool2d", "adaptive_avg_pool1d", "adaptive_avg_pool2d"),
+    *("conv1d", "conv2d", "conv3d", "group_norm", "instance_norm", "index", "index_put_"),
+}
+# Nor do these, but they have no meta kernel, or one that trips over a check of values inside.
+_STATIC_WITHOUT_META = {
+    *("cov", "corrcoef", "istft", "histogram", "histogramdd", "histc", "geqrf", "narrow", "linalg_eig"),
+    *("quantile", "nanquantile", "linspace", "logspace", "fill_diagonal_", "ctc_loss"),
+}
+_CONVOLUTIONS = {"conv1d": 1, "conv2d": 2, "conv3d": 3}
+_CONVERSIONS = {"to", "type_as"}
+_SIZE_ARGUMENTS = ("normalized_shape",)
+
+
+def infer(call: Call) -> Outcome:
+    """Raises what the kernel raises if the call is wrong, or its shapes depend on data."""
+    device = _result_device(call)
+    schema = call.schema
+    name = schema.name if schema.namespace == "aten" else ""
+    if name in _CONVERSIONS:
+        return _convert(call, device)
+    is_view = name and any(result.alias and not result.is_written for result in schema.results)
+    if name in _STATIC_WITHOUT_META and device != META and not _is_plain_view(call):
+        return _real(call)
+    if device == META or not name or is_view or call.effects.rebinds or not schema.results:
+        return run_on_meta(call, device)
+    if call.effects.is_random and not ({"dropout", "dropout_p"} & call.constants.keys()):
+        return run_on_meta(call, device)
+
+    with contextlib.suppress(RuntimeError, IndexError, KeyError):  # The meta kernel will say what is wrong.
+        if name in _CONVOLUTIONS and (outcome := _plain_convolution(call)) is not None:
+            return outcome
+        if _keeps_sizes(schema):
+            return _real(call) if _size(call) <= _SMALL >> 3 else _from_miniature(call)
+        if name in _STATIC and _size(call) <= _SMALL and not _is_masked(call):
+            return _real(call)
+
+    outcome = run_on_meta(call, device)
+    results = [leaf.geometry for leaf in leaves_of(outcome.returned) if type(leaf) is Result]
+    geometries = [*call.operands, *results]
+    is_small = all(_elements(geometry) <= _SMALL for geometry in geometries)
+    if not is_small and all(_is_plain(geometry) for geometry in geometries):
+        return outcome
+    if not is_small and not call.effects.writes:
+        with contextlib.suppress(RuntimeError, IndexError, ValueError):
+            return _with_layout_of_miniature(call, outcome)
+    with contextlib.suppress(RuntimeError, IndexError, ValueError):  # Such as a singular matrix of ones.
+        return _real(call)
+    return outcome
+
+
+def _keeps_sizes(schema: Schema) -> bool:
+    is_tagged = bool({"pointwise", "reduction"} & schema.tags)
+    return (is_tagged or schema.name in _KEEP_SIZES) and not {"out", "data_dependent"} & schema.tags
+
+
+def _is_plain_view(call: Call) -> bool:
+    return call.schema.name == "narrow" and len(call.operands) == 1
+
+
+def _is_masked(call: Call) -> bool:
+    is_indexing = call.schema.name == "index"
+    return is_indexing and any(each.dtype in (torch.bool, torch.uint8) for each in call.operands[1:])
+
+
+def _is_plain(geometry: Geometry) -> bool:
+    """Contiguous, and not to be taken for channels-last either."""
+    return geometry.strides == dense_strides(geometry.shape)
+
+
+def _elements(geometry: Geometry) -> int:
+    return max(math.prod(geometry.shape), geometry.offset + extent(geometry.shape, geometry.strides))
+
+
+def _size(call: Call) -> float:
+    """A bound on the elements of the operands, and of a tensor made from sizes alone."""
+    asked = [
+        math.prod(value) if type(value) is tuple else value
+        for name in ("size", "repeats", "end", "n")
+        if isinstance(value := call.constants.get(name), int | float | tuple)
+    ]
+    return max([0, *map(_elements, call.operands), *asked])
+
+
+def _result_device(call: Call) -> torch.device:
+    asked = call.constants.get("device")
+    if isinstance(asked, str):
+        device = torch.device(asked)
+        if device.type in ("cpu", "meta"):
+            return torch.device(device.type)
+        return torch.empty(0, device=device).device  # With its index.
+    devices = [geometry.device for geometry in call.operands]
+    if call.schema.name in _CONVERSIONS and call.schema.namespace == "aten":
+        return devices[-1]
+    return next((device for device in devices if device.type != "cpu"), torch.device("cpu"))
+
+
+def _convert(call: Call, device: torch.device) -> Outcome:
+    """On meta tensors, a move to another device would look like no copy at all."""
+    outcome = run_on_meta(call, device)
+    source = call.operands[0]
+    if outcome.returned.shares is None or source.device == device:
+        return outcome
+    copy = call._replace(operator=torch.ops.aten.clone.default, args=call.args[:1], kwargs={})
+    layout = run_on_meta(copy._replace(operands=[source]), device).returned.geometry
+    return Outcome(Result(layout), {})
+
+
+def _plain_convolution(call: Call) -> Outcome | None:
+    """Even a small convolution takes the real kernel a millisecond to prepare."""
+    image, weight, *bias = call.operands
+    rank, constants = _CONVOLUTIONS[call.schema.name], call.constants
+    settings = [constants[name] for name in ("stride", "padding", "dilation")]
+    settings = [each * rank if len(each) == 1 else each for each in settings]
+    if (
+        not all(type(each) is tuple and len(each) == rank for each in settings)
+        or not all(
+            _is_plain(each) and each.dtype == image.dtype and each.device == image.device
+            for each in call.operands
+        )
+        or not len(image.shape) == len(weight.shape) == rank + 2
+        or image.shape[1] != weight.shape[1] * constants["groups"]
+        or min(*image.shape, *weight.shape, *settings[0], *settings[2]) < 1
+        or any(each.shape != weight.shape[:1] for each in bias)
+    ):
+        return None
+    sizes = [
+        (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
+        for size, kernel, stride, padding, dilation in zip(image.shape[2:], weight.shape[2:], *settings)
+    ]
+    shape = (image.shape[0], weight.shape[0], *sizes)
+    if min(shape) < 1:
+        return None
+    return Outcome(Result(Geometry(shape, dense_strides(shape), 0, image.dtype, image.device)), {})
+
+
+def _real(call: Call) -> Outcome:
+    if not call.effects.is_random:
+        return run_for_real(call)
+    device = _result_device(call)
+    generator = (
+        torch.default_generator
+        if device.type == "cpu"
+        else torch.get_device_module(device).default_generators[device.index]
+    )
+    state = generator.get_state()
+    try:
+        return run_for_real(call)
+    finally:
+        generator.set_state(state)
+
+
+def _miniature(call: Call) -> tuple[Call, dict[int, int]]:
+    """The call with smaller sizes, in the same order of magnitude as before, and the true size for each."""
+    kept = {0, 1}
+    if call.schema.name == ATTENTION:  # The heads and their width decide which kernel runs.
+        kept.update(size for each in call.operands[:3] for size in (*each.shape[-3:-2], *each.shape[-1:]))
+    elif not _keeps_sizes(call.schema):  # These may be kernel sizes, or be divided into groups.
+        kept.update(range(8))
+    sizes = {size: size for size in kept}
+    unused = (size for size in range(2, 1 << 30) if size not in kept)
+    for size in sorted({size for each in call.operands for size in each.shape} - kept):
+        sizes[size] = next(unused)
+
+    def shrunk(name: str, value: Any) -> Any:
+        if name in _SIZE_ARGUMENTS:
+            return [sizes.get(size, size) for size in value]
+        return sizes.get(value, value) if name == "groups" else value
+
+    names = [argument.name for argument in call.schema.arguments]
+    small = call._replace(
+        args=[shrunk(name, value) for name, value in zip(names, call.args)],
+        operands=[resized(each, sizes) for each in call.operands],
+    )
+    return small, {small_size: size for size, small_size in sizes.items()}
+
+
+def _from_miniature(call: Call) -> Outcome:
+    small, true_sizes = _miniature(call)
+    outcome = _real(small)
+    if outcome.changed:
+        raise RuntimeError("the op resizes an operand")
+
+    def enlarged(result: Any) -> Any:
+        if type(result) is not Result:
+            return result
+        if result.shares is None:
+            return Result(resized(result.geometry, true_sizes))
+        if result.geometry != small.operands[result.shares]:
+            raise RuntimeError("the result is a view")
+        return result._replace(geometry=call.operands[result.shares])
+
+    return Outcome(map_results(enlarged, outcome.returned), {})
+
+
+def _with_layout_of_miniature(call: Call, outcome: Outcome) -> Outcome:
+    """Meta's shapes, in the order of dimensions that the real kernel chooses."""
+    found = iter(leaves_of(_real(_miniature(call)[0]).returned))
+
+    def relaid(result: Any) -> Any:
+        small = next(found, None)
+        if type(result) is not Result or result.shares is not None:
+            return result
+        shape = result.geometry.shape
+        if type(small) is not Result or [size > 1 for size in small.geometry.shape] != [n > 1 for n in shape]:
+            raise RuntimeError("the miniature has another form")
+        strides = restride(small.geometry.shape, small.geometry.strides, shape)
+        return Result(small.geometry._replace(shape=shape, strides=strides, offset=0))
+
+    return Outcome(map_results(relaid, outcome.returned), {})

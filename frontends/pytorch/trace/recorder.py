@@ -1,0 +1,387 @@
+"""Turns each op that reaches the dispatcher into an op of the IR, and answers it with stand-ins.
+
+No op runs on the model's tensors, so nothing can change them. All but building the op is done once for each
+distinct signature: the operator, its constants and its operands' geometries.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple, NoReturn
+
+import torch
+from torch import nn
+from xdsl.dialects.builtin import LocationAttr
+from xdsl.ir import Attribute, SSAValue
+
+from ....core.errors import Diagnostic, ScopeIRError, first_line
+from ....core.xdsl_private import erase_op, insert_op, operands_of
+from ....dialects.aten import binding as bindings
+from ....dialects.aten.ops import AtenOp
+from ....dialects.builder import ProgramBuilder
+from ....dialects.effects import effects_of, needs_observation, record_aliasing
+from ....runtime.operators import op_class_of
+from ....runtime.torch_private import OpOverload, script_class_name, storage_id
+from ....runtime.values import plain_constant, type_of
+from ..errors import located_error
+from ..model_state import StateEntry
+from .autocast import autocast_device_types, hides_casts, is_opaque, may_hide_casts
+from .inference import ATTENTION, infer
+from .refusal import UntraceableError, reads_values
+from .samples import Call, Outcome, Result, leaves_of, map_nested, map_results
+from .stand_ins import Geometry, Memory, Slot, StandIn, new_stand_in
+from .state_reads import StateReads
+from .torch_private import (
+    NO_TORCH_FUNCTION,
+    SET_DATA,
+    DispatchMode,
+    attention_settings,
+    composite_kernel,
+    function_modes_off,
+    is_any_autocast_enabled,
+    keys_of_the_caller,
+    modes_off,
+)
+
+_aten = torch.ops.aten
+_LIFT, _LIFT_COPY = _aten.lift_fresh.default, _aten.lift_fresh_copy.default
+_CONTIGUOUS = _aten.contiguous.default
+_PLAIN_KEYS = {int, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format}
+_AUTOGRAD_OPS = {"_make_dual", "_fw_primal", "_unpack_dual", "_backward"}
+
+
+class Plan(NamedTuple):
+    """How to record a signature."""
+
+    call: Call
+    outcome: Outcome
+    binding: bindings.Binding
+    order: list[int] | None
+    """The position among the call's operands of each of the op's, if they differ."""
+    types: list[Attribute]
+    geometry_ids: list[int]
+    written: list[int]
+    aliases: bool | None
+    """What to record as observed."""
+    is_recorded: bool
+    """False for a question about metadata, whose answer is a Python value."""
+    is_simple: bool
+    """It returns one tensor and changes no operand's geometry."""
+
+
+class Recorder(DispatchMode):
+    """`locate` gives each op's location. `TraceSession` runs code under it."""
+
+    def __init__(
+        self, builder: ProgramBuilder, state: Sequence[StateEntry], locate: Callable[[], LocationAttr]
+    ) -> None:
+        super().__init__()
+        self.builder = builder
+        self.locate = locate
+        self.reads = StateReads(builder, state)
+        self.is_open = True
+        self.refusal: ScopeIRError | None = None
+        """The first one, kept because the model may catch it."""
+        self.stand_ins: list[weakref.ref[StandIn]] = []
+        self.numpy_literals: list[tuple[torch.Tensor, torch.Tensor, LocationAttr]] = []
+        self._default_dtype = torch.get_default_dtype()
+        self._position = 0
+        self._plans: dict[Any, Plan] = {}
+        self._hides_casts: dict[Any, bool] = {}
+        self._traits: dict[Any, tuple[bool, bool]] = {}
+        self._geometry_ids: dict[Geometry, int] = {}
+        self._plain_slots: dict[int, tuple[torch.Tensor, Slot]] = {}
+        self._memories: dict[int, Memory] = {}
+        self._idle_contiguous: list[tuple[AtenOp, Memory, int]] = []
+
+    def refuse(self, reason: str, *, is_final: bool = False) -> NoReturn:
+        """`is_final` is for what torch.export would get wrong without noticing."""
+        if self.refusal is None:
+            notes = () if is_final else ('capture="auto" or "export" goes through torch.export instead',)
+            error = located_error(self.locate(), ScopeIRError(Diagnostic(reason, notes=notes)))
+            self.refusal = error if is_final else UntraceableError(error.diagnostics)
+        raise type(self.refusal)(self.refusal.diagnostics)
+
+    def add_input(self, example: torch.Tensor, value: SSAValue) -> torch.Tensor:
+        """The tensor to give the model in place of an example input."""
+        self.check_tensor(example)
+        return self._new_tensor(self._new_slot(value, Geometry.of(example), self._memory_of(example)))
+
+    def slot_of(self, tensor: torch.Tensor) -> Slot:
+        if type(tensor) is StandIn:
+            if tensor.slot.recorder is not self:
+                self.refuse("forward uses a tensor that is left over from another trace", is_final=True)
+            return tensor.slot
+        known = self._plain_slots.get(id(tensor))
+        if known is None:
+            with function_modes_off():
+                self.check_tensor(tensor)
+                slot = self._new_slot(self.reads.read(tensor), Geometry.of(tensor), self._memory_of(tensor))
+            known = self._plain_slots[id(tensor)] = (tensor, slot)
+        return known[1]
+
+    def object_operand(self, value: Any) -> SSAValue:
+        """The operand for an argument that is neither a tensor nor a constant. Subclasses may allow some."""
+        if isinstance(value, torch.Generator):
+            self.refuse("a program cannot hold a torch.Generator; draw from the default one", is_final=True)
+        kind = script_class_name(value) or type(value).__name__
+        self.refuse(f"an op takes a {kind} object, whose state a trace cannot follow")
+
+    def check_tensor(self, tensor: torch.Tensor) -> None:
+        cls = type(tensor)
+        if cls is not torch.Tensor and cls is not nn.Parameter:
+            is_inert = cls.__torch_function__ is NO_TORCH_FUNCTION
+            if not (is_inert and cls.__torch_dispatch__ is torch.Tensor.__torch_dispatch__):
+                self.refuse(f"{cls.__name__} is a tensor subclass, whose own rules a trace would leave out")
+        if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
+            self.refuse("sparse, nested and quantized tensors cannot be traced")
+
+    def rebind(self, tensor: torch.Tensor, source: torch.Tensor) -> None:
+        """`tensor.data = source`."""
+        slot, new = self.slot_of(tensor), self.slot_of(source)
+        slot.value = new.value
+        self._change(tensor, slot, new.geometry, new.memory)
+
+    def record_idle_contiguous(self, tensor: torch.Tensor, memory_format: torch.memory_format) -> None:
+        """A `contiguous` that has nothing to do never reaches the dispatcher."""
+        _CONTIGUOUS(tensor, memory_format=memory_format)
+        op = self.builder.block.last_op
+        assert isinstance(op, AtenOp)
+        self._idle_contiguous.append((op, self.slot_of(tensor).memory, self._position))
+
+    def drop_idle_contiguous(self) -> None:
+        """Keep those whose result is written: with another layout, the write would go to a copy."""
+        for op, memory, position in self._idle_contiguous:
+            if memory.last_write < position:
+                op.results[0].replace_all_uses_with(operands_of(op)[0])
+                erase_op(op)
+        self._idle_contiguous.clear()
+
+    def close(self) -> None:
+        self.is_open = False
+        for table in (self._plans, self._plain_slots, self._hides_casts):
+            table.clear()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is _LIFT:
+            func, args = _LIFT_COPY, (self._literal(args[0]),)
+        operands: list[Any] = []
+        slots: list[Slot] = []
+        key = (
+            func,
+            self._key(args, operands, slots),
+            (kwargs and (*kwargs, self._key(kwargs.values(), operands, slots))) or None,
+        )
+        traits = self._traits.get(func) or self._traits_of(func)
+        if traits[1]:
+            key = (key, attention_settings())
+        if traits[0]:
+            with keys_of_the_caller():
+                is_autocast = is_any_autocast_enabled()
+            if is_autocast and self._must_split(key, func, args, kwargs or {}, slots):
+                with keys_of_the_caller(), function_modes_off(), self:
+                    return composite_kernel(func)(*args, **(kwargs or {}))
+        if torch.get_default_dtype() is not self._default_dtype:
+            self.refuse("forward changes the default dtype; pass dtype= to each op instead", is_final=True)
+        return self.record(key, func, args, kwargs or {}, operands, slots)
+
+    def record(
+        self, key: Any, func: OpOverload, args: Any, kwargs: Any, operands: list[Any], slots: list[Slot]
+    ) -> Any:
+        plan = self._plans.get(key)
+        if plan is None:
+            plan = self._plans[key] = self.make_plan(func, args, kwargs, slots, infer)
+        if not plan.is_recorded:
+            return plan.outcome.returned
+        op = self.emit(plan, operands, slots)
+        if plan.is_simple:
+            return self._result(plan.outcome.returned, op.results[0], plan.geometry_ids[0], operands, slots)
+        tensors = [each for each in operands if isinstance(each, torch.Tensor)]
+        memories = [slot.memory for slot in slots]
+        for index, change in plan.outcome.changed.items():
+            memory = Memory() if change.shares is None else memories[change.shares]
+            self._change(tensors[index], slots[index], change.geometry, memory)
+        values = zip(op.results, plan.geometry_ids)
+
+        def returned(result: Any) -> Any:
+            value, geometry_id = next(values, (None, 0))
+            is_tensor = type(result) is Result and value is not None
+            return self._result(result, value, geometry_id, tensors, slots) if is_tensor else result
+
+        return map_results(returned, plan.outcome.returned)
+
+    def emit(self, plan: Plan, operands: list[Any], slots: list[Slot]) -> AtenOp:
+        if len(operands) == len(slots):
+            values = [slot.value for slot in slots]
+        else:
+            values = [each if isinstance(each, SSAValue) else self.slot_of(each).value for each in operands]
+        if plan.order is not None:
+            values = [values[position] for position in plan.order]
+        op_class = plan.call.op_class
+        if op_class.is_declared:
+            self.builder.location = self.locate()
+            op = self.builder.call(op_class, (), plan.binding.arguments(values), plan.types)
+        else:
+            op = op_class.from_binding(plan.binding, values, plan.types, self.locate())
+            insert_op(op, self.builder.block)
+        if plan.aliases is not None:
+            record_aliasing(op, plan.aliases)
+        self._position += 1
+        for index in plan.written:
+            slots[index].memory.last_write = self._position
+        return op
+
+    def _result(
+        self, result: Result, value: Any, geometry_id: int, tensors: list[Any], slots: list[Slot]
+    ) -> Any:
+        geometry, shares, is_operand = result
+        if shares is None:
+            return self._new_tensor(Slot(self, value, geometry, geometry_id, Memory()))
+        if is_operand:
+            slots[shares].value = value
+            return tensors[shares]
+        return self._new_tensor(Slot(self, value, geometry, geometry_id, slots[shares].memory))
+
+    def _key(self, values: Any, operands: list[Any], slots: list[Slot]) -> tuple[Any, ...]:
+        key: list[Any] = []
+        for value in values:
+            kind = type(value)
+            if kind in _PLAIN_KEYS:
+                key.append(value)
+            elif kind is list or kind is tuple:
+                key.append((list, *self._key(value, operands, slots)))
+            elif kind is StandIn or isinstance(value, torch.Tensor):
+                slot = self.slot_of(value)
+                operands.append(value)
+                slots.append(slot)
+                key.append((slot.geometry_id,))
+            elif kind is bool or kind is float or kind is complex:
+                key.append((kind, repr(value)))  # In Python 1 == 1.0 == True and 0.0 == -0.0.
+            else:
+                operands.append(self.object_operand(value))
+                key.append((object, id(operands[-1])))
+        return tuple(key)
+
+    def _traits_of(self, func: Any) -> tuple[bool, bool]:
+        """Whether the op may hide casts, and whether it is attention."""
+        if not isinstance(func, OpOverload):
+            self.refuse(f"'{func.name()}' is a higher-order operator, whose bodies a trace would not keep")
+        schema = op_class_of(func).schema
+        if schema.name in _AUTOGRAD_OPS:
+            self.refuse("forward uses autograd, which a trace does not record")
+        traits = self._traits[func] = (may_hide_casts(schema), schema.name == ATTENTION)
+        return traits
+
+    def _must_split(self, key: Any, func: OpOverload, args: Any, kwargs: Any, slots: list[Slot]) -> bool:
+        with self._failure_refused(func):
+            call = self._describe(func, args, kwargs, slots)[0]
+            with keys_of_the_caller():
+                device_types = autocast_device_types(call)
+            key = (key, *device_types)
+            if key not in self._hides_casts:
+                self._hides_casts[key] = hides_casts(call, device_types)
+        if self._hides_casts[key] and is_opaque(call.schema):
+            self.refuse(f"autocast acts inside '{call.schema.kind}', where a trace cannot see it")
+        return self._hides_casts[key]
+
+    @contextmanager
+    def _failure_refused(self, func: OpOverload) -> Iterator[None]:
+        try:
+            with function_modes_off():
+                yield
+        except Exception as error:
+            schema = op_class_of(func).schema
+            if isinstance(error, ScopeIRError):
+                self.refuse(error.diagnostics[0].message)
+            if "data_dependent" in schema.tags or schema.name in ("item", "is_nonzero"):
+                self.refuse(reads_values(f"'{schema.kind}'"))
+            if isinstance(error, NotImplementedError) or "meta" in str(error).lower():
+                self.refuse(
+                    f"the shapes of '{schema.kind}' depend on data, or it has no meta kernel to give them, "
+                    "so a trace would hold for the example input only"
+                )
+            self.refuse(f"'{schema.kind}' fails on these inputs: {first_line(error)}")
+
+    def _describe(
+        self, func: OpOverload, args: Any, kwargs: Any, slots: list[Slot]
+    ) -> tuple[Call, bindings.Binding, list[int]]:
+        positions: list[bindings.Slot] = []
+
+        def argument(value: Any) -> Any:
+            if type(value) in _PLAIN_KEYS or type(value) in (bool, float, complex):
+                return plain_constant(value)
+            positions.append(bindings.Slot(len(positions)))
+            return positions[-1]
+
+        op_class = op_class_of(func)
+        plain_args = map_nested(argument, args)
+        plain_kwargs = {name: map_nested(argument, value) for name, value in kwargs.items()}
+        binding, ordered = bindings.bind(op_class.schema, plain_args, plain_kwargs)
+        effects = effects_of(op_class.from_binding(binding, (), ()))
+        geometries = [slot.geometry for slot in slots]
+        call = Call(func, op_class, args, kwargs, geometries, binding.constants, effects)
+        return call, binding, [each.position for each in ordered]
+
+    def make_plan(
+        self, func: OpOverload, args: Any, kwargs: Any, slots: list[Slot], run: Callable[[Call], Outcome]
+    ) -> Plan:
+        with self._failure_refused(func):
+            call, binding, order = self._describe(func, args, kwargs, slots)
+            if "data_dependent" in call.schema.tags:
+                raise NotImplementedError
+            outcome = run(call)
+            results = leaves_of(outcome.returned) if call.schema.results else []
+            types = [each.geometry.type if type(each) is Result else type_of(each) for each in results]
+        tensors = [each for each in results if type(each) is Result]
+        is_tensor = [argument.base == "Tensor" for argument in binding.operand_arguments]
+        tensor_positions = sorted(position for position, wanted in zip(order, is_tensor) if wanted)
+        aliases = None
+        if tensors and slots:
+            probe = call.op_class.from_binding(binding, [slot.value for slot in slots], types)
+            aliases = tensors[0].shares is not None if needs_observation(probe) else None
+            erase_op(probe)
+        return Plan(
+            call._replace(args=(), kwargs={}),
+            outcome,
+            binding,
+            None if order == sorted(order) else order,
+            types,
+            [self._geometry_id(each.geometry) if type(each) is Result else 0 for each in results],
+            [tensor_positions.index(order[index]) for index in call.effects.writes if is_tensor[index]],
+            aliases,
+            is_recorded=bool(tensors) or not results or call.schema.namespace != "aten",
+            is_simple=type(outcome.returned) is Result and not outcome.changed and all(is_tensor),
+        )
+
+    def _literal(self, tensor: torch.Tensor) -> torch.Tensor:
+        """A tensor just made from Python data. One made from numpy shares the array's memory."""
+        with modes_off():
+            if type(tensor) is StandIn or tensor.untyped_storage().resizable():
+                return tensor
+            self.numpy_literals.append((tensor, tensor.clone(), self.locate()))
+            return self.numpy_literals[-1][1]
+
+    def _change(self, tensor: torch.Tensor, slot: Slot, geometry: Geometry, memory: Memory) -> None:
+        if geometry != slot.geometry:
+            if type(tensor) is not StandIn:
+                self.refuse("forward changes the shape or type of one of the model's own tensors")
+            slot.geometry, slot.geometry_id = geometry, self._geometry_id(geometry)
+            with modes_off():
+                SET_DATA(tensor, new_stand_in(slot))
+        slot.memory = memory
+
+    def _geometry_id(self, geometry: Geometry) -> int:
+        return self._geometry_ids.setdefault(geometry, len(self._geometry_ids))
+
+    def _new_slot(self, value: SSAValue, geometry: Geometry, memory: Memory) -> Slot:
+        return Slot(self, value, geometry, self._geometry_id(geometry), memory)
+
+    def _memory_of(self, tensor: torch.Tensor) -> Memory:
+        return self._memories.setdefault(storage_id(tensor), Memory())
+
+    def _new_tensor(self, slot: Slot) -> torch.Tensor:
+        tensor = new_stand_in(slot)
+        self.stand_ins.append(weakref.ref(tensor))
+        return tensor

@@ -1,0 +1,16 @@
+"""What the tracer says when a trace would not be the model."""
+
+from __future__ import annotations
+
+from ....core.errors import ScopeIRError
+
+
+class UntraceableError(ScopeIRError):
+    """A trace would be wrong or impossible, but torch.export may do better."""
+
+
+def reads_values(how: str) -> str:
+    return (
+        f"{how} reads a tensor's values into Python, so a trace would hold for the example input only; "
+        "compute with tensors instead (torch.where, torch.cond)"
+    )

@@ -1,0 +1,107 @@
+"""One trace, from example inputs to a program. Any frontend that can run its model under it may use it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from xdsl.dialects.builtin import LocationAttr
+from xdsl.ir import SSAValue
+
+from ....core.document import Document
+from ....dialects.builder import ProgramBuilder
+from ....dialects.model.signature import Input, Signature
+from ....dialects.model.trees import Tree
+from ....runtime.trees import take_apart
+from ....runtime.values import type_of
+from ..example_call import ExampleCall, renamed_inputs
+from ..model_state import StateEntry
+from .process_state import GATE
+from .python_calls import PythonCalls
+from .recorder import Recorder
+from .stand_ins import THIS_THREAD
+from .torch_private import function_modes_off, ops_arrive_whole
+
+
+class TraceSession:
+    """Call the model on `inputs()` inside `recording()`, give its result to `set_outputs`, then `finish`.
+
+    `locate` gives the location of the op that is being recorded. Tensors in `state` keep their names.
+    """
+
+    def __init__(
+        self,
+        call: ExampleCall,
+        state: Sequence[StateEntry],
+        locate: Callable[[], LocationAttr],
+        input_names: Sequence[str] | None = None,
+        recorder_class: type[Recorder] = Recorder,
+    ) -> None:
+        self._call = call
+        self._names = renamed_inputs(call.leaf_names, input_names)
+        self.builder = ProgramBuilder([type_of(leaf) for leaf in call.leaves])
+        self.recorder = recorder_class(self.builder, state, locate)
+        self.python_calls = PythonCalls(self.recorder)
+        self._outputs: tuple[Tree, list[SSAValue]] | None = None
+
+    def inputs(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        with function_modes_off():
+            leaves = [
+                self.recorder.add_input(leaf, value) if isinstance(leaf, torch.Tensor) else leaf
+                for leaf, value in zip(self._call.leaves, self.builder.inputs)
+            ]
+        return self._call.with_leaves(leaves)
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """Raises the first refusal, even if the model caught it or raised something else."""
+        outer, was_caching = THIS_THREAD.recorder, torch.is_autocast_cache_enabled()
+        try:
+            THIS_THREAD.recorder = self.recorder
+            # A cached cast would be a constant in the program, or a stand-in in later eager calls.
+            torch.set_autocast_cache_enabled(False)
+            torch.clear_autocast_cache()
+            with (
+                GATE.tracing(),
+                torch.no_grad(),
+                torch.jit.optimized_execution(False),
+                ops_arrive_whole(),
+                self.recorder,
+                self.python_calls,
+            ):
+                yield
+        except Exception:
+            if self.recorder.refusal is None:
+                raise
+        finally:
+            THIS_THREAD.recorder = outer
+            torch.clear_autocast_cache()
+            torch.set_autocast_cache_enabled(was_caching)
+        if self.recorder.refusal is not None:
+            raise type(self.recorder.refusal)(self.recorder.refusal.diagnostics)
+
+    def set_outputs(self, outputs: Any) -> None:
+        leaves: list[Any] = []
+        tree = take_apart(outputs, leaves, "the output")
+        recorder = self.recorder
+        values = [
+            recorder.slot_of(leaf).value if isinstance(leaf, torch.Tensor) else recorder.object_operand(leaf)
+            for leaf in leaves
+        ]
+        self._outputs = tree, values
+
+    def finish(self, scopes: dict[str, str], route: str = "trace") -> Document:
+        assert self._outputs is not None
+        tree, values = self._outputs
+        self.recorder.close()
+        self.builder.scopes = scopes
+        placements = self.recorder.reads.declare(list(zip(self._names, self._call.leaves)))
+        inputs = [
+            Input(name, value.type, (), placement)
+            for name, value, placement in zip(self._names, self.builder.inputs, placements)
+        ]
+        document = self.builder.finish(values, Signature(inputs, self._call.parameters, tree), route)
+        self.recorder.drop_idle_contiguous()
+        return document

@@ -1,0 +1,71 @@
+"""The real tensors that a traced model reads: its state, and whatever it finds in globals or makes from data."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import torch
+from xdsl.ir import SSAValue
+
+from ....core.xdsl_private import insert_op
+from ....dialects.builder import ProgramBuilder
+from ....dialects.model.declarations import GetOp
+from ....dialects.model.placement import Placement
+from ....runtime.values import type_of
+from ..model_state import StateEntry, declare_state, tensor_identity
+
+
+class StateReads:
+    """Reads come first and declarations last, since only then are all tensors and their aliases known."""
+
+    def __init__(self, builder: ProgramBuilder, state: Sequence[StateEntry]) -> None:
+        self._builder = builder
+        self._state = state
+        self._by_id = {id(entry.value): entry for entry in reversed(state) if entry.kind == "constant"}
+        self._by_identity: dict[Hashable, StateEntry] = {}
+        for entry in state:
+            if entry.kind != "constant":
+                self._by_id[id(entry.value)] = self._by_identity.setdefault(
+                    tensor_identity(entry.value), entry
+                )
+        self._names = {entry.name for entry in state}
+        self._values: dict[str, SSAValue] = {}
+        self.lifted: list[StateEntry] = []
+        """The tensors that are no attribute of the model."""
+        self.sources: dict[SSAValue, Any] = {}
+
+    def read(self, value: Any, name: str | None = None) -> SSAValue:
+        """The SSA value of a tensor or an object. `name` is for one that is not the model's."""
+        entry = self._by_id.get(id(value))
+        if entry is None or entry.kind == "constant":
+            entry = (
+                self._by_identity.get(identity := tensor_identity(value)) or entry or self._lift(value, name)
+            )
+            self._by_identity[identity] = entry
+        if entry.name not in self._values:
+            op = GetOp.read(entry.name, type_of(value))
+            insert_op(op, self._builder.body)
+            self._values[entry.name] = op.results[0]
+            self.sources[op.results[0]] = value
+        return self._values[entry.name]
+
+    def was_read(self, value: Any) -> bool:
+        entry = self._by_id.get(id(value))
+        if entry is not None and entry.kind == "constant":
+            entry = self._by_identity.get(tensor_identity(value))
+        return entry is not None and entry.name in self._values
+
+    def _lift(self, value: Any, name: str | None) -> StateEntry:
+        kind = "tensor" if isinstance(value, torch.Tensor) else "object"
+        name = name or f"lifted_{kind}_{len(self.lifted)}"
+        while name in self._names:
+            name += "_"
+        self._names.add(name)
+        self.lifted.append(StateEntry(name, "constant", value))
+        return self.lifted[-1]
+
+    def declare(self, inputs: Sequence[tuple[str, Any]]) -> list[Placement]:
+        """Declare all parameters and buffers, and the constants that were read. Returns the inputs' placements."""
+        entries = [each for each in self._state if each.kind != "constant" or each.name in self._values]
+        return declare_state(self._builder, [*entries, *self.lifted], inputs)

@@ -1,0 +1,120 @@
+# pyright: reportAttributeAccessIssue=false, reportArgumentType=false
+"""The private names of torch that the tracer needs, in one place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ....runtime.torch_private import OpOverload
+
+TensorT = TypeVar("TensorT", bound=torch.Tensor)
+_Key = torch._C.DispatchKey
+_KeySet = torch._C.DispatchKeySet
+_AUTOCAST_KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA", "xpu": "AutocastXPU", "mps": "AutocastMPS"}
+
+NO_TORCH_FUNCTION = torch._C._disabled_torch_function_impl
+COMPILER_FLAGS = ("_is_compiling_flag", "_is_exporting_flag")
+"""In `torch.compiler`."""
+SEEDING_FUNCTION = "_manual_seed_impl"
+"""In `torch.random`: what `manual_seed` calls, under whichever name it was imported."""
+SET_DATA = torch._C.TensorBase.data.__set__
+
+function_modes_off = torch._C.DisableTorchFunction
+is_any_autocast_enabled = torch._C._is_any_autocast_enabled
+innermost_transform = torch._C._functorch.peek_interpreter_stack
+keys_of_the_caller = torch._C._RestorePythonTLSSnapshot
+"""In a dispatch mode: dispatch as at the call that reached the mode, so with its autocast."""
+
+
+class DispatchMode(TorchDispatchMode):
+    """A dispatch mode that touches no process-wide flag and does not import dynamo."""
+
+    supports_higher_order_operators = True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    def __enter__(self) -> Any:
+        torch._C._push_on_torch_dispatch_stack(self)
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        torch._C._pop_torch_dispatch_stack(None)
+
+
+@contextmanager
+def ops_arrive_whole() -> Iterator[None]:
+    """Skip the dispatcher's layers that would split composites, add copies or bump version counters."""
+    skipped = _KeySet(_Key.ADInplaceOrView) | _KeySet(_Key.Conjugate) | _KeySet(_Key.Negative)
+    with torch._C._AutoDispatchBelowAutograd(), torch._C._ExcludeDispatchKeyGuard(skipped):
+        yield
+
+
+@contextmanager
+def modes_off() -> Iterator[None]:
+    """Ops go straight to their kernels."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch():
+        yield
+
+
+def tensor_without_data(
+    cls: type[TensorT],
+    shape: Sequence[int],
+    strides: Sequence[int],
+    offset: int,
+    dtype: torch.dtype,
+    device: torch.device,
+) -> TensorT:
+    return _make_wrapper(cls, shape, strides, offset, None, dtype, torch.strided, device)
+
+
+_make_wrapper = torch.Tensor._make_wrapper_subclass
+
+
+def set_lazy_bits(tensor: torch.Tensor, is_conj: bool, is_neg: bool) -> None:
+    torch._C._set_conj(tensor, is_conj)
+    torch._C._set_neg(tensor, is_neg)
+
+
+def become(tensor: torch.Tensor, plain: torch.Tensor) -> None:
+    """Turn the Python object `tensor` into `plain`, which is spent."""
+    torch._C._swap_tensor_impl(tensor, plain)
+    tensor.__class__, plain.__class__ = plain.__class__, tensor.__class__
+
+
+def is_differentiating() -> bool:
+    """Whether a transform of torch.func other than vmap is running."""
+    vmap = torch._C._functorch.TransformType.Vmap
+    return any(each.key() != vmap for each in torch._C._functorch.get_interpreter_stack() or ())
+
+
+def has_autocast_kernel(operator: OpOverload, device_type: str) -> bool:
+    key = _AUTOCAST_KEYS.get(device_type)
+    return key is not None and torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), key)
+
+
+def composite_kernel(operator: OpOverload) -> Callable[..., Any]:
+    """The definition that eager runs; `decompose` would prefer a Python rewrite of it."""
+    return lambda *args, **kwargs: operator._op_dk(_Key.CompositeImplicitAutograd, *args, **kwargs)
+
+
+def is_script_object_method(method: Any) -> bool:
+    """Whether a ScriptMethod is a torchbind object's, and so has no graph."""
+    return method.owner._type().qualified_name().startswith("__torch__.torch.classes.")
+
+
+def attention_settings() -> tuple[Any, ...]:
+    """What decides, besides the operands, which attention kernel runs."""
+    return (
+        torch._C._get_flash_sdp_enabled(),
+        torch._C._get_mem_efficient_sdp_enabled(),
+        torch._C._get_cudnn_sdp_enabled(),
+        torch._C._get_math_sdp_enabled(),
+        *torch._C._get_sdp_priority_order(),
+    )
