@@ -14,10 +14,12 @@ from ...dialects.aten.ops import AtenOp, op_class
 from ...runtime.operators import op_class_of, sym_op_class
 from ...runtime.torch_private import HigherOrderOperator, OpOverload, storage_id
 from ...runtime.trees import class_name_of
-from ...runtime.values import flat_results, plain_constant, type_of
+from ...runtime.values import flat_results, observe, plain_constant, type_of
 from .errors import located_error
 from .graph import Call, Graph, Value
 from .module_stacks import StackReader
+from .torch_private import example_of
+from .wrappers import unwrapped
 
 LOCATION = "scopeir_location"
 """The key in `node.meta` of a location that was recorded while the model ran."""
@@ -66,6 +68,8 @@ class FxReader:
             return self.read(value) if isinstance(value, fx.GraphModule) else value
         if isinstance(argument, list | tuple):
             return [self._argument(item) for item in argument]
+        if isinstance(argument, HigherOrderOperator):
+            return argument.name()
         return op_class_of(argument) if isinstance(argument, OpOverload) else plain_constant(argument)
 
     def _calls(self, node: fx.Node, location: LocationAttr | None) -> list[Call]:
@@ -77,7 +81,11 @@ class FxReader:
         target = _target(node)
         has_results = example is not None if isinstance(target, str) else bool(target.schema.results)
         results = self._values[node] = _values_like(example) if has_results else []
-        return [Call(target, args, kwargs, flat_results(results), location, _aliases(node))]
+        call = Call(target, args, kwargs, flat_results(results), location, _aliases(node))
+        if not isinstance(target, str):
+            return [call]
+        examples = {id(self._values[each]): each.meta.get("val") for each in node.all_input_nodes}
+        return unwrapped(call, lambda value: observe("", example_of(examples[id(value)])))
 
     def _sum(self, node: fx.Node, terms: list[Any], location: LocationAttr | None) -> list[Call]:
         calls, total = [], terms[0]
@@ -108,7 +116,7 @@ def _values_like(example: Any) -> Any:
     return (
         [_values_like(item) for item in example]
         if isinstance(example, list | tuple)
-        else Value(type_of(example))
+        else Value(type_of(example), example if isinstance(example, int | float) else None)
     )
 
 

@@ -22,7 +22,8 @@ from ...dialects.structure import computing_ops
 from ...dialects.types import BOOL, COMPLEX, ELEMENT_TYPES, FLOAT, INT
 from ...passes.propagate_scopes import propagate_scopes
 from .errors import located_error
-from .graph import Call, Graph, Value
+from .graph import Call, Graph, UnknownOp, Value
+from .wrappers import IDENTITY
 
 _SCALAR_TYPES: dict[type, Attribute] = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX}
 # Export adds this check beside each `to`. Types already say as much, and it would fail on other strides.
@@ -77,6 +78,7 @@ class GraphImporter:
         ]
 
     def _add(self, call: Call) -> None:
+        assert not isinstance(call.target, UnknownOp)
         if not isinstance(call.target, str) and call.target.name in _DROPPED:
             return
         args = self.resolve(call.args)
@@ -99,7 +101,7 @@ class GraphImporter:
         self._values.update(zip(call.results, results, strict=True))
 
     def _location_in_body(self, args: Sequence[Any]) -> LocationAttr:
-        """Export records no modules inside control flow, but an op that reads a layer's weight is that layer's."""
+        """Export records no modules in control flow, but an op on a layer's weight is that layer's."""
         around = next(iter(origins(self._enclosing or UNKNOWN_LOCATION)), None)
         if self._enclosing is None or around is None:
             return UNKNOWN_LOCATION
@@ -182,6 +184,15 @@ class GraphImporter:
         }
         return self._insert(AutocastOp, [], types, [block], **settings)
 
+    def _identity(self, types: list[Attribute], *values: Any) -> Any:
+        return values
+
+    def _subgraph(self, types: list[Attribute], body: Graph, _identifier: Any, *inputs: Any) -> Any:
+        return self.inline(body, inputs)
+
+    def _hinted(self, types: list[Attribute], body: Graph, inputs: list[Any], *_: Any, **__: Any) -> Any:
+        return self.inline(body, inputs)
+
     def _call_method(self, types: list[Attribute], receiver: SSAValue, method: str, *args: Any) -> Any:
         return self.builder.insert(CallOp.from_call(receiver, method, args, types)).results
 
@@ -194,4 +205,8 @@ _HIGHER_ORDER: dict[str, Callable[..., Sequence[Any]]] = {
     "wrap_with_set_grad_enabled": GraphImporter._grad_mode,
     "wrap_with_autocast": GraphImporter._autocast,
     "call_torchbind": GraphImporter._call_method,
+    "invoke_subgraph": GraphImporter._subgraph,
+    "hints_wrapper": GraphImporter._hinted,
+    "strict_mode": GraphImporter._hinted,
+    IDENTITY: GraphImporter._identity,
 }

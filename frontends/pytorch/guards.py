@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from ...core.errors import ScopeIRError, warn
 from ...core.limits import MAX_SIZE_EXPRESSION_LENGTH
-from ...dialects.model.signature import Input
+from ...dialects.model.signature import Input, Signature
 from ...dialects.model.sizes import parse_size_expression
 from ...dialects.types import tensor_info
 
 _SOURCE = re.compile(r"L((?:\[(?:'[^'\\]*+'|\d++)\]|\.(?!size\()\w++)++)(?:\.size\(\)\[(\d{1,3})\])?")
 _KEY = re.compile(r"\['([^']*)'\]|\[(\d+)\]|\.(\w+)")
+_VARIADIC = re.compile(r"\A(\w+)_(\d++)(?=\.|\Z)")
 _PREFIX = re.compile(r"\b(?:math\.|torch\._?sym_)")
 
 
-def size_guards(code: Iterable[str], inputs: Sequence[Input], default_names: Sequence[str]) -> list[str]:
+def size_guards(code: Iterable[str], signature: Signature) -> list[str]:
     """Translates lines such as `L['x'].size()[0] % 2 == 0`. Each is parsed, never run."""
-    sizes = {name: _size_texts(each) for name, each in zip(default_names, inputs)}
+    sizes: dict[str, list[str]] = {}
+    for name, each in zip(signature.default_input_names, signature.inputs):
+        sizes[name] = _size_texts(each)
+        # Guards index *args, whose items are named `args_0`, `args_1`, ...
+        sizes.setdefault(_VARIADIC.sub(r"\1.\2", name), sizes[name])
 
     def size_of(source: re.Match[str]) -> str:
         keys = ["".join(groups) for groups in _KEY.findall(source[1])]

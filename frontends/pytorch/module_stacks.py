@@ -1,4 +1,4 @@
-"""Locations from the `nn_module_stack` and `stack_trace` that torch.export records, with their faults repaired."""
+"""Locations from the `nn_module_stack` and `stack_trace` of torch.export, with their faults repaired."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from .sources import user_frame
 _SLICE = re.compile(r"slice\((-?\d{1,9}|None), ?(-?\d{1,9}|None), ?(-?\d{1,9}|None)\)")
 _FALSE_ROOTS = re.compile(r"(?:(?:_export_root|L\['self'\]|L__self__)(?:\.|\Z))+")
 _TORCH_LAYER = re.compile(r"\Atorch\.nn\.modules\.\w+\.")
+_NO_STACK = "_empty_nn_module_stack_from_metadata_hook"
+_ADDRESS = re.compile(r"\d++(?:@\d+)?")
 
 
 def short_class_name(name: str) -> str:
@@ -47,6 +49,8 @@ class StackReader:
 
     def _true_path(self, path: str, class_name: str) -> str | None:
         """`blocks.slice(1, None, None).0` is `blocks.1`. None for a frame that is no module of the model."""
+        if path == _NO_STACK:
+            return None
         if prefix := _FALSE_ROOTS.match(path):
             path = path[prefix.end() :]
         if "slice(" not in path:
@@ -79,3 +83,20 @@ class StackReader:
         for each in slices:
             positions = positions[each] if each.step != 0 else positions
         return str(positions[index]) if index < len(positions) else str(index)
+
+
+def split_stack(serialized: str) -> list[tuple[str, str, str]]:
+    """The frames in a .pt2 file's `key,path,class;...`. Keys and paths may hold both separators."""
+    frames: list[tuple[str, str, str]] = []
+    pieces: list[str] = []
+    commas = 0
+    for piece in serialized.split(";"):
+        pieces.append(piece)
+        commas += piece.count(",")
+        if commas >= 2:
+            *parts, class_name = ";".join(pieces).split(",")
+            # A key is an address, or else repeats the path.
+            cut = 1 if _ADDRESS.fullmatch(parts[0]) else len(parts) // 2
+            frames.append((",".join(parts[:cut]), ",".join(parts[cut:]), class_name))
+            pieces, commas = [], 0
+    return frames

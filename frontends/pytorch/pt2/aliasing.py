@@ -1,0 +1,47 @@
+"""Whether an op that may return a view or a copy gave a view. A file has no storages, but it has strides."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from ....core.strides import is_contiguous, same_strides
+from ....dialects.model.placement import ObservedTensor
+
+_RESHAPES = ("reshape", "reshape_as", "flatten")
+_KEPT_IF_UNCHANGED = ("contiguous", "type_as", "sum_to_size", "to_dense", "dequantize")
+DECIDED_BY_STRIDES = frozenset((*_RESHAPES, *_KEPT_IF_UNCHANGED, "ravel", "to"))
+
+
+def gave_view(
+    name: str, source: ObservedTensor, result: ObservedTensor, arguments: Mapping[str, Any]
+) -> bool | None:
+    """None where the strides do not tell. A change of dtype is for the caller to notice."""
+    if name in _RESHAPES:
+        return _can_view(source, result.shape)
+    if name == "ravel":
+        return is_contiguous(source.shape, source.strides)
+    if (source.shape, source.offset, source.device) != (result.shape, result.offset, result.device):
+        return False
+    if not same_strides(source.shape, source.strides, result.strides):
+        return False
+    # `to` goes by the format that torch guesses from the strides, and with sizes of 1 they fit several.
+    is_format_given = arguments.get("memory_format") not in (None, "preserve_format")
+    is_ambiguous = name == "to" and is_format_given and len(source.shape) > 3 and 1 in source.shape[1:]
+    return None if is_ambiguous else True
+
+
+def _can_view(source: ObservedTensor, shape: tuple[int, ...]) -> bool:
+    """A view may split and merge dimensions only within a run of them that is evenly spaced in memory."""
+    if 0 in source.shape:
+        return True
+    dims = [(size, stride) for size, stride in zip(source.shape, source.strides) if size != 1]
+    boundaries = {math.prod(shape[:end]) for end in range(len(shape))}
+    count = 1
+    for (size, stride), (next_size, next_stride) in itertools.pairwise(dims):
+        count *= size
+        if stride != next_size * next_stride and count not in boundaries:
+            return False
+    return True

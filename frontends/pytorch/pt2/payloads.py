@@ -1,0 +1,87 @@
+"""The weights, constants and objects of a .pt2 file. Tensors are mapped on demand; nothing is unpickled."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from xdsl.ir import Attribute
+
+from ....core.archive import Archive
+from ....core.errors import ScopeIRError, warn
+from ....core.performance import Memo
+from ....core.weights import Weight
+from ....dialects.bind import ObjectType
+from ....dialects.types import tensor_info
+from ..state_records import State
+from . import encoding
+from .encoding import Malformed, checked, text
+
+THROUGH_TORCH = "if you trust the file, use scopeir.from_torch(torch.export.load(path))"
+
+
+def read_state(
+    archive: Archive, model: str, wanted: Mapping[str, tuple[str, Attribute]], module_paths: Sequence[str]
+) -> list[State]:
+    """In state_dict order. `wanted` has the kind and the type of each piece that the graph takes, by name."""
+    storages = Memo(archive.storage, len(archive.members) + 1)
+    state: dict[str, State] = {}
+    for folder in ("weights", "constants"):
+        config = f"data/{folder}/{model}_{folder}_config.json"
+        if config not in archive and (legacy := f"data/{folder}/{model}.pt") in archive:
+            raise pickled_error(archive, legacy, f"the {folder}, as torch 2.8 saved them")
+        for name, entry in checked(archive.read_json(config)["config"], dict).items():
+            member = f"data/{folder}/{text(entry['path_name'])}"
+            default_kind = (
+                "constant" if folder == "constants" else "parameter" if entry["is_param"] else "buffer"
+            )
+            kind, expected = wanted.get(text(name), (default_kind, None))
+            if isinstance(expected, ObjectType):
+                warn(
+                    f"{archive.label}: the object {name!r} is a pickle, which scopeir does not load; "
+                    f"to run the program, pass it: to_module(objects={{{name!r}: ...}})"
+                )
+                state[name] = State(name, kind, expected, name)
+            elif not entry["use_pickle"]:
+                state[name] = _tensor(name, kind, entry["tensor_meta"], member, storages[member])
+            elif expected is not None or folder == "weights":
+                raise pickled_error(archive, member, f"the tensor {name!r}")
+    for name, (_, expected) in wanted.items():
+        if name not in state:
+            raise ScopeIRError(f"the graph reads {name!r}, which the archive does not hold; export it again")
+        if state[name].type != expected:
+            raise ScopeIRError(
+                f"{name!r} is stored as {state[name].type}, but the graph takes {expected}; export it again"
+            )
+    # The file groups tensors by their storage. A state_dict goes module by module, parameters first.
+    modules, taken = ({name: index for index, name in enumerate(names)} for names in (module_paths, wanted))
+
+    def position(each: State) -> tuple[int, ...]:
+        owner = modules.get(each.name.rpartition(".")[0], len(modules))
+        return each.kind in ("transient", "constant"), owner, taken.get(each.name, len(taken))
+
+    return sorted(state.values(), key=position)
+
+
+def pickled_error(archive: Archive, member: str, content: str) -> ScopeIRError:
+    return archive.error(
+        f"member {member!r} is a pickle that holds {content}; unpickling can run code, so scopeir never does",
+        THROUGH_TORCH,
+    )
+
+
+def _tensor(name: str, kind: str, meta: Any, member: str, storage: Any) -> State:
+    value_type, found = encoding.type_of_tensor(meta), encoding.observed(meta, name, member)
+    info = tensor_info(value_type)
+    if found is None or info is None or None in info.shape:
+        raise Malformed(f"the sizes of {name!r} are not numbers")
+    weight = Weight(storage, info.dtype, found.shape, found.strides, found.offset)
+    if 0 in found.shape:
+        return State(name, kind, value_type, name, found, weight)
+    if storage.size == 0:  # A tensor on the meta device, or a fake one.
+        return State(name, kind, value_type, (found[1:], info.dtype), found)
+    if not weight.fits_storage():
+        raise ScopeIRError(
+            f"member {member!r} has {storage.size:,} bytes, too few for {name!r}; copy or save the file again"
+        )
+    return State(name, kind, value_type, (found[1:], info.dtype), found, weight)
