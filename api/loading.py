@@ -1,18 +1,16 @@
-"""The one way from a file of any kind to a program."""
+"""Programs from files and from strings."""
 
 from __future__ import annotations
 
-import io
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..core.document import Document
-from ..core.errors import ScopeIRError, SourceText, file_error
-from ..core.files import PathLike, decode_text, is_special_file, os_error
-from ..core.limits import MAX_TEXT_BYTES
-from ..frontends.file_kinds import HEAD_BYTES, file_kind
-from ..text.files import open_weights
+from ..core.errors import ScopeIRError, SourceText
+from ..core.files import PathLike
+from ..core.weights import WeightStore
+from ..frontends.loading import load_document
 from ..text.reader import read_module
 from .program import Program
 
@@ -23,10 +21,8 @@ def parse(text: str, *, allow_unregistered: bool = False) -> Program:
         raise ScopeIRError(
             f"parse takes the text of a program, got a {type(text).__name__}; for a file, use load"
         )
-    module = read_module(SourceText("<string>", text), allow_unregistered)
-    program = Program(Document(module))
-    program._document.weights.why_empty = "it was parsed from a string; use scopeir.load on its file"
-    return program
+    weights = WeightStore(why_empty="it was parsed from a string; use scopeir.load on its file")
+    return Program(Document(read_module(SourceText("<string>", text), allow_unregistered), weights))
 
 
 def load(
@@ -44,49 +40,3 @@ def load(
     if not isinstance(path, str | os.PathLike):
         raise ScopeIRError(f"load takes a path, got a {type(path).__name__}; for a model, use from_torch")
     return Program(load_document(path, os.fspath(path), args, kwargs, input_names, allow_unregistered))
-
-
-def load_document(
-    source: PathLike | bytes,
-    name: str,
-    args: Sequence[Any] | None = None,
-    kwargs: Mapping[str, Any] | None = None,
-    input_names: Sequence[str] | None = None,
-    allow_unregistered: bool = False,
-) -> Document:
-    """From a path or from a file's bytes. The weights of a text lie beside the file `name`."""
-    if not isinstance(source, bytes) and is_special_file(source):
-        source = read_file(source, name)  # A pipe can be read only once.
-    kind = file_kind(read_file(source, name, HEAD_BYTES), name)
-    if kind == "zip":
-        from ..frontends.pytorch.archives import read_archive
-
-        return read_archive(source, name, args, kwargs, input_names)
-    if kind == "mge":
-        from ..frontends.megengine.reader import read_mge
-
-        return read_mge(read_file(source, name), name)
-    return text_document(SourceText(name, decode_text(read_file(source, name), name)), allow_unregistered)
-
-
-def text_document(source: SourceText, allow_unregistered: bool) -> Document:
-    module = read_module(source, allow_unregistered)
-    return Document(module, open_weights(module, source.name))
-
-
-def read_file(source: PathLike | bytes, name: str, size: int | None = None) -> bytes:
-    """The first `size` bytes, or all of them up to the limit on a text."""
-    try:
-        with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
-            if size is not None:
-                return file.read(size)
-            is_too_large = not isinstance(source, bytes) and os.fstat(file.fileno()).st_size > MAX_TEXT_BYTES
-            chunks: list[bytes] = []
-            while not is_too_large and (chunk := file.read(1 << 24)):
-                chunks.append(chunk)
-                is_too_large = len(chunks) << 24 > MAX_TEXT_BYTES
-    except OSError as error:
-        raise os_error("read", name, error) from None
-    if is_too_large:
-        raise file_error(name, f"the file is larger than the limit of {MAX_TEXT_BYTES >> 30} GiB")
-    return b"".join(chunks)

@@ -60,8 +60,8 @@ def user_name_of(op: Operation) -> str | None:
 
 def ssa_name(name: str) -> str:
     """The nearest valid SSA name: `0.conv[1]` becomes `_0.conv_1`."""
-    if not _SSA_NAME.fullmatch(name):
-        name = _NOT_IN_SSA_NAME.sub("_", name.removesuffix("]"))
-        if not _SSA_NAME.fullmatch(name):
-            name = "_" + name
-    return name
+    name = name.removesuffix("]").replace("[", "_")
+    if _SSA_NAME.fullmatch(name):
+        return name
+    name = _NOT_IN_SSA_NAME.sub("_", name)
+    return name if _SSA_NAME.fullmatch(name) else "_" + name

@@ -63,6 +63,10 @@ def operands_of(op: Operation) -> tuple[SSAValue, ...]:
     return tuple(op._operands)
 
 
+def successor_count(op: Operation) -> int:
+    return len(op._successors)
+
+
 def set_operands(op: Operation, operands: Sequence[SSAValue]) -> None:
     for operand, use in zip(op._operands, op._operand_uses):
         operand.remove_use(use)

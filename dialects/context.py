@@ -7,7 +7,6 @@ from importlib import import_module
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import Builtin
-from xdsl.dialects.func import Func
 from xdsl.ir import Dialect, Operation
 
 from ..core.weights import WeightStore
@@ -30,10 +29,10 @@ class ProgramContext(Context):
         super().__init__(allow_unregistered)
         self.weights = WeightStore() if weights is None else weights
         self.declared_ops: dict[str, type[AtenOp]] = {}
-        for dialect in (Builtin, Func, ATEN, MODEL, BIND):
+        for dialect in (Builtin, ATEN, MODEL, BIND):
             self.load_dialect(dialect)
         self.register_dialect("mge", lambda: import_module(".mge", __package__).MGE)
-        for name in STANDARD_DIALECTS:
+        for name in ("func", *STANDARD_DIALECTS):
             self.register_dialect(name, _standard_dialect(name))
 
     def clone(self) -> ProgramContext:

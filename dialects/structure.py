@@ -1,7 +1,10 @@
 """The parts of a program's module: its version, its entry function and its computing ops."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, TypeGuard
+
 from xdsl.dialects.builtin import ModuleOp, StringAttr
-from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 from xdsl.traits import IsTerminator, SymbolOpInterface
 
@@ -9,6 +12,9 @@ from ..core.errors import ScopeIRError
 from ..core.names import kind_of
 from ..core.performance import Memo
 from ..core.xdsl_private import block_ops, nested_ops
+
+if TYPE_CHECKING:
+    from xdsl.dialects.func import FuncOp
 
 FORMAT_VERSION = 1
 VERSION = "model.version"
@@ -23,6 +29,11 @@ def module_text_attribute(module: ModuleOp, name: str) -> str | None:
     return value.data if isinstance(value, StringAttr) else None
 
 
+def is_function(op: Operation) -> TypeGuard[FuncOp]:
+    """Goes by name: importing the func dialect is a tenth of the start-up time, so it waits until it is met."""
+    return op.name == "func.func"
+
+
 def module_of(op: Operation) -> ModuleOp:
     parent = op.parent_op()
     assert parent is not None, "the op lies in no module"
@@ -31,7 +42,7 @@ def module_of(op: Operation) -> ModuleOp:
 
 def entry_function(module: ModuleOp) -> FuncOp:
     """`@forward`, or the only function."""
-    functions = [op for op in block_ops(module.body.block) if isinstance(op, FuncOp) and op.body.blocks]
+    functions = [op for op in block_ops(module.body.block) if is_function(op) and op.body.blocks]
     entries = [function for function in functions if function.sym_name.data == ENTRY] or functions
     if len(entries) != 1 or len(entries[0].body.blocks) != 1 or entries[0].get_return_op() is None:
         raise ScopeIRError(f"the program needs a function @{ENTRY} with one block that ends in func.return")

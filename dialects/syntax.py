@@ -14,6 +14,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ..core.errors import did_you_mean
 from ..core.names import NAME
+from ..core.xdsl_private import operands_of, successor_count
 from .aten.constants import constant_text, parse_value
 
 AttributeT = TypeVar("AttributeT", bound=Attribute)
@@ -37,14 +38,15 @@ class PlainOp(Operation):
         return value
 
     def text_property(self, name: str) -> str:
-        return self.required(name, StringAttr).data
+        value = self.properties.get(name)
+        return value.data if type(value) is StringAttr else self.required(name, StringAttr).data
 
     def check_counts(self, operands: int | None, results: int | None, regions: int = 0) -> None:
         for what, expected, found in (
-            ("operands", operands, len(self.operands)),
+            ("operands", operands, len(operands_of(self))),
             ("results", results, len(self.results)),
             ("regions", regions, len(self.regions)),
-            ("successors", 0, len(self.successors)),
+            ("successors", 0, successor_count(self)),
         ):
             if expected is not None and found != expected:
                 raise VerifyException(f"'{self.name}' needs {expected} {what}, found {found}")

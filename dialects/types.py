@@ -8,7 +8,7 @@ from typing import NamedTuple
 from xdsl.dialects import builtin
 from xdsl.dialects.builtin import DYNAMIC_INDEX, ArrayAttr, IntAttr, NoneAttr, TensorType
 from xdsl.ir import Attribute, ParametrizedAttribute, SSAValue, TypeAttribute
-from xdsl.irdl import irdl_attr_definition
+from xdsl.irdl import ParamAttrDef
 
 from ..core.dtypes import DTYPES
 from ..core.errors import ScopeIRError, did_you_mean
@@ -26,10 +26,17 @@ _SCALAR_KINDS: dict[Attribute, str] = {INT: "int", FLOAT: "float", BOOL: "bool",
 _NO_ENCODING = NoneAttr()
 
 
+class _AtenElementType(ParametrizedAttribute, TypeAttribute):
+    """Has no parameters. Defining all of these through IRDL would add a twentieth to the start-up time."""
+
+    @classmethod
+    def get_irdl_definition(cls) -> ParamAttrDef:
+        return ParamAttrDef(cls.name, [])
+
+
 def _element_type(spelling: str) -> Attribute:
     if spelling.startswith("!"):
-        bases = (ParametrizedAttribute, TypeAttribute)
-        return irdl_attr_definition(type(spelling[6:], bases, {"name": spelling[1:]}))()
+        return type(spelling[6:], (_AtenElementType,), {"name": spelling[1:]})()
     if spelling.startswith("complex"):
         return builtin.ComplexType(getattr(builtin, spelling[8:-1]))
     if spelling.startswith("ui"):

@@ -7,8 +7,9 @@ costs ten times as much, and prints the whole module into each error.
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr, UnregisteredOp
-from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import IsolatedFromAbove, IsTerminator, NoTerminator
 from xdsl.utils.exceptions import DiagnosticException, VerifyException
@@ -21,7 +22,10 @@ from ..core.xdsl_private import block_ops, insert_op, operands_of
 from .aten.ops import AtenOp, SchemaOp
 from .model.declarations import GetOp, ParamOp, ScopeOp
 from .model.signature import read_signature
-from .structure import FORMAT_VERSION, VERSION
+from .structure import FORMAT_VERSION, VERSION, is_function
+
+if TYPE_CHECKING:
+    from xdsl.dialects.func import FuncOp
 
 _MAX_REPORTED = 20
 
@@ -78,6 +82,8 @@ class _Checker:
                 self._fault(
                     op, VerifyException(f"operand {index} of '{kind_of(op)}' is used before its definition")
                 )
+            elif type(op).__base__ is UnregisteredOp and not op.regions:
+                pass  # It has no definition to be checked against.
             elif isinstance(op, AtenOp) and not op.regions:
                 self._check_call(op, operands)
             else:
@@ -108,7 +114,7 @@ class _Checker:
                 raise VerifyException(f"'{op.name}' belongs at the top of the module, outside any function")
             if depth > MAX_NESTING:
                 raise VerifyException(f"regions nest more than {MAX_NESTING} deep")
-            if isinstance(op, ModuleOp | FuncOp):
+            if isinstance(op, ModuleOp) or is_function(op):
                 _check_container(op)
             else:
                 op.verify_()
@@ -145,10 +151,10 @@ class _Checker:
                     and not op.has_trait(NoTerminator)
                     and not (last and last.has_trait(IsTerminator))
                 ):
-                    example = ", such as func.return" if isinstance(op, FuncOp) else ""
+                    example = ", such as func.return" if is_function(op) else ""
                     raise VerifyException(f"the body of '{op.name}' must end in a terminator{example}")
             visible.difference_update(shared)
-        if isinstance(op, FuncOp) and len(op.body.blocks) == 1:
+        if is_function(op) and len(op.body.blocks) == 1:
             for target in read_signature(op).writes:
                 if isinstance(target, str) and target not in self._params:
                     raise VerifyException(f"undefined symbol @{target} in 'model.writes'")

@@ -9,5 +9,7 @@ stamp=".venv/installed${1:-}"
 if ! cat pyproject.toml constraints.txt | cmp --silent - "$stamp"; then
     echo "Installing scopeir${1:-} into .venv"
     python -m pip install --quiet --constraint constraints.txt --editable ".${1:-}"
+    # pip leaves an editable install uncompiled, which would slow the start of the commands.
+    python -m compileall -q -x '\.venv|/test/|/build/' . >/dev/null
     cat pyproject.toml constraints.txt >"$stamp"
 fi

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from xdsl.dialects.builtin import LocationAttr, UnregisteredOp
@@ -19,9 +20,9 @@ from ..core.limits import MAX_RANK
 from ..core.names import NAME
 from ..core.provenance import file_location, name_location
 from ..core.xdsl_private import UNKNOWN_LOCATION, erase_op, insert_op, new_op, set_name_hint, string_attribute
-from ..dialects.aten.binding import Slot, bind
+from ..dialects.aten.binding import Slot, bind, bind_properties
 from ..dialects.aten.ops import AtenOp
-from ..dialects.model.declarations import GetOp, ParamOp, ScopeOp
+from ..dialects.model.declarations import GetOp, ParamOp, ScopeOp, symbol
 from ..dialects.syntax import parse_arguments
 from ..dialects.types import tensor_type
 
@@ -53,6 +54,11 @@ _PLAIN_TENSOR = re.compile(
 ).fullmatch
 _PLAIN_LOCATION = re.compile(
     rf'loc\((?:"({_TEXT})"(\())?"({_TEXT})":(\d{{1,9}}):(\d{{1,9}})(?(2)\))\)|loc\("({_TEXT})"\)', re.ASCII
+).fullmatch
+_PLAIN_DECLARATION = re.compile(
+    rf'<\{{(?:param = (?P<param>{_SYMBOL})|path = "(?P<path>{_TEXT})", class = "(?P<class>{_TEXT})"'
+    rf'|sym_name = "(?P<name>{_TEXT})", type = (?P<type>tensor<\w++>))\}}>',
+    re.ASCII,
 ).fullmatch
 _DTYPE_NAMES = {dtype.mlir: dtype.name for dtype in DTYPES.values()}
 
@@ -168,7 +174,9 @@ class LineReader:
     def _read_generic(self, line: re.Match[str], kind: str) -> Operation:
         parser = self._parser
         key = (kind, line["properties"])
-        op_class, properties, attributes = self._generic_ops.get(key) or self._learn_generic(line, key)
+        op_class, binding, properties, attributes = self._generic_ops.get(key) or self._learn_generic(
+            line, key
+        )
         function_type = self._function_types.get(line["types"])
         if function_type is None:
             parsed = self._parse_part(*line.span("types"), parser.parse_function_type)
@@ -177,18 +185,35 @@ class LineReader:
         operands = [parser.ssa_values[name][0] for name in names[1:].split(", %")] if names else []
         if [operand.type for operand in operands] != function_type[0]:
             raise _LeftToParser
+        if binding is not None:
+            return op_class.from_binding(binding, operands, function_type[1])
         return new_op(op_class, operands, function_type[1], properties.copy(), attributes.copy())
 
     def _learn_generic(self, line: re.Match[str], key: tuple[str, str | None]) -> Any:
         parser = self._parser
         op_class = parser.generic_op_class(key[0])
-        if not issubclass(op_class, AtenOp | UnregisteredOp):
+        if not issubclass(op_class, AtenOp | GetOp | ParamOp | ScopeOp | UnregisteredOp):
             raise _LeftToParser
-        properties = {}
-        if key[1] is not None:
-            properties = self._parse_part(*line.span("properties"), parser.parse_optional_properties_dict)
-        known = self._generic_ops[key] = op_class, properties, op_class.create().attributes
+        properties = {} if key[1] is None else self._read_properties(line)
+        attributes = op_class.create().attributes if issubclass(op_class, UnregisteredOp) else {}
+        binding = bind_properties(op_class.schema, properties) if issubclass(op_class, AtenOp) else None
+        known = self._generic_ops[key] = op_class, binding, properties, attributes
         return known
+
+    def _read_properties(self, line: re.Match[str]) -> dict[str, Attribute]:
+        """Each declaration has properties of its own, so the plain ones are not worth the parser's time."""
+        plain = _PLAIN_DECLARATION(line["properties"])
+        if plain is None:
+            return self._parse_part(*line.span("properties"), self._parser.parse_optional_properties_dict)
+        if plain["param"] is not None:
+            return {"param": symbol(plain["param"][1:].strip('"'))}
+        if plain["path"] is not None:
+            return {"path": string_attribute(plain["path"]), "class": string_attribute(plain["class"])}
+        start = line.start("properties")
+        (value_type,) = self._types.get(plain["type"]) or self._learn_types(
+            plain["type"], start + plain.start("type")
+        )
+        return {"sym_name": string_attribute(plain["name"]), "type": value_type}
 
     def _read_declaration(self, line: re.Match[str], attributes: dict[str, Attribute]) -> Operation:
         if line["state"] is None:
@@ -205,21 +230,18 @@ class LineReader:
 
     def _read_types(self, line: re.Match[str]) -> Any:
         text = line["types"]
-        if text is None:
-            return ()
-        types = self._types.get(text)
-        if types is None:
-            parser = self._parser
-            plain = _PLAIN_TENSOR(text)
-            if plain is not None and plain[2] in _DTYPE_NAMES:
-                shape = [None if size == "?" else int(size) for size in plain[1].split("x")[:-1]]
-                types = [parser.shared_type(tensor_type(shape, _DTYPE_NAMES[plain[2]]))]
-            else:
-                types = self._parse_part(
-                    *line.span("types"),
-                    lambda: parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type),
-                )
-            self._types[text] = types
+        return () if text is None else self._types.get(text) or self._learn_types(text, line.start("types"))
+
+    def _learn_types(self, text: str, start: int) -> list[Any]:
+        parser = self._parser
+        plain = _PLAIN_TENSOR(text)
+        if plain is not None and plain[2] in _DTYPE_NAMES:
+            shape = [None if size == "?" else int(size) for size in plain[1].split("x")[:-1]]
+            types = [parser.shared_type(tensor_type(shape, _DTYPE_NAMES[plain[2]]))]
+        else:
+            parse = partial(parser.parse_comma_separated_list, parser.Delimiter.NONE, parser.parse_type)
+            types = self._parse_part(start, start + len(text), parse)
+        self._types[text] = types
         return types
 
     def _read_attributes(self, line: re.Match[str], text: str) -> dict[str, Attribute]:
@@ -232,6 +254,8 @@ class LineReader:
         return known.copy() if named is None else known | {NAME: string_attribute(named[2])}
 
     def _read_location(self, line: re.Match[str], text: str) -> LocationAttr:
+        if text[4] == "#" and (aliased := self._parser.aliased_location(text[4:-1])) is not None:
+            return aliased
         plain = _PLAIN_LOCATION(text)
         if plain is None:
             location = self._parse_part(*line.span("location"), self._parser.parse_optional_location)

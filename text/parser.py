@@ -43,9 +43,6 @@ class ProgramParser(ForeignSyntaxParser):
         self._depth = 0
         self._first_uses: dict[str, Span] = {}
 
-    def seek(self, position: int) -> None:
-        self._resume_from(position)
-
     def define(self, name: str, value: SSAValue) -> bool:
         """Bind a name on the fast path. False if that needs the parser: it is taken, or was used earlier."""
         if name in self.ssa_values or name in self.forward_ssa_references:

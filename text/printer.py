@@ -26,6 +26,8 @@ from ..dialects.aten.constants import quoted
 from ..dialects.aten.ops import AtenOp
 from ..dialects.model.declarations import GetOp, ParamOp, ScopeOp
 from ..dialects.syntax import PlainOp, name_last
+from .foreign_attributes import FILE_METADATA, file_metadata_text
+from .foreign_lines import ForeignLineWriter
 
 RESULT_NAMES = "model.result_names"
 """Optional: a string for each result that has a name apart from its op's."""
@@ -35,7 +37,7 @@ def print_module(module: ModuleOp, generic: bool = False, use_fast_path: bool = 
     with collector_paused():
         printer = ProgramPrinter(generic, use_fast_path)
         printer.print_op(module)
-        return printer.text() + "\n"
+        return printer.text() + "\n" + file_metadata_text(module)
 
 
 def print_op(op: Operation) -> str:
@@ -67,7 +69,10 @@ class ProgramPrinter(Printer):
         self._use_fast_path = use_fast_path
         # Keyed by identity; each entry holds its attribute, so that the key cannot be reused.
         self._texts: dict[int, tuple[str, Attribute]] = {}
+        self._names: dict[int, str] = {}
+        self._attribute_texts: dict[tuple[object, ...], str] = {}
         self._property_texts: dict[Binding, str] = {}
+        self._foreign_line = ForeignLineWriter(self).line
 
     def text(self) -> str:
         return "".join(self._parts)
@@ -103,7 +108,9 @@ class ProgramPrinter(Printer):
             child = location.location
             if type(child) in (FileLineColLoc, NoneAttr):
                 inner = "" if type(child) is NoneAttr else self._text_of(child)[3:]
-                self._texts[id(location)] = f"loc({quoted(location.desc.data)}{inner})", location
+                text = f"loc({quoted(location.desc.data)}{inner})"
+                self._texts[id(location)] = text, location
+                return " " + text
         return " " + self._text_of(location)
 
     def _claim(self, value: SSAValue, wanted: str) -> str:
@@ -112,17 +119,18 @@ class ProgramPrinter(Printer):
             taken[wanted] += 1
             name = f"{wanted}_{taken[wanted]}"
         taken[name] = 0
-        self._ssa_values[value] = name
+        self._names[id(value)] = name
         return name
 
     def _name_of(self, value: SSAValue) -> str:
-        if value not in self._ssa_values:
-            if isinstance(value, OpResult):
-                for result, wanted in zip(value.op.results, _wanted_names(value.op)):
-                    self._claim(result, wanted)
-            else:
-                self._claim(value, value.name_hint or "arg")
-        return self._ssa_values[value]
+        name = self._names.get(id(value))
+        if name is not None:
+            return name
+        if not isinstance(value, OpResult):
+            return self._claim(value, value.name_hint or "arg")
+        for result, wanted in zip(value.op.results, _wanted_names(value.op)):
+            self._claim(result, wanted)
+        return self._names[id(value)]
 
     def print_ssa_value(self, value: SSAValue) -> str:
         name = self._name_of(value)
@@ -133,6 +141,8 @@ class ProgramPrinter(Printer):
         return super().print_op_attributes(self._ordered(attributes), **options)
 
     def _ordered(self, attributes: Any) -> Any:
+        if FILE_METADATA in attributes:
+            attributes = {name: value for name, value in attributes.items() if name != FILE_METADATA}
         return name_last(attributes) if self.print_generic_format else attributes
 
     def print_block(
@@ -152,7 +162,9 @@ class ProgramPrinter(Printer):
             line_start = "\n" + " " * (self._indent * self.indent_num_spaces)
             write_line = self._generic_line if self.print_generic_format else self._custom_line
             for op in block_ops(block):
-                line = write_line(op) if isinstance(op, PlainOp) and not op.regions else None
+                line = None if op.regions else self._foreign_line(op)
+                if line is None and isinstance(op, PlainOp) and not op.regions:
+                    line = write_line(op)
                 if line is None:
                     self._print_new_line()
                     self.print_op(op)
@@ -165,12 +177,20 @@ class ProgramPrinter(Printer):
     def _types_text(self, values: tuple[SSAValue, ...]) -> str:
         return ", ".join([self._text_of(value.type) for value in values])
 
-    def _attributes_text(self, op: Any) -> str:
-        if not op.attributes and (not op.property_names or len(op.properties) <= 2):
-            return ""
-        if len(op.attributes) == 1 and not op.property_names and (name := name_of(op)) is not None:
-            return f" {{{NAME} = {quoted(name)}}}"
-        return self._captured(op.print_attributes, self)
+    def _attributes_text(self, op: PlainOp) -> str:
+        if op.property_names:
+            return (
+                self._captured(op.print_attributes, self) if op.attributes or len(op.properties) > 2 else ""
+            )
+        name = name_of(op)
+        entries = [] if name is None else [f"{NAME} = {quoted(name)}"]
+        if len(op.attributes) > len(entries):
+            others = {key: value for key, value in op.attributes.items() if key != NAME or name is None}
+            key = (*others, *map(self._text_of, others.values()))
+            if key not in self._attribute_texts:
+                self._attribute_texts[key] = self._captured(self.print_attr_dict, name_last(others))[1:-1]
+            entries.insert(0, self._attribute_texts[key])
+        return f" {{{', '.join(entries)}}}" if entries else ""
 
     def _symbol_text(self, name: str) -> str:
         return (

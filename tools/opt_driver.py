@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import inspect
 import re
-import runpy
 import sys
 import time
 from collections.abc import Iterator
@@ -13,17 +12,15 @@ from contextlib import contextmanager
 
 from xdsl.passes import ModulePass
 
-from ..api.loading import load_document, read_file, text_document
 from ..core.document import Document
 from ..core.errors import ScopeIRError, SourceText, file_error, first_line, warn
 from ..core.files import decode_text, write_text
 from ..frontends.file_kinds import HEAD_BYTES, file_kind
-from ..passes.manager import AfterPass, run_passes
+from ..frontends.loading import load_document, read_file, text_document
 from ..passes.pipeline import option_types, parse_pipeline
 from ..passes.registry import PassRegistry, passes_in
 from ..text.files import save_document
 from ..text.printer import print_module
-from .expected_diagnostics import mismatches
 from .running import report, write_output
 
 _SPLIT_MARKER = re.compile(r"^[ \t]*// -----[ \t\r]*$", re.MULTILINE)
@@ -82,6 +79,8 @@ class OptDriver:
 
     def _run_parts(self, data: bytes, name: str) -> int:
         """For tests: every part is tried, whatever happened to the others, and no weights are written."""
+        from .expected_diagnostics import mismatches
+
         options = self._options
         if file_kind(data[:HEAD_BYTES], name) != "text":
             raise file_error(name, "--split-input-file and --verify-diagnostics need a file of text")
@@ -108,6 +107,10 @@ class OptDriver:
         return status
 
     def _transform(self, document: Document) -> None:
+        if not self._passes:
+            return
+        from ..passes.manager import AfterPass, run_passes
+
         options = self._options
         observers: list[AfterPass] = [lambda name, seconds: self._seconds.append((name, seconds))]
 
@@ -121,8 +124,7 @@ class OptDriver:
             from .check_numerics import numerics_observer
 
             observers.append(numerics_observer(document, options))
-        if self._passes:
-            run_passes(document, self._passes, observers)
+        run_passes(document, self._passes, observers)
 
     @contextmanager
     def _timed(self, step: str) -> Iterator[None]:
@@ -132,6 +134,8 @@ class OptDriver:
 
 
 def _plugin_passes(path: str) -> list[type[ModulePass]]:
+    import runpy
+
     try:
         return list(passes_in(runpy.run_path(path)).values())
     except Exception as error:

@@ -72,7 +72,7 @@ def option_parser() -> argparse.ArgumentParser:
 
 def parse_options(argv: Sequence[str]) -> argparse.Namespace:
     parser = option_parser()
-    known = set(re.findall(r"--[\w-]+", parser.format_help())) | set(_IMPLIED)
+    known = set(parser._option_string_actions)
     spelled = []
     for word in argv:
         flag, has_value, value = word.partition("=")

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import gc
+import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 from .running import run_command
 
@@ -25,9 +28,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def script() -> None:
     """The installed command. Freeing a large module op by op would take a tenth of the run, so that is skipped."""
-    import gc
-
     gc.disable()
     status = main()
-    gc.freeze()
-    sys.exit(status)
+    if "torch" in sys.modules:  # It has work to do at exit.
+        sys.exit(status)
+    with suppress(OSError):
+        sys.stderr.flush()
+    os._exit(status)

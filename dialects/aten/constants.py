@@ -96,6 +96,8 @@ def from_attribute(attribute: Attribute) -> Any:
 
 def quoted(text: str) -> str:
     """An MLIR string literal. Non-ASCII letters stay readable."""
+    if text.isprintable() and '"' not in text and "\\" not in text:
+        return f'"{text}"'
 
     def escape(match: re.Match[str]) -> str:
         if match[0] == "\\":

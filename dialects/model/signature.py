@@ -15,6 +15,7 @@ All may be left out.
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from xdsl.dialects.builtin import (
     ArrayAttr,
@@ -24,7 +25,6 @@ from xdsl.dialects.builtin import (
     SymbolRefAttr,
     UnitAttr,
 )
-from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute
 from xdsl.utils.exceptions import VerifyException
 
@@ -36,6 +36,9 @@ from .declarations import symbol
 from .placement import CONTIGUOUS, Placement
 from .sizes import parse_size_expression
 from .trees import LEAF, Tree
+
+if TYPE_CHECKING:
+    from xdsl.dialects.func import FuncOp
 
 _ATTRIBUTES = ("model.inputs", "model.outputs", "model.writes", "model.ranges", "model.guards")
 
