@@ -1,6 +1,7 @@
 """The device of each value. Types do not hold it, so it follows from the inputs, the state and the ops."""
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from ..core.xdsl_private import block_ops, operands_of
@@ -8,17 +9,17 @@ from .aten.ops import AtenOp
 from .model.control_flow import RegionOp, yielded
 from .model.declarations import GetOp, params_of
 from .model.signature import read_signature
-from .structure import entry_function
+
+
+def functions_of(module: ModuleOp) -> list[FuncOp]:
+    """The functions with a body of one block, which is all that a program has."""
+    return [op for op in block_ops(module.body.block) if isinstance(op, FuncOp) and len(op.body.blocks) == 1]
 
 
 def devices_of(module: ModuleOp) -> dict[SSAValue, str]:
     """The values that are not on the CPU, with their devices."""
-    function = entry_function(module)
     params = params_of(module)
-    inputs = zip(function.args, read_signature(function).inputs)
-    devices: dict[SSAValue, str] = {
-        v: each.placement.device for v, each in inputs if each.placement.device != "cpu"
-    }
+    devices: dict[SSAValue, str] = {}
 
     def copy_devices(targets: tuple[SSAValue, ...], sources: tuple[SSAValue, ...]) -> None:
         devices.update(
@@ -28,7 +29,8 @@ def devices_of(module: ModuleOp) -> dict[SSAValue, str]:
     def device_of(op: Operation) -> str:
         if isinstance(op, GetOp):
             param = params[op.symbol]
-            return params[param.tied_to or param.symbol].placement.device
+            param = params[param.tied_to] if "tied_to" in param.properties else param  # pyright: ignore
+            return param.placement.device if "device" in param.properties else "cpu"
         if isinstance(op, AtenOp) and (asked := op.binding.given.get("device")):
             return asked
         if not devices:
@@ -50,5 +52,9 @@ def devices_of(module: ModuleOp) -> dict[SSAValue, str]:
             elif (device := device_of(op)) != "cpu":
                 devices.update(dict.fromkeys(op.results, device))
 
-    visit(block_ops(function.body.block))
+    for function in functions_of(module):
+        for value, each in zip(function.args, read_signature(function).inputs):
+            if each.placement.device != "cpu":
+                devices[value] = each.placement.device
+        visit(block_ops(function.body.block))
     return devices

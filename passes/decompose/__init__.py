@@ -1,0 +1,101 @@
+"""Lowers to Core ATen by stamping out torch's decompositions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ...core.errors import ScopeIRError
+from ...core.weights import WeightStore
+from ...core.xdsl_private import nested_ops
+from ...dialects.aten.ops import AtenOp, suggest_op
+from ...dialects.aten.schema import Schema
+from ...dialects.aten.table import overloads_of, table_schema
+from ...dialects.context import weights_of
+from ...dialects.effects import effects_of
+from ..inline_autocast import inline_autocast
+from .views import mend_views
+
+Rules = Mapping[Any, Callable[..., Any]]
+
+
+def is_core(schema: Schema) -> bool:
+    return "core" in schema.tags or schema.namespace == "sym"
+
+
+def decompose(
+    module: ModuleOp,
+    is_kept: Callable[[Schema], bool] = is_core,
+    rules: Rules | None = None,
+    weights: WeightStore | None = None,
+) -> dict[str, str]:
+    """Decompose each op that has a rule or is not kept, as far as it goes.
+
+    `weights` receives the tensor constants of decompositions. Returns, by kind, why a decomposition was not used.
+    """
+    from .lowering import Lowering
+
+    by_name = {_op_name(op): rule for op, rule in (rules or {}).items()}
+
+    def find_rule(schema: Schema) -> Callable[..., Any] | None:
+        return next((by_name[name] for name in _names_of(schema) if name in by_name), None)
+
+    inline_autocast(module, weights)
+    if any(isinstance(op, AtenOp) and effects_of(op).writes for op in nested_ops(module)):
+        from ..functionalize import functionalize
+
+        functionalize(module)
+    lowering = Lowering(module, is_kept, find_rule, weights)
+    lowering.run()
+    contiguous = table_schema("aten.contiguous")
+    mend_views(module, lowering.sizes, keeps_contiguous=contiguous is not None and is_kept(contiguous))
+    return lowering.left_whole
+
+
+def _op_name(op: Any) -> str:
+    """Of a string or a torch operator: `aten.add` stands for every overload, `aten.add.Tensor` for one."""
+    name = str(op).removeprefix("torch.ops.").replace("::", ".")
+    name = name if "." in name else f"aten.{name}"
+    if name.startswith("aten.") and table_schema(name) is None and not overloads_of(name):
+        raise ScopeIRError(f"the pass 'decompose' knows no op '{name[:100]}'{suggest_op(name[:100])}")
+    return name
+
+
+def _names_of(schema: Schema) -> tuple[str, str]:
+    packet = f"{schema.namespace}.{schema.name}"
+    return f"{packet}.{schema.overload or 'default'}", packet
+
+
+@dataclass(frozen=True)
+class Decompose(ModulePass):
+    """Lowers to Core ATen with torch's decompositions, tracing each distinct call once.
+
+    1. It first inlines autocast regions and functionalizes, where the program needs that.
+    2. Each new op has the scope and the source line of the op that it stems from.
+    3. Dynamic sizes stay dynamic, and the ops inside regions are lowered too.
+    4. An op stays whole if it has no decomposition that gives eager's result and draws eager's random numbers.
+
+    `keep` names ops to leave whole: `aten.linear` for every overload, `aten.add.Tensor` for one. From Python,
+    `rules` maps ops to functions on tensors, as torch's decomposition tables do; these come before torch's.
+    """
+
+    name = "decompose"
+
+    keep: tuple[str, ...] = ()
+    rules: Rules | None = None
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        keep: Iterable[Any] = (
+            self.keep if isinstance(self.keep, list | tuple | set | frozenset) else [self.keep]
+        )
+        kept = {_op_name(each) for each in keep}
+
+        def is_kept(schema: Schema) -> bool:
+            return is_core(schema) or not kept.isdisjoint(_names_of(schema))
+
+        decompose(op, is_kept, self.rules, weights_of(ctx))

@@ -1,0 +1,80 @@
+"""Decompositions that need no trace: they turn on devices or strides, which a trace does not have."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from xdsl.ir import SSAValue
+
+from ...dialects.aten.ops import op_class
+from ...dialects.builder import ProgramBuilder
+from ...dialects.types import info_of, tensor_type
+
+if TYPE_CHECKING:
+    from ...runtime.templates.template import Call
+
+Shortcut = Callable[["Call", ProgramBuilder, dict[str, Any]], Sequence[SSAValue] | None]
+"""Given the arguments by name, it builds the results; None leaves the call to torch's decomposition."""
+
+
+def _emit(call: Call, builder: ProgramBuilder, kind: str, *args: Any, **kwargs: Any) -> Sequence[SSAValue]:
+    return builder.call(op_class(kind), args, kwargs, call.result_types).results
+
+
+def _identity(call: Call, builder: ProgramBuilder, args: dict[str, Any]) -> Sequence[SSAValue]:
+    source = builder.inputs[0]
+    return [source] if source.type == call.result_types[0] else _emit(call, builder, "aten.alias", source)
+
+
+def _reshape(call: Call, builder: ProgramBuilder, args: dict[str, Any]) -> Sequence[SSAValue]:
+    """`mend_views` adds the copy where the strides call for one."""
+    source, size, *_ = args.values()
+    if call.is_static and source.type == call.result_types[0]:
+        return [source]
+    return _emit(call, builder, "aten.view", source, size)
+
+
+def _convert(call: Call, builder: ProgramBuilder, args: dict[str, Any]) -> Sequence[SSAValue] | None:
+    if args.get("layout") not in (None, "strided") or args.get("pin_memory"):
+        return None
+    source, dtype = args["self"], call.results[0].dtype
+    changes = {}
+    if dtype != info_of(source).dtype:
+        changes["dtype"] = dtype
+    if call.device != call.source_device:
+        changes["device"] = call.device
+    layout = (
+        {} if (asked := args.get("memory_format")) in (None, "preserve_format") else {"memory_format": asked}
+    )
+    if changes:
+        return _emit(call, builder, "aten._to_copy", source, **changes, **layout)
+    if args.get("copy"):
+        return _emit(call, builder, "aten.clone", source, **layout)
+    return (
+        _emit(call, builder, "aten.contiguous", source, **layout)
+        if layout
+        else _identity(call, builder, args)
+    )
+
+
+def _dropout(call: Call, builder: ProgramBuilder, args: dict[str, Any]) -> Sequence[SSAValue] | None:
+    source, rate = args["input"], args["p"]
+    if args["train"] is False or rate == 0:
+        return _identity(call, builder, args)
+    if call.op_class.name != "aten.dropout" or rate == 1:
+        return None
+    types = [*call.result_types, tensor_type(info_of(source).shape, "bool")]
+    return builder.call(op_class("aten.native_dropout"), [source, rate, args["train"]], {}, types).results[:1]
+
+
+SHORTCUTS: dict[str, Shortcut] = {
+    f"aten.{name}": shortcut
+    for names, shortcut in (
+        (("detach", "lift", "lift_fresh", "data"), _identity),
+        (("reshape", "_unsafe_view"), _reshape),
+        (("to.dtype", "to.device", "to.dtype_layout", "to.other", "type_as"), _convert),
+        (("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"), _dropout),
+    )
+    for name in names
+}

@@ -1,0 +1,103 @@
+"""Makes the template of a call, and keeps it for every later program in the process."""
+
+from __future__ import annotations
+
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from xdsl.ir import SSAValue
+
+from ...core.errors import first_line
+from ...core.performance import Memo
+from ...core.xdsl_private import block_ops
+from ...dialects.aten.schema import Schema
+from ...dialects.builder import ProgramBuilder
+from ...dialects.effects import effects_of
+from ...dialects.model.control_flow import yielded
+from ...dialects.model.signature import Input, Signature, read_signature
+from ...dialects.structure import entry_function
+from ...runtime.templates.recorder import record
+from ...runtime.templates.result_sizes import Formula, result_sizes
+from ...runtime.templates.rules import rule_for
+from ...runtime.templates.stand_ins import Setting, settings_for
+from ...runtime.templates.template import Call, Declined, Template, Undecomposable, template_of
+from .shortcuts import SHORTCUTS
+
+_CAPACITY = 4096
+# Entering a dispatch mode and silencing warnings both save and restore flags of the whole process.
+_tracing = threading.RLock()
+
+
+def has_decomposition(schema: Schema) -> bool:
+    return schema.kind in SHORTCUTS or rule_for(schema) is not None
+
+
+def traced_template(call: Call, function: Callable[..., Any], settings: Sequence[Setting] = ()) -> Template:
+    """Raises Undecomposable if no way of tracing gives the call's results."""
+    reason = ""
+    for setting in settings or settings_for(call):
+        try:
+            with _tracing, warnings.catch_warnings(action="ignore"):
+                return _without_writes(*record(call, function, setting))
+        except Declined:
+            raise
+        except Undecomposable as error:
+            reason = str(error)
+        except Exception as error:
+            reason = f"its decomposition raised {type(error).__name__}: {first_line(error)}"
+    raise Undecomposable(reason)
+
+
+def _without_writes(builder: ProgramBuilder, results: Sequence[SSAValue]) -> Template:
+    if not any(effects_of(op).writes for op in block_ops(builder.body)):
+        return template_of(builder.body, results, builder.weights)
+    from ..functionalize import functionalize
+
+    inputs = [Input(f"operand{index}", value.type) for index, value in enumerate(builder.inputs)]
+    document = builder.finish(results, Signature.flat(inputs, len(results)), "trace")
+    functionalize(document.module)
+    function = entry_function(document.module)
+    if read_signature(function).writes:
+        raise Undecomposable("its decomposition writes to an operand")
+    return template_of(function.body.block, yielded(function.body.block), document.weights)
+
+
+def _make_template(call: Call) -> Template | str:
+    schema = call.op_class.schema
+    if (shortcut := SHORTCUTS.get(schema.kind)) is not None:
+        builder = call.new_builder()
+        if (results := shortcut(call, builder, call.binding.arguments(builder.inputs))) is not None:
+            return template_of(builder.body, results, builder.weights)
+    rule = rule_for(schema)
+    if rule is None:
+        return "it has no decomposition"
+    if (
+        call.device != "cpu"
+        and "dropout" not in schema.name
+        and effects_of(call.op_in(call.new_builder())).is_random
+    ):
+        return "its kernel on this device draws other random numbers than its decomposition"
+    try:
+        template = traced_template(call, rule.function)
+    except Undecomposable as error:
+        return str(error)
+    if any(step.op_class.schema.namespace == "prims" for step in template.steps):
+        return "its decomposition leads to prims, not to ATen"
+    return template
+
+
+def _make_formulas(call: Call) -> list[list[Formula | None]] | None:
+    with _tracing, warnings.catch_warnings(action="ignore"):
+        return result_sizes(call)
+
+
+TEMPLATES = Memo(_make_template, _CAPACITY)
+"""A call's template, or why it has none."""
+FORMULAS = Memo(_make_formulas, _CAPACITY)
+
+
+def clear_templates() -> None:
+    TEMPLATES.clear()
+    FORMULAS.clear()
