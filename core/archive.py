@@ -27,6 +27,8 @@ ArchiveSource: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryv
 BUFFER = "<buffer>"
 ZIP_MAGIC = b"PK\x03\x04"
 MAX_MEMBERS = 1_000_000
+MAX_STREAM_BYTES = 2 << 30
+"""The most that is taken from a pipe or a stream, which must be held in memory."""
 MAX_READ_BYTES = 1 << 30
 """The largest member that `read` returns. Weights go through `storage` and have no such limit."""
 INFLATION_ALLOWANCE = 64 << 20
@@ -71,26 +73,34 @@ def path_or_bytes(source: ArchiveSource) -> Path | bytes:
     is_path = isinstance(source, (str, os.PathLike))
     try:
         if isinstance(source, (str, os.PathLike)):
-            return Path(source) if Path(source).is_file() else Path(source).read_bytes()
+            if Path(source).is_file():
+                return Path(source)
+            with open(source, "rb") as pipe:
+                return _rest_of(pipe)
         if not source.seekable():
-            return _as_bytes(source.read())
+            return _rest_of(source)
         if isinstance(source, (io.BufferedReader, io.BufferedRandom)) and _is_at_its_path(source):
             source.flush()
             return Path(source.name)
         position = source.tell()
         source.seek(0)
-        content = source.read()
+        content = _rest_of(source)
         source.seek(position)
-        return _as_bytes(content)
+        return content
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise file_error(source if is_path else BUFFER, f"cannot read the file: {reason}") from None
 
 
-def _as_bytes(content: bytes | str) -> bytes:
-    if isinstance(content, str):
-        raise ValueError("it is open in text mode; open it with 'rb'")
-    return content
+def _rest_of(stream: IO[bytes]) -> bytes:
+    content = io.BytesIO()
+    while chunk := stream.read(1 << 24):
+        if isinstance(chunk, str):
+            raise ValueError("it is open in text mode; open it with 'rb'")
+        if content.tell() + len(chunk) > MAX_STREAM_BYTES:
+            raise ValueError(f"a stream may hold at most {MAX_STREAM_BYTES:,} bytes; save it as a file")
+        content.write(chunk)
+    return content.getvalue()
 
 
 def _is_at_its_path(file: io.BufferedReader | io.BufferedRandom) -> bool:
@@ -202,16 +212,16 @@ class Archive:
     def storage(self, name: str) -> Storage:
         """A member as a weight's storage, which costs nothing until it is read.
 
-        A stored member of a file is mapped; any other is copied on first use. Each call gives a new
-        Storage, so tied weights must share the result.
+        A stored member of a file is mapped; any other is copied. Its checksum is verified on first use.
+        Each call gives a new Storage, so tied weights must share the result.
         """
         start, member = self.offset(name), self.members[name]
+        checksum = self._entries[name].CRC
         if isinstance(self._source, bytes):
             content = memoryview(self._source)[start : start + member.compressed_size]
-            return _CopiedStorage(self.label, member, lambda: content)
+            return _MemberStorage(self.label, member, checksum, lambda: content)
         mapped = FileStorage(self._mapped_file, start, member.compressed_size)
-        is_stored = member.compression == zipfile.ZIP_STORED
-        return mapped if is_stored else _CopiedStorage(self.label, member, mapped.read)
+        return _MemberStorage(self.label, member, checksum, mapped.read)
 
     @cached_property
     def _mapped_file(self) -> MappedFile:
@@ -256,24 +266,32 @@ class Archive:
         return entry
 
 
-class _CopiedStorage(Storage):
-    def __init__(self, label: str, member: Member, packed: Callable[[], memoryview]) -> None:
+class _MemberStorage(Storage):
+    def __init__(self, label: str, member: Member, checksum: int, packed: Callable[[], memoryview]) -> None:
         self.size = member.size
         self._label = label
         self._member = member
+        self._checksum = checksum
         self._packed = packed
-        self._content: memoryview | None = None
+        self._copy: memoryview | None = None
+        self._is_checked = False
 
     def read(self) -> memoryview:
-        if self._content is None:
-            content = self._packed()
-            with _damage_reported(self._label, self._member.name):
-                if self._member.compression != zipfile.ZIP_STORED:
-                    content = zlib.decompressobj(-zlib.MAX_WBITS).decompress(content, self.size + 1)
-                if len(content) != self.size:
-                    raise zipfile.BadZipFile("its size is not what the directory says")
-            self._content = memoryview(bytearray(content))
-        return self._content
+        if self._copy is not None:
+            return self._copy
+        content = self._packed()  # Asked each time, because a mapped file may have been cut short since.
+        if self._is_checked:
+            return content
+        with _damage_reported(self._label, self._member.name):
+            if self._member.compression != zipfile.ZIP_STORED:
+                content = memoryview(zlib.decompressobj(-zlib.MAX_WBITS).decompress(content, self.size + 1))
+            # torch writes 0 when it is told to compute no checksums.
+            if len(content) != self.size or self._checksum not in (0, zlib.crc32(content)):
+                raise zipfile.BadZipFile("its size or checksum is not what the directory says")
+        if content.readonly:
+            content = self._copy = memoryview(bytearray(content))
+        self._is_checked = True
+        return content
 
 
 @contextmanager

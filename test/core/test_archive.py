@@ -82,3 +82,23 @@ def test_limits(monkeypatch):
     monkeypatch.setattr(archive_module, "MAX_MEMBERS", 2)
     with pytest.raises(ScopeIRError, match="3 members"):
         Archive(packed(MEMBERS))
+
+
+def test_an_endless_stream_is_refused(monkeypatch):
+    class Endless(io.RawIOBase):
+        def read(self, size):
+            return bytes(100)
+
+    monkeypatch.setattr(archive_module, "MAX_STREAM_BYTES", 1000)
+    with pytest.raises(ScopeIRError, match="at most 1,000 bytes"):
+        Archive(Endless())
+
+
+@pytest.mark.parametrize("is_on_disk", [False, True])
+def test_a_changed_weight_is_noticed_when_it_is_read(is_on_disk, tmp_path):
+    data = packed(MEMBERS).replace(bytes([100, 101, 102]), bytes(3))
+    (tmp_path / "a.zip").write_bytes(data)
+    with Archive(tmp_path / "a.zip" if is_on_disk else data) as archive:
+        storage = archive.storage("data/0")
+    with pytest.raises(ScopeIRError, match="'data/0' is truncated or corrupt"):
+        storage.read()
