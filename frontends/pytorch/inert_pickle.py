@@ -9,14 +9,17 @@ from __future__ import annotations
 
 import io
 import pickletools
+import re
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from ...core.errors import ScopeIRError
 
 MAX_PICKLE_NESTING = 200
 MAX_INTEGER_BITS = 4096
 _MAX_KEY_LENGTH = 16
+# Runs of one-byte integers are most of a trace's debug records, so they are taken whole.
+_SMALL_INTEGERS = re.compile(rb"(?:K.)++", re.DOTALL)
 
 
 class PickleError(ScopeIRError):
@@ -73,6 +76,10 @@ def load_inert(data: bytes) -> Any:
     read = stream.read
     try:
         while (code := read(1)) != b".":
+            if code == b"K" and (run := _SMALL_INTEGERS.match(data, stream.tell() - 1)):
+                machine.stack += run[0][1::2]
+                stream.seek(run.end())
+                continue
             if code not in _OPCODES:
                 raise ValueError(f"unsupported opcode {code!r}" if code else "it ends early")
             read_argument, step = _OPCODES[code]
@@ -214,10 +221,9 @@ class _Machine:
         target = self.contents(dict)
         for key, value in zip(items[::2], items[1::2], strict=True):
             # Hashing nested tuples can take exponential time, or overflow the C stack.
-            pieces = key if type(key) is tuple and len(key) <= _MAX_KEY_LENGTH else (key,)
+            pieces: Sequence[Any] = key if type(key) is tuple and len(key) <= _MAX_KEY_LENGTH else (key,)
             for piece in pieces:
-                kind = type(piece)
-                if kind in (tuple, list, dict) or (kind is int and piece.bit_length() > 64):
+                if isinstance(piece, tuple | list | dict) or (type(piece) is int and piece.bit_length() > 64):
                     raise ValueError("a dictionary key is too complex")
             target[key] = value
 
@@ -265,7 +271,7 @@ _STEPS: dict[str, _Step] = {
 }
 
 
-def _read_line(stream: io.BytesIO) -> str:
+def _read_line(stream: IO[bytes]) -> str:
     line = stream.readline()
     if not line.endswith(b"\n"):
         raise ValueError("it ends early")

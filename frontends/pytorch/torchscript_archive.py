@@ -201,7 +201,7 @@ class TorchScriptArchive:
         code = self._raw_code(name)
         try:
             records = self._debug_records(f"{name}.debug_pkl")
-        except (PickleError, ValueError):
+        except (PickleError, ValueError, KeyError):
             records = []
         nowhere = CodeSpan("", "", 0, "", 0, 0)
         records = records or [(0, nowhere)]
@@ -243,17 +243,15 @@ class TorchScriptArchive:
         return self.archive.error(f"member {name!r}: {error}; copy or save the file again")
 
     def _debug_records(self, name: str) -> list[tuple[int, CodeSpan]]:
-        """Where each span starts, in order. Raises ValueError on anything unexpected."""
+        """Where each span starts, in order. Raises ValueError or KeyError on anything unexpected."""
         if name not in self.archive:
             return []
         rows, strings = load_inert(self._read(name)), None
         match rows:
-            case ("FORMAT_WITH_STRING_TABLE", tuple(strings), tuple(rows)):
-                pass
-            case tuple():
-                pass
-            case _:
-                raise ValueError
+            case ("FORMAT_WITH_STRING_TABLE", tuple(table), rows):
+                strings = {index: text for index, text in enumerate(table) if type(text) is str}
+        if type(rows) is not tuple:
+            raise ValueError
         records: list[tuple[int, CodeSpan]] = []
         sources: dict[int, tuple[str, int, str]] = {}
         for row in rows:
@@ -268,26 +266,20 @@ class TorchScriptArchive:
                     raise ValueError
         return records
 
-    def _source(self, source: Any, strings: tuple[Any, ...] | None, name: str) -> tuple[str, int, str]:
+    def _source(self, source: Any, strings: dict[int, str] | None, name: str) -> tuple[str, int, str]:
         """The file, first line and text of one of the user's functions."""
         match source:
             case (str(text), str() | None as file, int(line)) if strings is None:
                 return file or "", line, text
-            case (pieces, file, int(line)) if strings is not None:
+            case (pieces, int(file), int(line)) if strings is not None:
                 if type(pieces) is Record and pieces.args:
                     pieces = pieces.args[0]
-                if type(pieces) not in (list, tuple):
+                if not isinstance(pieces, list | tuple) or not {int}.issuperset(map(type, pieces)):
                     raise ValueError
-                texts = [_table_entry(strings, index) for index in pieces]
+                texts = [strings[index] for index in pieces]
                 self.spend(len(texts) + sum(map(len, texts)) // 8, name)
-                return _table_entry(strings, file), line, "".join(texts)
+                return strings[file], line, "".join(texts)
         raise ValueError
-
-
-def _table_entry(strings: tuple[Any, ...], index: Any) -> str:
-    if type(index) is not int or not 0 <= index < len(strings) or type(strings[index]) is not str:
-        raise ValueError
-    return strings[index]
 
 
 def _is_code(name: str) -> bool:

@@ -48,11 +48,11 @@ class Module:
 
     def walk(self) -> Iterator[Module]:
         """This module and all below it, each before its children."""
-        pending = [self]
+        pending: list[Module] = [self]
         while pending:
             module = pending.pop()
             yield module
-            pending += reversed(module.children)
+            pending.extend(reversed(module.children))
 
 
 def tensor_memory(root: Module) -> dict[str, int]:

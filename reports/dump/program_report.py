@@ -5,6 +5,8 @@ from __future__ import annotations
 from math import prod
 from typing import Any
 
+from xdsl.ir import SSAValue
+
 from ...core.document import Document
 from ...core.dtypes import DTYPES
 from ...core.errors import ScopeIRError
@@ -16,7 +18,7 @@ from ...core.xdsl_private import nested_ops, operands_of
 from ...dialects.model.declarations import ParamOp, params_of, scopes_of
 from ...dialects.model.signature import read_signature
 from ...dialects.model.state import required_weights
-from ...dialects.structure import entry_function
+from ...dialects.structure import WEIGHTS, entry_function
 from ...dialects.types import tensor_info
 from ...text.line_printer import LinePrinter
 from ..cost import Cost, ModuleCost, OpCost, flops_by_lowering, module_costs, op_costs, parent_scope
@@ -38,7 +40,7 @@ def describe_program(document: Document) -> dict[str, Any]:
     tree = _Tree(scopes_of(document.module))
     for path in by_module:
         tree.module(path)
-    _add_state(tree, document, warnings)
+    _add_state(tree, document, _stored_weights(document, warnings))
     root = tree.module("")
     rows, nothing = module_rows(root), ModuleCost(Cost(), Cost())
     for row in rows:
@@ -91,12 +93,22 @@ def _relative(path: str, module: Module) -> str:
     return path[len(module.path) + 1 :] if module.path else path
 
 
-def _add_state(tree: _Tree, document: Document, warnings: list[str]) -> None:
-    weights: dict[str, Weight] = {}
+def _stored_weights(document: Document, warnings: list[str]) -> dict[str, Weight]:
+    """The weights' descriptions. Without them, the declarations still give the sizes."""
+    store = document.weights
+    problem = store.why_empty if WEIGHTS in document.module.attributes else None
     try:
-        weights = required_weights(document, allow_missing=document.weights.source is None)
+        weights = required_weights(document, allow_missing=store.source is None)
     except ScopeIRError as error:
-        warnings.append(f"The weights do not fit, so sizes are as declared: {error.diagnostics[0].message}")
+        fault = error.diagnostics[0]
+        is_about_file = fault.position is not None and not fault.position.line
+        weights, problem = {}, f"{fault.position}: {fault.message}" if is_about_file else fault.message
+    if problem:
+        warnings.append(f"Sizes are as the text declares them: {problem}.")
+    return weights
+
+
+def _add_state(tree: _Tree, document: Document, weights: dict[str, Weight]) -> None:
     params = params_of(document.module)
     tensors = {
         name: tensor
@@ -138,7 +150,9 @@ def _graph(document: Document, costs: list[OpCost], module_indices: dict[str, in
     for argument in function.args:
         printer.print_ssa_value(argument)
     lines = {op: printer.line(op) for op in nested_ops(function)}
-    producers = {result: index for index, cost in enumerate(costs) for result in cost.op.results}
+    producers: dict[SSAValue, int] = {
+        result: index for index, cost in enumerate(costs) for result in cost.op.results
+    }
 
     def describe(cost: OpCost) -> dict[str, Any]:
         op, operands, origin = cost.op, operands_of(cost.op), origin_of(cost.op)

@@ -68,7 +68,7 @@ class _TreeBuilder:
         if type(value) is Record:
             opening, closing = f"{_class_name(value.name)}(", ")"
             value = value.args if value.state is None else (*value.args, value.state)
-        elif type(value) in (list, tuple, dict):
+        elif isinstance(value, list | tuple | dict):
             opening, closing = {list: "[]", tuple: "()", dict: "{}"}[type(value)]
         else:
             return _shortened(repr(value))

@@ -54,13 +54,17 @@ function opFacts(op) {
     reveal(contains(selected, other.module) ? selected : other.module, other);
     detail.querySelector("tr.open .link").focus();
   }));
+  const arithmetic = [
+    op.flops && `${exact(op.flops)} in matrix products`,
+    op.other_flops && `about ${exact(op.other_flops)} outside matrix products`,
+  ];
   const facts = terms([
     ["Op", op.kind],
     ["Module", op.module !== selected && [link(op.module.path || op.module.label, () => reveal(op.module, op))]],
     ["Source", op.source],
     ["Operands", typeList(op.operands)],
     ["Results", typeList(op.results)],
-    ["FLOPs", op.flops === null ? "no cost rule" : `${exact(op.flops)} in matrix products, about ${exact(op.other_flops)} other`],
+    ["FLOPs", op.flops === null ? "no cost rule" : arithmetic.filter(Boolean).join("; ")],
     ["Memory", `allocates ${bytes(op.activation_bytes)}; ${bytes(op.live_bytes)} live`],
     ["Reads from", links(op.producers.map((index) => ops[index]))],
     ["Read by", links(ops.filter((other) => other.producers.includes(op.index)))],
@@ -101,7 +105,7 @@ function opsPart(wanted) {
   for (const op of inside) counts.set(op.kind, (counts.get(op.kind) ?? 0) + 1);
   const chips = [...counts].sort((a, b) => b[1] - a[1])
     .map(([kind, times]) => element("span", {}, kind.replace(/^aten\./, ""), " ", muted(exact(times))));
-  const columns = [["Name"], ["Result", 22], ["FLOPs", "number"], ["Source", 24]];
+  const columns = [["Name"], ["Result", 22], ["FLOPs", "number"], ["Source", 27]];
   return [
     part("Ops", inside.length, pagedTable(columns, inside, opRow, Math.max(0, inside.indexOf(wanted)))),
     part("Op counts", 0, element("div", { class: "chips" }, chips)),
