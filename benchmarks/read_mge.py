@@ -65,10 +65,8 @@ def main() -> None:
     for make in (layers, clashing_names, one_wide_concat, long_shape_subgraph):
         small, large = (measure(make, count) for count in SIZES)
         size, reading, lowering = (b / a for a, b in zip(small, large))
-        print(
-            f"{make.__name__:20} file {size:4.1f}x  reading {reading:4.1f}x ({SIZES[1] / large[1]:,.0f} operators/s)"
-            f"  lowering {lowering:4.1f}x"
-        )
+        ratios = f"file {size:4.1f}x  reading {reading:4.1f}x  lowering {lowering:4.1f}x"
+        print(f"{make.__name__:20} {ratios}  ({SIZES[1] / large[1]:,.0f} operators read a second)")
 
 
 if __name__ == "__main__":

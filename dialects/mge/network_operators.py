@@ -232,6 +232,41 @@ def _softmax(x: Spec, *, axis: int) -> Spec:
     return x
 
 
+@operator("MultiHeadAttn")
+def _attention(
+    query: Spec,
+    key: Spec,
+    value: Spec,
+    packed: Spec,
+    mask: Spec | None = None,
+    *,
+    heads: int,
+    width: int,
+    scale: float,
+    bias: bool = True,
+) -> list[Spec]:
+    """Gives the result and the attention weights. The mask is added to the scores.
+
+    `packed` has the four projections to `width`, each as `[in, out]`, and then their biases.
+    """
+    for spec in (query, key, value):
+        require_rank(spec, 3)
+    require_float(query)
+    dtype = common_dtype(query, key, value, packed, *filter(None, [mask]))
+    batch, length, _ = query.shape
+    require(
+        key.shape[:2] == value.shape[:2] and key.shape[0] == batch, f"{key} and {value} do not fit {query}"
+    )
+    require(0 < heads <= width and width % heads == 0, f"{heads} heads cannot share the width {width}")
+    size = (query.shape[2] + key.shape[2] + value.shape[2] + width + 4 * bias) * width
+    require(packed.size == size, f"it needs {size} weights, not {packed.size}")
+    scores = (batch * heads, length, key.shape[1])
+    require(
+        mask is None or broadcast_shapes(mask.shape, scores) == scores, "its mask does not fit its scores"
+    )
+    return [Spec((batch, length, width), dtype), Spec(scores, dtype)]
+
+
 def _image(x: Spec, spatial: int, size: Ints) -> Spec:
     require_rank(x, spatial + 2)
     require(x.dtype.name != "bool" and min(x.shape[1:]) > 0, f"it does not take {x}")

@@ -11,9 +11,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ...core.limits import MAX_RANK
 from .specs import DType, Floats, Ints, InvalidOperator, Spec, require
 
+MAX_RANK = 16
 MAX_AXIS_SIZE = 2**31 - 1
 MAX_ELEMENTS = 2**48
 

@@ -29,7 +29,8 @@ def read_mge(data: bytes, name: str) -> Document:
         emission = Emission(inputs)
         for operator in graph.operators:
             if operator.type == CONSTANT:
-                operator.params["kind"] = _kind_of_state(operator.results[0])
+                for var in operator.results:
+                    var.kind = _kind_of_state(var)
             elif operator.type != INPUT:
                 _locate(operator)
                 emission.emit(operator)

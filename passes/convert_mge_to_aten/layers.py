@@ -147,3 +147,39 @@ def _local_response_norm(e: Emitter, x: Value, *, size: int, k: float, alpha: fl
 @lowers("Softmax")
 def _softmax(e: Emitter, x: Value, *, axis: int) -> Value:
     return e.shaped("softmax.int", x.shape, x, axis)
+
+
+@lowers("MultiHeadAttn")
+def _attention(
+    e: Emitter,
+    query: Value,
+    key: Value,
+    value: Value,
+    packed: Value,
+    mask: Value | None = None,
+    *,
+    heads: int,
+    width: int,
+    scale: float,
+    bias: bool,
+) -> list[Value]:
+    sizes = [*(x.shape[2] * width for x in (query, key, value)), width * width, *[width] * (4 * bias)]
+    specs = [packed.spec.reshaped(size) for size in sizes]
+    parts = e.call_many("split_with_sizes", specs, e.reshape(packed, (packed.spec.size,)), sizes)
+    batch, length, _ = query.shape
+    depth = width // heads
+
+    def project(x: Value, which: int) -> Value:
+        product = e.shaped("matmul", (*x.shape[:2], width), x, e.reshape(parts[which], (x.shape[2], width)))
+        return e.binary("add", product, parts[4 + which]) if bias else product
+
+    def by_head(x: Value, which: int) -> Value:
+        split = e.permute(e.reshape(project(x, which), (*x.shape[:2], heads, depth)), [0, 2, 1, 3])
+        return e.reshape(split, (batch * heads, x.shape[1], depth))
+
+    scores = e.shaped("bmm", e.results[1].shape, by_head(query, 0), e.permute(by_head(key, 1), [0, 2, 1]))
+    scores = e.binary("mul", scores, scale)
+    weights = _softmax(e, scores if mask is None else e.binary("add", scores, mask), axis=2)
+    mixed = e.shaped("bmm", (batch * heads, length, depth), weights, by_head(value, 2))
+    joined = e.permute(e.reshape(mixed, (batch, heads, length, depth)), [0, 2, 1, 3])
+    return [project(e.reshape(joined, e.result.shape), 3), weights]

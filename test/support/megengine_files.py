@@ -46,7 +46,7 @@ def write_mge(operators, outputs=None):
             (builder.PrependUint8Slot, tags),
         ):
             for slot, value in dict(slots).items():
-                prepend(slot, value, -1)
+                prepend(slot, value, 0)
         return builder.EndObject()
 
     def tables(offsets):

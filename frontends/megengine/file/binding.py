@@ -7,9 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ....core.limits import MAX_RANK
 from ....dialects.mge.index import WHOLE, Item, format_index
-from ....dialects.mge.schema import Params
+from ....dialects.mge.schema import MAX_RANK, Params
 from ....dialects.mge.specs import Ints, normalize_axis, replace_axis, require, shortest_float32
 from ..graph.records import Var
 from .params import Unsupported
@@ -113,7 +112,8 @@ class Binder:
         """A third input has the shape of the result."""
         if like is not None:
             window = w.spec.shape[-len(params["stride"]) :]
-            axes = zip(like.spec.shape[2:], x.spec.shape[2:], window, *map(params.get, _WINDOW))  # pyright: ignore
+            sizes = (params["stride"], params["padding"], params["dilation"])
+            axes = zip(like.spec.shape[2:], x.spec.shape[2:], window, *sizes)
             params["output_padding"] = tuple(
                 m - ((n - 1) * s - 2 * p + d * (k - 1) + 1) for m, n, k, s, p, d in axes
             )
@@ -164,7 +164,6 @@ class Binder:
         return [x, value, *self._index(params, x, rest, is_advanced=True)]
 
 
-_WINDOW = ("stride", "padding", "dilation")
 _ANY = math.inf
 
 # The fewest inputs, the most, and the method that binds them.

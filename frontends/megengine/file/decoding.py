@@ -118,9 +118,8 @@ def _connect(graph: StoredGraph, fields: list[Params], refusals: _Refusals, file
                 require(len(inputs) >= 2, "it has nothing to compare")
                 outputs = [inputs[1]]
             else:
-                made = _make(kind, stored, params, inputs, binder)
-                operators += made
-                outputs = _named_outputs(made, stored)
+                operators.append(_make(kind, stored, params, inputs, binder))
+                outputs = _named_outputs(operators[-1], stored)
         except Unsupported as feature:
             refusals.add(stored, feature)
             outputs = _skip(stored, refusals, file)
@@ -137,6 +136,9 @@ def _connect(graph: StoredGraph, fields: list[Params], refusals: _Refusals, file
     if not results or len(results) < len(graph.outputs):
         raise CorruptFile("its outputs are missing")
     name_as_loaded(operators)
+    for operator in operators:
+        if operator.type == INPUT:
+            operator.results[0].name = operator.params["name"] or operator.results[0].name
     return LoadedGraph(_needed(operators, results, file), results)
 
 
@@ -147,46 +149,46 @@ def _skip(stored: StoredOperator, refusals: _Refusals, file: str) -> list[None]:
     return [None] * len(stored.outputs or ())
 
 
-def _make(
-    kind: str, stored: StoredOperator, params: Params, inputs: list[Var], binder: Binder
-) -> list[Operator]:
+def _make(kind: str, stored: StoredOperator, params: Params, inputs: list[Var], binder: Binder) -> Operator:
     if kind == INPUT or kind in _CONSTANTS:
         require(stored.tensors and not inputs, "it needs a tensor, and no inputs")
-        return [_source(kind, tensor).owner for tensor in stored.tensors]
+        return _input(stored.tensors[0]) if kind == INPUT else _constants(kind, stored.tensors)
     dtype = params.pop("dtype", None)
     operands = binder.bind(kind, params, inputs)
-    if kind == "Alloc":
-        operator = make_source(kind, Spec(params["shape"], FLOAT32)).owner
-        operator.inputs = inputs
-        return [operator]
-    return [make_operator(kind, params, operands, inputs, dtype)]
+    if kind != "Alloc":
+        return make_operator(kind, params, operands, inputs, dtype)
+    operator = make_source(kind, Spec(params["shape"], FLOAT32)).owner
+    operator.inputs = inputs
+    return operator
 
 
-def _source(kind: str, tensor: StoredTensor) -> Var:
-    spec = Spec(tensor.shape, read_dtype(tensor.dtype))
-    if kind == INPUT:
-        if not spec.shape:
-            raise Unsupported("no shape")
-        var = make_source(INPUT, spec)
-    else:
+def _input(tensor: StoredTensor) -> Operator:
+    if not tensor.shape:
+        raise Unsupported("no shape")
+    operator = make_source(INPUT, Spec(tensor.shape, read_dtype(tensor.dtype))).owner
+    operator.params["name"] = tensor.name
+    return operator
+
+
+def _constants(kind: str, tensors: list[StoredTensor]) -> Operator:
+    operator = Operator(CONSTANT, {"stored_as": kind})
+    for tensor in tensors:
+        spec = Spec(tensor.shape, read_dtype(tensor.dtype))
         check_spec(spec)
         item = numpy_dtype(spec.dtype).newbyteorder("<")
-        require(len(tensor.data) == spec.size * item.itemsize, f"{len(tensor.data)} bytes cannot hold {spec}")
-        data = (
-            np.frombuffer(tensor.data, "uint8") != 0 if item.kind == "b" else np.frombuffer(tensor.data, item)
-        )
-        var = make_source(CONSTANT, spec, data.reshape(spec.shape))
-    var.name = tensor.name
-    return var
+        size = len(tensor.data)
+        require(size == spec.size * item.itemsize, f"{size} bytes cannot hold {spec}")
+        data = np.frombuffer(tensor.data, "uint8" if item.kind == "b" else item).astype(item, copy=False)
+        operator.outputs.append(Var(spec, operator, tensor.name, data.reshape(spec.shape)))
+    operator.results = operator.outputs
+    return operator
 
 
-def _named_outputs(operators: list[Operator], stored: StoredOperator) -> list[Var]:
-    outputs = [var for operator in operators for var in operator.outputs]
-    for var, name in zip(outputs, stored.output_names):
-        var.name = var.name or name
-    if len(operators) == 1:
-        operators[0].name = stored.name
-    return outputs
+def _named_outputs(operator: Operator, stored: StoredOperator) -> list[Var]:
+    operator.name = stored.name
+    for var, name in zip(operator.outputs, stored.output_names):
+        var.name = name or var.name
+    return operator.outputs
 
 
 def _needed(operators: list[Operator], outputs: list[Var], file: str) -> list[Operator]:

@@ -209,6 +209,25 @@ def _sliding_window(p: Table) -> Params:
     }
 
 
+def _attention(p: Table) -> Params:
+    widths, biases = set(_sizes(p, 4, count=4)), {p.scalar(slot, "?", False) for slot in range(8, 12)}
+    has_mask = p.scalar(14, "I") in (1, 3) and p.scalar(15, "I") == 1
+    if len(widths) > 1 or 0 in widths or len(biases) > 1:
+        raise Unsupported("projections that differ in width or bias")
+    if not has_mask and (p.scalar(14, "I") or p.scalar(15, "I")):
+        raise Unsupported("a mask that is not a tensor of scores")
+    if p.scalar(13, "I") or p.scalar(16, "?") or p.scalar(18, "?"):
+        raise Unsupported("an option that only cuDNN has")
+    if p.scalar(19, "?", True) and (p.scalar(21, "f") or p.scalar(22, "f")):
+        raise Unsupported("training mode")
+    return {
+        "heads": p.scalar(0, "I", 1),
+        "width": widths.pop(),
+        "scale": _float(p, 12, 1),
+        "bias": biases.pop(),
+    }
+
+
 def _index(p: Table) -> Params:
     return {"items": p.structs(0, "<b????")}
 
@@ -260,6 +279,7 @@ ENCODINGS = {
     "InstanceNorm": Encoding(0xD4A4536F90BFCC24, 92, _instance_norm),
     "LRN": Encoding(0x0EB5C6AB46DCA7AC, 10, _local_response_norm),
     "Softmax": Encoding(0xF1F04C566103E6A7, 90, lambda p: _axis(p, -1)),
+    "MultiHeadAttn": Encoding(0x96351DA8D75C8B67, 95, _attention),
     "Pooling": Encoding(0xC1E5F04E0D4DDC88, 9, _pooling),
     "AdaptivePooling": Encoding(0x7EF77F2F9A4F0299, 70, _adaptive_pooling),
     "Images2Neibs": Encoding(0x1FD3BDFBC60C1609, 8, _sliding_window),

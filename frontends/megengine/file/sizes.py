@@ -80,7 +80,7 @@ def _compute(operator: Operator, values: list[Array]) -> list[Any] | None:
 
 def _is_small_and_plain(var: Var) -> bool:
     spec = var.spec
-    is_small = spec.rank <= 8 and max(spec.size, *spec.shape) <= MAX_SIZE_ELEMENTS
+    is_small = max(spec.size, *spec.shape) <= MAX_SIZE_ELEMENTS
     return is_small and not spec.dtype.is_quantized and spec.dtype.name != "bfloat16"
 
 

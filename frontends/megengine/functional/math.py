@@ -10,7 +10,7 @@ from ..tensor import Axes, Tensor
 from ..tracing import arithmetic, shapes
 from ..tracing.applying import apply, apply_many, as_tensor, integers
 from ..tracing.unsupported import refuse_missing
-from .elemwise import abs, clip
+from .elemwise import abs, clip, equal, not_equal
 
 
 def isnan(inp: Tensor) -> Tensor:
@@ -52,7 +52,7 @@ def std(inp: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
 def norm(inp: Tensor, ord: float | None = None, axis: Axes = None, keepdims: bool = False) -> Tensor:
     order = 2 if ord is None else ord
     if order == 0:
-        return sum(inp != 0, axis, keepdims)
+        return sum(not_equal(inp, 0), axis, keepdims)
     if np.isinf(order):  # MegEngine ignores the axis here.
         return max(abs(inp)) if order > 0 else min(abs(inp))
     return sum(abs(inp) ** order, axis, keepdims) ** (1 / order)
@@ -98,9 +98,11 @@ def topk(
     rows = shapes.expand_dims(inp, 0) if inp.ndim == 1 else inp
     values, *rest = apply_many("TopK", [rows], size_inputs=[count], k=count, mode=mode)
     if inp.ndim == 1:
-        indices = argmax((values == inp).astype("int8")) if kth_only else None
+        indices = argmax(equal(values, inp).astype("int8")) if kth_only else None
         return shapes.squeeze(values, 0), shapes.squeeze(rest[0], 0) if indices is None else indices
-    return values, argmax((shapes.expand_dims(values, 1) == inp).astype("int8"), 1) if kth_only else rest[0]
+    return values, argmax(equal(shapes.expand_dims(values, 1), inp).astype("int8"), 1) if kth_only else rest[
+        0
+    ]
 
 
 def matmul(

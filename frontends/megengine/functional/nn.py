@@ -12,6 +12,7 @@ from ..tracing import arithmetic, shapes
 from ..tracing.applying import apply, as_tensor, integers, refusal, repeated
 from ..tracing.recording import active_recording
 from ..tracing.unsupported import refuse_missing
+from .attention import multi_head_attention
 from .convolution import conv1d, conv2d, conv3d, conv_transpose2d, conv_transpose3d
 from .elemwise import exp, log, sqrt
 from .tensor import ones, zeros
@@ -258,7 +259,8 @@ __all__ = [
     "adaptive_avg_pool2d", "adaptive_max_pool2d", "avg_pool2d", "batch_norm", "conv1d", "conv2d", "conv3d",
     "conv_transpose2d", "conv_transpose3d", "dropout", "embedding", "gelu", "group_norm", "hsigmoid",
     "hswish", "indexing_one_hot", "instance_norm", "interpolate", "layer_norm", "leaky_relu", "linear",
-    "local_response_norm", "logsigmoid", "logsoftmax", "logsumexp", "max_pool2d", "one_hot", "pad",
+    "local_response_norm", "logsigmoid", "logsoftmax", "logsumexp", "max_pool2d", "multi_head_attention",
+    "one_hot", "pad",
     "pixel_shuffle", "prelu", "relu", "relu6", "sigmoid", "silu", "sliding_window", "softmax", "softplus",
     "warp_perspective",
 ]  # fmt: skip

@@ -43,7 +43,7 @@ def _new_size(old: tuple[int, ...], size: Any, scale_factor: Any) -> tuple[int, 
     if (size is None) == (scale_factor is None):
         raise refusal("interpolate needs either `size` or `scale_factor`")
     if size is None:
-        return integers(np.floor(np.float32(old) * np.asarray(scale_factor, "float32")))
+        return integers(np.floor(np.array(old, "float32") * np.asarray(scale_factor, "float32")))
     # A single number sizes only the first axis, and the others become 1.
     return (*integers(size), 1, 1)[: len(old)]
 

@@ -66,8 +66,13 @@ class Emission:
         while name in self.builder.params or name == ENTRY:
             self._clashes[var.name] += 1
             name = f"{var.name}[{self._clashes[var.name]}]"
-        weight = Weight(MemoryStorage(bytearray(data.tobytes())), dtype.storage, shape, dense_strides(shape))
-        self.builder.declare_param(name, type_of(var.spec), weight, var.owner.params.get("kind", "constant"))
+        weight = Weight(
+            MemoryStorage(bytearray(data.reshape(-1).view("uint8").data)),
+            dtype.storage,
+            shape,
+            dense_strides(shape),
+        )
+        self.builder.declare_param(name, type_of(var.spec), weight, var.kind)
         return self.builder.read(name)
 
 

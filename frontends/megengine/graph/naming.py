@@ -39,6 +39,7 @@ _FALLBACKS = {
     "InstanceNorm": _Fallback("instance_norm", 1),
     "LRN": _Fallback("lrn", 1),
     "Softmax": _Fallback("softmax", 1),
+    "MultiHeadAttn": _Fallback("multi_head_attn", 1),
     "Pooling": _Fallback("pooling", 1),
     "AdaptivePooling": _Fallback("adaptive_pooling", 1),
     "Images2Neibs": _Fallback("images2neibs", 1),
@@ -49,9 +50,8 @@ _FALLBACKS = {
     "Argmax": _Fallback("argmax", 1),
     "Argmin": _Fallback("argmin", 1),
     "Argsort": _Fallback("argsort", 1),
-    "TopK": _Fallback("top_k", 1),
     "Cumsum": _Fallback("Cumsum", 1),
-    "Linspace": _Fallback("linspace"),
+    "Linspace": _Fallback("linspce", 0, 2),  # As MegEngine spells it.
     "Eye": _Fallback("eye"),
     "Alloc": _Fallback("alloc"),
     "GetVarShape": _Fallback("shape_of"),
@@ -75,13 +75,14 @@ _DTYPE_NAMES = {
     "qint32": "QuantizedS32",
     "quint8": "Quantized8Asymm",
 }
+_HOLDERS = {"SharedDeviceTensor": "shared", "MultipleDeviceTensorHolder": "multi_dv"}
 _NEEDS_WORKSPACE = re.compile("Conv|.*MatrixMul|Pooling")
 _LONGEST_LISTING = 64
 
 _STEMS = {*SCHEMAS, *ELEMWISE_MODES, *PREDICATE_MODES, *QUANTIZED_MODES}
 _STEMS |= {"AddAxis", "RemoveAxis", "Stack", "Fill", "FillLike"}
 _SCOPED_NAME = re.compile(r"(?:(.*)\.)?(\w+)(?:\[[0-9]+\])?(?::o[0-9]+)?", re.DOTALL)
-_MADE_UP_CONSTANT = re.compile(r"const[<{]|fuse\(|.*\)\[[0-9]+\]\Z")
+_MADE_UP_CONSTANT = re.compile(r"const[<{]|fuse\(|multi_dv\[|.*\)\[[0-9]+\]\Z")
 
 
 def split_name(name: str) -> tuple[str, str] | None:
@@ -98,11 +99,13 @@ def is_users_constant(name: str) -> bool:
 def _fallback(operator: Operator) -> _Fallback:
     spec = operator.outputs[0].spec
     if operator.type == CONSTANT:
-        return _Fallback(f"const{_braced(spec.shape)}")
+        return _Fallback(_HOLDERS.get(operator.params.get("stored_as", ""), f"const{_braced(spec.shape)}"))
     if operator.type == "TypeCvt":
         return _Fallback("as" + _DTYPE_NAMES.get(spec.dtype.name, spec.dtype.name.capitalize()))
     if operator.type == "Reduce":
         return _Fallback(f"reduce{REDUCE_MODES.index(operator.params['mode'])}", 1, 1)
+    if operator.type == "TopK":  # It has an id for the indices even where it gives none.
+        return _Fallback("top_k", 3 - len(operator.outputs))
     fallback = _FALLBACKS[operator.type]
     return fallback._replace(stem=fallback.stem.format_map(operator.params))
 
@@ -139,7 +142,10 @@ def dumped_constant_name(var: Var, identifier: int) -> str:
 def output_names(operator: Operator, name: str) -> list[str]:
     """What the outputs of an operator called `name` are called by default."""
     first, count = 2 if operator.type == "BatchNorm" else 0, len(operator.outputs)
-    return [name] if count == 1 else [f"{name}:o{position}" for position in range(first, first + count)]
+    kind = operator.params.get("stored_as", operator.type)
+    if kind == "MultiHeadAttn" or (count == 1 and kind not in ("TopK", "MultipleDeviceTensorHolder")):
+        return [name] * count
+    return [f"{name}:o{position}" for position in range(first, first + count)]
 
 
 def name_outputs(operator: Operator, name: str) -> None:

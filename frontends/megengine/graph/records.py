@@ -18,12 +18,11 @@ CONSTANT = "ImmutableTensor"
 
 Array = NDArray[Any]
 
-# How many results MegEngine has, and which of them is the one that the dialect keeps.
-_NORMALIZATION_RESULTS = {
-    "BatchNorm": (4, 3),
-    "LayerNorm": (3, 0),
-    "GroupNorm": (3, 0),
-    "InstanceNorm": (3, 0),
+# How many outputs MegEngine has, and which of them the dialect keeps. The others serve training.
+_OUTPUTS = {
+    **dict.fromkeys(("LayerNorm", "GroupNorm", "InstanceNorm"), (3, slice(0, 1))),
+    "BatchNorm": (4, slice(3, 4)),
+    "MultiHeadAttn": (4, slice(0, 2)),
 }
 
 
@@ -34,6 +33,8 @@ class Var:
     name: str = ""
     data: Array | None = None
     """The value, once it is known. It is never written to. bfloat16 is held as uint16."""
+    kind: str = "constant"
+    """For a constant: the kind of its `model.param`."""
     holder: Callable[[], object] | None = None
     """A weak reference to the Tensor that stands for it, while a model runs."""
 
@@ -77,10 +78,10 @@ def make_operator(
     operator = Operator(kind, params, list(operands), list(inputs))
     specs = SCHEMAS[kind].infer([operand.spec for operand in operands], params, dtype)
     operator.results = operator.outputs = [Var(spec, operator) for spec in specs]
-    if kind in _NORMALIZATION_RESULTS:
-        count, kept = _NORMALIZATION_RESULTS[kind]
+    if kind in _OUTPUTS:
+        count, kept = _OUTPUTS[kind]
         operator.outputs = [Var(specs[0], operator) for _ in range(count)]
-        operator.results = [operator.outputs[kept]]
+        operator.outputs[kept] = operator.results
     return operator
 
 

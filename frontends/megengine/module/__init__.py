@@ -19,6 +19,7 @@ from .layers import (
     Linear,
     LinearRelu,
     MaxPool2d,
+    MultiHeadAttention,
     Pad,
     PixelShuffle,
     PReLU,

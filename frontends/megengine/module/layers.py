@@ -72,6 +72,41 @@ class Embedding(Module):
         return nn.embedding(inputs, self.weight, self.padding_idx, self.max_norm, self.norm_type)
 
 
+class MultiHeadAttention(Module):
+    def __init__(
+        self,
+        embed_dim: int,
+        num_heads: int,
+        attn_dropout: float = 0.0,
+        out_dropout: float = 0.0,
+        bias: bool = True,
+        *,
+        kdim: int | None = None,
+        vdim: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """As in MegEngine, the dropouts have no effect."""
+        super().__init__(**kwargs)
+        self.embed_dim, self.num_heads, self.bias = embed_dim, num_heads, bias
+        self.kdim, self.vdim = kdim or embed_dim, vdim or embed_dim
+        weights = np.random.normal(0, embed_dim**-0.5, (2 * embed_dim + self.kdim + self.vdim) * embed_dim)
+        self.io_weight_bias = Parameter(np.pad(weights, (0, 4 * embed_dim * bias))[None])
+
+    def forward(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        key_padding_mask: Tensor | None = None,
+        attn_mask: Tensor | None = None,
+        **options: Any,
+    ) -> tuple[Tensor, Tensor | None]:
+        options |= dict.fromkeys(("qbias", "kbias", "vbias", "obias"), self.bias)
+        options |= {"key_padding_mask": key_padding_mask, "attn_mask": attn_mask}
+        sizes = (self.embed_dim, self.num_heads)
+        return nn.multi_head_attention(query, key, value, *sizes, 0, 0, self.io_weight_bias, **options)
+
+
 class _Function(Module):
     _function: ClassVar[Callable[[Tensor], Tensor]]
 

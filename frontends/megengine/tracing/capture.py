@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -174,7 +174,7 @@ def _as_saved(captured: Capture) -> tuple[list[Operator], dict[Var, Var]]:
     for old in depth_first(captured.outputs, lambda operator: operator.inputs):
         new = Operator(old.type, old.params, name=old.name, stem=old.stem, location=old.location)
         if old.type != INPUT:
-            copies.update((var, Var(var.spec, new, var.name, var.data)) for var in old.outputs)
+            copies.update((var, replace(var, owner=new)) for var in old.outputs)
         new.operands, new.inputs, new.results, new.outputs = (
             [copies[var] for var in each] for each in (old.operands, old.inputs, old.results, old.outputs)
         )
@@ -235,7 +235,7 @@ def _forget_operator_names(
 ) -> None:
     for operator in order:
         operator.name = ""
-        if operator.type == CONSTANT and not keep_var_name:
+        if operator.type in (INPUT, CONSTANT) and not keep_var_name:
             operator.outputs[0].name = ""
     name_as_loaded(order)
     for operator, op in ops.items():

@@ -125,11 +125,11 @@ class Recording:
             self._captured[var] = constant
         constant = self._captured[var]
         if name and constant not in self.own_names:
-            self.own_names[constant], constant.owner.params["kind"] = name, kind
+            self.own_names[constant], constant.kind = name, kind
         return constant
 
     def _constant(self, spec: Spec, data: Array) -> tuple[Var, bool]:
-        key = (spec, hashlib.sha256(data.reshape(-1).view("uint8")).digest())
+        key = (spec, hashlib.sha256(data.reshape(-1).view("uint8").data).digest())
         is_new = key not in self._by_content
         if is_new:
             self._by_content[key] = make_source(CONSTANT, spec, data)

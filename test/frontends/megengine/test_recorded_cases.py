@@ -20,6 +20,7 @@ REWRITTEN = {
     "unet": "leaky_relu became three nameless operators",
     "resnet_optimized": "optimized for inference",
     "fused": "optimized for inference",
+    "defaults_v1": "optimized for inference",
 }
 # In these, a shape subgraph or a matmul above rank 2 has taken some of the suffixes or ids.
 SHIFTED_SUFFIXES = {"attention", "attention_v1", "detector", "detr", "pyramid", "shuffle"}
