@@ -23,6 +23,7 @@ from ..dialects.types import tensor_info
 from .boundary import Boundary
 from .call_check import CallChecker
 from .fx_graph import graph_module
+from .objects import module_objects
 from .state import state_tensors
 from .torch_private import own_buffers, own_children, own_parameters, transient_buffer_names
 from .trees import put_together
@@ -68,9 +69,7 @@ class ProgramModule(nn.Module):
         super().__init__()
         with collector_paused():
             runner = self._scopeir_runner = Runner(document)
-            values = (
-                state_tensors(document, runner.written_names) | document.weights.objects | dict(objects or {})
-            )
+            values = state_tensors(document, runner.written_names) | module_objects(document, objects)
             needed = {*runner.read_names, *runner.written_names}
             self._scopeir_slots = {}
             for name, param in params_of(document.module).items():

@@ -67,6 +67,8 @@ class _GraphBuilder:
         kwargs: dict[str, Any] = {}
         if isinstance(op, AtenOp):
             target, args, kwargs = torch_call(op, operands)
+            if op.name == "aten._assert_scalar":
+                target = control_flow.run_assert
             lists = [result.is_list for result in op.schema.results]
             is_single, is_nested = lists == [False], len(lists) > 1 and any(lists)
         elif isinstance(op, RegionOp):

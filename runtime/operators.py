@@ -14,7 +14,10 @@ from ..core.errors import ScopeIRError
 from ..core.performance import Memo
 from ..dialects.aten.ops import AtenOp, op_class, op_class_for_schema
 from ..dialects.aten.schema import Schema
+from ..dialects.effects import ON_COPIES
 from ..dialects.model.sizes import bounded_power
+from .inferred_ops import called_by_name
+from .on_copies import call_on_copies, mutating_overload
 from .torch_private import OpOverload, find_operator, operator_schema, operator_tags
 from .values import flat_results, torch_constant
 
@@ -81,13 +84,19 @@ def _find_target(schema: Schema) -> Callable[..., Any]:
         raise ScopeIRError(
             f"'{schema.kind}' acts outside the program, so it is never run; remove it from the model"
         )
-    target = find_operator(schema.namespace, schema.name, schema.overload)
+    is_on_copies = ON_COPIES in schema.tags
+    overload = mutating_overload(schema) if is_on_copies else schema.overload
+    target = find_operator(schema.namespace, schema.name, overload)
     if target is None:
         advice = (
             "upgrade torch" if schema.namespace == "aten" else "import the library that registers it first"
         )
         raise ScopeIRError(f"the op '{schema.kind}' is not registered with torch in this process; {advice}")
     registered = op_class_of(target).schema
+    if is_on_copies and list(registered.by_name)[: len(schema.arguments)] == list(schema.by_name):
+        return call_on_copies(target, schema, registered)
+    if "inferred" in schema.tags:
+        return called_by_name(schema, registered, target)
     if _outline(registered)[: len(schema.arguments)] != _outline(schema):
         raise ScopeIRError(
             f"the program has the op {schema.text}, but torch has {registered.text}; capture it again"

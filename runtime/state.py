@@ -38,6 +38,10 @@ def state_tensors(document: Document, written: Collection[str] = ()) -> dict[str
             strides = placement.strides_for(weight.shape)
             if placement.strides is None and not same_strides(weight.shape, strides, weight.strides):
                 tensor = tensor.new_empty_strided(weight.shape, strides).copy_(tensor)
+            elif placement.strides is None and strides != weight.strides:
+                tensor = tensor.as_strided(
+                    weight.shape, strides
+                )  # Kernels read the strides of sizes of 1 too.
             tensors[name] = tensor
     return {name: tensors[params[name].tied_to or name] for name in weights}
 

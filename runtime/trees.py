@@ -14,12 +14,17 @@ import torch
 
 from ..core.errors import ScopeIRError
 from ..core.limits import MAX_NESTING
+from ..core.performance import Memo
 from ..dialects.model.trees import LEAF, Tree
 from .torch_private import pytree, script_class_name
 from .values import TORCH_DTYPES, plain_constant, torch_device
 
 _SEEN_CLASSES: WeakValueDictionary[str, type] = WeakValueDictionary()
 _PLAIN_KINDS = {tuple: "tuple", list: "list", dict: "dict", collections.OrderedDict: "ordered_dict"}
+# A dict in its place would unpack to its keys. `rename` replaces every key that is no identifier.
+_STAND_IN_TUPLES = Memo[tuple[str, ...], Any](
+    lambda keys: collections.namedtuple("Outputs", keys, rename=True), 100
+)
 _CONSTANTS = (bool, int, float, complex, str, type(None))
 
 
@@ -181,7 +186,7 @@ def put_together(tree: Tree, leaves: Iterator[Any]) -> Any:
 
 def _loaded_class(name: str) -> type | None:
     """A class that this process already has. A name from a file never causes an import."""
-    found = _SEEN_CLASSES.get(name)
+    found = _SEEN_CLASSES.get(name) or pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE.get(name)
     if found is None:
         found = next(
             (cls for cls in pytree.SUPPORTED_NODES if isinstance(cls, type) and class_name_of(cls) == name),
@@ -198,14 +203,11 @@ def _loaded_class(name: str) -> type | None:
 
 def _instance(tree: Tree, items: list[Any]) -> Any:
     cls: Any = _loaded_class(tree.class_name or "")
+    if tree.kind == "namedtuple":
+        is_found = cls is not None and issubclass(cls, tuple) and getattr(cls, "_fields", None) == tree.keys
+        return tuple.__new__(cls if is_found else _STAND_IN_TUPLES[tuple(map(str, tree.keys or ()))], items)
     if cls is None:
         return None
-    if tree.kind == "namedtuple":
-        return (
-            tuple.__new__(cls, items)
-            if issubclass(cls, tuple) and getattr(cls, "_fields", None) == tree.keys
-            else None
-        )
     if tree.kind == "dataclass":
         if (
             not dataclasses.is_dataclass(cls)

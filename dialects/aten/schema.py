@@ -78,7 +78,8 @@ class Schema:
     results: tuple[Argument, ...]
     tags: frozenset[str]
     """Of: core, composite, random, pointwise, reduction, inplace, inplace_view, out, view_copy,
-    data_dependent, dynamic_shape, and numbers (a Python number may stand for a Tensor)."""
+    data_dependent, dynamic_shape, numbers (a Python number may stand for a Tensor), inferred (worked out from
+    the calls in a .pt2) and on_copies (the functional form of a mutating custom op)."""
 
     @property
     def kind(self) -> str:

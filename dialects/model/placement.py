@@ -85,13 +85,21 @@ class ObservedTensor(NamedTuple):
     device: str = "cpu"
 
 
+def _channels_last_order(tensor: ObservedTensor) -> tuple[int, ...] | None:
+    """With sizes of 1 such a tensor is also contiguous, yet a convolution goes by its strides."""
+    order = (0, *range(2, len(tensor.shape)), 1)
+    if len(tensor.shape) not in (4, 5) or tensor.strides == dense_strides(tensor.shape):
+        return None
+    return order if tensor.strides == dense_strides(tensor.shape, order) else None
+
+
 def place(tensors: Sequence[ObservedTensor]) -> list[Placement]:
     """The placement of each tensor. Those that share a storage are labelled with the first one's name."""
     users = Counter(tensor.storage for tensor in tensors if 0 not in tensor.shape)
     labels: dict[Hashable, str] = {}
     placements = []
     for tensor in tensors:
-        order = dense_dim_order(tensor.shape, tensor.strides)
+        order = _channels_last_order(tensor) or dense_dim_order(tensor.shape, tensor.strides)
         is_shared = users[tensor.storage] > 1 and 0 not in tensor.shape
         placements.append(
             Placement(

@@ -26,11 +26,13 @@ from .example_call import describe_call
 from .exported import LiveModel, import_exported
 from .fx_reader import LOCATION
 from .model_state import StateEntry, model_state, module_paths
+from .objects import following_methods, stand_in
 from .snapshot import attributes_restored, current_values, misfit_error, write_back_assignments
 from .sources import user_frame, user_path
 from .torch_private import EXPORT_LOCK, nodes_observed, replayed_node
 
 
+@following_methods
 def capture_by_export(
     model: nn.Module,
     args: Sequence[Any],
@@ -43,7 +45,10 @@ def capture_by_export(
     call = describe_call(model.forward, args, kwargs)
     # Export would merge two inputs that are one tensor.
     args, kwargs = call.with_leaves(
-        [leaf.detach() if isinstance(leaf, torch.Tensor) else leaf for leaf in call.leaves]
+        [
+            leaf.detach() if isinstance(leaf, torch.Tensor) else stand_in(name, leaf)
+            for name, leaf in zip(call.leaf_names, call.leaves)
+        ]
     )
     by_id = {id(module): module for _, module in modules}
     watcher = StackWatcher(modules)
@@ -109,6 +114,10 @@ def _replace_constants_by_copies(state: Sequence[StateEntry]) -> dict[int, str]:
                     if is_plain
                     else value.clone()
                 )
+            value = entry.holder[entry.key] = copies[id(value)]
+        elif isinstance(value, torch.ScriptObject) and not isinstance(entry.holder, tuple):
+            if id(value) not in copies:
+                copies[id(value)] = stand_in(entry.name, value)
             value = entry.holder[entry.key] = copies[id(value)]
         names.setdefault(id(value), entry.name)
     return names
