@@ -1,0 +1,60 @@
+"""The contracts as Python objects, for our programs and for torch's."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from xdsl.context import Context
+
+from ..core.errors import ScopeIRError
+from ..passes.contracts import SpecViolationError, enforce
+from ..passes.verify_core_aten import Allowed, VerifyCoreAten
+from ..passes.verify_functional import VerifyFunctional
+from .program import Program
+
+__all__ = ["ATenDialectVerifier", "SpecViolationError", "Verifier"]
+
+
+class Verifier:
+    """Checks that a Program, an ExportedProgram or an fx.GraphModule has only operator calls, and no mutation.
+
+    A graph is checked as it is: it is never run, retraced or changed.
+    """
+
+    _allow: tuple[str, ...] | None = None
+    """The ops accepted beyond Core ATen; None if every operator is."""
+
+    def __call__(self, program: Any) -> None:
+        """Raises a SpecViolationError that lists every violation."""
+        if isinstance(program, Program):
+            contract = VerifyFunctional() if self._allow is None else VerifyCoreAten(self._allow)
+            contract.apply(Context(), program.module)
+            return
+        import torch
+
+        from ..frontends.pytorch.fx_contracts import FxChecker
+
+        if not isinstance(program, torch.export.ExportedProgram | torch.fx.GraphModule):
+            raise ScopeIRError(
+                f"a verifier takes a Program, an ExportedProgram or an fx.GraphModule, got a "
+                f"{type(program).__name__}; capture a model with scopeir.from_torch first"
+            )
+        enforce(FxChecker(None if self._allow is None else Allowed(self._allow)).violations(program))
+
+    def is_valid(self, program: Any) -> bool:
+        try:
+            self(program)
+        except SpecViolationError:
+            return False
+        return True
+
+
+class ATenDialectVerifier(Verifier):
+    """Also checks for only Core ATen ops, and only the contiguous memory format.
+
+    `allow` accepts further functional ops: one overload ("aten.softmax.int", or the torch operator itself), all
+    overloads ("aten._add_relu"), or a namespace ("mylib").
+    """
+
+    def __init__(self, allow: str | Iterable[Any] = ()) -> None:
+        is_single = isinstance(allow, str) or callable(allow)
+        self._allow = (str(allow),) if is_single else tuple(map(str, allow))

@@ -1,0 +1,1 @@
+"""What the clean-up passes share: which memory may be shared, which layouts matter, and edits to state."""

@@ -1,0 +1,236 @@
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from ..core.dtypes import DTYPES
+from ..core.names import stem_of
+from ..core.provenance import merge_locations, scope_of
+from ..core.rewriter import inherit_user_name
+from ..core.xdsl_private import block_ops, erase_op, insert_op, nested_ops, operands_of
+from ..dialects.aten.ops import AtenOp, create_op
+from ..dialects.context import weights_of
+from ..dialects.effects import effects_of
+from ..dialects.model.control_flow import AutocastOp
+from ..dialects.model.declarations import GetOp, ParamOp
+from ..dialects.types import scalar_kind, tensor_info
+from .cleanup.functions import is_unused
+from .cleanup.memory import PINNED, REBOUND, RETURNED, WRITTEN
+from .cleanup.state import State, retire_unread
+
+_UNDEFINED = ("empty", "new_empty", "_empty")
+_KINDS_BY_PRECEDENCE = ("parameter", "buffer")
+
+
+def _size(value: SSAValue) -> float:
+    """In bytes; infinite for what cannot be stored as a weight."""
+    info = tensor_info(value.type)
+    if info is None:
+        return 0 if scalar_kind(value.type) else math.inf
+    if None in info.shape or DTYPES[info.dtype].is_quantized:
+        return math.inf
+    return math.prod(size or 0 for size in info.shape) * DTYPES[info.dtype].bytes
+
+
+@dataclass
+class _Group:
+    """Constant ops that are joined by the values and weights that they read. It is folded whole or not at all."""
+
+    ops: list[AtenOp] = field(default_factory=list)
+    outputs: list[SSAValue] = field(default_factory=list)
+    params: dict[ParamOp, None] = field(default_factory=dict)
+
+
+class _Folder:
+    def __init__(self, state: State, max_growth: int) -> None:
+        self._state = state
+        self._max_growth = self._budget = max_growth
+        self._stored = sum(weight.size for weight in state.weights.values())
+        self._reads: dict[ParamOp, list[GetOp]] = defaultdict(list)
+        for op in nested_ops(state.module):
+            if isinstance(op, GetOp):
+                self._reads[state.original(op.symbol)].append(op)
+        self._constant: dict[Operation, None] = {}
+        self.replaced: set[str] = set()
+
+    def fold(self, function: FuncOp) -> None:
+        self._memory = self._state.memory[function]
+        self._constant = {}
+        self._find_constants(function.body.block)
+        # A view costs nothing to run, and a stored copy of it does: keep it, and fold what it views.
+        for op in reversed(list(self._constant)):
+            is_view = isinstance(op, AtenOp) and effects_of(op).aliases
+            if is_view and any(map(self._is_needed, op.results)):
+                del self._constant[op]
+        for group in self._groups():
+            freed = sum(
+                self._state.weights[param.symbol].size for param in group.params if self._frees(param)
+            )
+            growth = int(sum(map(_size, group.outputs))) - freed
+            if group.outputs and growth <= self._budget and (values := self._evaluate(group)) is not None:
+                self._budget -= max(growth, 0)
+                self._replace(group, values)
+
+    def _find_constants(self, block: Block) -> None:
+        for op in block_ops(block):
+            if self._is_constant(op):
+                self._constant[op] = None
+            for region in () if isinstance(op, AutocastOp) else op.regions:
+                for inner in region.blocks:
+                    self._find_constants(inner)
+
+    def _is_constant(self, op: Operation) -> bool:
+        if isinstance(op, GetOp):
+            param = self._state.original(op.symbol)
+            is_fixed = self._state.is_fixed(op, self._memory)
+            return is_fixed and param.placement.device == "cpu" and self._state.has_weight(param)
+        operands = operands_of(op)
+        if not isinstance(op, AtenOp) or not all(value.owner in self._constant for value in operands):
+            return False
+        if op.schema.namespace not in ("aten", "sym") or op.stem.startswith(_UNDEFINED):
+            return False
+        if not effects_of(op).is_pure or op.binding.given.get("device") not in (None, "cpu"):
+            return False
+        tensors = [result for result in op.results if scalar_kind(result.type) is None]
+        if any(self._memory.flags(result) & (WRITTEN | REBOUND | PINNED | RETURNED) for result in tensors):
+            return False
+        # No step may be larger than what it could replace, which also bounds the memory that folding takes.
+        limit = self._max_growth + min(sum(map(_size, set(operands))), self._stored)
+        return all(_size(result) <= limit for result in op.results)
+
+    def _is_needed(self, value: SSAValue) -> bool:
+        return any(use.operation not in self._constant for use in value.uses)
+
+    def _frees(self, param: ParamOp) -> bool:
+        is_alone = param.placement.storage is None and param.placement.strides is None
+        return is_alone and not any(self._is_needed(read.results[0]) for read in self._reads[param])
+
+    def _groups(self) -> list[_Group]:
+        parents: dict[Operation, Operation] = {}
+
+        def root(op: Any) -> Operation:
+            op = self._state.original(op.symbol) if isinstance(op, GetOp) else op
+            while (parent := parents.get(op)) is not None:
+                parents[op] = parents.get(parent, parent)
+                op = parents[op]
+            return op
+
+        ops = [op for op in self._constant if isinstance(op, AtenOp)]
+        for op in ops:
+            for value in operands_of(op):
+                if (first := root(op)) is not (second := root(value.owner)):
+                    parents[first] = second
+        groups: dict[Operation, _Group] = defaultdict(_Group)
+        for op in ops:
+            group = groups[root(op)]
+            group.ops.append(op)
+            if op.name != "sym.constant":
+                group.outputs += filter(self._is_needed, op.results)
+            for value in operands_of(op):
+                if isinstance(value.owner, GetOp):
+                    group.params[self._state.original(value.owner.symbol)] = None
+        return list(groups.values())
+
+    def _evaluate(self, group: _Group) -> dict[SSAValue, Any] | None:
+        """None if a kernel fails or contradicts a type; that is left for the run, which may never get there."""
+        import torch
+
+        from ..runtime.operators import run_op
+        from ..runtime.values import type_of
+
+        remaining = Counter([*group.outputs, *(value for op in group.ops for value in operands_of(op))])
+        values: dict[SSAValue, Any] = {}
+        with (
+            torch.inference_mode(False),
+            torch.no_grad(),
+            torch.autocast("cpu", enabled=False),
+            torch.device("cpu"),
+        ):
+            for op in group.ops:
+                operands = operands_of(op)
+                for value in operands:
+                    if isinstance(value.owner, GetOp) and value not in values:
+                        values[value] = self._state.tensor(self._state.original(value.owner.symbol))
+                try:
+                    results = run_op(op, [values[value] for value in operands])
+                    if list(map(type_of, results)) != list(op.result_types):
+                        return None
+                except Exception:
+                    return None
+                values.update(zip(op.results, results))
+                remaining.subtract(operands)
+                for value in (*operands, *op.results):
+                    if not remaining[value]:
+                        values.pop(value, None)
+        return values
+
+    def _replace(self, group: _Group, values: dict[SSAValue, Any]) -> None:
+        kinds = {param.kind for param in group.params}
+        kind = next((each for each in _KINDS_BY_PRECEDENCE if each in kinds), "constant")
+        sources = _sources(group)
+        for value in group.outputs:
+            op: Any = value.owner
+            location = merge_locations(each.location for each in sources[value])
+            if scalar_kind(value.type) is not None:
+                new = create_op("sym.constant", values[value], results=[value.type])
+                inherit_user_name(op, new)
+            else:
+                name = f"{scope_of(op) or ''}.folded_{stem_of(op)}".removeprefix(".")
+                new = GetOp.read(self._state.add(name, values[value], kind, location).symbol, value.type)
+            new.location = location
+            insert_op(new, op.parent, op)
+            value.replace_all_uses_with(new.results[0])
+        for op in reversed(group.ops):
+            if is_unused(op):
+                erase_op(op)
+        for param in group.params:
+            self.replaced.add(param.symbol)
+            for read in filter(is_unused, self._reads[param]):
+                erase_op(read)
+            self._reads[param] = [read for read in self._reads[param] if read.parent is not None]
+
+
+def _sources(group: _Group) -> dict[SSAValue, list[Operation]]:
+    """For each output, its op and then the folded ops behind it. One that feeds several goes to the first."""
+    unclaimed: set[Any] = set(group.ops)
+    sources: dict[SSAValue, list[Operation]] = {}
+    for output in group.outputs:
+        found: list[Any] = [output.owner]
+        unclaimed.discard(output.owner)
+        for op in found:
+            for value in operands_of(op):
+                if value.owner in unclaimed:
+                    unclaimed.remove(value.owner)
+                    found.append(value.owner)
+        sources[output] = found
+    return sources
+
+
+@dataclass(frozen=True)
+class FoldConstants(ModulePass):
+    """Computes, once, the ops that depend only on weights and constants.
+
+    Each result becomes a new weight `<scope>.folded_<op>`, whose location lists the folded ops, and a weight
+    that nothing reads any more is removed. The weights grow by at most `max-growth` bytes in all. It leaves
+    alone state that the program writes, tensors that are written or returned, random and custom ops, plain
+    views of weights, autocast regions, other devices than the CPU, and ops whose weights are not at hand.
+    """
+
+    name = "fold-constants"
+
+    max_growth: int = 128 * 1024
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        state = State(op, weights_of(ctx))
+        folder = _Folder(state, self.max_growth)
+        for function in state.memory:
+            folder.fold(function)
+        retire_unread(op, state.weights, folder.replaced)

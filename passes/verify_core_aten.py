@@ -1,0 +1,118 @@
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+
+from ..core.diagnostics import describe_op, op_diagnostic
+from ..core.errors import Diagnostic
+from ..core.names import kind_of
+from ..core.xdsl_private import nested_ops, operands_of
+from ..dialects.aten.ops import AtenOp
+from ..dialects.model.control_flow import AutocastOp, RegionOp
+from ..dialects.model.declarations import GetOp, params_of
+from ..dialects.model.placement import Placement
+from ..dialects.model.signature import read_signature
+from ..dialects.structure import computing_ops
+from .cleanup.functions import functions_of
+from .cleanup.layouts import requested_format
+from .contracts import enforce, violation
+from .verify_functional import functional_violation
+
+# They compute nothing, and torch's own Core ATen graphs have them.
+_ASSERTS = ("aten._assert_", "aten.sym_constrain_range")
+LAYOUT_REMEDY = "run the pass 'make-contiguous'"
+
+
+class Allowed:
+    """Ops beyond Core ATen, each named by its kind, by its kind without the overload, or by its namespace."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._names = {name.replace("::", ".").removeprefix("torch.ops.") for name in names}
+
+    def __contains__(self, kind: str) -> bool:
+        parts = [*kind.split("."), "default"]
+        return any(".".join(parts[:count]) in self._names for count in (1, 2, 3))
+
+
+def core_violations(op: Operation, allowed: Allowed) -> Iterator[Diagnostic]:
+    if (found := functional_violation(op)) is not None:
+        yield found
+    elif not _is_core(op) and (kind := kind_of(op)) not in allowed:
+        yield violation(op, f"'{kind}' is not a Core ATen op", core_remedy(kind))
+    if (memory_format := requested_format(op)) is not None:
+        yield violation(op, f"'{op.name}' asks for the memory format {memory_format}", LAYOUT_REMEDY)
+
+
+def _is_core(op: Operation) -> bool:
+    if isinstance(op, AtenOp):
+        schema = op.schema
+        is_aten = schema.namespace == "aten"
+        return (
+            schema.namespace == "sym" or (is_aten and "core" in schema.tags) or op.name.startswith(_ASSERTS)
+        )
+    return isinstance(op, RegionOp) and not isinstance(op, AutocastOp)
+
+
+def core_remedy(kind: str) -> str:
+    if kind.startswith("mge."):
+        return "run the passes 'convert-mge-to-aten' and 'decompose'"
+    allow = f"accept it with allow={kind}"
+    return allow if kind.startswith("bind.") else f"run the pass 'decompose'; if that leaves it, {allow}"
+
+
+def layout_message(what: str, name: str, placement: Placement) -> str:
+    order = placement.dim_order
+    if order is None:
+        found = f"has the strides {list(placement.strides or ())}"
+    elif len(order) in (4, 5) and order == (0, *range(2, len(order)), 1):
+        found = "is channels-last"
+    else:
+        found = f"has the dimension order {list(order)}"
+    return f"the {what} '{name}' is not contiguous: it {found}"
+
+
+def _layout_violations(module: ModuleOp) -> Iterator[Diagnostic]:
+    params = params_of(module)
+    faults = [
+        (param, name, layout_message("buffer" if param.kind == "transient" else param.kind, name, placement))
+        for name, param in params.items()
+        if not (placement := param.placement).is_contiguous
+    ] + [
+        (function, value, layout_message("input", each.name, each.placement))
+        for function in functions_of(module)
+        for value, each in zip(function.args, read_signature(function).inputs)
+        if not each.placement.is_contiguous
+    ]
+    first_users: dict[object, Operation] = {}
+    for op in nested_ops(module) if faults else ():
+        for value in operands_of(op):
+            read = value.owner
+            source = (params[read.symbol].tied_to or read.symbol) if isinstance(read, GetOp) else value
+            first_users.setdefault(source, op)
+    for declaration, source, message in faults:
+        notes = [f"it is first read by {describe_op(first_users[source])}"] if source in first_users else []
+        position = op_diagnostic(declaration, message).position
+        yield Diagnostic(message, position, (*notes, f"to mend it, {LAYOUT_REMEDY}"))
+
+
+@dataclass(frozen=True)
+class VerifyCoreAten(ModulePass):
+    """Checks that the program is functional, has only Core ATen ops, and only the contiguous memory format.
+
+    Reports all that `verify-functional` does; every op that torch does not tag as core, other than size
+    arithmetic, control flow and run-time asserts; every parameter, buffer and input that is not contiguous; and
+    every channels-last `memory_format` argument. `allow` accepts further functional ops: one overload
+    (`aten.softmax.int`), all overloads (`aten._add_relu`), or a namespace (`mylib`, `bind`).
+    """
+
+    name = "verify-core-aten"
+
+    allow: tuple[str, ...] = ()
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        allowed = Allowed(self.allow)
+        found = [fault for each in computing_ops(op) for fault in core_violations(each, allowed)]
+        enforce([*_layout_violations(op), *found])

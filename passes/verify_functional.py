@@ -1,0 +1,54 @@
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+
+from ..core.errors import Diagnostic
+from ..core.names import kind_of
+from ..dialects.aten.ops import AtenOp
+from ..dialects.bind import CallOp
+from ..dialects.effects import effects_of
+from ..dialects.model.control_flow import RegionOp
+from ..dialects.structure import computing_ops
+from .contracts import enforce, violation
+
+
+def functional_violation(op: Operation) -> Diagnostic | None:
+    if isinstance(op, RegionOp | CallOp):
+        return None
+    if not isinstance(op, AtenOp) and not hasattr(op, "effects"):
+        remedy = "replace it with ATen ops; no pass can know what it does"
+        return violation(op, f"'{kind_of(op)}' is not an operator call", remedy)
+    writes = effects_of(op).writes
+    return mutation_violation(op, writes) if writes else None
+
+
+def mutation_violation(op: Operation, writes: tuple[int, ...] = ()) -> Diagnostic:
+    """`writes` has the operands that are written; without it, the schema tells."""
+    what = "an operand"
+    if isinstance(op, AtenOp):
+        written = [op.binding.operand_arguments[index] for index in writes]
+        written = written or [each for each in op.schema.arguments if each.is_written]
+        what = " and ".join(dict.fromkeys(f"'{each.name}'" for each in written))
+        if not any(each.is_written for each in written):
+            what += ", although its schema does not say so"
+    return violation(
+        op, f"'{kind_of(op)}' is not functional: it writes {what}", "run the pass 'functionalize'"
+    )
+
+
+@dataclass(frozen=True)
+class VerifyFunctional(ModulePass):
+    """Checks that the program has only operator calls, and no mutation.
+
+    Reports every op that writes an operand, inside regions too: in place, through `out=`, or hidden, as batch
+    norm does in training. Also reports every call of something opaque, such as `func.call` or an unregistered
+    op. Views, control flow, methods of `bind` objects and the write-backs in `model.writes` are allowed.
+    """
+
+    name = "verify-functional"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        enforce(map(functional_violation, computing_ops(op)))
