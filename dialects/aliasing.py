@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
-from xdsl.dialects.func import FuncOp
-from xdsl.ir import SSAValue
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+from xdsl.dialects.builtin import ArrayAttr
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, OpResult, SSAValue
+
+from ..core.diagnostics import op_error
+from ..core.errors import ScopeIRError
 from ..core.xdsl_private import nested_ops, operands_of
-from .bind import ObjectType
-from .effects import effects_of
+from .aten.constants import from_attribute, to_attribute
+from .aten.ops import AtenOp
+from .effects import effects_of, meets_object
 from .model.control_flow import RegionOp, ScanOp, WhileLoopOp, yielded
 from .model.declarations import GetOp, params_of
 from .model.signature import read_signature
 from .structure import module_of
+from .types import tensor_info
+
+_COPY_BY_STRIDES = {"reshape", "reshape_as", "flatten", "ravel", "contiguous"}
+_READ_STRIDES = ("as_strided", "sym_stride", "sym_storage_offset", "sym_is_contiguous")
+_EMPTY = ArrayAttr(())
 
 
 class AliasClasses:
@@ -22,12 +34,12 @@ class AliasClasses:
         signature = read_signature(function)
         params = params_of(module_of(function))
         by_storage: dict[tuple[str, str], SSAValue] = {}
-        written: list[SSAValue] = []
+        written: list[tuple[int, SSAValue]] = []
 
         for value, each in zip(function.args, signature.inputs):
             if each.placement.storage is not None:
                 self._join(value, by_storage.setdefault(("storage", each.placement.storage), value))
-        for op in nested_ops(function):
+        for position, op in enumerate(nested_ops(function)):
             operands = operands_of(op)
             if isinstance(op, GetOp):
                 param = params[params[op.symbol].tied_to or op.symbol]
@@ -40,13 +52,14 @@ class AliasClasses:
                 effects = effects_of(op)
                 for result, operand in effects.aliases:
                     self._join(op.results[result], operands[operand])
-                written += [operands[index] for index in effects.writes]
-                if effects.is_ordered and any(isinstance(value.type, ObjectType) for value in operands):
+                written += [(position, operands[index]) for index in effects.writes]
+                if effects.is_ordered and operands and meets_object(op):
                     # An object may keep, write and hand back any tensor that it meets.
-                    written += operands
+                    written += [(position, value) for value in operands]
                     for value in (*operands, *op.results):
                         self._join(value, operands[0])
-        self._written = {self.representative(value) for value in written}
+        self._last_writes = {self.representative(value): position for position, value in written}
+        self.has_writes = bool(written)
 
     def _join_across_regions(self, op: RegionOp) -> None:
         for block in op.blocks:
@@ -77,4 +90,101 @@ class AliasClasses:
 
     def is_written(self, value: SSAValue) -> bool:
         """Whether any op, before or after, may write the value's memory."""
-        return self.representative(value) in self._written
+        return self.representative(value) in self._last_writes
+
+    def is_written_after(self, value: SSAValue, position: int) -> bool:
+        """`position` counts the ops of the function, nested ones too."""
+        return self._last_writes.get(self.representative(value), -1) > position
+
+
+def written_values(ops: Sequence[Operation]) -> dict[SSAValue, Operation]:
+    """What `ops` may write, and every value of which they make that a view, each with an op that writes it."""
+    sources: dict[SSAValue, list[SSAValue]] = {}
+    pending: list[tuple[SSAValue, Operation]] = []
+    for op in ops:
+        operands = operands_of(op)
+        if isinstance(op, RegionOp):
+            for block in op.blocks:
+                for result, value in zip(op.results, yielded(block)):
+                    sources.setdefault(result, []).append(value)
+                for argument, operand in zip(block.args, operands):
+                    sources.setdefault(argument, []).append(operand)
+        elif not op.regions:
+            effects = effects_of(op)
+            for result, operand in effects.aliases:
+                sources.setdefault(op.results[result], []).append(operands[operand])
+            if not effects.rebinds:
+                pending += [(operands[index], op) for index in effects.writes]
+    found: dict[SSAValue, Operation] = {}
+    while pending:
+        value, writer = pending.pop()
+        if value not in found:
+            found[value] = writer
+            pending += [(source, writer) for source in sources.get(value, ())]
+    return found
+
+
+def layout_bound_inputs(function: FuncOp, aliases: AliasClasses) -> set[int]:
+    """The inputs whose strides can change the result, through `as_strided` or a `reshape` that a write follows."""
+    pending: list[SSAValue] = []
+    for position, op in enumerate(nested_ops(function)):
+        if isinstance(op, AtenOp) and op.operands and op.results:
+            name = op.schema.name
+            may_copy = name in _COPY_BY_STRIDES or (name == "to" and "memory_format" in op.binding.given)
+            start = position if op.parent is function.body.block else -1
+            if name.startswith(_READ_STRIDES) or (
+                may_copy and any(aliases.is_written_after(v, start) for v in (op.operands[0], op.results[0]))
+            ):
+                pending.append(op.operands[0])
+    seen: set[SSAValue] = set()
+    while pending:
+        value = pending.pop()
+        if value in seen or tensor_info(value.type) is None:
+            continue
+        seen.add(value)
+        op = value.op if isinstance(value, OpResult) else value.owner.parent_op()
+        if isinstance(op, RegionOp):
+            pending += [each for block in op.blocks for each in yielded(block)]
+        pending += operands_of(op) if op is not None else ()
+    return {index for index, value in enumerate(function.args) if value in seen}
+
+
+class CallContract(NamedTuple):
+    """What `functionalize` knew about memory and the ops no longer show. Each field is a function attribute."""
+
+    fixed_layouts: list[int]
+    """The inputs whose strides decided whether a write reached another tensor."""
+    overlaps: list[list[str | int]]
+    """Groups of inputs (by index) and state (by name) whose overlap, as placed, is compiled in."""
+    aliased_outputs: list[int]
+    """The outputs that in eager are views of something that is written back."""
+
+    @staticmethod
+    def of(function: FuncOp) -> CallContract:
+        def is_list(value: Any, is_item: Any) -> bool:
+            return type(value) is tuple and all(map(is_item, value))
+
+        def is_index(value: Any) -> bool:
+            return type(value) is int and value >= 0
+
+        def is_group(value: Any) -> bool:
+            return is_list(
+                value, lambda each: type(each) is str or (is_index(each) and each < len(function.args))
+            )
+
+        fields = []
+        for name, is_item in zip(CallContract._fields, (is_index, is_group, is_index)):
+            try:
+                value = from_attribute(function.attributes.get(f"model.{name}", _EMPTY))
+            except ScopeIRError:
+                value = None
+            if not is_list(value, is_item):
+                wanted = "lists of input indices and parameter names" if is_item is is_group else "indices"
+                raise op_error(function, f"'model.{name}' must be a list of {wanted}")
+            fields.append([list(each) if type(each) is tuple else each for each in value or ()])
+        return CallContract(*fields)
+
+    def store(self, function: FuncOp) -> None:
+        for name, value in zip(self._fields, self):
+            if value:
+                function.attributes[f"model.{name}"] = to_attribute(value)

@@ -19,6 +19,8 @@ from .types import tensor_info
 
 ALIASES = "aten.aliases"
 """On an op that returns a view or a copy depending on strides or devices: which the frontend observed."""
+ON_COPIES = "on_copies"
+"""The tag and overload of an op that runs a mutating one on copies, and returns them as `new_<argument>`."""
 
 # Each of these updates its running statistics when the named argument is true.
 _HIDDEN_WRITES = {
@@ -47,6 +49,13 @@ _VIEW_OR_COPY = _CONVERSIONS | {
     *("reshape", "reshape_as", "flatten", "ravel", "contiguous", "resolve_conj", "resolve_neg", "pin_memory"),
     *("einsum", "sum_to_size", "cartesian_prod", "conj_physical", "to_dense", "dequantize", "coalesce"),
     *("flatten_dense_tensors", "unflatten_dense_tensors"),
+}
+# Where these do not copy, they return the very tensor that they were given.
+_RETURN_OPERAND = {
+    *_DROPOUTS,
+    *_CONVERSIONS,
+    *("contiguous", "resolve_conj", "resolve_neg", "pin_memory", "conj", "conj_physical", "real", "positive"),
+    *("to_dense", "dequantize", "coalesce", "lift"),
 }
 _ORDERED_PREFIXES = ("_assert", "_functional_assert", "sym_constrain", "_functional_sym_constrain", "_print")
 
@@ -78,9 +87,9 @@ def effects_of(op: Operation) -> Effects:
     """For an op with regions, a write inside counts as `is_ordered`: ask the inner ops what they write."""
     if isinstance(op, AtenOp):
         effects = _BY_CALL[op.binding, len(op.results)]
-        if not effects.is_alias_certain:
+        if not effects.is_alias_certain and not op.is_declared:
             effects = _settle_aliases(op, effects)
-        if op.is_declared and any(isinstance(value.type, ObjectType) for value in operands_of(op)):
+        if op.is_declared and meets_object(op):
             effects = effects._replace(is_ordered=True)
         return effects
     if isinstance(op, GetOp | YieldOp):
@@ -90,6 +99,22 @@ def effects_of(op: Operation) -> Effects:
         is_ordered = any(each.writes or each.is_ordered for each in inner)
         return Effects(is_random=any(each.is_random for each in inner), is_ordered=is_ordered)
     return getattr(op, "effects", _UNKNOWN)
+
+
+def meets_object(op: Operation) -> bool:
+    """Whether the op takes or makes an opaque object, which may keep the op's tensors."""
+    return any(isinstance(value.type, ObjectType) for value in (*operands_of(op), *op.results))
+
+
+def hidden_writes(name: str) -> tuple[str, ...]:
+    """The arguments that an ATen op may write although its schema does not say so."""
+    return ("running_mean", "running_var") if name in _HIDDEN_WRITES else ()
+
+
+def returns_operand(op: AtenOp) -> bool:
+    """For an op that aliases its operand: whether the result is that same tensor, not a new view of it."""
+    is_known = op.schema.namespace == "aten" and op.schema.name in _RETURN_OPERAND
+    return is_known and op.operands[0].type == op.results[0].type
 
 
 def needs_observation(op: AtenOp) -> bool:
@@ -120,22 +145,28 @@ def _is_random(name: str, tags: frozenset[str], constants: dict[str, Any]) -> bo
 def _effects_of_call(key: tuple[Binding, int]) -> Effects:
     binding, result_count = key
     schema, constants, operands = binding.schema, binding.constants, binding.operand_arguments
-    name = schema.name if schema.namespace == "aten" else ""
+    name = schema.name if schema.namespace == "aten" and ON_COPIES not in schema.tags else ""
 
     hidden: tuple[str, ...] = ()
     if name in _HIDDEN_WRITES and constants.get(_HIDDEN_WRITES[name] or "", True) is not False:
-        hidden = ("running_mean", "running_var")
+        hidden = hidden_writes(name)
     writes = tuple(index for index, each in enumerate(operands) if each.is_written or each.name in hidden)
+    if "inferred" in schema.tags:  # A guess, for an op that a file uses and no library here registers.
+        unsure = tuple((position, index) for position in range(result_count) for index in writes)
+        return Effects(writes, unsure, not unsure, is_random=True, is_ordered=True)
     is_random = _is_random(name, schema.tags, constants)
 
+    by_alias: dict[str | None, list[int]] = {}
+    for index, each in enumerate(operands):
+        by_alias.setdefault(each.alias, []).append(index)
     aliases = []
     for position in range(result_count):
         result = schema.results[min(position, len(schema.results) - 1)]
         if result.alias is not None:
-            aliases += [
-                (position, index) for index, each in enumerate(operands) if each.alias == result.alias
-            ]
+            aliases += [(position, index) for index in by_alias.get(result.alias, ())]
     is_certain = True
+    if name == "set_" and len(operands) > 1:
+        aliases.append((0, 1))
     if operands and result_count and not writes:
         if name in _UNDECLARED_VIEWS or (name in _DROPOUTS and not is_random):
             aliases = [(position, 0) for position in range(result_count)]
@@ -143,7 +174,7 @@ def _effects_of_call(key: tuple[Binding, int]) -> Effects:
             aliases = [(position, position) for position in range(min(result_count, len(operands)))]
         elif name in _VIEW_OR_COPY:
             is_certain = constants.get("copy") is True or (
-                name in ("einsum", "cartesian_prod") and len(operands) > 1
+                name in ("einsum", "cartesian_prod", "flatten_dense_tensors") and len(operands) > 1
             )
             aliases = [] if is_certain else [(position, 0) for position in range(result_count)]
 

@@ -8,50 +8,130 @@ from typing import Any
 import torch
 from xdsl.dialects.func import FuncOp
 
+from ..core.diagnostics import op_error
 from ..core.errors import ScopeIRError
-from ..core.strides import dense_dim_order, same_strides
+from ..core.strides import same_strides
 from ..core.xdsl_private import nested_ops
-from ..dialects.aliasing import AliasClasses
-from ..dialects.effects import ALIASES
-from ..dialects.model.signature import Input, Signature
+from ..dialects.aliasing import AliasClasses, CallContract, layout_bound_inputs
+from ..dialects.aten.ops import AtenOp
+from ..dialects.geometry import Geometry
+from ..dialects.model.declarations import params_of
+from ..dialects.model.placement import Placement
+from ..dialects.model.signature import Signature
+from ..dialects.structure import CAPTURE, module_of, module_text_attribute
+from .overlap import address_of, sharing_memory
 from .torch_private import storage_id
+
+Target = str | int
+"""A parameter's symbol or an input's index."""
 
 
 class Boundary:
     def __init__(self, function: FuncOp, signature: Signature, aliases: AliasClasses) -> None:
+        module, contract = module_of(function), CallContract.of(function)
         self._signature = signature
-        # A graph is tied to the layout of its examples. Another layout is copied into that one, unless a write
-        # or as_strided could tell the difference.
-        ops = nested_ops(function)
-        depends_on_layout = any(
-            "as_strided" in op.name
-            or (ALIASES in op.attributes and any(map(aliases.is_written, (*op.operands, *op.results))))
-            for op in ops
+        self._aliased_outputs = set(contract.aliased_outputs)
+        self._overlaps = contract.overlaps
+        self._group_of = {target: index for index, group in enumerate(self._overlaps) for target in group}
+        self._placements: dict[Target, Placement] = {
+            i: each.placement for i, each in enumerate(signature.inputs)
+        }
+        params = params_of(module) if self._overlaps else {}
+        for name in self._group_of.keys() - self._placements.keys():
+            if name not in params:
+                raise op_error(function, f"'model.overlaps' names '{name}', which no model.param declares")
+            self._placements[name] = params[str(name)].placement
+
+        self._written_in_graph = {i for i, value in enumerate(function.args) if aliases.is_written(value)}
+        self._writes_in_graph = aliases.has_writes
+        self._fixed = layout_bound_inputs(function, aliases) | set(contract.fixed_layouts)
+        self._counts_from_storage = bool(self._fixed) and any(
+            isinstance(op, AtenOp) and "storage_offset" in op.binding.given for op in nested_ops(function)
         )
-        self._needs_own_layout = [
-            depends_on_layout or aliases.is_written(value) or index in signature.writes
-            for index, value in enumerate(function.args)
-        ]
+        # torch.export drops a `contiguous()` that did nothing, though with other strides it would stop a write.
+        self._is_faithful = module_text_attribute(module, CAPTURE) in ("trace", None)
+        self._written = self._written_in_graph | set(signature.writes)
 
     def prepare(self, inputs: Sequence[Any], state: Mapping[str, Any]) -> list[Any]:
         """The inputs as the graph needs them. Refuses a call that it would compute differently from eager."""
-        if self._signature.writes:
-            self._refuse_overlap(inputs, state)
-        return [
-            _with_captured_layout(each, value, is_fixed) if isinstance(value, torch.Tensor) else value
-            for each, value, is_fixed in zip(self._signature.inputs, inputs, self._needs_own_layout)
+        prepared = [
+            self._with_captured_layout(index, value) if isinstance(value, torch.Tensor) else value
+            for index, value in enumerate(inputs)
         ]
+        copied = {index for index, value in enumerate(inputs) if prepared[index] is not value}
+        if self._signature.writes or (copied and self._writes_in_graph):
+            everything: dict[Target, Any] = {**dict(enumerate(inputs)), **state}
+            tensors = {key: value for key, value in everything.items() if isinstance(value, torch.Tensor)}
+            for group in self._overlaps:
+                self._check_group([target for target in group if target in tensors], tensors)
+            self._refuse_new_overlap(tensors, copied if self._writes_in_graph else set())
+        return prepared
 
-    def _refuse_overlap(self, inputs: Sequence[Any], state: Mapping[str, Any]) -> None:
-        tensors = [(index, value) for index, value in enumerate(inputs) if isinstance(value, torch.Tensor)]
-        for target in self._signature.writes:
-            written = inputs[target] if isinstance(target, int) else state[target]
-            for index, value in tensors:
-                if index != target and value.numel() and storage_id(value) == storage_id(written):
-                    name = self._signature.inputs[target].name if isinstance(target, int) else target
+    def _name(self, target: Target) -> str:
+        return (
+            f"'{target}'" if isinstance(target, str) else f"the input '{self._signature.inputs[target].name}'"
+        )
+
+    def _with_captured_layout(self, index: int, tensor: torch.Tensor) -> torch.Tensor:
+        """A graph is tied to the layout of its examples. Another is copied, unless the result could tell."""
+        placement = self._placements[index]
+        if self._counts_from_storage and index in self._fixed and not torch.compiler.is_compiling():
+            if tensor.storage_offset() != placement.offset:
+                raise ScopeIRError(
+                    f"{self._name(index)} starts at element {tensor.storage_offset()} of its storage, but the "
+                    f"program's as_strided counts on {placement.offset}; capture with this input"
+                )
+        if tensor.layout is not torch.strided or (placement.is_contiguous and tensor.is_contiguous()):
+            return tensor
+        shape = tuple(tensor.shape)
+        strides = placement.strides_for(shape)
+        if same_strides(shape, strides, tensor.stride()):
+            return tensor
+        is_written = index in self._written
+        repeats = any(size > 1 and stride == 0 for size, stride in zip(shape, tensor.stride()))
+        if (
+            index in self._fixed
+            or index in self._group_of
+            or (is_written and (repeats or not self._is_faithful))
+        ):
+            raise ScopeIRError(
+                f"{self._name(index)} has strides {tensor.stride()}, but the program depends on the strides "
+                f"{strides} that it was captured with; pass it in that layout, or capture with this one"
+            )
+        if index in self._written_in_graph:
+            return tensor
+        order = sorted(range(len(shape)), key=lambda dim: -strides[dim])
+        return torch.empty_permuted(shape, order, dtype=tensor.dtype, device=tensor.device).copy_(tensor)
+
+    def _check_group(self, group: list[Target], tensors: Mapping[Target, torch.Tensor]) -> None:
+        if torch.compiler.is_dynamo_compiling():
+            raise ScopeIRError("a program whose inputs overlap cannot be compiled; capture it with clones")
+        starts = {target: address_of(tensors[target], -self._placements[target].offset) for target in group}
+        for target in group[1:]:
+            if starts[target] != starts[group[0]]:
+                raise ScopeIRError(
+                    f"the program was captured with {self._name(group[0])} and {self._name(target)} sharing "
+                    "memory, which it writes; pass them overlapping in the same way, or capture with these"
+                )
+
+    def _refuse_new_overlap(self, tensors: Mapping[Target, torch.Tensor], copied: set[int]) -> None:
+        """The graph sees neither a write-back nor, in an input that it got as a copy, a write of its own."""
+        writes = set(self._signature.writes)
+        for first, second in sharing_memory(tensors, writes | copied):
+            if first not in writes and second in writes:
+                first, second = second, first
+            group = self._group_of.get(first)
+            if first in writes and (group is None or group != self._group_of.get(second)):
+                advice = "pass a clone of it" if isinstance(second, int) else "give each its own memory"
+                raise ScopeIRError(
+                    f"{self._name(second)} shares memory with {self._name(first)}, which the program writes; "
+                    f"{advice}, or capture with this overlap"
+                )
+            for copy, other in ((first, second), (second, first)):
+                if copy in copied and (isinstance(other, str) or other in self._written_in_graph):
                     raise ScopeIRError(
-                        f"the input '{self._signature.inputs[index].name}' shares memory with '{name}', "
-                        "which the program writes; pass a clone of it"
+                        f"{self._name(copy)} shares memory with {self._name(other)} and has other strides than "
+                        "it was captured with; pass a clone of it"
                     )
 
     def finish(
@@ -62,25 +142,56 @@ class Boundary:
         if not writes:
             return results
         count = len(results) - len(writes)
+        targets = [inputs[target] if isinstance(target, int) else state[target] for target in writes]
+        results = list(results)
+        views = {
+            index: _same_view(results[index], results[count:], targets)
+            for index in self._aliased_outputs
+            if index < count
+        }
+        # A result may be the old contents of a target: a value from before the write, or half of a swap.
+        tensors = {-1 - index: target for index, target in enumerate(targets)}
+        tensors |= {index: value for index, value in enumerate(results) if isinstance(value, torch.Tensor)}
+        for index in {max(pair) for pair in sharing_memory(tensors, range(-len(targets), 0))}:
+            if index >= 0 and views.get(index) is None:
+                results[index] = results[index].clone()
         with torch.no_grad():
-            for target, value in zip(writes, results[count:]):
-                (inputs[target] if isinstance(target, int) else state[target]).copy_(value)
-        return results[:count]
+            for target, value in zip(targets, results[count:]):
+                _store(target, value)
+        return [results[index] if (view := views.get(index)) is None else view for index in range(count)]
 
 
-def _with_captured_layout(each: Input, tensor: torch.Tensor, is_fixed: bool) -> torch.Tensor:
-    if each.placement.is_contiguous and tensor.is_contiguous():
-        return tensor
-    shape = tuple(tensor.shape)
-    strides = each.placement.strides_for(shape)
-    if same_strides(shape, strides, tensor.stride()):
-        return tensor
-    if is_fixed:
-        raise ScopeIRError(
-            f"the input '{each.name}' has strides {tensor.stride()}, but the program depends on the strides "
-            f"{strides} that it was captured with; pass it in that layout, or capture with this one"
-        )
-    if dense_dim_order(shape, strides) is None:
-        order = sorted(range(len(shape)), key=lambda dim: -strides[dim])
-        return torch.empty_permuted(shape, order, dtype=tensor.dtype, device=tensor.device).copy_(tensor)
-    return tensor.new_empty_strided(shape, strides).copy_(tensor)
+def _store(target: torch.Tensor, value: torch.Tensor) -> None:
+    for dim, stride in enumerate(target.stride()):
+        if type(stride) is int and stride == 0 and target.shape[dim] > 1:  # `copy_` refuses repeats.
+            target, value = target.narrow(dim, 0, 1), value.narrow(dim, 0, 1)
+    target.copy_(value)
+
+
+def _same_view(output: Any, values: Sequence[torch.Tensor], targets: Sequence[torch.Tensor]) -> Any:
+    """The part of a target that `output` is of that target's new value; None if it is a copy by now."""
+    for value, target in zip(values, targets):
+        if output is value:
+            return target
+    if (
+        torch.compiler.is_compiling()
+        or not isinstance(output, torch.Tensor)
+        or output.is_conj()
+        or output.is_neg()
+    ):
+        return None
+    for value, target in zip(values, targets):
+        if storage_id(output) == storage_id(value) and same_strides(
+            value.shape, value.stride(), target.stride()
+        ):
+            if output.dtype == target.dtype and _lies_within(output, value):
+                offset = target.storage_offset() + output.storage_offset() - value.storage_offset()
+                return target.as_strided(output.shape, output.stride(), offset)
+    return None
+
+
+def _lies_within(part: torch.Tensor, whole: torch.Tensor) -> bool:
+    inner, outer = (
+        Geometry(tuple(each.shape), each.stride(), int(each.storage_offset())) for each in (part, whole)
+    )
+    return outer.offset <= inner.offset and inner.end <= outer.end

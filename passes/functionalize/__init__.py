@@ -1,0 +1,49 @@
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ...core.performance import collector_paused
+from ...core.xdsl_private import block_ops, insert_op, nested_ops
+from ...dialects.aten.ops import SchemaOp
+from ...dialects.effects import effects_of
+from ...dialects.structure import entry_function
+from .copies import ViewRemoval
+from .rewrite import FunctionRewrite
+
+
+def functionalize(module: ModuleOp, remove_views: bool = False) -> None:
+    function = entry_function(module)
+    ops = nested_ops(function)
+    with collector_paused():
+        if any(effects_of(op).writes for op in ops if not op.regions):
+            rewrite = FunctionRewrite(function, ops)
+            rewrite.run()
+            top = module.body.block
+            known = {op.declared_class for op in block_ops(top) if isinstance(op, SchemaOp)}
+            for op_type in rewrite.tracker.declared:
+                if op_type not in known:
+                    insert_op(SchemaOp.declare(op_type.schema), top, top.first_op)
+        if remove_views:
+            ViewRemoval(function).run()
+
+
+@dataclass(frozen=True)
+class Functionalize(ModulePass):
+    """Removes every mutation, or refuses with the op that stands in the way.
+
+    1. No op writes memory or changes a tensor's shape afterwards, inside regions either.
+    2. What was written to inputs and state becomes further results, which `to_module()` copies back.
+    3. Values, dtypes and random numbers are eager's.
+    4. Each new op has the location of the op that caused it.
+
+    With `remove-views`, every view also becomes its copying form.
+    """
+
+    name = "functionalize"
+
+    remove_views: bool = False
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        functionalize(op, self.remove_views)

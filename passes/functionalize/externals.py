@@ -1,0 +1,248 @@
+"""Inputs and state: the memory that the caller sees, how it overlaps, and the results that are copied back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+
+from ...core.diagnostics import describe_op, op_error
+from ...core.xdsl_private import insert_op, operands_of, set_operands
+from ...dialects.aliasing import CallContract, layout_bound_inputs, written_values
+from ...dialects.geometry import Geometry, overlapping_pairs
+from ...dialects.model.declarations import GetOp, params_of
+from ...dialects.model.placement import Placement
+from ...dialects.model.signature import read_signature, write_signature
+from ...dialects.structure import module_of
+from ...dialects.types import info_of, tensor_type
+from . import steps
+from .memory import Storage, View, is_tensor, relation
+from .tracker import Tracker
+
+
+@dataclass(eq=False)
+class External:
+    target: str | int
+    """A parameter's symbol or an input's index."""
+    name: str
+    placement: Placement
+    values: list[SSAValue] = field(default_factory=list)
+    dims: tuple[str, ...] = ()
+    writer: Operation | None = None
+    """An op that may write it by its own name, rather than through another that overlaps it."""
+
+
+class Externals:
+    def __init__(self, tracker: Tracker, function: FuncOp, ops: Sequence[Operation]) -> None:
+        self._tracker, self._function = tracker, function
+        self._signature = read_signature(function)
+        self._fixed_layouts = layout_bound_inputs(function, tracker.aliases)
+        self._overlaps: list[list[str | int]] = []
+        self._views: dict[External, View] = {}
+        written = written_values(ops)
+        by_storage: dict[object, list[External]] = {}
+        for each in self._find(ops):
+            for value in each.values:
+                tracker.layouts.declare(value, each.placement)
+                each.writer = each.writer or written.get(value)
+            if is_tensor(each.values[0]) and tracker.aliases.is_written(each.values[0]):
+                by_storage.setdefault(each.placement.storage or each, []).append(each)
+        for sharers in by_storage.values():
+            for group in self._overlapping_groups(sharers):
+                self._track(group)
+
+    def _find(self, ops: Sequence[Operation]) -> list[External]:
+        found: dict[str | int, External] = {
+            index: External(index, f"the input '{each.name}'", each.placement, [value], each.dims)
+            for index, (each, value) in enumerate(zip(self._signature.inputs, self._function.args))
+        }
+        params = params_of(module_of(self._function))
+        for op in ops:
+            if isinstance(op, GetOp):
+                symbol = params[op.symbol].tied_to or op.symbol
+                if symbol not in found:
+                    found[symbol] = External(symbol, f"'{symbol}'", params[symbol].placement)
+                found[symbol].values.append(op.results[0])
+        return list(found.values())
+
+    def _overlapping_groups(self, sharers: list[External]) -> list[list[External]]:
+        """Overlap that we cannot compile in is left out here, so that each call checks for it."""
+        first = sharers[0]
+        if len(sharers) == 1 or all(_is_same_tensor(first, each) for each in sharers):
+            groups = [sharers]
+        else:
+            groups, by_dtype = [], dict[str, list[External]]()
+            for each in sharers:
+                if each.values[0] in self._tracker.layouts.geometry:
+                    by_dtype.setdefault(info_of(each.values[0]).dtype, []).append(each)
+                else:
+                    groups.append([each])
+            for members in by_dtype.values():
+                groups += self._connected(members)
+        is_needed = [any(each.writer for each in group) for group in groups]
+        return [
+            part
+            for group, keep in zip(groups, is_needed)
+            for part in ([group] if keep else [[each] for each in group])
+        ]
+
+    def _connected(self, members: list[External]) -> list[list[External]]:
+        group_of = [[each] for each in members]
+        position = {each: index for index, each in enumerate(members)}
+        for first, second in overlapping_pairs([self._geometry(each) for each in members]):
+            large, small = sorted((group_of[first], group_of[second]), key=len, reverse=True)
+            if large is not small:
+                large += small
+                for each in small:
+                    group_of[position[each]] = large
+        return [sorted(group, key=position.__getitem__) for group in {id(g): g for g in group_of}.values()]
+
+    def _geometry(self, each: External) -> Geometry:
+        return self._tracker.layouts.geometry[each.values[0]]
+
+    def _initial_value(self, each: External, is_needed_first: bool) -> SSAValue:
+        value, block = each.values[0], self._function.body.block
+        if isinstance(each.target, int):
+            return value
+        self._tracker.emit.droppable += [op for value in each.values if isinstance(op := value.owner, GetOp)]
+        if isinstance(value.owner, GetOp) and value.owner.parent is block and not is_needed_first:
+            return value
+        read = GetOp.read(each.target, value.type)
+        insert_op(read, block, block.first_op)
+        return read.results[0]
+
+    def _track(self, group: list[External]) -> None:
+        tracker, first = self._tracker, group[0]
+        geometry = tracker.layouts.geometry.get(first.values[0])
+        repeats = geometry is not None and first.writer is not None and geometry.overlaps_itself
+        if not repeats and all(_is_same_tensor(first, each) for each in group):
+            storage = tracker.new_storage(first.values[0], self._initial_value(first, len(group) > 1))
+            # It may be part of a larger storage, which `as_strided` can see.
+            storage.root.is_dense = first.placement.strides is None and not storage.is_pinned
+            views = [storage.root] * len(group)
+        else:
+            storage, views = self._gather(group)
+        storage.name = first.name
+        if len(group) > 1 or repeats:
+            self._overlaps.append([each.target for each in group])
+        for each, view in zip(group, views):
+            self._views[each] = view
+            tracker.views.update(dict.fromkeys(each.values, view))
+
+    def _gather(self, group: list[External]) -> tuple[Storage, list[View]]:
+        """Rebuild the storage that they share as one flat tensor, of which each is a view."""
+        tracker, emit, first = self._tracker, self._tracker.emit, group[0]
+        writer = next(each.writer for each in group if each.writer)
+        if tracker.new_storage(first.values[0], first.values[0]).is_pinned:
+            raise op_error(
+                writer,
+                f"writes {first.name}, which shares memory and whose strides another op reads; pass a clone of it",
+            )
+        start_op = self._function.body.block.first_op
+        assert start_op is not None
+        values = [self._initial_value(each, True) for each in group]
+        emit.move_to(start_op)
+        emit.location = writer.location
+        geometries = [self._geometry(each) for each in group]
+        start = min(each.offset for each in geometries)
+        length, dtype = max(each.end for each in geometries) - start, info_of(values[0]).dtype
+        device = tracker.devices.get(first.values[0])
+        flat = emit.call(
+            "aten.full", [length], 0, dtype=dtype, device=device, result=tensor_type([length], dtype)
+        )
+        positions = emit.positions(length, device)
+        taken = [
+            steps.Windows(
+                "aten.as_strided",
+                (list(each.shape), list(each.strides), each.offset - start),
+                each.shape,
+                dtype,
+            )
+            for each in geometries
+        ]
+        for step, value in zip(taken, values):
+            flat = emit.call("aten.index_put", flat, [step.apply(emit, positions)], value, result=flat.type)
+        emit.drifted.discard(flat)
+        storage = Storage(flat, Geometry.contiguous([length]), True, False)
+        storage.device = device
+        return storage, [View(storage, storage.root, step, writer.location) for step in taken]
+
+    def finish(self, return_op: Operation) -> None:
+        """Return the new contents of whatever was written, after the function's own results."""
+        tracker, memory, signature = self._tracker, self._tracker.memory, self._signature
+        returned = operands_of(return_op)
+        outputs = [tracker.view_of(value) if value in tracker.views else None for value in returned]
+        changed: dict[str | int, View] = {}
+        for each, view in self._views.items():
+            self._check_visible_effects(each, view)
+            is_written = view.storage.writer is not None and (each.writer is not None or view.parent is None)
+            is_repeat = view.parent is None and view.storage.name != each.name
+            if is_written and not is_repeat and each.target not in signature.writes:
+                changed[each.target] = view
+
+        # Outputs that share memory in eager do so here, and those in an input or in state can be found there.
+        visible = {view.storage for view in changed.values()}
+        seen = set(visible)
+        shared: dict[Storage, None] = {}
+        for view in outputs:
+            if view is not None and view.storage.writer is not None:
+                if view.storage in seen:
+                    shared[view.storage] = None
+                seen.add(view.storage)
+        for storage in shared:
+            self._settle(storage, storage in visible)
+
+        results = [tracker.current(value) for value in returned] + [
+            memory.read(view) for view in changed.values()
+        ]
+        set_operands(return_op, results)
+        if changed:
+            output_count = len(returned) - len(signature.writes)
+            signature.writes += changed
+            write_signature(self._function, signature)
+            aliases = [i for i, view in enumerate(outputs[:output_count]) if view and view.storage in visible]
+        else:
+            aliases = []
+        known = CallContract.of(self._function)
+        CallContract(
+            sorted({*known.fixed_layouts, *self._fixed_layouts}),
+            known.overlaps + [group for group in self._overlaps if not changed.keys().isdisjoint(group)],
+            sorted({*known.aliased_outputs, *aliases}),
+        ).store(self._function)
+
+    def _settle(self, storage: Storage, is_visible: bool) -> None:
+        tracker = self._tracker
+        value = tracker.memory.settle(storage)
+        if (
+            is_visible
+            and value in tracker.emit.drifted
+            and len(info_of(value).shape) + (not storage.root.is_dense) > 1
+        ):
+            assert storage.writer is not None
+            tracker.emit.location = storage.writer.location
+            tracker.memory.reset(storage, tracker.emit.update("aten.copy", storage.initial, value))
+
+    def _check_visible_effects(self, each: External, view: View) -> None:
+        tracker, storage = self._tracker, view.storage
+        if storage.spoiled is not None:
+            tracker.memory.read(view)
+        if storage.holder is not None and storage.writer is not None:
+            raise op_error(
+                storage.writer,
+                f"writes {each.name}, which an object may hold since {describe_op(storage.holder)}; "
+                "give the object a clone",
+            )
+        final = tracker.view_of(each.values[0])
+        if final is not view and not (final.is_static and relation(view, final) == "same"):
+            raise op_error(
+                tracker.rebinders[view.tensor],
+                f"changes the shape or strides of {each.name}, and only values can be written back; "
+                "use the op without the underscore",
+            )
+
+
+def _is_same_tensor(first: External, second: External) -> bool:
+    a, b = first.values[0], second.values[0]
+    return (a.type, first.placement, first.dims) == (b.type, second.placement, second.dims)

@@ -1,0 +1,243 @@
+"""Control flow. What a region writes outside itself becomes a further result, and in a loop is carried."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from ...core.diagnostics import op_error
+from ...core.xdsl_private import erase_op, nested_ops, operands_of, set_operands
+from ...dialects.aliasing import written_values
+from ...dialects.aten.constants import to_attribute
+from ...dialects.effects import effects_of
+from ...dialects.model.control_flow import AutocastOp, RegionOp, ScanOp, WhileLoopOp, yielded
+from ...dialects.model.declarations import GetOp
+from . import steps
+from .emitter import Refusal
+from .memory import Storage, View, is_tensor, link
+from .tracker import Tracker
+
+
+def outer_values(op: Operation, inner: Sequence[Operation]) -> list[SSAValue]:
+    """The tensors that the regions use but do not make; state is among them."""
+    blocks = [block for each in (op, *inner) for region in each.regions for block in region.blocks]
+    own: set[SSAValue] = {argument for block in blocks for argument in block.args}
+    own.update(result for each in inner if not isinstance(each, GetOp) for result in each.results)
+    used = dict.fromkeys(value for each in inner for value in operands_of(each))
+    return [value for value in used if value not in own and is_tensor(value)]
+
+
+class RegionRewrite:
+    def __init__(self, tracker: Tracker, op: RegionOp, rewrite_ops: Callable[[Block], None]) -> None:
+        self.tracker, self.memory, self.op, self.rewrite_ops = tracker, tracker.memory, op, rewrite_ops
+        self.operands = operands_of(op)
+        self.is_loop = isinstance(op, WhileLoopOp | ScanOp)
+        self.carried = op.carried if isinstance(op, ScanOp) else len(self.operands) if self.is_loop else 0
+        inner = nested_ops(op)
+        outer, written = outer_values(op, inner), written_values(inner)
+        self.outer = [
+            tracker.view_of(value)
+            for value in outer
+            if tracker.aliases.is_written(value) or value in tracker.views
+        ]
+        self.outer_storages = {view.storage for view in self.outer}
+        self.writers = {tracker.view_of(value).storage: written[value] for value in outer if value in written}
+        """The storages from outside that the regions write."""
+        self.written_arguments: dict[int, Operation] = {}
+        self.kept_in_place: set[int] = set()
+        """The carried tensors that each round writes and hands on."""
+
+    def run(self) -> None:
+        tracker, memory, op, emit = self.tracker, self.memory, self.op, self.tracker.emit
+        for view in self.outer:
+            memory.read(view)
+        current = tracker.refresh(op, self.operands)
+        before = {storage: memory.read(storage.root) for storage in self.writers}
+        saved = memory.keeps_layouts, tracker.autocast
+        memory.keeps_layouts |= self.is_loop
+        if isinstance(op, AutocastOp):
+            tracker.autocast = op if op.settings[2] else None
+        yields = [self._rewrite_block(block, before) for block in op.blocks]
+        memory.keeps_layouts, tracker.autocast = saved
+        emit.move_to(op)
+        if any(view.tensor.rebound is not None for view in self.outer):
+            raise Refusal("its region changes the shape of a tensor from outside; take a view instead")
+
+        own, stored, rows = self._extend(current, list(before.values()))
+        if emit.drifted:
+            emit.drifted.update((*own, *stored))
+        for (storage, writer), value in zip(self.writers.items(), stored):
+            memory.note_write(writer, storage)
+            memory.reset(storage, value)
+        for index, value in rows.items():
+            memory.write(
+                self.written_arguments[index], tracker.view_of(self.operands[index]), emit.drift(value)
+            )
+        self._bind_results(own, yields[1:] if isinstance(op, WhileLoopOp) else yields)
+
+    def _rewrite_block(self, block: Block, before: dict[Storage, SSAValue]) -> list[View | None]:
+        """Returns the view behind each value that the block yields."""
+        tracker, memory, op, emit = self.tracker, self.memory, self.op, self.tracker.emit
+        is_condition = isinstance(op, WhileLoopOp) and block is op.blocks[0]
+        arguments = {
+            index: tracker.new_storage(value, value)
+            for index, value in enumerate(block.args)
+            if is_tensor(value) and tracker.aliases.is_written(value)
+        }
+        for index, (storage, value) in enumerate(before.items()):
+            if self.is_loop:
+                storage.root.is_dense &= value not in emit.drifted
+                value = block.insert_arg(value.type, self.carried + index)
+            memory.reset(storage, value)
+        if emit.drifted:
+            emit.drifted.update(block.args)
+        earlier = {storage: (storage.version, storage.writer) for storage in before}
+
+        self.rewrite_ops(block)
+        terminator = block.last_op
+        assert terminator is not None
+        emit.move_to(terminator)
+        emit.location = op.location
+        views = [
+            tracker.view_of(v) if is_tensor(v) and tracker.aliases.is_written(v) else None
+            for v in yielded(block)
+        ]
+        values = list(tracker.refresh(terminator, yielded(block)))
+        written = {index: storage.writer for index, storage in arguments.items() if storage.writer}
+        if is_condition:
+            writers = [*written.values(), *(s.writer for s in before if s.writer is not earlier[s][1])]
+            if writers:
+                raise op_error(writers[0] or op, "a loop's condition cannot write; move this into the body")
+            return views
+        if self.is_loop:
+            self._check_loop(arguments, written, views)
+        self.written_arguments = written
+        position = self.carried if self.is_loop else len(values)
+        values[position:position] = [memory.read(storage.root) for storage in before]
+        values += [memory.read(arguments[index].root) for index in written if index >= self.carried]
+        set_operands(terminator, values)
+        return views
+
+    def _check_loop(
+        self, arguments: dict[int, Storage], written: dict[int, Operation], views: list[View | None]
+    ) -> None:
+        """A block's arguments are taken as memory of their own, which must hold in every round."""
+        tracker = self.tracker
+        given = {index: tracker.view_of(self.operands[index]).storage for index in arguments}
+        handed_on = {index: view.storage for index, view in enumerate(views[: self.carried]) if view}
+        for index, storage in arguments.items():
+            sources = [given[index], *([handed_on[index]] if index in handed_on else [])]
+            writer = written.get(index) or next(filter(None, map(self.writers.get, sources)), None)
+            is_in_place = index < self.carried and views[index] is storage.root
+            others = [*given.values(), *handed_on.values(), *arguments.values()]
+            is_shared = storage.spoiled is not None or any(
+                source in self.outer_storages
+                or source.may_be
+                or others.count(source) > 1 + (source is storage)
+                for source in sources
+            )
+            if writer is not None and is_shared:
+                raise op_error(
+                    writer, "writes a tensor that the loop also reaches by another name; clone one of them"
+                )
+            if index in written and is_in_place:
+                self.kept_in_place.add(index)
+        for view in self.outer:
+            if view.storage.spoiled is not None:
+                self.memory.read(view)
+
+    def _extend(
+        self, operands: Sequence[SSAValue], before: list[SSAValue]
+    ) -> tuple[Sequence[SSAValue], Sequence[SSAValue], dict[int, SSAValue]]:
+        """The op's own results, the new contents of the outer storages, and those of the tensors that give rows."""
+        op = self.op
+        rows = [index for index in self.written_arguments if index >= self.carried]
+        if not before and not rows:
+            return op.results, (), {}
+        position = self.carried if self.is_loop else len(op.results)
+        types = [*op.result_types[:position], *(value.type for value in before), *op.result_types[position:]]
+        types += [operands[index].type for index in rows]
+        op_type, properties = type(op), dict(op.properties)
+        if self.is_loop:
+            operands = [*operands[:position], *before, *operands[position:]]
+        if isinstance(op, ScanOp) and before:
+            op_type, properties["carried"] = ScanOp, to_attribute(position + len(before))
+        blocks = [region.detach_block(0) for region in op.regions]
+        new = self.tracker.emit.insert(op_type.around(operands, types, blocks, **properties))
+        new.attributes = op.attributes
+        self.tracker.emit.before = op.next_op
+        erase_op(op)
+        end, results = position + len(before), list(new.results)
+        last = len(results) - len(rows)
+        return results[:position] + results[end:last], results[position:end], dict(zip(rows, results[last:]))
+
+    def _bind_results(self, values: Sequence[SSAValue], yields: list[list[View | None]]) -> None:
+        tracker, op = self.tracker, self.op
+        by_inner: dict[Storage, Storage] = {}
+        sources = [
+            tracker.view_of(value).storage for value in self.operands[: self.carried] if is_tensor(value)
+        ]
+        for index, writer in self.written_arguments.items():
+            if index in self.kept_in_place:
+                self.memory.write(
+                    writer, tracker.view_of(self.operands[index]), tracker.emit.drift(values[index])
+                )
+            elif index < self.carried:  # Only the first round writes the operand, if there is one.
+                storage = tracker.view_of(self.operands[index]).storage
+                self.memory.note_write(writer, storage)
+                storage.spoiled = (writer, op)
+        for index, (result, value) in enumerate(zip(op.results, values)):
+            views = [view for each in yields if (view := each[index]) is not None]
+            if not self.is_loop and len(views) == len(yields) and self._is_outer(views):
+                tracker.views[result] = views[0]
+            elif views or value is not result:
+                storage = tracker.new_storage(result, value)
+                if self.is_loop and index >= self.carried:
+                    continue
+                inner = [view.storage for view in views]
+                inner += _ancestors(inner)
+                storage.holder = next((each.holder for each in inner if each.holder), None)
+                related = [
+                    each if each in self.outer_storages else by_inner.setdefault(each, storage)
+                    for each in inner
+                ]
+                if self.is_loop and index not in self.written_arguments:
+                    related += [each for each in sources if each.spoiled is None]
+                elif index in self.kept_in_place:
+                    related.append(tracker.view_of(self.operands[index]).storage)
+                link(op, storage, related)
+
+    def _is_outer(self, views: list[View]) -> bool:
+        """Whether every region yields one view of outer memory that can be taken again outside."""
+        view = views[0]
+        if view.storage not in self.outer_storages or any(other is not view for other in views):
+            return False
+        outer = set(self.outer)
+        path = view.path_from(view.storage.root)
+        inside = path[max((depth for depth, each in enumerate(path) if each in outer), default=0) + 1 :]
+        if not all(each.step is not None and steps.is_constant(each.step.args) for each in inside):
+            return False
+        for each in inside:
+            each.version = -1
+        return True
+
+
+def _ancestors(storages: list[Storage]) -> list[Storage]:
+    found = dict.fromkeys(storages)
+    pending = list(storages)
+    while pending:
+        new = [each for each in pending.pop().may_be if each not in found]
+        found.update(dict.fromkeys(new))
+        pending += new
+    return list(found)[len(set(storages)) :]
+
+
+def check_foreign_regions(tracker: Tracker, op: Operation) -> None:
+    """An op of another dialect may read through its regions, but we cannot carry a write out of them."""
+    for inner in nested_ops(op):
+        if effects_of(inner).writes:
+            raise op_error(
+                inner, f"cannot remove a write inside '{op.name}'; use the model dialect's control flow"
+            )
+        tracker.refresh(inner, operands_of(inner))
