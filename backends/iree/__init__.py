@@ -1,0 +1,1 @@
+"""Compiles and runs a program with IREE, the optional extra `iree`."""

@@ -1,0 +1,123 @@
+"""Writes the module, and so fixes the calling convention.
+
+    main(inputs..., state...) -> (outputs..., written...)
+    initial_state() -> (state...)
+
+`state` is each parameter or buffer that the program writes, with any that shares its memory. `written` has the
+new value of each one that is written, and of each input that is. Numbers travel as tensors without dimensions.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from ...core.document import Document
+from ...dialects.aten.constants import quoted
+from ...dialects.model.declarations import params_of
+from ...dialects.model.signature import read_signature
+from ...dialects.structure import entry_function
+from ...dialects.types import TensorInfo, tensor_info
+from .body import BodyWriter, Value
+from .spelling import SCALAR_TYPE_CODES, boundary_info, name_location, value_tensor_type
+from .weights import WeightTable
+
+ENTRY = "main"
+
+
+class TorchModuleText:
+    """Of a document that `prepare` has made."""
+
+    def __init__(self, document: Document, as_parameters: bool = False, with_sources: bool = True) -> None:
+        self.table = WeightTable(document, as_parameters)
+        self._function = entry_function(document.module)
+        self._params = params_of(document.module)
+        self._with_sources = with_sources
+        self.signature = read_signature(self._function)
+        self.state = self._state_names()
+        functions = self._main_text() + (self._initial_state_text() if self.state else "")
+        self.code = f"module {{\n{self.table.globals_text()}{functions}}} loc(unknown)\n"
+        """All but the resources."""
+
+    def pieces(self) -> Iterator[str]:
+        yield self.code
+        yield from self.table.resources_text()
+
+    def _original(self, name: str) -> str:
+        return self._params[name].tied_to or name
+
+    def _state_names(self) -> list[str]:
+        written = [self._original(target) for target in self.signature.writes if isinstance(target, str)]
+        storages = {self._params[name].placement.storage for name in written} - {None}
+        sharing = [
+            name for name, param in self._params.items() if storages and param.placement.storage in storages
+        ]
+        return list(dict.fromkeys([*written, *sharing]))
+
+    def _main_text(self) -> str:
+        known: dict[str, Value] = {}
+
+        def read_weight(body: BodyWriter, name: str) -> Value:
+            name = self._original(name)
+            name = name if name in known else self.table.stored_names[name]
+            if name not in known:
+                known[name] = self.table.read(body, name)
+            return known[name]
+
+        body, inputs = BodyWriter(read_weight, self._with_sources), self.signature.inputs
+        arguments = [
+            body.new_value(each.name, value_tensor_type(boundary_info(each.type))) for each in inputs
+        ]
+        known.update(
+            {name: body.new_value(name, value_tensor_type(self.table.info(name))) for name in self.state}
+        )
+        named = [*zip([each.name for each in inputs], arguments), *known.items()]
+        for each, value, argument in zip(inputs, self._function.args, arguments):
+            if tensor_info(each.type) is None:
+                argument = body.call(
+                    "aten.item", [argument], each.name, body.type_of(value), name_location(each.name)
+                )
+            body.values[value] = argument
+
+        written = [
+            inputs[target].name if isinstance(target, int) else target for target in self.signature.writes
+        ]
+        names = [*self.signature.output_names, *written]
+        values = body.write_block(self._function.body.block)
+        results = []
+        for name, value, result_type in zip(names, values, self._function.function_type.outputs):
+            if tensor_info(result_type) is None:
+                value = _as_tensor(body, value, name, boundary_info(result_type).dtype)
+            results.append((name, value))
+        return _function_text(ENTRY, named, body, results)
+
+    def _initial_state_text(self) -> str:
+        body = BodyWriter(self.table.read, self._with_sources)
+        results = [(name, self.table.read(body, self.table.stored_names[name])) for name in self.state]
+        return _function_text("initial_state", [], body, results)
+
+
+def _as_tensor(body: BodyWriter, number: Value, name: str, dtype: str) -> Value:
+    location, none = name_location(name), body.constant(None)
+    number = body.converted(number, "!torch.int", location) if dtype == "bool" else number
+    operands = [number, body.constant(SCALAR_TYPE_CODES[dtype]), none, none, none]
+    return body.call("aten.scalar_tensor", operands, name, value_tensor_type(TensorInfo((), dtype)), location)
+
+
+def _function_text(
+    symbol: str,
+    arguments: Sequence[tuple[str, Value]],
+    body: BodyWriter,
+    results: Sequence[tuple[str, Value]],
+) -> str:
+    """The function has no location of its own, because lowering would add that to the location of each op."""
+    inputs = [
+        f"{v.name}: {v.type} {{model.name = {quoted(name)}}} {name_location(name)}" for name, v in arguments
+    ]
+    outputs = [f"{value.type} {{model.name = {quoted(name)}}}" for name, value in results]
+    returned = " : ".join(", ".join(parts) for parts in zip(*(value for _, value in results)))
+    body.write(
+        f"func.return {returned} loc(unknown)" if results else '"func.return"() : () -> () loc(unknown)'
+    )
+    arrow = f" -> ({', '.join(outputs)})" if outputs else ""
+    head = f"  func.func @{symbol}({', '.join(inputs)}){arrow}"
+    return f"{head} {{\n{body.text()}  }} loc(unknown)\n"

@@ -1,0 +1,87 @@
+"""The weights of an exported program: resources inside the text, or IREE parameters in a file beside it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ...core.document import Document
+from ...core.dtypes import DTYPES
+from ...core.weights import Weight
+from ...dialects.aten.constants import quoted
+from ...dialects.model.declarations import params_of
+from ...dialects.model.state import required_weights
+from ...dialects.types import TensorInfo
+from .body import BodyWriter, Value
+from .spelling import builtin_tensor_type, identifier, name_location, value_tensor_type
+
+PARAMETER_SCOPE = "model"
+_CHUNK_BYTES = 1 << 22
+
+
+def dense_bytes(weight: Weight) -> memoryview:
+    """In row-major order; a copy only if the weight is laid out otherwise."""
+    import numpy as np
+
+    return np.ascontiguousarray(weight.to_numpy()).reshape(-1).view(np.uint8).data
+
+
+class WeightTable:
+    """Knows under which name each weight is stored, and which ones the text reads."""
+
+    def __init__(self, document: Document, as_parameters: bool) -> None:
+        self.as_parameters = as_parameters
+        self.weights = required_weights(document)
+        params = params_of(document.module)
+        first_names: dict[Weight, str] = {}
+        self.stored_names = {
+            name: first_names.setdefault(weight, params[name].tied_to or name)
+            for name, weight in self.weights.items()
+        }
+        self.used: dict[str, Weight] = {}
+
+    def info(self, name: str) -> TensorInfo:
+        return TensorInfo(self.weights[name].shape, self.weights[name].dtype)
+
+    def read(self, body: BodyWriter, name: str) -> Value:
+        """Write the ops that give the weight, at the start of the function."""
+        weight, info, location = self.weights[name], self.info(name), name_location(name)
+        value = body.new_value(name, value_tensor_type(info))
+        if weight.size:
+            self.used[name] = weight
+        if self.as_parameters and weight.size:
+            loaded = body.new_value(f"{name}.global", builtin_tensor_type(info, keeps_sign=False))
+            body.write_first(f"{loaded.name} = util.global.load {_symbol(name)} : {loaded.type} {location}")
+            op = f'"torch_c.from_builtin_tensor"({loaded.name}) : ({loaded.type})'
+        else:
+            elements = f"dense_resource<{identifier(name)}>" if weight.size else "dense<>"
+            literal = f"{elements} : {builtin_tensor_type(info, keeps_sign=True)}"
+            op = f'"torch.vtensor.literal"() <{{value = {literal}}}> : ()'
+        body.write_first(f"{value.name} = {op} -> {value.type} {location}")
+        return value
+
+    def globals_text(self) -> str:
+        return "".join(
+            f'  util.global private {_symbol(name)} = #flow.parameter.named<"{PARAMETER_SCOPE}"::{quoted(name)}>'
+            f" : {builtin_tensor_type(self.info(name), keeps_sign=False)} {name_location(name)}\n"
+            for name in (self.used if self.as_parameters else ())
+        )
+
+    def resources_text(self) -> Iterator[str]:
+        """In pieces, so that a large model is never in memory as text. A blob starts with its alignment."""
+        if self.as_parameters or not self.used:
+            return
+        lead = "\n{-#\n  dialect_resources: {\n    builtin: {\n"
+        for name, weight in self.used.items():
+            alignment = max(DTYPES[weight.dtype].bytes, 4).to_bytes(4, "little")
+            yield f'{lead}      {identifier(name)}: "0x{alignment.hex()}'
+            data = dense_bytes(weight)
+            yield from (
+                data[start : start + _CHUNK_BYTES].hex() for start in range(0, len(data), _CHUNK_BYTES)
+            )
+            lead = '",\n'
+        yield '"\n    }\n  }\n#-}\n'
+
+
+def _symbol(name: str) -> str:
+    """A weight may be called like one of the functions."""
+    return "@" + identifier(name if "." in name else f"{PARAMETER_SCOPE}:{name}")

@@ -1,0 +1,38 @@
+"""Write a program for torch-mlir and IREE, for Model Explorer, or as a .pt2 file, with its names intact.
+
+torch-mlir: the `torch` dialect, with the entry function `main`. model-explorer: the graph JSON.
+"""
+
+from __future__ import annotations
+
+import argparse
+
+from ..inputs import add_input_options, example_inputs, load_program
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE")
+    parser.add_argument("--to", required=True, choices=("torch-mlir", "model-explorer", "pt2"))
+    parser.add_argument("-o", "--output", required=True, metavar="FILE")
+    parser.add_argument(
+        "--weights",
+        choices=("embedded", "parameters"),
+        default="embedded",
+        help="for torch-mlir: inside the text (default), or as IREE parameters in a .safetensors file beside it",
+    )
+    parser.add_argument(
+        "--dispatch-map",
+        metavar="FILE",
+        help="for torch-mlir: also write, as JSON, the layers in each of IREE's dispatches (needs IREE)",
+    )
+    add_input_options(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    from ...api.exporting import export
+
+    if options.to != "torch-mlir" and (options.weights != "embedded" or options.dispatch_map):
+        options.usage_error("--weights and --dispatch-map need --to torch-mlir")
+    program = load_program(options.file, example_inputs(options.inputs, options.shapes, options.seed))
+    export(program, options.output, options.to, weights=options.weights, dispatch_map=options.dispatch_map)
+    return 0
