@@ -10,7 +10,8 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from .summary import FIGURES, format_bytes, headline_figures, notes, subtitle
+from ...core.figures import format_bytes
+from .summary import FIGURES, headline_figures, notes, subtitle
 
 _OP_FIELDS = (
     *("name", "kind", "module", "source", "operands", "results", "producers"),

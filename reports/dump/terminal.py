@@ -12,7 +12,8 @@ from rich.console import Console
 from rich.text import Text
 
 from ...core.errors import printable
-from .summary import FIGURES, format_bytes, headline_figures, notes, subtitle
+from ...core.figures import format_bytes
+from .summary import FIGURES, headline_figures, notes, subtitle
 
 Line: TypeAlias = "list[tuple[str, str]]"
 """Pieces of text, each with its rich style."""

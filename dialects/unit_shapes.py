@@ -13,9 +13,9 @@ from math import prod
 
 from xdsl.ir import Operation, SSAValue
 
-from ..dialects.aten.ops import AtenOp
-from ..dialects.costs import Shape, declared_shape
-from ..dialects.types import tensor_info
+from .aten.ops import AtenOp
+from .costs import Shape, declared_shape
+from .types import tensor_info
 
 _RESHAPES = {"view", "view_copy", "_unsafe_view", "reshape", "flatten", "unflatten", "view_as", "reshape_as"}
 _ARITHMETIC = {"sym.add": operator.add, "sym.sub": operator.sub, "sym.mul": operator.mul}

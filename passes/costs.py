@@ -26,8 +26,8 @@ from ..dialects.effects import effects_of
 from ..dialects.model.control_flow import ScanOp, WhileLoopOp
 from ..dialects.structure import computing_ops, entry_function, is_computing
 from ..dialects.types import tensor_info
-from ..passes.manager import run_passes
-from .unit_shapes import UnitShapes, is_dynamic
+from ..dialects.unit_shapes import UnitShapes, is_dynamic
+from .manager import run_passes
 
 
 class OpCost(NamedTuple):
