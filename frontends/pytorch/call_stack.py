@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from torch import nn
@@ -17,6 +17,7 @@ from xdsl.dialects.builtin import LocationAttr
 from ...core.performance import Memo
 from ...core.provenance import CallLabels, is_within, make_location
 from ...runtime.trees import class_name_of
+from .example_call import FunctionModule
 from .module_stacks import short_class_name
 from .sources import user_path
 
@@ -42,8 +43,22 @@ _IS_WATCHED = Memo[str, bool](
 )
 
 
+def _is_export_wrapper(code: CodeType) -> bool:
+    """make_fx compiles a lambda from a string, under the file name that `python -c` has too."""
+    return code.co_filename == "<string>" and code.co_name == "<lambda>" and code.co_names == ("fn",)
+
+
+def _class_name(module: nn.Module) -> str:
+    if isinstance(module, FunctionModule):
+        return module.function_name
+    return _CLASS_NAMES[class_name_of(type(module))]
+
+
+_CLASS_NAMES = Memo(short_class_name)
+
+
 def scope_table(modules: Iterable[tuple[str, nn.Module]]) -> dict[str, str]:
-    return {path: short_class_name(class_name_of(type(module))) for path, module in modules}
+    return {path: _class_name(module) for path, module in modules}
 
 
 class StackWatcher:
@@ -99,7 +114,7 @@ class StackWatcher:
             code = frame.f_code
             if code.co_argcount and code.co_varnames[0] == "self":
                 calls = self._enter(frame.f_locals.get("self"), calls)
-            if user_path(code.co_filename) is not None:
+            if user_path(code.co_filename) is not None and not _is_export_wrapper(code):
                 source = frame
             depths[frame] = len(stack)
             stack.append(_Entry(frame, calls, source))

@@ -9,12 +9,13 @@ import torch
 from torch import fx, nn
 
 from ...core.document import Document
-from ...core.errors import ScopeIRError
+from ...core.errors import ScopeIRError, warn
 from ...core.performance import collector_paused
 from ...dialects.validity import check_module
 from .example_call import FunctionModule
-from .trace.module_capture import capture_by_trace
+from .trace.module_capture import DRAWS, capture_by_trace
 from .trace.process_state import GATE
+from .trace.random_state import PythonRandomState
 from .trace.refusal import UntraceableError
 
 ROUTES = ("auto", "trace", "export")
@@ -73,14 +74,23 @@ def _capture_module(
         )
     # A graph has its scopes in its nodes, where only export looks.
     is_graph = isinstance(model, fx.GraphModule) or hasattr(model, "_scopeir_runner")
+    refusal = ""
     if route == "trace" or (route == "auto" and dynamic_shapes is None and not is_graph):
         try:
             with collector_paused():
                 return capture_by_trace(model, args, kwargs, input_names)
-        except UntraceableError:
+        except UntraceableError as error:
             if route == "trace":
                 raise
+            refusal = str(error)
     from .export_capture import capture_by_export
 
     with GATE.exporting():
-        return capture_by_export(model, args, kwargs, dynamic_shapes, input_names)
+        random_state = PythonRandomState()
+        try:
+            document = capture_by_export(model, args, kwargs, dynamic_shapes, input_names)
+        finally:
+            random_state.restore()
+    if DRAWS in refusal:
+        warn(refusal.replace("error: ", ""))
+    return document

@@ -16,16 +16,27 @@ from ...runtime.trees import constant_tree, put_together, take_apart
 
 _Kind = inspect.Parameter
 _PASSING = {_Kind.POSITIONAL_ONLY: "positional", _Kind.KEYWORD_ONLY: "keyword"}
+_ANY_ARGUMENTS = inspect.Signature([_Kind("args", _Kind.VAR_POSITIONAL), _Kind("kwargs", _Kind.VAR_KEYWORD)])
 
 
 class FunctionModule(nn.Module):
     """A plain function as a module. A method of a module takes that module's children and state."""
 
+    function_name: str
+
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
         if isinstance(owner := getattr(function, "__self__", None), nn.Module):
             self.__dict__ = vars(owner).copy()
-        self.__dict__["forward"] = function
+        # torch.export needs a Python signature, which a builtin such as torch.matmul lacks.
+        is_builtin = _python_signature(function) is _ANY_ARGUMENTS
+        self.__dict__["forward"] = (
+            (lambda *args, **kwargs: function(*args, **kwargs)) if is_builtin else function
+        )
+        named = function if hasattr(function, "__qualname__") else type(function)
+        name = named.__name__ if is_builtin else named.__qualname__
+        home = getattr(named, "__module__", None)
+        self.__dict__["function_name"] = f"{home}.{name}" if home else name
 
 
 @dataclasses.dataclass
@@ -52,7 +63,7 @@ def _python_signature(function: Callable[..., Any]) -> inspect.Signature:
     try:
         return inspect.signature(function)
     except (TypeError, ValueError):  # A builtin, such as torch.add.
-        return inspect.Signature([_Kind("args", _Kind.VAR_POSITIONAL), _Kind("kwargs", _Kind.VAR_KEYWORD)])
+        return _ANY_ARGUMENTS
 
 
 def describe_call(
@@ -92,14 +103,3 @@ def describe_call(
                 Parameter(name, constant_tree(parameter.default) or Tree("unset"), passing, True)
             )
     return call
-
-
-def renamed_inputs(defaults: Sequence[str], input_names: Sequence[str] | None) -> list[str]:
-    """The flat inputs' names, the first ones replaced by the user's."""
-    given = [input_names] if isinstance(input_names, str) else list(input_names or ())
-    names = [*given, *defaults[len(given) :]]
-    if len(given) > len(defaults):
-        raise ScopeIRError(f"input_names has {len(given)} names, but the tensor inputs are {list(defaults)}")
-    if given and (not all(isinstance(name, str) and name for name in given) or len(set(names)) < len(names)):
-        raise ScopeIRError(f"input_names must be distinct strings, got {names}")
-    return names

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+import enum
+import sys
+import types
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
 from ...core.errors import ScopeIRError
-from ...dialects.builder import ProgramBuilder
-from ...dialects.model.placement import CONTIGUOUS, Placement, place
-from ...dialects.structure import ENTRY
+from ...core.performance import Memo
 from ...runtime.torch_private import (
     own_buffers,
     own_children,
@@ -20,9 +21,12 @@ from ...runtime.torch_private import (
     transient_buffer_names,
 )
 from ...runtime.values import WeightMaker, observe, type_of
+from .sources import user_path
+from .state_records import State
 
 _MODULE_INTERNALS = frozenset(vars(nn.Module()))
-_MAX_CONTAINER_DEPTH = 4
+MAX_ATTRIBUTE_DEPTH = 4
+SCALARS = frozenset({bool, int, float, str, type(None)})
 
 
 class StateEntry(NamedTuple):
@@ -49,21 +53,46 @@ def module_paths(model: nn.Module) -> list[tuple[str, nn.Module]]:
     return found
 
 
-def plain_attributes(module: nn.Module) -> Iterator[tuple[str, Any]]:
-    return ((name, value) for name, value in vars(module).items() if name not in _MODULE_INTERNALS)
+def is_plain_object(value: Any) -> bool:
+    """An instance of one of the user's classes, such as a cache or a configuration, that may hold state."""
+    if type(value) is types.SimpleNamespace:
+        return True
+    return (
+        _IS_USER_MODULE[type(value).__module__]
+        and not isinstance(value, nn.Module | torch.Tensor | type | enum.Enum)
+        and type(getattr(value, "__dict__", None)) is dict
+    )
+
+
+def _is_user_module(name: str) -> bool:
+    file = getattr(sys.modules.get(name), "__file__", None)
+    if file is None:  # A notebook's, or one built into Python or torch.
+        return name.partition(".")[0] not in (*sys.stdlib_module_names, "torch")
+    return user_path(file) is not None
+
+
+_IS_USER_MODULE = Memo(_is_user_module)
 
 
 def model_state(modules: Iterable[tuple[str, nn.Module]]) -> list[StateEntry]:
     """Parameters and buffers in state_dict order; tensors and objects in plain attributes as constants."""
     entries: list[StateEntry] = []
+    seen_objects: set[int] = set()
 
     def add_constants(name: str, holder: Any, key: Any, depth: int) -> None:
         value = holder[key]
         if isinstance(value, torch.Tensor | torch.ScriptObject):
             entries.append(StateEntry(name, "constant", value, holder, key))
-        elif isinstance(value, list | tuple | dict) and depth < _MAX_CONTAINER_DEPTH:
-            for inner in value if isinstance(value, dict) else range(len(value)):
-                add_constants(f"{name}.{inner}", value, inner, depth + 1)
+            return
+        if not isinstance(value, list | tuple | dict):
+            if id(value) in seen_objects or not is_plain_object(value):
+                return
+            seen_objects.add(id(value))
+            value = vars(value)
+        if depth < MAX_ATTRIBUTE_DEPTH:
+            for inner, item in value.items() if isinstance(value, dict) else enumerate(value):
+                if type(item) not in SCALARS:
+                    add_constants(f"{name}.{inner}", value, inner, depth + 1)
 
     for path, module in modules:
         prefix = f"{path}." if path else ""
@@ -74,8 +103,10 @@ def model_state(modules: Iterable[tuple[str, nn.Module]]) -> list[StateEntry]:
             if tensor is not None:
                 kind = "transient" if key in transient_buffer_names(module) else "buffer"
                 entries.append(StateEntry(prefix + key, kind, tensor, own_buffers(module), key))
-        for key, value in plain_attributes(module):
-            if not isinstance(value, int | float | str | None):
+        if isinstance(module, torch.jit.ScriptModule):
+            continue
+        for key, value in vars(module).items():
+            if key not in _MODULE_INTERNALS and type(value) not in SCALARS:
                 add_constants(prefix + key, vars(module), key, 0)
     for entry in entries:
         if isinstance(entry.value, torch.Tensor) and nn.parameter.is_lazy(entry.value):
@@ -99,35 +130,14 @@ def tensor_identity(value: Any) -> Hashable:
     )
 
 
-def declare_state(
-    builder: ProgramBuilder, entries: Sequence[StateEntry], inputs: Sequence[tuple[str, Any]]
-) -> list[Placement]:
-    """Declare the entries, tying repeats of one tensor to its first name. Returns each input's placement."""
-    first_names: dict[Any, str] = {}
-    tied_to: dict[str, str] = {}
-    observed = []
-    for entry in entries:
-        if entry.name == ENTRY:
-            raise ScopeIRError(f"a tensor cannot be named '{ENTRY}'; rename it")
-        type_of(entry.value)
-        if (first := first_names.setdefault(tensor_identity(entry.value), entry.name)) != entry.name:
-            tied_to[entry.name] = first
-        elif isinstance(entry.value, torch.Tensor):
-            observed.append(observe(entry.name, entry.value))
-    tensor_inputs = [observe(name, value) for name, value in inputs if isinstance(value, torch.Tensor)]
-    placements = place([*observed, *tensor_inputs])
-    by_name = {found.name: placement for found, placement in zip(observed, placements)}
-
+def describe_state(entries: Sequence[StateEntry]) -> list[State]:
     maker = WeightMaker()
-    for name, kind, value, *_ in entries:
-        is_tensor = isinstance(value, torch.Tensor)
-        weight = maker.weight(value) if is_tensor else None
-        builder.declare_param(
-            name, type_of(value), weight, kind, by_name.get(name, CONTIGUOUS), tied_to.get(name)
+
+    def record(name: str, kind: str, value: Any) -> State:
+        if not isinstance(value, torch.Tensor):
+            return State(name, kind, type_of(value), id(value), live_object=value)
+        return State(
+            name, kind, type_of(value), tensor_identity(value), observe(name, value), maker.weight(value)
         )
-        if not is_tensor:
-            builder.weights.objects[name] = value
-        elif weight is None:
-            builder.weights.why_empty = "the model was captured on the meta device, without weights"
-    remaining = iter(placements[len(observed) :])
-    return [next(remaining) if isinstance(value, torch.Tensor) else CONTIGUOUS for _, value in inputs]
+
+    return [record(entry.name, entry.kind, entry.value) for entry in entries]

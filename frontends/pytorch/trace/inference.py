@@ -8,7 +8,9 @@ tensors: at the true sizes if they are small, and else on a miniature of the cal
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
+import re
 from typing import Any
 
 import torch
@@ -22,8 +24,8 @@ from .samples import (
     Result,
     leaves_of,
     map_results,
+    reshaped,
     resized,
-    restride,
     run_for_real,
     run_on_meta,
 )
@@ -43,17 +45,26 @@ _KEEP_SIZES = {
 }
 # The shapes of these ops' results do not depend on values either.
 _STATIC = {
-    *("cat", "concat", "stack", "pad", "roll", "repeat", "gather", "index_select", "diff", "einsum", "topk"),
-    *("arange", "zeros", "ones", "full", "eye", "scalar_tensor", "new_zeros", "new_ones", "new_full"),
+    *("cat", "concat", "stack", "pad", "roll", "repeat", "gather", "index_select", "diff", "topk"),
+    *("arange", "zeros", "ones", "full", "scalar_tensor", "new_zeros", "new_ones", "new_full"),
     *("max_pool1d", "max_pool2d", "avg_pool1d", "avg_pool2d", "adaptive_avg_pool1d", "adaptive_avg_pool2d"),
-    *("conv1d", "conv2d", "conv3d", "group_norm", "instance_norm", "index", "index_put_"),
+    *("conv1d", "conv2d", "conv3d", "group_norm", "instance_norm", "index_put_"),
 }
+_STATIC_PRODUCTS = {"einsum", "index"}
+"""Likewise, with a result that may be as large as the product of the operands."""
 # Nor do these, but they have no meta kernel, or one that trips over a check of values inside.
 _STATIC_WITHOUT_META = {
     *("cov", "corrcoef", "istft", "histogram", "histogramdd", "histc", "geqrf", "narrow", "linalg_eig"),
     *("quantile", "nanquantile", "linspace", "logspace", "fill_diagonal_", "ctc_loss"),
 }
+_UNTAGGED_DYNAMIC = {
+    *("aten.where", "aten.nonzero_numpy", "aten._pack_padded_sequence", "aten._pad_packed_sequence"),
+    *("aten.tensor_split.tensor_indices_or_sections", "aten.lstm.data", "aten.gru.data"),
+}
 _CONVOLUTIONS = {"conv1d": 1, "conv2d": 2, "conv3d": 3}
+_PER_CHANNEL = re.compile(
+    r"(?:(?:adaptive_)?(?:max|avg)_pool|upsample_(?:nearest|\w*linear|bicubic))([123])d"
+)
 _CONVERSIONS = {"to", "type_as"}
 _SIZE_ARGUMENTS = ("normalized_shape",)
 
@@ -66,8 +77,13 @@ def infer(call: Call) -> Outcome:
     if name in _CONVERSIONS:
         return _convert(call, device)
     is_view = name and any(result.alias and not result.is_written for result in schema.results)
-    if name in _STATIC_WITHOUT_META and device != META and not _is_plain_view(call):
-        return _real(call)
+    if name in _STATIC_WITHOUT_META and device != META:
+        try:
+            return _from_meta(call, device)
+        except RuntimeError:
+            return _real(call)
+    if name and has_dynamic_shape(call):
+        raise NotImplementedError
     if device == META or not name or is_view or call.effects.rebinds or not schema.results:
         return run_on_meta(call, device)
     if call.effects.is_random and not ({"dropout", "dropout_p"} & call.constants.keys()):
@@ -77,10 +93,34 @@ def infer(call: Call) -> Outcome:
         if name in _CONVOLUTIONS and (outcome := _plain_convolution(call)) is not None:
             return outcome
         if _keeps_sizes(schema):
-            return _real(call) if _size(call) <= _SMALL >> 3 else _from_miniature(call)
-        if name in _STATIC and _size(call) <= _SMALL and not _is_masked(call):
+            return (
+                _real(call)
+                if max(_size(call), _broadcast_size(call)) <= _SMALL >> 3
+                else _from_miniature(call)
+            )
+        if name in _STATIC and _size(call) <= _SMALL:
             return _real(call)
+        spatial = _PER_CHANNEL.fullmatch(name)
+        if spatial and [len(each.shape) for each in call.operands] == [int(spatial[1]) + 2]:
+            return _from_few_channels(call)
+        if name in _STATIC_PRODUCTS and math.prod(map(_elements, call.operands)) <= _SMALL << 6:
+            return _real(call)
+    return _from_meta(call, device)
 
+
+def has_dynamic_shape(call: Call) -> bool:
+    """Whether the op is known to give shapes that depend on values. Other ops may, too."""
+    schema, constants = call.schema, call.constants
+    if schema.name == "index":
+        return any(each.dtype in (torch.bool, torch.uint8) for each in call.operands[1:])
+    if schema.name == "one_hot":
+        return constants["num_classes"] < 0
+    if schema.name == "repeat_interleave":
+        return type(constants["repeats"]) is not int and constants["output_size"] is None
+    return "dynamic_shape" in schema.tags or schema.kind in _UNTAGGED_DYNAMIC
+
+
+def _from_meta(call: Call, device: torch.device) -> Outcome:
     outcome = run_on_meta(call, device)
     results = [leaf.geometry for leaf in leaves_of(outcome.returned) if type(leaf) is Result]
     geometries = [*call.operands, *results]
@@ -100,13 +140,9 @@ def _keeps_sizes(schema: Schema) -> bool:
     return (is_tagged or schema.name in _KEEP_SIZES) and not {"out", "data_dependent"} & schema.tags
 
 
-def _is_plain_view(call: Call) -> bool:
-    return call.schema.name == "narrow" and len(call.operands) == 1
-
-
-def _is_masked(call: Call) -> bool:
-    is_indexing = call.schema.name == "index"
-    return is_indexing and any(each.dtype in (torch.bool, torch.uint8) for each in call.operands[1:])
+def _broadcast_size(call: Call) -> int:
+    columns = itertools.zip_longest(*(each.shape[::-1] for each in call.operands), fillvalue=1)
+    return math.prod(map(max, columns))
 
 
 def _is_plain(geometry: Geometry) -> bool:
@@ -239,6 +275,19 @@ def _from_miniature(call: Call) -> Outcome:
     return Outcome(map_results(enlarged, outcome.returned), {})
 
 
+def _from_few_channels(call: Call) -> Outcome:
+    """For an op that treats each channel of each image alike."""
+    (image,) = call.operands
+    leading = image.shape[:2]
+    small = reshaped(image, (*(min(size, 2) for size in leading), *image.shape[2:]))
+    outcome = _real(call._replace(operands=[small]))
+
+    def enlarged(result: Result) -> Result:
+        return Result(reshaped(result.geometry, (*leading, *result.geometry.shape[2:])))
+
+    return Outcome(map_results(enlarged, outcome.returned), {})
+
+
 def _with_layout_of_miniature(call: Call, outcome: Outcome) -> Outcome:
     """Meta's shapes, in the order of dimensions that the real kernel chooses."""
     found = iter(leaves_of(_real(_miniature(call)[0]).returned))
@@ -250,7 +299,6 @@ def _with_layout_of_miniature(call: Call, outcome: Outcome) -> Outcome:
         shape = result.geometry.shape
         if type(small) is not Result or [size > 1 for size in small.geometry.shape] != [n > 1 for n in shape]:
             raise RuntimeError("the miniature has another form")
-        strides = restride(small.geometry.shape, small.geometry.strides, shape)
-        return Result(small.geometry._replace(shape=shape, strides=strides, offset=0))
+        return Result(reshaped(small.geometry, shape))
 
     return Outcome(map_results(relaid, outcome.returned), {})

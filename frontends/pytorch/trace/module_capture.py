@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
 from torch import nn
 
 from ....core.document import Document
-from ....core.errors import ScopeIRError
+from ....core.errors import Diagnostic, ScopeIRError
+from ....runtime.torch_private import pytree
 from ..call_stack import StackWatcher, scope_table
 from ..errors import model_code_error
-from ..example_call import describe_call
+from ..example_call import ExampleCall, describe_call
 from ..model_state import StateEntry, model_state, module_paths
-from ..snapshot import attributes_restored, misfit_error, write_back_assignments
+from ..snapshot import Snapshot, attributes_restored, warn_of_python_state
+from .leftovers import fill, living_stand_ins, needed_ops
+from .random_state import PythonRandomState, find_draw
 from .refusal import UntraceableError
 from .session import TraceSession
+from .stand_ins import StandIn
+
+DRAWS = (
+    "forward draws from Python's or numpy's random numbers, and a program would repeat that one draw; "
+    "use torch's instead"
+)
 
 
 def capture_by_trace(
@@ -26,32 +35,76 @@ def capture_by_trace(
     modules = module_paths(model)
     state = model_state(modules)
     call = describe_call(model.forward, args, kwargs)
+    random_state = PythonRandomState()
+    try:
+        document = _trace(model, modules, state, call, input_names)
+    finally:
+        if has_drawn := random_state.has_changed():
+            random_state.restore()
+    if has_drawn:
+        # Another thread may have drawn instead, so look again, line by line.
+        position = find_draw(lambda: _trace(model, modules, state, call, input_names))
+        if position is not None:
+            raise UntraceableError(Diagnostic(DRAWS, position))
+    return document
+
+
+def _trace(
+    model: nn.Module,
+    modules: list[tuple[str, nn.Module]],
+    state: list[StateEntry],
+    call: ExampleCall,
+    input_names: Sequence[str] | None,
+) -> Document:
     watcher = StackWatcher(modules)
     session = TraceSession(call, state, watcher.location, input_names)
     try:
-        with attributes_restored(modules), session.recording():
-            _run(model, state, session)
-    except ScopeIRError:
-        raise
+        with attributes_restored(modules) as snapshot:
+            _run(model, session)
+            _warn_of_kept_results(snapshot, session)
     except Exception as error:
+        _let_go_of_variables(error)
+        if isinstance(error, ScopeIRError):
+            raise
         raise UntraceableError(model_code_error(error, "the model fails when traced").diagnostics) from error
     finally:
         watcher.close()
         session.recorder.close()
+        leftovers = living_stand_ins(session.recorder)
+        is_stateful = bool(leftovers and session.recorder.reads.globals) and _varies(leftovers, session)
+        if leftovers:
+            fill(leftovers, session.builder.body, session.real_values())
+    if is_stateful:
+        warn_of_python_state("reads one tensor from outside the model, and stores another there")
     return session.finish(scope_table(modules))
 
 
-def _run(model: nn.Module, state: Sequence[StateEntry], session: TraceSession) -> None:
+def _run(model: nn.Module, session: TraceSession) -> None:
     args, kwargs = session.inputs()
-    outputs = model(*args, **kwargs)
-    recorder = session.recorder
-    before = [entry.value for entry in state]
+    with session.recording():
+        session.set_outputs(model(*args, **kwargs))
 
-    def memory_of(tensor: torch.Tensor) -> Any:
-        return recorder.slot_of(tensor).memory
 
-    outputs, misfits = write_back_assignments(state, before, outputs, memory_of)
-    session.set_outputs(outputs)
-    for entry in state if misfits else ():
-        if entry.name in misfits and recorder.reads.was_read(entry.value):
-            raise misfit_error(entry.name)
+def _let_go_of_variables(error: BaseException | None) -> None:
+    """A traceback would keep every stand-in of the failed call alive."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
+
+
+def _varies(tensors: list[StandIn], session: TraceSession) -> bool:
+    """Whether any of them depends on an input. A cache of anything else is the same on every call."""
+    _, needed = needed_ops(session.builder.body, [tensor.slot.value for tensor in tensors])
+    return not needed.isdisjoint(session.builder.inputs)
+
+
+def _warn_of_kept_results(snapshot: Snapshot, session: TraceSession) -> None:
+    kept = {
+        name: tensors
+        for name, value in snapshot.new_values()
+        if (tensors := [leaf for leaf in pytree.tree_leaves(value) if type(leaf) is StandIn])
+    }
+    if kept and _varies([tensor for tensors in kept.values() for tensor in tensors], session):
+        warn_of_python_state(f"keeps a new tensor in {', '.join(list(kept)[:5])}")

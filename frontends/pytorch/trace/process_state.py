@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,16 +10,27 @@ from typing import Any
 
 import torch
 
+from .recorder import Recorder
+from .refusal import higher_order, reads_values
 from .stand_ins import THIS_THREAD
-from .torch_private import COMPILER_FLAGS, SEEDING_FUNCTION, is_script_object_method
+from .torch_private import (
+    COMPILER_FLAGS,
+    SEEDING_FUNCTION,
+    is_compiling_higher_order_op,
+    is_script_object_method,
+    without_python_source,
+)
 
 _RESEEDS = "forward sets the random state, which a program cannot do; seed before calling the model instead"
+_SCRIPT_CLASSES = (torch.ScriptMethod, torch.jit.ScriptFunction)
+_CUDA_SEEDERS = ("manual_seed", "manual_seed_all", "seed", "seed_all", "set_rng_state")
 
 
 def _unless_tracing(function: Callable[..., Any]) -> Callable[..., Any]:
     def guarded(*args: Any, **kwargs: Any) -> Any:
         if THIS_THREAD.recorder is not None:
             THIS_THREAD.recorder.refuse(_RESEEDS, is_final=True)
+        GATE.seedings += 1
         return function(*args, **kwargs)
 
     return guarded
@@ -33,13 +45,30 @@ class _GuardedGenerator:
 
 
 def _guarded_script_call(call: Callable[..., Any]) -> Callable[..., Any]:
-    def guarded(method: Any, *args: Any, **kwargs: Any) -> Any:
+    def guarded(script: Any, *args: Any, **kwargs: Any) -> Any:
         recorder = THIS_THREAD.recorder
-        if recorder is not None and is_script_object_method(method):
+        script = without_python_source(script)
+        if recorder is None:
+            return call(script, *args, **kwargs)
+        if isinstance(script, torch.ScriptMethod) and is_script_object_method(script):
             recorder.refuse(
-                f"'{method.name}' is a method of a script object, whose state a trace cannot follow"
+                f"'{script.name}' is a method of a script object, whose state a trace cannot follow"
             )
-        return call(method, *args, **kwargs)
+        if script.inlined_graph.findNode("prim::tolist") is not None:
+            recorder.refuse(reads_values(f".tolist() in the TorchScript of '{script.name}'"))
+        return call(script, *args, **kwargs)
+
+    return guarded
+
+
+def _guarded_compile(compile_: Callable[..., Any]) -> Callable[..., Any]:
+    """torch.cond and its like compile their bodies. Under a trace, dynamo would give up on them for good."""
+
+    @functools.wraps(compile_)
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        if THIS_THREAD.recorder is not None and is_compiling_higher_order_op():
+            THIS_THREAD.recorder.refuse(higher_order("this call"))
+        return compile_(*args, **kwargs)
 
     return guarded
 
@@ -50,7 +79,9 @@ def _replacements() -> list[tuple[Any, str, Any]]:
         *((torch.compiler, flag, True) for flag in COMPILER_FLAGS),
         (torch.random, SEEDING_FUNCTION, _unless_tracing(getattr(torch.random, SEEDING_FUNCTION))),
         (torch.random, "default_generator", _GuardedGenerator()),
-        (torch.ScriptMethod, "__call__", _guarded_script_call(torch.ScriptMethod.__call__)),
+        *((torch.cuda, name, _unless_tracing(getattr(torch.cuda, name))) for name in _CUDA_SEEDERS),
+        *((cls, "__call__", _guarded_script_call(cls.__call__)) for cls in _SCRIPT_CLASSES),
+        (torch, "compile", _guarded_compile(torch.compile)),
     ]
 
 
@@ -62,6 +93,8 @@ class _Gate:
         self._tracers: list[int] = []
         self._exporters: list[int] = []
         self._saved: list[tuple[Any, str, Any]] = []
+        self.seedings = 0
+        """Counts the calls that set a random state in threads that are not tracing."""
 
     @contextmanager
     def tracing(self) -> Iterator[None]:
@@ -97,3 +130,17 @@ class _Gate:
 
 
 GATE = _Gate()
+
+
+@contextmanager
+def seed_watched(recorder: Recorder) -> Iterator[None]:
+    """`torch.default_generator.manual_seed` passes no guard, and shows only afterwards."""
+    generator = torch.default_generator
+    seedings, state, seed = GATE.seedings, generator.get_state(), generator.initial_seed()
+    try:
+        yield
+    finally:
+        if is_reseeded := generator.initial_seed() != seed and GATE.seedings == seedings:
+            generator.set_state(state)
+    if is_reseeded:
+        recorder.refuse(_RESEEDS, is_final=True)

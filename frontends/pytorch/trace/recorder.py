@@ -29,7 +29,7 @@ from ..errors import located_error
 from ..model_state import StateEntry
 from .autocast import autocast_device_types, hides_casts, is_opaque, may_hide_casts
 from .inference import ATTENTION, infer
-from .refusal import UntraceableError, reads_values
+from .refusal import USES_AUTOGRAD, UntraceableError, higher_order, reads_values
 from .samples import Call, Outcome, Result, leaves_of, map_nested, map_results
 from .stand_ins import Geometry, Memory, Slot, StandIn, new_stand_in
 from .state_reads import StateReads
@@ -50,6 +50,14 @@ _LIFT, _LIFT_COPY = _aten.lift_fresh.default, _aten.lift_fresh_copy.default
 _CONTIGUOUS = _aten.contiguous.default
 _PLAIN_KEYS = {int, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format}
 _AUTOGRAD_OPS = {"_make_dual", "_fw_primal", "_unpack_dual", "_backward"}
+
+
+class _Traits(NamedTuple):
+    may_hide_casts: bool
+    is_attention: bool
+
+
+_PASSED_THROUGH = _Traits(False, False)
 
 
 class Plan(NamedTuple):
@@ -85,29 +93,34 @@ class Recorder(DispatchMode):
         self.refusal: ScopeIRError | None = None
         """The first one, kept because the model may catch it."""
         self.stand_ins: list[weakref.ref[StandIn]] = []
-        self.numpy_literals: list[tuple[torch.Tensor, torch.Tensor, LocationAttr]] = []
+        self.reassigned: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+        """For each input or real tensor whose `.data` was assigned: its old memory, and the tensor."""
+        self._foreign: list[tuple[torch.Tensor, torch.Tensor, Memory, LocationAttr]] = []
+        self._input_slots: set[Slot] = set()
         self._default_dtype = torch.get_default_dtype()
         self._position = 0
         self._plans: dict[Any, Plan] = {}
         self._hides_casts: dict[Any, bool] = {}
-        self._traits: dict[Any, tuple[bool, bool]] = {}
+        self._traits: dict[Any, _Traits] = {}
         self._geometry_ids: dict[Geometry, int] = {}
         self._plain_slots: dict[int, tuple[torch.Tensor, Slot]] = {}
         self._memories: dict[int, Memory] = {}
         self._idle_contiguous: list[tuple[AtenOp, Memory, int]] = []
 
-    def refuse(self, reason: str, *, is_final: bool = False) -> NoReturn:
+    def refuse(self, reason: str, *, is_final: bool = False, at: LocationAttr | None = None) -> NoReturn:
         """`is_final` is for what torch.export would get wrong without noticing."""
         if self.refusal is None:
             notes = () if is_final else ('capture="auto" or "export" goes through torch.export instead',)
-            error = located_error(self.locate(), ScopeIRError(Diagnostic(reason, notes=notes)))
+            error = located_error(at or self.locate(), ScopeIRError(Diagnostic(reason, notes=notes)))
             self.refusal = error if is_final else UntraceableError(error.diagnostics)
         raise type(self.refusal)(self.refusal.diagnostics)
 
     def add_input(self, example: torch.Tensor, value: SSAValue) -> torch.Tensor:
         """The tensor to give the model in place of an example input."""
         self.check_tensor(example)
-        return self._new_tensor(self._new_slot(value, Geometry.of(example), self._memory_of(example)))
+        slot = self._new_slot(value, Geometry.of(example), self._memory_of(example))
+        self._input_slots.add(slot)
+        return self._new_tensor(slot)
 
     def slot_of(self, tensor: torch.Tensor) -> Slot:
         if type(tensor) is StandIn:
@@ -118,9 +131,20 @@ class Recorder(DispatchMode):
         if known is None:
             with function_modes_off():
                 self.check_tensor(tensor)
-                slot = self._new_slot(self.reads.read(tensor), Geometry.of(tensor), self._memory_of(tensor))
-            known = self._plain_slots[id(tensor)] = (tensor, slot)
+                if not self.reads.is_state(tensor):
+                    self.reads.globals.append(tensor)
+                    self._watch_foreign_memory(tensor, tensor, self._memory_of(tensor))
+                return self.adopt(tensor, self.reads.read(tensor))
         return known[1]
+
+    def adopt(self, tensor: torch.Tensor, value: SSAValue) -> Slot:
+        """From now on, a real tensor stands for `value`."""
+        slot = self._new_slot(value, Geometry.of(tensor), self._memory_of(tensor))
+        self._plain_slots[id(tensor)] = (tensor, slot)
+        return slot
+
+    def has_used(self, tensor: torch.Tensor) -> bool:
+        return id(tensor) in self._plain_slots
 
     def object_operand(self, value: Any) -> SSAValue:
         """The operand for an argument that is neither a tensor nor a constant. Subclasses may allow some."""
@@ -141,15 +165,28 @@ class Recorder(DispatchMode):
     def rebind(self, tensor: torch.Tensor, source: torch.Tensor) -> None:
         """`tensor.data = source`."""
         slot, new = self.slot_of(tensor), self.slot_of(source)
+        if type(tensor) is not StandIn or slot in self._input_slots:
+            if (slot.geometry.type, slot.geometry.device) != (new.geometry.type, new.geometry.device):
+                self.refuse_reshaped_state()
+            old = self._new_tensor(self._new_slot(slot.value, slot.geometry, slot.memory))
+            self.reassigned.setdefault(id(tensor), (old, tensor))
         slot.value = new.value
         self._change(tensor, slot, new.geometry, new.memory)
 
-    def record_idle_contiguous(self, tensor: torch.Tensor, memory_format: torch.memory_format) -> None:
+    def refuse_reshaped_state(self) -> NoReturn:
+        self.refuse(
+            "forward changes the shape or type of a tensor that outlives it, so later calls would differ from "
+            "the first; use a new tensor instead",
+            is_final=True,
+        )
+
+    def record_idle_contiguous(self, tensor: torch.Tensor, memory_format: torch.memory_format) -> Any:
         """A `contiguous` that has nothing to do never reaches the dispatcher."""
-        _CONTIGUOUS(tensor, memory_format=memory_format)
+        result = _CONTIGUOUS(tensor, memory_format=memory_format)
         op = self.builder.block.last_op
-        assert isinstance(op, AtenOp)
-        self._idle_contiguous.append((op, self.slot_of(tensor).memory, self._position))
+        if result is tensor and isinstance(op, AtenOp):
+            self._idle_contiguous.append((op, self.slot_of(tensor).memory, self._position))
+        return result
 
     def drop_idle_contiguous(self) -> None:
         """Keep those whose result is written: with another layout, the write would go to a copy."""
@@ -161,12 +198,15 @@ class Recorder(DispatchMode):
 
     def close(self) -> None:
         self.is_open = False
-        for table in (self._plans, self._plain_slots, self._hides_casts):
+        for table in (self._plans, self._plain_slots, self._hides_casts, self.reassigned, self._foreign):
             table.clear()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is _LIFT:
-            func, args = _LIFT_COPY, (self._literal(args[0]),)
+            return self._record_literal(args[0])
+        traits = self._traits.get(func) or self._traits_of(func)
+        if traits is _PASSED_THROUGH:
+            return func(*args, **(kwargs or {}))
         operands: list[Any] = []
         slots: list[Slot] = []
         key = (
@@ -174,10 +214,9 @@ class Recorder(DispatchMode):
             self._key(args, operands, slots),
             (kwargs and (*kwargs, self._key(kwargs.values(), operands, slots))) or None,
         )
-        traits = self._traits.get(func) or self._traits_of(func)
-        if traits[1]:
+        if traits.is_attention:
             key = (key, attention_settings())
-        if traits[0]:
+        if traits.may_hide_casts:
             with keys_of_the_caller():
                 is_autocast = is_any_autocast_enabled()
             if is_autocast and self._must_split(key, func, args, kwargs or {}, slots):
@@ -201,6 +240,8 @@ class Recorder(DispatchMode):
         tensors = [each for each in operands if isinstance(each, torch.Tensor)]
         memories = [slot.memory for slot in slots]
         for index, change in plan.outcome.changed.items():
+            if type(tensors[index]) is not StandIn:
+                self.refuse_reshaped_state()
             memory = Memory() if change.shares is None else memories[change.shares]
             self._change(tensors[index], slots[index], change.geometry, memory)
         values = zip(op.results, plan.geometry_ids)
@@ -264,14 +305,15 @@ class Recorder(DispatchMode):
                 key.append((object, id(operands[-1])))
         return tuple(key)
 
-    def _traits_of(self, func: Any) -> tuple[bool, bool]:
-        """Whether the op may hide casts, and whether it is attention."""
+    def _traits_of(self, func: Any) -> _Traits:
         if not isinstance(func, OpOverload):
-            self.refuse(f"'{func.name()}' is a higher-order operator, whose bodies a trace would not keep")
+            self.refuse(higher_order(repr(func.name())))
+        if func.namespace == "profiler":
+            return _PASSED_THROUGH
         schema = op_class_of(func).schema
         if schema.name in _AUTOGRAD_OPS:
-            self.refuse("forward uses autograd, which a trace does not record")
-        traits = self._traits[func] = (may_hide_casts(schema), schema.name == ATTENTION)
+            self.refuse(USES_AUTOGRAD)
+        traits = self._traits[func] = _Traits(may_hide_casts(schema), schema.name == ATTENTION)
         return traits
 
     def _must_split(self, key: Any, func: OpOverload, args: Any, kwargs: Any, slots: list[Slot]) -> bool:
@@ -335,6 +377,10 @@ class Recorder(DispatchMode):
             results = leaves_of(outcome.returned) if call.schema.results else []
             types = [each.geometry.type if type(each) is Result else type_of(each) for each in results]
         tensors = [each for each in results if type(each) is Result]
+        if call.schema.namespace != "aten" and any(
+            type(each) in (bool, int, float, complex) for each in results
+        ):
+            self.refuse(reads_values(f"'{call.schema.kind}'"))
         is_tensor = [argument.base == "Tensor" for argument in binding.operand_arguments]
         tensor_positions = sorted(position for position, wanted in zip(order, is_tensor) if wanted)
         aliases = None
@@ -355,21 +401,43 @@ class Recorder(DispatchMode):
             is_simple=type(outcome.returned) is Result and not outcome.changed and all(is_tensor),
         )
 
-    def _literal(self, tensor: torch.Tensor) -> torch.Tensor:
-        """A tensor just made from Python data. One made from numpy shares the array's memory."""
+    def _record_literal(self, tensor: torch.Tensor) -> torch.Tensor:
+        """A tensor just made from Python data. Each call of the program must get a new one."""
+        if type(tensor) is StandIn or self.has_used(tensor):
+            return tensor
+        with function_modes_off():
+            self.check_tensor(tensor)
+            literal = tensor if tensor.untyped_storage().resizable() else tensor.clone()
+            self.adopt(literal, self.reads.read(literal))
+            result = self.__torch_dispatch__(_LIFT_COPY, (), (literal,))
+            self._watch_foreign_memory(tensor, literal, self.slot_of(result).memory)
+        return result
+
+    def _watch_foreign_memory(self, tensor: torch.Tensor, as_read: torch.Tensor, memory: Memory) -> None:
         with modes_off():
-            if type(tensor) is StandIn or tensor.untyped_storage().resizable():
-                return tensor
-            self.numpy_literals.append((tensor, tensor.clone(), self.locate()))
-            return self.numpy_literals[-1][1]
+            if not tensor.untyped_storage().resizable():
+                self._foreign.append((tensor, as_read, memory, self.locate()))
+
+    def check_foreign_memory(self) -> None:
+        """A tensor made from a numpy array or a buffer shares its memory, which a program cannot."""
+        for tensor, as_read, memory, location in self._foreign:
+            with modes_off():
+                is_changed = as_read is not tensor and not torch.allclose(
+                    tensor, as_read, 0, 0, equal_nan=True
+                )
+            if is_changed or memory.last_write >= 0:
+                self.refuse(
+                    "this tensor shares memory with an array, and forward then writes one of the two; clone() it",
+                    is_final=True,
+                    at=location,
+                )
 
     def _change(self, tensor: torch.Tensor, slot: Slot, geometry: Geometry, memory: Memory) -> None:
         if geometry != slot.geometry:
-            if type(tensor) is not StandIn:
-                self.refuse("forward changes the shape or type of one of the model's own tensors")
             slot.geometry, slot.geometry_id = geometry, self._geometry_id(geometry)
-            with modes_off():
-                SET_DATA(tensor, new_stand_in(slot))
+            if type(tensor) is StandIn:
+                with modes_off():
+                    SET_DATA(tensor, new_stand_in(slot))
         slot.memory = memory
 
     def _geometry_id(self, geometry: Geometry) -> int:

@@ -14,3 +14,10 @@ def reads_values(how: str) -> str:
         f"{how} reads a tensor's values into Python, so a trace would hold for the example input only; "
         "compute with tensors instead (torch.where, torch.cond)"
     )
+
+
+def higher_order(what: str) -> str:
+    return f"{what} is a higher-order operator, such as torch.cond, whose bodies a trace would not keep"
+
+
+USES_AUTOGRAD = "forward uses autograd, which a trace does not record"

@@ -72,7 +72,10 @@ def restride(shape: Sequence[int], strides: Sequence[int], new_shape: Sequence[i
 
 
 def resized(geometry: Geometry, sizes: Mapping[int, int]) -> Geometry:
-    shape = tuple([sizes[size] for size in geometry.shape])
+    return reshaped(geometry, tuple([sizes[size] for size in geometry.shape]))
+
+
+def reshaped(geometry: Geometry, shape: tuple[int, ...]) -> Geometry:
     return geometry._replace(shape=shape, strides=restride(geometry.shape, geometry.strides, shape), offset=0)
 
 
@@ -117,7 +120,17 @@ def with_operands(call: Call, samples: Sequence[torch.Tensor], device: torch.dev
 def observe_call(call: Call, samples: Sequence[torch.Tensor], device: torch.device | None = None) -> Outcome:
     """Run a call whose tensors are `samples`. `device` is where new tensors count as being."""
     before = [storage_id(sample) for sample in samples]
-    returned = call.operator(*call.args, **call.kwargs)
+    return describe_results(call, samples, before, call.operator(*call.args, **call.kwargs), device)
+
+
+def describe_results(
+    call: Call,
+    samples: Sequence[torch.Tensor],
+    before: list[int],
+    returned: Any,
+    device: torch.device | None = None,
+) -> Outcome:
+    """`before` has the storage that each sample had before the call."""
 
     def describe(value: Any) -> Any:
         if not isinstance(value, torch.Tensor):

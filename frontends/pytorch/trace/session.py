@@ -11,22 +11,26 @@ from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import SSAValue
 
 from ....core.document import Document
+from ....core.errors import ScopeIRError
 from ....dialects.builder import ProgramBuilder
 from ....dialects.model.signature import Input, Signature
 from ....dialects.model.trees import Tree
+from ....runtime.torch_private import storage_id
 from ....runtime.trees import take_apart
 from ....runtime.values import type_of
-from ..example_call import ExampleCall, renamed_inputs
+from ..example_call import ExampleCall
 from ..model_state import StateEntry
-from .process_state import GATE
+from ..program_import import renamed_inputs
+from ..snapshot import find_assignments, misfit_error, write_back
+from .process_state import GATE, seed_watched
 from .python_calls import PythonCalls
 from .recorder import Recorder
 from .stand_ins import THIS_THREAD
-from .torch_private import function_modes_off, ops_arrive_whole
+from .torch_private import dynamo_kept_out, function_modes_off, modes_off, ops_arrive_whole
 
 
 class TraceSession:
-    """Call the model on `inputs()` inside `recording()`, give its result to `set_outputs`, then `finish`.
+    """Inside `recording()`, call the model on `inputs()` and give its result to `set_outputs`; then `finish`.
 
     `locate` gives the location of the op that is being recorded. Tensors in `state` keep their names.
     """
@@ -47,7 +51,7 @@ class TraceSession:
         self._outputs: tuple[Tree, list[SSAValue]] | None = None
 
     def inputs(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        with function_modes_off():
+        with modes_off():
             leaves = [
                 self.recorder.add_input(leaf, value) if isinstance(leaf, torch.Tensor) else leaf
                 for leaf, value in zip(self._call.leaves, self.builder.inputs)
@@ -65,6 +69,8 @@ class TraceSession:
             torch.clear_autocast_cache()
             with (
                 GATE.tracing(),
+                seed_watched(self.recorder),
+                dynamo_kept_out(),
                 torch.no_grad(),
                 torch.jit.optimized_execution(False),
                 ops_arrive_whole(),
@@ -83,14 +89,54 @@ class TraceSession:
             raise type(self.recorder.refusal)(self.recorder.refusal.diagnostics)
 
     def set_outputs(self, outputs: Any) -> None:
+        """Call this while recording: it also turns the assignments to the model's state into writes."""
         leaves: list[Any] = []
         tree = take_apart(outputs, leaves, "the output")
         recorder = self.recorder
+        recorder.check_foreign_memory()
+        pairs = [*recorder.reassigned.values(), *self._assignments(leaves)]
+        leaves = write_back(pairs, leaves, lambda tensor: recorder.slot_of(tensor).memory)
         values = [
             recorder.slot_of(leaf).value if isinstance(leaf, torch.Tensor) else recorder.object_operand(leaf)
             for leaf in leaves
         ]
         self._outputs = tree, values
+
+    def _assignments(self, outputs: list[Any]) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        state = [entry for entry in self.recorder.reads.state if entry.holder is not None]
+        found = list(find_assignments(state, [entry.value for entry in state]))
+        if not found:
+            return
+        returned = set(map(id, outputs)) | {id(new) for _, _, new in found}
+
+        def is_used(entry: StateEntry) -> bool:
+            return self.recorder.has_used(entry.value) or id(entry.value) in returned
+
+        assigned = {entry.name for entry, _, _ in found}
+        with function_modes_off():
+            kept = {
+                storage_id(entry.value): entry.name
+                for entry in state
+                if entry.name not in assigned and isinstance(entry.value, torch.Tensor)
+                if entry.kind != "constant" or is_used(entry)
+            }
+            sharers = [kept.get(storage_id(old)) for _, old, _ in found]
+        for (entry, old, new), sharer in zip(found, sharers):
+            # An attribute that is set before it is read, as weight_norm's is, is only a variable.
+            if not is_used(entry) and (entry.kind == "constant" or new is None):
+                continue
+            if new is None:
+                raise misfit_error(entry.name)
+            if sharer is not None:
+                raise ScopeIRError(
+                    f"forward assigns '{entry.name}', which until then shares memory with '{sharer}', so later "
+                    "calls would differ from the first; give it a clone() beforehand"
+                )
+            yield old, new
+
+    def real_values(self) -> dict[SSAValue, Any]:
+        """The example inputs and the state, by their values in the program."""
+        return dict(zip(self.builder.inputs, self._call.leaves)) | self.recorder.reads.sources
 
     def finish(self, scopes: dict[str, str], route: str = "trace") -> Document:
         assert self._outputs is not None

@@ -1,4 +1,4 @@
-"""The tensors that a model computes with while it is traced: real shapes, strides and devices, but no data."""
+"""The tensors that a traced model computes with: real shapes, strides and devices, but no data."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The real tensors that a traced model reads: its state, and whatever it finds in globals or makes from data."""
+"""The real tensors that a traced model reads: its state, and whatever it finds or makes from data."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ from ....core.xdsl_private import insert_op
 from ....dialects.builder import ProgramBuilder
 from ....dialects.model.declarations import GetOp
 from ....dialects.model.placement import Placement
-from ....runtime.values import type_of
-from ..model_state import StateEntry, declare_state, tensor_identity
+from ....runtime.values import observe, type_of
+from ..model_state import StateEntry, describe_state, tensor_identity
+from ..state_records import declare_records
 
 
 class StateReads:
@@ -21,7 +22,7 @@ class StateReads:
 
     def __init__(self, builder: ProgramBuilder, state: Sequence[StateEntry]) -> None:
         self._builder = builder
-        self._state = state
+        self.state = state
         self._by_id = {id(entry.value): entry for entry in reversed(state) if entry.kind == "constant"}
         self._by_identity: dict[Hashable, StateEntry] = {}
         for entry in state:
@@ -33,6 +34,8 @@ class StateReads:
         self._values: dict[str, SSAValue] = {}
         self.lifted: list[StateEntry] = []
         """The tensors that are no attribute of the model."""
+        self.globals: list[Any] = []
+        """Those of them that existed before forward ran."""
         self.sources: dict[SSAValue, Any] = {}
 
     def read(self, value: Any, name: str | None = None) -> SSAValue:
@@ -50,11 +53,8 @@ class StateReads:
             self.sources[op.results[0]] = value
         return self._values[entry.name]
 
-    def was_read(self, value: Any) -> bool:
-        entry = self._by_id.get(id(value))
-        if entry is not None and entry.kind == "constant":
-            entry = self._by_identity.get(tensor_identity(value))
-        return entry is not None and entry.name in self._values
+    def is_state(self, value: Any) -> bool:
+        return id(value) in self._by_id
 
     def _lift(self, value: Any, name: str | None) -> StateEntry:
         kind = "tensor" if isinstance(value, torch.Tensor) else "object"
@@ -66,6 +66,7 @@ class StateReads:
         return self.lifted[-1]
 
     def declare(self, inputs: Sequence[tuple[str, Any]]) -> list[Placement]:
-        """Declare all parameters and buffers, and the constants that were read. Returns the inputs' placements."""
-        entries = [each for each in self._state if each.kind != "constant" or each.name in self._values]
-        return declare_state(self._builder, [*entries, *self.lifted], inputs)
+        """Declare parameters, buffers and the constants that were read. Returns the inputs' placements."""
+        entries = [each for each in self.state if each.kind != "constant" or each.name in self._values]
+        observed = [observe(*each) if isinstance(each[1], torch.Tensor) else None for each in inputs]
+        return declare_records(self._builder, describe_state([*entries, *self.lifted]), observed)

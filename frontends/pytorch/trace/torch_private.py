@@ -3,8 +3,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import torch
@@ -107,6 +108,25 @@ def composite_kernel(operator: OpOverload) -> Callable[..., Any]:
 def is_script_object_method(method: Any) -> bool:
     """Whether a ScriptMethod is a torchbind object's, and so has no graph."""
     return method.owner._type().qualified_name().startswith("__torch__.torch.classes.")
+
+
+def without_python_source(script: Any) -> Any:
+    """Under the exporting flag, torch calls a method's Python source instead, and with wrong arguments."""
+    if isinstance(script, torch.ScriptMethod) and hasattr(script, "__wrapped__"):
+        return script.owner._get_method(script.name)
+    return script
+
+
+def is_compiling_higher_order_op() -> bool:
+    helpers = sys.modules.get("torch._higher_order_ops.utils")
+    return helpers is not None and helpers._in_hop_compile()
+
+
+def dynamo_kept_out() -> AbstractContextManager[Any]:
+    """While the exporting flag is set too, a compiled function runs its Python, in this thread only."""
+    if "torch._dynamo" not in sys.modules:
+        return nullcontext()
+    return torch._guards.tracing(torch._guards.TracingContext(None))
 
 
 def attention_settings() -> tuple[Any, ...]:

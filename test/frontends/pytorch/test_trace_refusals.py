@@ -1,0 +1,184 @@
+"""Whatever a trace would bake in is refused at its source line, or goes through torch.export."""
+
+import copy
+import random
+import threading
+
+import numpy as np
+import pytest
+import reported
+import torch
+from eager import assert_matches_eager, assert_same
+from torch import nn
+
+import scopeir
+
+GLOBAL = torch.arange(4.0)
+ARRAY = np.zeros(4, np.float32)
+
+
+class Marked(torch.Tensor):
+    pass
+
+
+MARKED = torch.ones(4).as_subclass(Marked)
+
+
+class Around(nn.Module):
+    """Calls `function(x, buffer)`."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+        self.register_buffer("buffer", torch.ones(4))
+
+    def forward(self, x):
+        return self.function(x, self.buffer)
+
+
+@torch.library.custom_op("trace_test::count", mutates_args=())
+def count(x: torch.Tensor) -> int:
+    return int((x > 0).sum())
+
+
+count.register_fake(lambda x: 0)
+
+READS = "reads a tensor's values"
+SHAPES = "depend on data"
+REFUSED = {
+    "branch": (lambda x, b: x if x.sum() > 0 else -x, "a branch on a tensor"),
+    "branch on state": (lambda x, b: x if b[0] else -x, "a branch on a tensor"),
+    "item": (lambda x, b: x * x.max().item(), r"\.item\(\)"),
+    "float": (lambda x, b: x * float(x[0]), READS),
+    "index": (lambda x, b: [x, -x][x.argmin() // 4], READS),
+    "size": (lambda x, b: torch.zeros(x.argmax()), READS),
+    "slice": (lambda x, b: x[: x.argmax()], READS),
+    "contains": (lambda x, b: x * (1 in x), READS),
+    "equal": (lambda x, b: x * torch.equal(x, b), READS),
+    "allclose": (lambda x, b: x * torch.allclose(x, b), READS),
+    "tolist": (lambda x, b: x * x.tolist()[0], r"\.tolist\(\)"),
+    "tolist of state": (lambda x, b: x * b.tolist()[0], r"\.tolist\(\)"),
+    "tolist of a global": (lambda x, b: x * GLOBAL.tolist()[0], r"\.tolist\(\)"),
+    "numpy": (lambda x, b: torch.from_numpy(x.numpy()), r"\.numpy\(\)"),
+    "array of state": (lambda x, b: x * np.asarray(b).sum(), "numpy array"),
+    "dlpack": (lambda x, b: np.from_dlpack(b), "DLPack"),
+    "data_ptr": (lambda x, b: x * (x.data_ptr() == b.data_ptr()), "data_ptr"),
+    "storage": (lambda x, b: x * b.untyped_storage()[0], "storage"),
+    "str": (lambda x, b: x * ("nan" in str(x)), "printing"),
+    "str of state": (lambda x, b: x * ("nan" in str(b)), "printing"),
+    "format": (lambda x, b: f"{x[0]:.2f}", "formatting"),
+    "list of tensors": (lambda x, b: torch.tensor([x[0], x[1]]), "list of tensors"),
+    "index list": (lambda x, b: x[None][:, [x.argmax()]], "list of tensors"),
+    "custom op's number": (lambda x, b: x * count(x), READS),
+    "nonzero": (lambda x, b: x.nonzero(), SHAPES),
+    "where": (lambda x, b: torch.where(x > 0), SHAPES),
+    "mask": (lambda x, b: x[x > 0], SHAPES),
+    "unique": (lambda x, b: x.unique(), SHAPES),
+    "one_hot": (lambda x, b: nn.functional.one_hot(x.long()), SHAPES),
+    "repeats": (lambda x, b: x.repeat_interleave(x.long()), SHAPES),
+    "split": (lambda x, b: x.tensor_split(x.long()), SHAPES),
+    "subclass": (lambda x, b: x + MARKED, "Marked"),
+    "sparse": (lambda x, b: x.to_sparse(), "sparse"),
+    "cond": (lambda x, b: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), "higher-order"),
+    "grad": (lambda x, b: torch.func.grad(lambda y: y.sin().sum())(x), "autograd"),
+    "python random": (lambda x, b: x * random.random(), "random numbers"),
+    "numpy random": (lambda x, b: x * np.random.rand(), "random numbers"),
+    "wrong shapes": (lambda x, b: x + b[:3], "must match|broadcast"),
+    "model error": (lambda x, b: x.missing, "AttributeError"),
+}
+# torch.export would give a wrong program for these, so "auto" refuses them too.
+REFUSED_BY_AUTO = {
+    "manual_seed": (lambda x, b: (torch.manual_seed(0), torch.rand(4))[1], "sets the random state"),
+    "set state": (lambda x, b: torch.set_rng_state(torch.get_rng_state()), "sets the random state"),
+    "generator": (lambda x, b: torch.rand(4, generator=torch.Generator()), "torch.Generator"),
+    "array written": (lambda x, b: torch.from_numpy(ARRAY).add_(x), "shares memory with an array"),
+    "state reshaped": (lambda x, b: b.unsqueeze_(0), "changes the shape"),
+}
+
+
+def random_states():
+    return torch.get_rng_state().tolist(), random.getstate(), np.random.get_state()[1:3][0].tolist()
+
+
+@pytest.mark.parametrize("name", [*REFUSED, *REFUSED_BY_AUTO])
+def test_refusal_names_the_line_and_changes_nothing(name):
+    function, message = (REFUSED | REFUSED_BY_AUTO)[name]
+    model, x = Around(function), torch.tensor([1.0, 2, 0, 3])
+    torch.manual_seed(0)
+    before = random_states()
+    with pytest.raises(scopeir.ScopeIRError, match=message) as caught:
+        scopeir.from_torch(model, (x,), capture="trace" if name in REFUSED else "auto")
+    assert str(caught.value).startswith(f"test_trace_refusals.py:{function.__code__.co_firstlineno}: error:")
+    assert random_states() == before
+    assert_same((x, model.buffer), (torch.tensor([1.0, 2, 0, 3]), torch.ones(4)))
+    assert not ARRAY.any() and not torch.compiler.is_compiling()
+
+
+def test_seeding_the_generator_itself_is_refused_and_undone():
+    torch.manual_seed(0)
+    with pytest.raises(scopeir.ScopeIRError, match="sets the random state"):
+        scopeir.from_torch(lambda: (torch.default_generator.manual_seed(7), torch.rand(2))[1])
+    assert torch.initial_seed() == 0
+
+
+def test_an_array_changed_after_it_became_a_tensor_is_refused():
+    def function(x):
+        array = np.zeros(2, np.float32)
+        shared = torch.from_numpy(array)
+        array += 1
+        return x + shared
+
+    with pytest.raises(scopeir.ScopeIRError, match="shares memory with an array"):
+        scopeir.from_torch(function, (torch.ones(2),))
+
+
+@pytest.mark.parametrize("caught", [Exception, BaseException])
+def test_a_swallowed_refusal_still_counts(caught):
+    def function(x):
+        try:
+            return x * x.sum().item()
+        except caught:
+            return x
+
+    with pytest.raises(scopeir.ScopeIRError, match=r"\.item\(\)"):
+        scopeir.from_torch(function, (torch.ones(2),), capture="trace")
+
+
+def test_computing_in_another_thread_is_refused():
+    def function(x):
+        def work():
+            with pytest.raises(scopeir.ScopeIRError):
+                x.add_(1)
+
+        thread = threading.Thread(target=work)
+        thread.start()
+        thread.join()
+        return x
+
+    with pytest.raises(scopeir.ScopeIRError, match="another thread"):
+        scopeir.from_torch(function, (torch.ones(2),), capture="trace")
+
+
+def test_a_script_object_is_refused_before_it_changes():
+    model, args, _ = reported.case_torchbind_attribute()
+    with pytest.raises(scopeir.ScopeIRError, match=r"reported.py:\d+: error: 'push' is a method"):
+        scopeir.from_torch(model, args, capture="trace")
+    assert model.fifo.size() == 0
+
+
+@pytest.mark.parametrize("name", ["item", "mask", "cond"])
+def test_auto_exports_instead_and_holds_for_other_inputs(name):
+    def function(x, buffer):
+        return REFUSED[name][0](x * buffer.add_(1), buffer)
+
+    program = assert_matches_eager(lambda: (Around(function), (torch.randn(4),)))
+    assert program.capture == "export"
+    model, x = Around(function), -torch.arange(4.0) + 1
+    assert_same(program.to_module()(x), copy.deepcopy(model)(x))
+
+
+def test_auto_warns_of_a_python_draw_and_restores_it():
+    before = random.getstate()
+    with pytest.warns(scopeir.ScopeIRWarning, match=r"test_trace_refusals.py:\d+: forward draws"):
+        program = scopeir.from_torch(Around(REFUSED["python random"][0]), (torch.ones(4),))
+    assert (program.capture, random.getstate()) == ("export", before)
