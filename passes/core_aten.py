@@ -2,17 +2,19 @@ from dataclasses import dataclass
 
 from xdsl.passes import ModulePass
 
-from .decompose import Decompose
+from .decompose import Decompose, op_name
+from .make_contiguous import MakeContiguous
 from .name_scopes import NameScopes
 from .pipeline import Pipeline
-from .registry import PassRegistry
+from .verify_core_aten import VerifyCoreAten
 
 
 @dataclass(frozen=True)
 class CoreAten(Pipeline):
-    """Lowers to named, functional, contiguous Core ATen, or says which ops stand in the way.
+    """Lowers to named, functional, contiguous Core ATen, or lists the ops that stand in the way.
 
-    `keep` names ops to leave whole, as for `decompose`; the final check allows them.
+    Runs `decompose` (which functionalizes first and removes dead code last), `make-contiguous`, `name-scopes`
+    and `verify-core-aten`. `keep` names ops to leave whole, as for `decompose`; the final check allows them.
     """
 
     name = "core-aten"
@@ -20,11 +22,5 @@ class CoreAten(Pipeline):
     keep: tuple[str, ...] = ()
 
     def steps(self) -> list[ModulePass]:
-        find = PassRegistry().find
-        return [
-            Decompose(self.keep),
-            find("make-contiguous")(),
-            find("dce")(),
-            NameScopes(),
-            find("verify-core-aten")(allow=self.keep),  # pyright: ignore
-        ]
+        allowed = tuple(map(op_name, self.keep))
+        return [Decompose(allowed), MakeContiguous(), NameScopes(), VerifyCoreAten(allowed)]

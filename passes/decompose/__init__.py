@@ -18,6 +18,7 @@ from ...dialects.aten.schema import Schema
 from ...dialects.aten.table import overloads_of, table_schema
 from ...dialects.context import weights_of
 from ...dialects.effects import effects_of
+from ..dce import eliminate_dead_code
 from ..inline_autocast import inline_autocast
 from .views import mend_views
 
@@ -40,7 +41,7 @@ def decompose(
     """
     from .lowering import Lowering
 
-    by_name = {_op_name(op): rule for op, rule in (rules or {}).items()}
+    by_name = {op_name(op): rule for op, rule in (rules or {}).items()}
 
     def find_rule(schema: Schema) -> Callable[..., Any] | None:
         return next((by_name[name] for name in _names_of(schema) if name in by_name), None)
@@ -52,12 +53,13 @@ def decompose(
         functionalize(module)
     lowering = Lowering(module, is_kept, find_rule, weights)
     lowering.run()
+    eliminate_dead_code(module)
     contiguous = table_schema("aten.contiguous")
     mend_views(module, lowering.sizes, keeps_contiguous=contiguous is not None and is_kept(contiguous))
     return lowering.left_whole
 
 
-def _op_name(op: Any) -> str:
+def op_name(op: Any) -> str:
     """Of a string or a torch operator: `aten.add` stands for every overload, `aten.add.Tensor` for one."""
     name = str(op).removeprefix("torch.ops.").replace("::", ".")
     name = name if "." in name else f"aten.{name}"
@@ -75,7 +77,7 @@ def _names_of(schema: Schema) -> tuple[str, str]:
 class Decompose(ModulePass):
     """Lowers to Core ATen with torch's decompositions, tracing each distinct call once.
 
-    1. It first inlines autocast regions and functionalizes, where the program needs that.
+    1. It first inlines autocast regions and functionalizes, where the program needs that, and last removes dead ops.
     2. Each new op has the scope and the source line of the op that it stems from.
     3. Dynamic sizes stay dynamic, and the ops inside regions are lowered too.
     4. An op stays whole if it has no decomposition that gives eager's result and draws eager's random numbers.
@@ -93,7 +95,7 @@ class Decompose(ModulePass):
         keep: Iterable[Any] = (
             self.keep if isinstance(self.keep, list | tuple | set | frozenset) else [self.keep]
         )
-        kept = {_op_name(each) for each in keep}
+        kept = {op_name(each) for each in keep}
 
         def is_kept(schema: Schema) -> bool:
             return is_core(schema) or not kept.isdisjoint(_names_of(schema))

@@ -12,10 +12,14 @@ from ...core.performance import Memo
 from ...core.weights import WeightStore
 from ...dialects.aten.ops import AtenOp
 from ...dialects.aten.schema import Schema
+from ...dialects.devices import functions_of
 from ...runtime.templates.rules import rule_for
 from ...runtime.templates.template import Call, Declined, Template, Undecomposable
+from .pinning import pin_layouts
 from .stamper import Stamper
 from .templates import TEMPLATES, has_decomposition, traced_template
+
+_COPYING_WHEN_DECOMPOSED = ("aten.unfold", "aten.diagonal_scatter")
 
 
 class Lowering(Stamper):
@@ -26,7 +30,9 @@ class Lowering(Stamper):
         find_rule: Callable[[Schema], Callable[..., Any] | None],
         weights: WeightStore | None,
     ) -> None:
+        between = [op for function in functions_of(module) for op in pin_layouts(function)]
         super().__init__(module, weights)
+        self._frozen = {op for op in between if op.name in _COPYING_WHEN_DECOMPOSED}
         self.left_whole: dict[str, str] = {}
         """By kind, why a decomposition was not used."""
         self._is_kept = is_kept
@@ -62,7 +68,11 @@ class Lowering(Stamper):
         if not isinstance(template, str):
             rule = rule_for(schema)
             schemas = [step.op_class.schema for step in template.steps] if rule and rule.is_optional else []
-            stuck = [each.kind for each in schemas if not self._is_kept(each) and not has_decomposition(each)]
+            stuck = [
+                each.kind
+                for each in schemas
+                if each is schema or not (self._is_kept(each) or has_decomposition(each))
+            ]
             if not stuck and (self._weights is not None or not template.constants):
                 return template
             template = f"its decomposition needs {stuck[0] if stuck else 'a tensor constant'}"

@@ -1,4 +1,4 @@
-"""Decompositions that need no trace: they turn on devices or strides, which a trace does not have."""
+"""Decompositions that need no trace: they turn on devices or strides, which a trace lacks, or are renamings."""
 
 from __future__ import annotations
 
@@ -68,11 +68,46 @@ def _dropout(call: Call, builder: ProgramBuilder, args: dict[str, Any]) -> Seque
     return builder.call(op_class("aten.native_dropout"), [source, rate, args["train"]], {}, types).results[:1]
 
 
+def _strided_copy(call: Call, builder: ProgramBuilder, args: dict[str, Any]) -> Sequence[SSAValue]:
+    (view,) = _emit(call, builder, "aten.as_strided", **args)
+    return _emit(call, builder, "aten.clone", view, memory_format="contiguous_format")
+
+
+def _batch_norm(call: Call, builder: ProgramBuilder, args: dict[str, Any]) -> Sequence[SSAValue] | None:
+    """What torch's three levels of decomposition come to, at a hundredth of the cost."""
+    shape, dtype = info_of(args["input"])
+    statistics = args["running_mean"], args["running_var"]
+    if (
+        args["training"] is not False
+        or None in statistics
+        or 0 in shape
+        or dtype not in ("float32", "float64")
+    ):
+        return None
+    unused = tensor_type((0,) if call.device == "cpu" else shape[1:2], dtype)
+    passed = [
+        args[name] for name in ("input", "weight", "bias", "running_mean", "running_var", "momentum", "eps")
+    ]
+    kind = op_class("aten._native_batch_norm_legit_no_training")
+    return builder.call(kind, passed, {}, [*call.result_types, unused, unused]).results[:1]
+
+
+def _convolution(call: Call, builder: ProgramBuilder, args: dict[str, Any]) -> Sequence[SSAValue] | None:
+    shape, dtype = info_of(args["input"])
+    if len(shape) != len(info_of(args["weight"]).shape) or "complex" in dtype:
+        return None
+    *leading, groups = args.values()
+    return _emit(call, builder, "aten.convolution", *leading, False, [0] * (len(shape) - 2), groups)
+
+
 SHORTCUTS: dict[str, Shortcut] = {
     f"aten.{name}": shortcut
     for names, shortcut in (
         (("detach", "lift", "lift_fresh", "data"), _identity),
-        (("reshape", "_unsafe_view"), _reshape),
+        (("reshape", "_unsafe_view", "_reshape_alias"), _reshape),
+        (("as_strided_copy",), _strided_copy),
+        (("batch_norm",), _batch_norm),
+        (("conv1d", "conv2d", "conv3d"), _convolution),
         (("to.dtype", "to.device", "to.dtype_layout", "to.other", "type_as"), _convert),
         (("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"), _dropout),
     )

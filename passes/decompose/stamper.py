@@ -12,11 +12,10 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from ...core.performance import Memo
 from ...core.rewriter import Sweep
 from ...core.weights import Weight, WeightStore
-from ...core.xdsl_private import erase_op, insert_op, operands_of
+from ...core.xdsl_private import insert_op, operands_of
 from ...dialects.aten.binding import Binding
 from ...dialects.aten.ops import AtenOp
 from ...dialects.devices import devices_of, functions_of
-from ...dialects.effects import effects_of
 from ...dialects.model.declarations import GetOp, ParamOp, params_of
 from ...dialects.model.placement import Placement
 from ...dialects.types import INT, TensorInfo, tensor_info, tensor_type
@@ -43,7 +42,7 @@ class Stamper(ABC):
         self._integers: dict[int, SSAValue] = {}
         """A value that holds each integer, by its code."""
         self._constants: dict[Weight, str] = {}
-        self._new_ops: list[AtenOp] = []
+        self._frozen: set[Operation] = set()
 
     @abstractmethod
     def _always_stays(self, op_class: type[AtenOp]) -> bool:
@@ -61,9 +60,6 @@ class Stamper(ABC):
         for function in functions_of(self._module):
             self.sizes.note_inputs(function)
             self._lower_block(function.body.block)
-        for op in reversed(self._new_ops):
-            if all(result.first_use is None for result in op.results) and effects_of(op).is_pure:
-                erase_op(op)
 
     def _lower_block(self, block: Block) -> None:
         self._open_blocks.append(block)
@@ -74,7 +70,7 @@ class Stamper(ABC):
                     self._lower_regions(op)
                 continue
             values = None
-            if not stays[type(op)]:
+            if not stays[type(op)] and op not in self._frozen:
                 operands = operands_of(op)
                 self._source = op
                 if devices and op.results:
@@ -160,7 +156,6 @@ class Stamper(ABC):
         sweep = self._sweep
         op = op_class.from_binding(binding, operands, types, sweep.location)
         insert_op(op, sweep.block, sweep.before)
-        self._new_ops.append(op)
         self._note_sizes(op)
         return op.results
 

@@ -60,7 +60,7 @@ def _with_gaps(shape: Shape) -> Shape:
 
 def view_of(source: Layout, shape: Shape) -> Layout | None:
     """None unless the view is sure to be possible."""
-    if source.is_contiguous:
+    if source.is_contiguous or all(size == 1 for size in source.shape):
         return contiguous(shape)
     strides = source.strides or _with_gaps(source.shape)
     old = [(size, stride) for size, stride in zip(source.shape, strides) if size != 1]
@@ -94,7 +94,7 @@ def _may_pass_for_channels_last(layout: Layout) -> bool:
     return ordered == sorted(ordered, reverse=True)
 
 
-def _elementwise(operands: Sequence[Layout], shape: Shape) -> Layout:
+def elementwise(operands: Sequence[Layout], shape: Shape) -> Layout:
     """The operands order the dimensions of the result; the first to tell two apart decides."""
     rank = len(shape)
     rows = []
@@ -166,7 +166,7 @@ def result_layout(binding: Binding, operands: Sequence[Layout], shape: Shape) ->
     if name in _ALWAYS_CONTIGUOUS:
         return contiguous(shape)
     if name in _PRESERVING or (name and "pointwise" in schema.tags and "core" in schema.tags):
-        return _elementwise(operands, shape)
+        return elementwise(operands, shape)
     if "core" not in schema.tags or name in _IRREGULAR:
         return Layout(shape)
     if all(each.is_contiguous and not _may_pass_for_channels_last(each) for each in operands):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import threading
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,15 +17,14 @@ from ...dialects.model.control_flow import yielded
 from ...dialects.model.signature import Input, Signature, read_signature
 from ...dialects.structure import entry_function
 from ...runtime.templates.recorder import record
-from ...runtime.templates.result_sizes import Formula, result_sizes
+from ...runtime.templates.result_sizes import result_sizes
 from ...runtime.templates.rules import rule_for
 from ...runtime.templates.stand_ins import Setting, settings_for
 from ...runtime.templates.template import Call, Declined, Template, Undecomposable, template_of
+from ..cleanup.layouts import reads_storage
 from .shortcuts import SHORTCUTS
 
 _CAPACITY = 4096
-# Entering a dispatch mode and silencing warnings both save and restore flags of the whole process.
-_tracing = threading.RLock()
 
 
 def has_decomposition(schema: Schema) -> bool:
@@ -39,8 +36,7 @@ def traced_template(call: Call, function: Callable[..., Any], settings: Sequence
     reason = ""
     for setting in settings or settings_for(call):
         try:
-            with _tracing, warnings.catch_warnings(action="ignore"):
-                return _without_writes(*record(call, function, setting))
+            return _without_writes(*record(call, function, setting))
         except Declined:
             raise
         except Undecomposable as error:
@@ -71,31 +67,20 @@ def _make_template(call: Call) -> Template | str:
         if (results := shortcut(call, builder, call.binding.arguments(builder.inputs))) is not None:
             return template_of(builder.body, results, builder.weights)
     rule = rule_for(schema)
-    if rule is None:
+    op = call.op_in(call.new_builder())
+    if rule is None or reads_storage(op):
         return "it has no decomposition"
-    if (
-        call.device != "cpu"
-        and "dropout" not in schema.name
-        and effects_of(call.op_in(call.new_builder())).is_random
-    ):
+    if call.device != "cpu" and "dropout" not in schema.name and effects_of(op).is_random:
         return "its kernel on this device draws other random numbers than its decomposition"
     try:
-        template = traced_template(call, rule.function)
+        return traced_template(call, rule.function)
     except Undecomposable as error:
         return str(error)
-    if any(step.op_class.schema.namespace == "prims" for step in template.steps):
-        return "its decomposition leads to prims, not to ATen"
-    return template
-
-
-def _make_formulas(call: Call) -> list[list[Formula | None]] | None:
-    with _tracing, warnings.catch_warnings(action="ignore"):
-        return result_sizes(call)
 
 
 TEMPLATES = Memo(_make_template, _CAPACITY)
 """A call's template, or why it has none."""
-FORMULAS = Memo(_make_formulas, _CAPACITY)
+FORMULAS = Memo(result_sizes, _CAPACITY)
 
 
 def clear_templates() -> None:

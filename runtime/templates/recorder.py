@@ -19,7 +19,7 @@ from ..values import WeightMaker, flat_results, plain_constant, type_of
 from .size_ops import SYMBOLIC, SizeOps
 from .stand_ins import Setting, stand_ins
 from .template import Call, Declined, Undecomposable
-from .torch_private import FakeTensor, TorchDispatchMode, fake_mode, real_tensors
+from .torch_private import FakeTensor, TorchDispatchMode, aten_form_of_prim, fake_mode, real_tensors
 
 _NO_OPS_IF_SAME_TYPE = {
     f"aten.{name}" for name in ("view", "reshape", "_unsafe_view", "expand", "alias", "detach", "lift_fresh")
@@ -71,8 +71,13 @@ class _Recorder(TorchDispatchMode):
         kwargs = kwargs or {}
         if func.namespace == "prim":
             return func(*args, **kwargs)
+        if func.namespace == "prims":
+            with self:
+                return aten_form_of_prim(func)(*args, **kwargs)
         called = op_class_of(func)
-        if called.name.startswith("aten.as_strided") or called.name == "aten._reshape_alias":
+        if called.name == "aten._assert_tensor_metadata":
+            return None
+        if called.name.startswith("aten.as_strided"):
             self._own_storage(args[0], called)
         returned = self._run(func, called, args, kwargs)
         results = flat_results(returned) if called.schema.results else []

@@ -9,7 +9,7 @@ import torch
 
 from ...core.performance import Memo
 from ...dialects.aten.schema import Schema
-from ..torch_private import find_operator
+from ..torch_private import find_operator, pytree
 from .torch_private import composite_kernel, core_decompositions, further_decomposition
 
 aten = torch.ops.aten
@@ -21,6 +21,8 @@ class Rule(NamedTuple):
     """torch itself leaves the op whole, so this is used only if every op that it calls can be lowered too."""
 
 
+# Their further decompositions need quadratic memory, or write through complex views.
+_BETTER_WHOLE = ("cumprod", "complex", "polar")
 _OWN: dict[str, Callable[..., Any]] = {}
 
 
@@ -62,6 +64,98 @@ def _add_relu(x: torch.Tensor, other: Any, alpha: Any = 1) -> Any:
     return torch.add(x, other, alpha=alpha).relu()
 
 
+@_rule("var_mean.correction")
+def _var_mean(x: torch.Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
+    return aten.var.correction(x, dim, correction=correction, keepdim=keepdim), aten.mean.dim(x, dim, keepdim)
+
+
+@_rule("exp2")
+def _exp2(x: torch.Tensor) -> Any:
+    return aten.pow.Scalar(2.0, x)
+
+
+@_rule("masked_select")
+def _masked_select(x: torch.Tensor, mask: torch.Tensor) -> Any:
+    x, mask = torch.broadcast_tensors(x, mask)
+    return aten.index.Tensor(x.flatten(), [mask.flatten()])
+
+
+@_rule("addbmm")
+def _addbmm(
+    x: torch.Tensor, left: torch.Tensor, right: torch.Tensor, *, beta: Any = 1, alpha: Any = 1
+) -> Any:
+    return torch.addmm(x, left.transpose(0, 1).flatten(1), right.flatten(0, 1), beta=beta, alpha=alpha)
+
+
+@_rule("bilinear")
+def _bilinear(left: torch.Tensor, right: torch.Tensor, weight: torch.Tensor, bias: Any = None) -> Any:
+    products = left.unsqueeze(-1) * right.unsqueeze(-2)
+    return torch.nn.functional.linear(products.flatten(-2), weight.flatten(1), bias)
+
+
+@_rule("diagonal_scatter")
+def _diagonal_scatter(
+    x: torch.Tensor, source: torch.Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1
+) -> Any:
+    steps = torch.arange(source.shape[-1], device=x.device)
+    positions = [steps + max(-offset, 0), steps + max(offset, 0)]
+    moved = aten.index_put(x.movedim((dim1, dim2), (0, 1)), positions, source.movedim(-1, 0).to(x.dtype))
+    return moved.movedim((0, 1), (dim1, dim2))
+
+
+@_rule("sort.stable")
+def _sort(x: torch.Tensor, *, stable: bool | None, dim: int = -1, descending: bool = False) -> Any:
+    return NotImplemented if stable else aten.sort.default(x, dim, descending)
+
+
+@_rule("_embedding_bag_forward_only")
+def _embedding_bag(*args: Any) -> Any:
+    return aten._embedding_bag(*args)
+
+
+@_rule("embedding_bag", "embedding_bag.padding_idx")
+def _embedding_bag_composite(*args: Any) -> Any:
+    """Core's op, where the composite would pick a variant that skips what only gradients need."""
+    if len(args) == 9:
+        rows = args[0].shape[0]
+        args = (*args[:8], -1 if args[8] is None else args[8] + rows if args[8] < 0 else args[8])
+    return aten._embedding_bag(*args)
+
+
+def _drawn_like(draw: Callable[..., Any]) -> Callable[..., Any]:
+    def rule(
+        x: torch.Tensor, *, dtype: Any = None, device: Any = None, memory_format: Any = None, **_: Any
+    ) -> Any:
+        if memory_format != torch.contiguous_format:
+            return NotImplemented
+        return draw(x.shape, dtype=dtype or x.dtype, device=device or x.device)
+
+    return rule
+
+
+_rule("rand_like", "rand_like.generator")(_drawn_like(torch.rand))
+_rule("randn_like", "randn_like.generator")(_drawn_like(torch.randn))
+_rule("rand.generator")(lambda size, generator, **options: aten.rand(size, **options))
+_rule("randn.generator")(lambda size, generator, **options: aten.randn(size, **options))
+_rule("randperm.generator")(lambda count, generator, **options: aten.randperm(count, **options))
+
+
+@_rule("bernoulli.p")
+def _bernoulli(x: torch.Tensor, p: float, *, generator: None = None) -> Any:
+    """Dropout's mask comes from the same kernel. torch's rule, `rand() < p`, draws other numbers."""
+    _, mask = aten.native_dropout(torch.ones(x.shape, dtype=torch.float32, device=x.device), 1 - p, True)
+    return mask.to(x.dtype)
+
+
+def _copy_of_view(view: Callable[..., Any]) -> Callable[..., Any]:
+    def rule(*args: Any, **kwargs: Any) -> Any:
+        return pytree.tree_map(
+            lambda each: each.clone(memory_format=torch.contiguous_format), view(*args, **kwargs)
+        )
+
+    return rule
+
+
 def _find_rule(schema: Schema) -> Rule | None:
     if schema.kind in _OWN:
         return Rule(_OWN[schema.kind])
@@ -70,13 +164,15 @@ def _find_rule(schema: Schema) -> Rule | None:
     )
     if operator is None:
         return None
+    if "view_copy" in schema.tags and (view := find_operator("aten", schema.name[:-5], schema.overload)):
+        return Rule(_copy_of_view(view), is_optional=True)
     composite = composite_kernel(operator)
     if "random" in schema.tags:
         # A composite draws as eager does, being what eager runs. The table's rules draw otherwise.
         return None if composite is None else Rule(composite)
     if (function := core_decompositions().get(operator) or composite) is not None:
         return Rule(function)
-    function = further_decomposition(operator)
+    function = None if schema.name in _BETTER_WHOLE else further_decomposition(operator)
     return None if function is None else Rule(function, is_optional=True)
 
 

@@ -3,6 +3,9 @@
 
 from __future__ import annotations
 
+import logging
+import threading
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -18,7 +21,9 @@ from ..torch_private import OpOverload
 
 __all__ = ["FakeTensor", "FakeTensorMode", "TorchDispatchMode", "enable_python_dispatcher"]
 
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_LOGGERS = ("_subclasses.fake_tensor", "fx.experimental.symbolic_shapes", "fx.experimental.recording")
+# Entering a dispatch mode and silencing warnings both save and restore flags of the whole process.
+_tracing = threading.RLock()
 core_decompositions = cache(_core_aten_decompositions_post_autograd)
 
 
@@ -32,15 +37,35 @@ def composite_kernel(operator: OpOverload) -> Callable[..., Any] | None:
     return operator.decompose if operator._can_decompose() else None
 
 
-def eager_composite_kernel(operator: OpOverload) -> Callable[..., Any]:
-    """Where there is also a version in Python for compilers, the one that eager runs."""
-    return lambda *args, **kwargs: operator._op_dk(_COMPOSITE, *args, **kwargs)
+def aten_form_of_prim(operator: OpOverload) -> Callable[..., Any]:
+    return operator.impl_aten
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """A failed attempt is no news to the user, but torch logs it."""
+    thread = threading.get_ident()
+    loggers = [logging.getLogger(f"torch.{name}") for name in _LOGGERS]
+
+    def is_foreign(record: logging.LogRecord) -> bool:
+        return record.thread != thread
+
+    for logger in loggers:
+        logger.addFilter(is_foreign)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        for logger in loggers:
+            logger.removeFilter(is_foreign)
 
 
 @contextmanager
 def isolated(keeps_composites: bool) -> Iterator[None]:
     """Shuts out the caller's modes and autocast. In inference mode, composites reach a dispatch mode whole."""
     with (
+        _tracing,
+        _quiet(),
         _disable_current_modes(),
         torch._C.DisableTorchFunction(),
         torch._C._DisableAutocast(),

@@ -1,0 +1,246 @@
+"""Checks `decompose` on PyTorch's OpInfo and ModuleInfo databases, in the ways that are peculiar to it.
+
+values   eager's result under one seed; every op left outside Core ATen is listed in docs/decompose.md
+layouts  the same for permuted inputs, and each stride that `decompose` relied on is the real kernel's
+dynamic  captured with every size dynamic, then run at other sizes, 0 and 1 among them
+extreme  inputs with infinities, NaNs, zeros and large values
+half     in bfloat16, about as close to the float32 result as eager is
+count    no more ops than `run_decompositions()` gives, where that gives Core ATen
+"""
+
+import argparse
+import collections
+import copy
+import fnmatch
+import logging
+import math
+import re
+import sys
+import warnings
+from pathlib import Path
+
+import torch
+from op_database_cases import entries
+from torch.utils._pytree import tree_leaves
+
+import scopeir
+from scopeir.api.program import document_of
+from scopeir.core.errors import first_line
+from scopeir.core.strides import same_strides
+from scopeir.dialects.model.declarations import GetOp
+from scopeir.dialects.model.signature import read_signature
+from scopeir.dialects.structure import entry_function
+from scopeir.passes.decompose import decompose, is_core
+from scopeir.passes.decompose.views import mend_views
+from scopeir.runtime.operators import run_op
+from scopeir.runtime.state import state_tensors
+
+MANUAL = Path(__file__).parents[2] / "docs" / "decompose.md"
+_EXTREMES = (math.inf, -math.inf, math.nan, 0.0, 200.0, -200.0)
+left_whole = collections.defaultdict(set)
+
+
+class NotApplicable(Exception):
+    """Eager or the program before `decompose` cannot do this, so there is nothing to compare."""
+
+
+def _attempt(function, *args, **kwargs):
+    try:
+        return function(*args, **kwargs)
+    except Exception:
+        raise NotApplicable from None
+
+
+def _outputs(module, args):
+    torch.manual_seed(0)
+    with torch.no_grad():
+        return tree_leaves(copy.deepcopy(module)(*copy.deepcopy(args)))
+
+
+def _run(program, args):
+    module = program.to_module()
+    torch.manual_seed(0)
+    return tree_leaves(module(*copy.deepcopy(args)))
+
+
+def _assert_close(found, expected):
+    assert len(found) == len(expected), "another number of results"
+    for a, b in zip(found, expected):
+        if b is not None:
+            options = {"equal_nan": True, "msg": lambda text: " ".join(text.split())}
+            is_inexact = torch.as_tensor(b).is_floating_point() or torch.as_tensor(b).is_complex()
+            torch.testing.assert_close(
+                a, b, **options, **({"rtol": 1e-4, "atol": 1e-4} if is_inexact else {})
+            )
+
+
+def _lowered(program, note=""):
+    program = program.clone()
+    reasons = decompose(program.module, weights=document_of(program).weights)
+    for node in program.run_passes("name-scopes").nodes():
+        is_check = node.kind.startswith(("aten._assert", "aten.sym_constrain"))
+        if isinstance(node.op, scopeir.AtenOp) and not is_core(node.op.schema) and not is_check:
+            left_whole[node.kind].add(note + reasons[node.kind] if node.kind in reasons else "")
+    return program
+
+
+def _compare(model, args, program, lowered):
+    expected = _attempt(_outputs, model, args)
+    _attempt(lambda: _assert_close(_run(program, args), expected))
+    _assert_close(_run(lowered, args), expected)
+
+
+def check_values(model, args):
+    program = _attempt(scopeir.from_torch, model, args)
+    lowered = _lowered(program)
+    _compare(model, args, program, lowered)
+    return lowered
+
+
+def _assert_strides(program, args):
+    layouts = mend_views(program.module)
+    function, state = entry_function(program.module), state_tensors(document_of(program))
+    values = dict(zip(function.args, args))
+    for op in list(function.body.block.ops)[:-1]:
+        operands = [values[each] for each in op.operands]
+        values.update(zip(op.results, [state[op.symbol]] if isinstance(op, GetOp) else run_op(op, operands)))
+        for result in op.results:
+            shape, strides, is_exact = layouts.get(result, ((), None, False))
+            if strides is not None and is_exact and shape == values[result].shape:
+                real = values[result].stride()
+                assert same_strides(shape, strides, real), f"{op.name} has strides {real}, not {strides}"
+
+
+def check_layouts(model, args):
+    generator = torch.Generator().manual_seed(len(args))
+    orders = {
+        "contiguous": lambda rank: range(rank),
+        "reversed": lambda rank: reversed(range(rank)),
+        "channels last": lambda rank: (0, *range(2, rank), 1) if rank > 2 else range(rank),
+        "shuffled": lambda rank: torch.randperm(rank, generator=generator).tolist(),
+    }
+    for order in orders.values() if any(x.dim() > 1 for x in args) else ():
+        permuted = [torch.empty_permuted(x.shape, list(order(x.dim())), dtype=x.dtype).copy_(x) for x in args]
+        _assert_strides(check_values(model, permuted), permuted)
+
+
+def _resized(x, sizes):
+    for dim, size in enumerate(sizes):
+        x = x.index_select(dim, torch.arange(size) % max(x.shape[dim], 1))
+    return x
+
+
+def check_dynamic(model, args):
+    args = [x.contiguous() for x in args]
+    shapes = {"tensors": tuple([torch.export.Dim.AUTO] * x.dim() for x in args)}
+    program = _attempt(scopeir.from_torch, model, args, dynamic_shapes=shapes)
+    lowered = _lowered(program, "with dynamic sizes, ")
+    _compare(model, args, program, lowered)
+    inputs = read_signature(entry_function(program.module)).inputs
+    dynamic = {
+        n for each, x in zip(inputs, args) for n, size in zip(x.shape, each.type.get_shape()) if size < 0
+    }
+    for old, new in [(size, new) for size in sorted(dynamic)[:3] for new in (size + 3, 2 * size, 1, 0)]:
+        resized = [_resized(x, [new if size == old else size for size in x.shape]) for x in args]
+        try:
+            _compare(model, resized, program, lowered)
+        except NotApplicable:
+            continue
+        except Exception as error:
+            raise AssertionError(f"with size {new} for {old}: {first_line(error)}") from None
+
+
+def check_extreme(model, args):
+    if not args or not args[0].is_floating_point():
+        raise NotApplicable
+    program = _attempt(scopeir.from_torch, model, args)
+    lowered = _lowered(program)
+    if [node.kind for node in program.nodes()] == [node.kind for node in lowered.nodes()] or any(
+        "linalg" in node.kind for node in lowered.nodes()
+    ):
+        raise NotApplicable  # Nothing changed, or LAPACK may not return.
+    for extreme in _EXTREMES:
+        changed = copy.deepcopy(args)
+        _attempt(changed[0].masked_fill_, torch.arange(args[0].numel()).view(args[0].shape) % 3 == 0, extreme)
+        try:
+            _compare(model, changed, program, lowered)
+        except NotApplicable:
+            continue
+        except AssertionError as error:
+            raise AssertionError(f"with {extreme}: {first_line(error)}") from None
+
+
+def check_half(model, args):
+    model = model.bfloat16()
+    args = [x.bfloat16() if x.is_floating_point() else x for x in args]
+    eager = _attempt(_outputs, model, args)
+    widened = [x.float() if x.is_floating_point() else x for x in args]
+    exact = _attempt(_outputs, copy.deepcopy(model).float(), widened)
+    found = _run(_lowered(_attempt(scopeir.from_torch, model, args), "in bfloat16, "), args)
+    for ours, theirs, truth in zip(found, eager, exact, strict=True):
+        if isinstance(theirs, torch.Tensor) and theirs.numel() and theirs.is_floating_point():
+            assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), "another dtype or shape"
+            error, allowed, scale = (
+                each.nan_to_num(0, 0, 0).abs().max().item() for each in (ours - truth, theirs - truth, truth)
+            )
+            assert error <= 2 * allowed + scale * 2**-6, f"off by {error:.3g}, eager by {allowed:.3g}"
+
+
+def check_count(model, args):
+    exported = _attempt(lambda: torch.export.export(model, tuple(args)).run_decompositions())
+    theirs = [node.target for node in exported.graph.nodes if node.op == "call_function"]
+    ours = _lowered(_attempt(scopeir.from_torch, model, args)).nodes()
+    if any(
+        torch.Tag.core not in each.tags and "assert" not in str(each)
+        for each in theirs
+        if hasattr(each, "tags")
+    ):
+        raise NotApplicable
+    assert len(ours) <= len(theirs), f"{len(ours)} ops, torch has {len(theirs)}"
+
+
+CHECKS = {
+    name.removeprefix("check_"): check for name, check in globals().items() if name.startswith("check_")
+}
+
+
+def _unlisted():
+    listed = re.findall(r"`([\w.*]+)`", MANUAL.read_text("utf-8").partition("## Ops that stay whole")[2])
+    names = {kind: kind.split(".")[1] for kind in left_whole}
+    return [kind for kind in sorted(names) if not any(fnmatch.fnmatch(names[kind], each) for each in listed)]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("entries", nargs="*", help="such as add or nn.Conv2d (default: all)")
+    parser.add_argument("--checks", nargs="+", choices=CHECKS, default=list(CHECKS))
+    parser.add_argument("--samples", type=int, default=2, help="samples of each entry")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    logging.disable(logging.CRITICAL)
+    torch.set_num_threads(1)
+    counts = collections.defaultdict(collections.Counter)
+    for name, cases in entries().items():
+        for case in cases(options.samples, None) if name in (options.entries or [name]) else ():
+            is_checked = case.variant not in ("inplace", "out") and case.has_defined_values
+            for check in options.checks if is_checked else ():
+                try:
+                    CHECKS[check](*_attempt(case.make))
+                    counts[check]["passed"] += 1
+                except NotApplicable:
+                    counts[check]["not applicable"] += 1
+                except Exception as error:
+                    counts[check]["failed"] += 1
+                    print(
+                        f"{check}: {name} {case.variant} #{case.index}: {first_line(error)[:200]}", flush=True
+                    )
+    unlisted = _unlisted()
+    for kind in unlisted:
+        print(f"not listed: {kind} {'; '.join(sorted(left_whole[kind] - {''}))[:200]}")
+    for check, count in counts.items():
+        print(check, dict(count))
+    return 1 if unlisted or any(count["failed"] for count in counts.values()) else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
