@@ -16,6 +16,7 @@ from ..core.rewriter import Sweep
 from ..core.strides import dense_strides
 from ..core.weights import MemoryStorage, Weight, WeightStore
 from ..core.xdsl_private import nested_ops, operands_of, set_operands
+from ..dialects.aliasing import CallContract
 from ..dialects.aten.ops import AtenOp, create_op
 from ..dialects.context import weights_of
 from ..dialects.effects import ALIASES, effects_of, record_aliasing
@@ -69,7 +70,7 @@ class _Relayout:
         )
 
     def run(self) -> None:
-        signature = read_signature(self._function)
+        signature, contract = read_signature(self._function), CallContract.of(self._function)
         for index, (value, each) in enumerate(zip(self._function.args, signature.inputs)):
             if not each.placement.is_contiguous:
                 self._change_source(self._function, f"the input '{each.name}'", value, each.placement)
@@ -78,6 +79,15 @@ class _Relayout:
                 )
         if self._changed or self._to_restore:
             write_signature(self._function, signature)
+            # What these inputs' old strides decided is compiled in, so the strides of a call no longer count.
+            arguments = self._function.args
+            mended = {
+                i for i, value in enumerate(arguments) if value in self._changed or value in self._to_restore
+            }
+            self._function.attributes.pop("model.fixed_layouts", None)
+            contract._replace(fixed_layouts=sorted(set(contract.fixed_layouts) - mended)).store(
+                self._function
+            )
         self._contiguous = ContiguousValues(self._function)
         for op in self._sweep.walk(self._function):
             if isinstance(op, GetOp):
@@ -230,6 +240,7 @@ class MakeContiguous(ModulePass):
     Values and names do not change. A `view` that the new strides might break gets a contiguous copy of its
     operand, and a `reshape` that copied still does wherever that can be seen. Where strides decide values
     (`as_strided`, random draws, a write through a view), the old layout is rebuilt from `permute` and `clone`.
+    So the program computes what the model did on the layouts that it was captured with, whatever a call passes.
     It refuses what that cannot keep right: such a tensor that is itself written, or that has gaps or overlaps.
     Needs neither weights nor torch.
     """

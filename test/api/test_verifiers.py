@@ -42,7 +42,12 @@ def test_an_op_outside_core_can_be_allowed():
     for form in forms(Applies(lambda x: torch.ops.aten._add_relu(x, x)), torch.randn(3)):
         assert Verifier().is_valid(form) and not ATenDialectVerifier().is_valid(form)
         assert not ATenDialectVerifier(["aten._add_relu.Scalar", "aten._add"]).is_valid(form)
-        for allow in ("aten", ["aten::_add_relu"], [torch.ops.aten._add_relu.Tensor], torch.ops.aten._add_relu):
+        for allow in (
+            "aten",
+            ["aten::_add_relu"],
+            [torch.ops.aten._add_relu.Tensor],
+            torch.ops.aten._add_relu,
+        ):
             assert ATenDialectVerifier(allow).is_valid(form)
 
 
@@ -85,7 +90,8 @@ def test_an_edited_graph_is_checked_as_it_is():
 
 def test_branches_and_dynamic_sizes():
     def function(x):
-        return torch.cond(x.sum([0, 1]) > 0, lambda y: nn.functional.silu(y), lambda y: y.cos(), (x,)).view(x.shape[0] * 3)
+        chosen = torch.cond(x.sum([0, 1]) > 0, lambda y: nn.functional.silu(y), lambda y: y.cos(), (x,))
+        return chosen.view(x.shape[0] * 3)
 
     dynamic = ({0: torch.export.Dim("n")},)
     exported = torch.export.export(Applies(function), (torch.randn(4, 3),), dynamic_shapes=dynamic)
