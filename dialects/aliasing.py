@@ -149,6 +149,19 @@ def layout_bound_inputs(function: FuncOp, aliases: AliasClasses) -> set[int]:
     return {index for index, value in enumerate(function.args) if value in seen}
 
 
+def offset_bound_inputs(function: FuncOp) -> set[int]:
+    """The inputs whose storage an `as_strided` addresses from its start."""
+    bound: set[SSAValue] = set()
+    for op in reversed(nested_ops(function)):
+        if isinstance(op, AtenOp) and op.operands:
+            keeps_offset = (
+                op.schema.name == "copy" or op.schema.name.endswith("_scatter") or effects_of(op).aliases
+            )
+            if "storage_offset" in op.binding.given or (keeps_offset and not bound.isdisjoint(op.results)):
+                bound.add(op.operands[0])
+    return {index for index, value in enumerate(function.args) if value in bound}
+
+
 class CallContract(NamedTuple):
     """What `functionalize` knew about memory and the ops no longer show. Each field is a function attribute."""
 

@@ -38,6 +38,10 @@ class Geometry(NamedTuple):
         is_alike = (self.shape, self.offset) == (other.shape, other.offset)
         return is_alike and same_strides(self.shape, self.strides, other.strides)
 
+    def contains(self, other: Geometry) -> bool:
+        """Whether this has no gaps, and spans `other`."""
+        return self.is_dense and self.offset <= other.offset and other.end <= self.end
+
     def in_bytes(self, item_size: int) -> Geometry:
         strides = tuple(stride * item_size for stride in self.strides)
         return Geometry((*self.shape, item_size), (*strides, 1), self.offset * item_size)

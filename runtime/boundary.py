@@ -11,9 +11,7 @@ from xdsl.dialects.func import FuncOp
 from ..core.diagnostics import op_error
 from ..core.errors import ScopeIRError
 from ..core.strides import same_strides
-from ..core.xdsl_private import nested_ops
-from ..dialects.aliasing import AliasClasses, CallContract, layout_bound_inputs
-from ..dialects.aten.ops import AtenOp
+from ..dialects.aliasing import AliasClasses, CallContract, layout_bound_inputs, offset_bound_inputs
 from ..dialects.geometry import Geometry
 from ..dialects.model.declarations import params_of
 from ..dialects.model.placement import Placement
@@ -45,9 +43,8 @@ class Boundary:
         self._written_in_graph = {i for i, value in enumerate(function.args) if aliases.is_written(value)}
         self._writes_in_graph = aliases.has_writes
         self._fixed = layout_bound_inputs(function, aliases) | set(contract.fixed_layouts)
-        self._counts_from_storage = bool(self._fixed) and any(
-            isinstance(op, AtenOp) and "storage_offset" in op.binding.given for op in nested_ops(function)
-        )
+        self._fixed_offsets = offset_bound_inputs(function) if self._fixed else set()
+        self._fixed_offsets |= self._group_of.keys() & contract.fixed_layouts
         # torch.export drops a `contiguous()` that did nothing, though with other strides it would stop a write.
         self._is_faithful = module_text_attribute(module, CAPTURE) in ("trace", None)
         self._written = self._written_in_graph | set(signature.writes)
@@ -75,12 +72,12 @@ class Boundary:
     def _with_captured_layout(self, index: int, tensor: torch.Tensor) -> torch.Tensor:
         """A graph is tied to the layout of its examples. Another is copied, unless the result could tell."""
         placement = self._placements[index]
-        if self._counts_from_storage and index in self._fixed and not torch.compiler.is_compiling():
-            if tensor.storage_offset() != placement.offset:
-                raise ScopeIRError(
-                    f"{self._name(index)} starts at element {tensor.storage_offset()} of its storage, but the "
-                    f"program's as_strided counts on {placement.offset}; capture with this input"
-                )
+        is_checked = index in self._fixed_offsets and not torch.compiler.is_compiling()
+        if is_checked and tensor.storage_offset() != placement.offset:
+            raise ScopeIRError(
+                f"{self._name(index)} starts at element {tensor.storage_offset()} of its storage, but the "
+                f"program's as_strided counts on {placement.offset}; capture with this input"
+            )
         if tensor.layout is not torch.strided or (placement.is_contiguous and tensor.is_contiguous()):
             return tensor
         shape = tuple(tensor.shape)

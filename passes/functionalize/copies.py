@@ -86,8 +86,12 @@ class ViewRemoval:
                 emit.drifted.update(op.results)
                 op.attributes.pop(ALIASES, None)
             return
+        if op.name != "aten.as_strided_scatter" or operands[0] in emit.drifted:
+            emit.drifted.update(values)
+        else:
+            emit.drifted.difference_update(values)
         for old, new in zip(op.results, values):
-            self._layouts.copy(emit.drift(new), old)
+            self._layouts.copy(new, old)
             if old in self._bases:
                 self._bases[new] = self._bases[old]
             if old in self._devices:
@@ -192,9 +196,7 @@ class ViewRemoval:
     def _storage_of(self, base: SSAValue, args: dict[str, Any]) -> SSAValue:
         emit, geometry, dtype = self._emit, self._layouts.geometry.get(base), info_of(base).dtype
         wanted = (args["size"], args["stride"], args["storage_offset"])
-        if geometry is None or not geometry.is_dense or not steps.is_constant(wanted):
-            raise Refusal(_UNKNOWN_STRIDES)
-        if (reach := Geometry(*wanted)).offset < geometry.offset or reach.end > geometry.end:
+        if geometry is None or not steps.is_constant(wanted) or not geometry.contains(Geometry(*wanted)):
             raise Refusal(_UNKNOWN_STRIDES)
         flat = tensor_type([geometry.end], dtype)
         blank = emit.call(

@@ -51,7 +51,10 @@ class Externals:
                 by_storage.setdefault(each.placement.storage or each, []).append(each)
         for sharers in by_storage.values():
             for group in self._overlapping_groups(sharers):
-                self._track(group)
+                storage = self._track(group)
+                if len(sharers) > 1 or storage.root is not self._views[group[0]]:
+                    known = [tracker.layouts.geometry.get(each.values[0]) for each in group]
+                    storage.valid_parts = [each for each in known if each is not None and each.is_dense]
 
     def _find(self, ops: Sequence[Operation]) -> list[External]:
         found: dict[str | int, External] = {
@@ -113,7 +116,7 @@ class Externals:
         insert_op(read, block, block.first_op)
         return read.results[0]
 
-    def _track(self, group: list[External]) -> None:
+    def _track(self, group: list[External]) -> Storage:
         tracker, first = self._tracker, group[0]
         geometry = tracker.layouts.geometry.get(first.values[0])
         repeats = geometry is not None and first.writer is not None and geometry.overlaps_itself
@@ -130,23 +133,20 @@ class Externals:
         for each, view in zip(group, views):
             self._views[each] = view
             tracker.views.update(dict.fromkeys(each.values, view))
+        return storage
 
     def _gather(self, group: list[External]) -> tuple[Storage, list[View]]:
         """Rebuild the storage that they share as one flat tensor, of which each is a view."""
         tracker, emit, first = self._tracker, self._tracker.emit, group[0]
         writer = next(each.writer for each in group if each.writer)
-        if tracker.new_storage(first.values[0], first.values[0]).is_pinned:
-            raise op_error(
-                writer,
-                f"writes {first.name}, which shares memory and whose strides another op reads; pass a clone of it",
-            )
+        is_pinned = tracker.is_pinned(first.values[0])
         start_op = self._function.body.block.first_op
         assert start_op is not None
         values = [self._initial_value(each, True) for each in group]
         emit.move_to(start_op)
         emit.location = writer.location
         geometries = [self._geometry(each) for each in group]
-        start = min(each.offset for each in geometries)
+        start = 0 if is_pinned else min(each.offset for each in geometries)
         length, dtype = max(each.end for each in geometries) - start, info_of(values[0]).dtype
         device = tracker.devices.get(first.values[0])
         flat = emit.call(
@@ -165,7 +165,7 @@ class Externals:
         for step, value in zip(taken, values):
             flat = emit.call("aten.index_put", flat, [step.apply(emit, positions)], value, result=flat.type)
         emit.drifted.discard(flat)
-        storage = Storage(flat, Geometry.contiguous([length]), True, False)
+        storage = Storage(flat, Geometry.contiguous([length]), True, is_pinned)
         storage.device = device
         return storage, [View(storage, storage.root, step, writer.location) for step in taken]
 
@@ -177,7 +177,9 @@ class Externals:
         changed: dict[str | int, View] = {}
         for each, view in self._views.items():
             self._check_visible_effects(each, view)
-            is_written = view.storage.writer is not None and (each.writer is not None or view.parent is None)
+            is_written = view.storage.writer is not None and (
+                each.writer is not None or view.parent is None or view.storage.is_pinned
+            )
             is_repeat = view.parent is None and view.storage.name != each.name
             if is_written and not is_repeat and each.target not in signature.writes:
                 changed[each.target] = view

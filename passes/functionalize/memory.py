@@ -40,6 +40,8 @@ class Storage:
         self.device: str | None = None
         self.name: str | None = None
         """How the caller knows it, if it is an input or state."""
+        self.valid_parts: list[Geometry] | None = None
+        """Where other inputs or state share the storage: the parts of it that the root stands for."""
         self.writer: Operation | None = None
         """The latest op that wrote it."""
         self.holder: Operation | None = None
@@ -146,6 +148,14 @@ class Memory:
             offset = parent_offset
             if offset is None:
                 offset = Formula("aten.sym_storage_offset", (self.read(parent),))
+        if storage.valid_parts is not None:
+            start = parent_offset if offset is None else offset
+            is_known = (
+                start is not None and steps.is_constant((sizes, strides, start)) and anchor is storage.root
+            )
+            reach = Geometry(sizes, strides, start) if is_known else None
+            if reach is None or not any(part.contains(reach) for part in storage.valid_parts):
+                raise Refusal(f"may reach from {storage.name} into memory that it shares; pass a clone of it")
         if steps.is_constant((sizes, strides)) and not Geometry(sizes, strides).overlaps_itself:
             direct = steps.Strided(step.kind, (sizes, strides, offset), step.shape, step.dtype)
             return View(storage, anchor, direct, location)
@@ -288,7 +298,7 @@ def _check_reach(view: View) -> None:
     if is_inside and storage.name is not None and (root := storage.geometry) is not None:
         reach = view.elements() or strided.elements()
         if reach is not None and 0 not in reach.shape:
-            is_inside = root.is_dense and root.offset <= reach.offset and reach.end <= root.end
+            is_inside = root.contains(reach)
         else:
             is_inside = root.is_dense and root.offset == 0
     if not is_inside:

@@ -44,11 +44,16 @@ class Tracker:
             view = self.views[value] = view.tensor.rebound
         return view
 
+    def is_pinned(self, value: SSAValue) -> bool:
+        return self.aliases.representative(value) in self._pinned
+
     def new_storage(self, original: SSAValue, value: SSAValue) -> Storage:
         """`original` has memory of its own, which now holds `value`."""
-        is_pinned = self.aliases.representative(original) in self._pinned
         storage = Storage(
-            value, self.layouts.geometry.get(original), self.layouts.is_dense(original), is_pinned
+            value,
+            self.layouts.geometry.get(original),
+            self.layouts.is_dense(original),
+            self.is_pinned(original),
         )
         storage.device = self.devices.get(original)
         self.views[original] = storage.root
