@@ -1,7 +1,7 @@
 """How much arithmetic one op does, from its shapes. Imports no torch.
 
 `matrix` follows torch's FlopCounterMode: two for each multiply-add of a matrix product, a convolution or
-attention, without the bias. It is the same before and after `decompose`. `other` is an estimate of the rest.
+attention, without the bias. `other` is an estimate of the rest.
 """
 
 from __future__ import annotations
