@@ -54,7 +54,7 @@ class _Merger:
         if isinstance(op, GetOp):
             return self._params[op.symbol].tied_to or op.symbol
         # A custom op's schema cannot promise that it gives the same result twice.
-        if not isinstance(op, AtenOp) or op.schema.namespace not in ("aten", "sym"):
+        if not isinstance(op, AtenOp) or op.is_declared:
             return None
         operands = operands_of(op)
         reads_values = not (effects.aliases and effects.is_alias_certain)

@@ -14,14 +14,14 @@ from xdsl.passes import ModulePass
 from ..core.dtypes import DTYPES
 from ..core.names import stem_of
 from ..core.provenance import merge_locations, scope_of
-from ..core.rewriter import inherit_user_name
-from ..core.xdsl_private import block_ops, erase_op, insert_op, nested_ops, operands_of
+from ..core.rewriter import Cursor, inherit_user_name
+from ..core.xdsl_private import block_ops, erase_op, nested_ops, operands_of
 from ..dialects.aten.ops import AtenOp, create_op
 from ..dialects.context import weights_of
 from ..dialects.effects import effects_of
 from ..dialects.model.control_flow import AutocastOp
 from ..dialects.model.declarations import GetOp, ParamOp
-from ..dialects.types import scalar_kind, tensor_info
+from ..dialects.types import info_of, scalar_kind, tensor_info, tensor_type
 from .cleanup.functions import is_unused
 from .cleanup.memory import PINNED, REBOUND, RETURNED, WRITTEN
 from .cleanup.state import State, retire_unread
@@ -59,6 +59,7 @@ class _Folder:
             if isinstance(op, GetOp):
                 self._reads[state.original(op.symbol)].append(op)
         self._constant: dict[Operation, None] = {}
+        self._kept: set[Operation] = set()
         self.replaced: set[str] = set()
 
     def fold(self, function: FuncOp) -> None:
@@ -66,10 +67,10 @@ class _Folder:
         self._constant = {}
         self._find_constants(function.body.block)
         # A view costs nothing to run, and a stored copy of it does: keep it, and fold what it views.
-        for op in reversed(list(self._constant)):
+        for op in reversed(self._constant):
             is_view = isinstance(op, AtenOp) and effects_of(op).aliases
             if is_view and any(map(self._is_needed, op.results)):
-                del self._constant[op]
+                self._kept.add(op)
         for group in self._groups():
             freed = sum(
                 self._state.weights[param.symbol].size for param in group.params if self._frees(param)
@@ -95,7 +96,7 @@ class _Folder:
         operands = operands_of(op)
         if not isinstance(op, AtenOp) or not all(value.owner in self._constant for value in operands):
             return False
-        if op.schema.namespace not in ("aten", "sym") or op.stem.startswith(_UNDEFINED):
+        if op.is_declared or op.stem.startswith(_UNDEFINED):
             return False
         if not effects_of(op).is_pure or op.binding.given.get("device") not in (None, "cpu"):
             return False
@@ -107,7 +108,7 @@ class _Folder:
         return all(_size(result) <= limit for result in op.results)
 
     def _is_needed(self, value: SSAValue) -> bool:
-        return any(use.operation not in self._constant for use in value.uses)
+        return any(use.operation not in self._constant or use.operation in self._kept for use in value.uses)
 
     def _frees(self, param: ParamOp) -> bool:
         is_alone = param.placement.storage is None and param.placement.strides is None
@@ -132,7 +133,7 @@ class _Folder:
         for op in ops:
             group = groups[root(op)]
             group.ops.append(op)
-            if op.name != "sym.constant":
+            if op.name != "sym.constant" and op not in self._kept:
                 group.outputs += filter(self._is_needed, op.results)
             for value in operands_of(op):
                 if isinstance(value.owner, GetOp):
@@ -179,14 +180,14 @@ class _Folder:
         for value in group.outputs:
             op: Any = value.owner
             location = merge_locations(each.location for each in sources[value])
+            cursor = Cursor(op.parent, op)
+            cursor.location = location
             if scalar_kind(value.type) is not None:
-                new = create_op("sym.constant", values[value], results=[value.type])
+                new = cursor.insert(create_op("sym.constant", values[value], results=[value.type]))
                 inherit_user_name(op, new)
             else:
-                name = f"{scope_of(op) or ''}.folded_{stem_of(op)}".removeprefix(".")
-                new = GetOp.read(self._state.add(name, values[value], kind, location).symbol, value.type)
-            new.location = location
-            insert_op(new, op.parent, op)
+                name = f"{scope_of(op) or ''}.folded_{stem_of(op).lstrip('_')}".removeprefix(".")
+                new = self._store(name, values[value], kind, cursor)
             value.replace_all_uses_with(new.results[0])
         for op in reversed(group.ops):
             if is_unused(op):
@@ -196,6 +197,22 @@ class _Folder:
             for read in filter(is_unused, self._reads[param]):
                 erase_op(read)
             self._reads[param] = [read for read in self._reads[param] if read.parent is not None]
+
+    def _store(self, name: str, tensor: Any, kind: str, cursor: Cursor) -> Operation:
+        """The weight is contiguous, as Core ATen demands; a view gives back the strides that later ops expect."""
+        order = sorted(
+            range(tensor.dim()), key=lambda dim: 0 if tensor.is_contiguous() else -tensor.stride(dim)
+        )
+        stored = tensor.permute(order).contiguous()
+        if stored.untyped_storage().nbytes() != stored.nbytes:
+            stored = stored.clone()
+        param = self._state.add(name, stored, kind, cursor.location)
+        read = cursor.insert(GetOp.read(param.symbol, param.type))
+        if order == sorted(order):
+            return read
+        back = [order.index(dim) for dim in range(len(order))]
+        result_type = tensor_type(tensor.shape, info_of(read.results[0]).dtype)
+        return cursor.insert(create_op("aten.permute", read.results[0], back, results=[result_type]))
 
 
 def _sources(group: _Group) -> dict[SSAValue, list[Operation]]:

@@ -18,18 +18,19 @@ from .cleanup.functions import Merges, functions_of, is_unused, producer_of, wit
 from .cleanup.layouts import (
     ContiguousValues,
     aten_name,
+    copies_by_strides,
     is_strict_view,
     is_view_or_copy,
     layout_sources,
     requested_format,
     value_depends_on_strides,
 )
-from .cleanup.memory import REBOUND, MemoryUse
+from .cleanup.memory import REBOUND, WRITTEN, MemoryUse
 from .cleanup.views import copied_value, has_ambiguous_format, is_identity_view, is_reshape, permutation_of
 
 
 def _observed_operands(op: Operation) -> tuple[SSAValue, ...]:
-    is_custom = isinstance(op, AtenOp) and not aten_name(op)
+    is_custom = isinstance(op, AtenOp) and op.is_declared
     is_observer = is_custom or is_strict_view(op) or is_view_or_copy(op) or value_depends_on_strides(op)
     return operands_of(op) if is_observer or isinstance(op, ReturnOp | YieldOp) else ()
 
@@ -38,7 +39,7 @@ class _Folder:
     def __init__(self, function: FuncOp) -> None:
         self._function = function
         self._memory = MemoryUse(function)
-        self._contiguous = ContiguousValues(function)
+        self._contiguous = ContiguousValues(function, self._memory.written_inputs)
         self._observed = layout_sources(function, _observed_operands)
         self._sweep = Sweep()
         self._heirs: dict[Operation, Operation | None] = {}
@@ -73,6 +74,10 @@ class _Folder:
         effects = effects_of(op)
         if effects.aliases != ((0, 0),) or effects.writes:
             return False
+        if copies_by_strides(op) and (
+            self._memory.written_inputs or self._memory.flags(op.results[0]) & WRITTEN
+        ):
+            return False  # It must stay, for the calls that pass other strides than the example had.
         is_plain = is_reshape(op) or (aten_name(op) == "contiguous" and requested_format(op) is None)
         return effects.is_alias_certain or (is_plain and op.operands[0] in self._contiguous)
 

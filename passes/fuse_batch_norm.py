@@ -126,7 +126,7 @@ class _Fuser:
             or any(other.first_use is not None for other in norm.results[1:])
             # Batch norm scales dimension 1, which holds the output channels only at this rank.
             or len(info.shape) != len(shape)
-            or len(shape) < 2
+            or (len(shape) != 2 and op.stem not in _CONVOLUTIONS)
             or any(info_of(value).shape != info.shape[1:2] for value in vectors)
             or info_of(weight).dtype != info.dtype
             or norm.results[0].type != result.type
@@ -184,8 +184,10 @@ class _Fuser:
         weight, bias = (cursor.insert(GetOp.read(param.symbol, param.type)).results[0] for param in params)
         weight_name, bias_name, _ = _roles(op)
         if layer.weight.is_transposed:
-            transposition = op.args[weight_name].owner
-            weight = cursor.insert(with_arguments(transposition, self=weight)).results[0]
+            read = op.args[weight_name]
+            cursor.location = read.owner.location
+            weight = cursor.insert(create_op("aten.permute", weight, [1, 0], results=[read.type])).results[0]
+            cursor.location = op.location
         if bias_name:
             fused = with_arguments(op, **{weight_name: weight, bias_name: bias})
         else:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ..core.diagnostics import op_error
@@ -58,6 +58,7 @@ class _Relayout:
         self._changed: set[SSAValue] = set()
         """The values whose strides may no longer be eager's."""
         self._to_restore: dict[SSAValue, tuple[int, ...]] = {}
+        self._restored_in: dict[tuple[SSAValue, Block], SSAValue] = {}
 
     def _needs_exact_strides(self, op: Operation) -> tuple[SSAValue, ...]:
         if value_depends_on_strides(op):
@@ -88,7 +89,7 @@ class _Relayout:
             contract._replace(fixed_layouts=sorted(set(contract.fixed_layouts) - mended)).store(
                 self._function
             )
-        self._contiguous = ContiguousValues(self._function)
+        self._contiguous = ContiguousValues(self._function, self._memory.written_inputs)
         for op in self._sweep.walk(self._function):
             if isinstance(op, GetOp):
                 name = self._params[op.symbol].tied_to or op.symbol
@@ -121,7 +122,7 @@ class _Relayout:
         if requested_format(op) is not None:
             return self._drop_format(op)
         if not self._changed.isdisjoint(operands_of(op)):
-            if op.operands[0] in self._changed and op.results and op.results[0] not in self._exact:
+            if op.operands[0] in self._changed and op.results and op.operands[0] not in self._exact:
                 self._protect(op)
             if not gives_contiguous(op):
                 self._changed.update(result for result in op.results if tensor_info(result.type))
@@ -155,7 +156,10 @@ class _Relayout:
         return self._permuted(copy, [order.index(dim) for dim in range(len(order))])
 
     def _restored(self, value: SSAValue) -> SSAValue:
-        return self._laid_out(value, self._to_restore[value])
+        key = value, self._sweep.block
+        if key not in self._restored_in:
+            self._restored_in[key] = self._laid_out(value, self._to_restore[value])
+        return self._restored_in[key]
 
     def _drop_format(self, op: AtenOp) -> AtenOp:
         effects = effects_of(op)

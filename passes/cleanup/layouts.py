@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
@@ -35,8 +35,8 @@ RESHAPES = {
 
 
 def aten_name(op: Operation | None) -> str:
-    """Such as `view`, for any overload; empty for an op of another namespace or dialect."""
-    return op.stem if isinstance(op, AtenOp) and op.schema.namespace == "aten" else ""
+    """Such as `view`, for any overload; empty for any op but the ATen ops of the schema table."""
+    return op.stem if isinstance(op, AtenOp) and not op.is_declared and op.schema.namespace == "aten" else ""
 
 
 def requested_format(op: Operation) -> str | None:
@@ -73,6 +73,11 @@ def is_view_or_copy(op: Operation) -> bool:
     return isinstance(op, AtenOp) and (ALIASES in op.attributes or not effects_of(op).is_alias_certain)
 
 
+def copies_by_strides(op: AtenOp) -> bool:
+    """Like `is_view_or_copy`, but for the conversions that a dtype or a device decides."""
+    return is_view_or_copy(op) and (op.stem not in ("to", "type_as") or "memory_format" in op.binding.given)
+
+
 def gives_contiguous(op: Operation) -> bool:
     """Whatever the strides of its operands."""
     name = aten_name(op)
@@ -102,10 +107,13 @@ def layout_sources(function: FuncOp, observed: Callable[[Operation], Iterable[SS
 class ContiguousValues:
     """The values that are certainly contiguous. Show it every op, in program order."""
 
-    def __init__(self, function: FuncOp) -> None:
+    def __init__(self, function: FuncOp, written_inputs: Container[SSAValue]) -> None:
+        """A call's inputs are copied into their declared layout, except for those that are written."""
         self._params = params_of(module_of(function))
         inputs = zip(function.args, read_signature(function).inputs)
-        self._known: set[SSAValue] = {value for value, each in inputs if each.placement.is_contiguous}
+        self._known: set[SSAValue] = {
+            value for value, each in inputs if each.placement.is_contiguous and value not in written_inputs
+        }
 
     def __contains__(self, value: SSAValue) -> bool:
         return value in self._known

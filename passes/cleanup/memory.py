@@ -40,6 +40,7 @@ class MemoryUse:
             else:
                 self._note(op)
         self._mark(tuple(external), EXTERNAL)
+        self.written_inputs = {value for value in function.args if self.flags(value) & WRITTEN}
         if any(self.flags(value) & WRITTEN for value in external):
             self._mark(function.args, VOLATILE)
 
@@ -86,7 +87,7 @@ class MemoryUse:
 
     def share(self, kept: SSAValue, other: SSAValue) -> None:
         """Record that `other` now has the memory of `kept`."""
+        self._mark((kept,), self.flags(kept) | self.flags(other))
         kept, other = self._root(kept), self._root(other)
         if kept is not other:
             self._merged_into[other] = kept
-            self._flags[kept] = self._flags.get(kept, 0) | self._flags.get(other, 0)

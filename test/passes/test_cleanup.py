@@ -99,9 +99,31 @@ def test_folded_weights_get_a_new_name_and_survive_saving(tmp_path):
     before = stored_bytes(program, tmp_path)
     program.run_passes("fold-constants", "verify-provenance")
     assert kinds(program) == ["aten.linear"]
-    assert list(program.state_dict()) == ["0.bias", "0.parametrizations.weight.0.folded__weight_norm"]
+    assert list(program.state_dict()) == ["0.bias", "0.parametrizations.weight.0.folded_weight_norm"]
     assert stored_bytes(program, tmp_path) <= before
     assert_same(through_files(program, tmp_path).to_module()(x), model(x))
+
+
+def test_a_folded_tensor_is_stored_contiguous_and_keeps_its_strides():
+    def function(m, x):
+        flipped = m.w.t()
+        return (flipped.exp() + x).t().view(-1), flipped * x
+
+    def case():
+        return Model(function, w=nn.Parameter(torch.randn(2, 3))), (torch.randn(()),)
+
+    program = assert_matches_eager(case, "fold-constants")
+    assert "aten.exp" not in kinds(program) and "dim_order" not in str(program)
+
+
+def test_fold_views_keeps_what_other_strides_would_need():
+    def function(x):
+        x.add_(1)
+        return x.sin().clone(memory_format=torch.contiguous_format).view(-1).cos()
+
+    module = scopeir.from_torch(function, (torch.ones(2, 3),)).run_passes(CLEANUP).to_module()
+    x = torch.randn(3, 2).t()
+    assert_same(module(x.clone()), function(x))
 
 
 @pytest.mark.parametrize(
@@ -145,6 +167,7 @@ def channels_last(*shape):
         lambda m, x: m.conv(x).permute(0, 2, 3, 1).view(2, -1),
         lambda m, x: m.conv(x).as_strided((5, 4), (7, 2), 3),
         lambda m, x: m.conv.weight.as_strided((9,), (2,)) + x.as_strided((9,), (1,)),
+        lambda m, x: m.conv(x)[1:].contiguous().as_strided((9,), (2,), 0),
         lambda m, x: functional.dropout(m.conv(x)),
         lambda m, x: (y := m.conv(x), y.reshape(-1).zero_(), y.permute(0, 2, 3, 1).reshape(-1).add_(1))[0],
         lambda m, x: x.contiguous().to(memory_format=torch.channels_last).as_strided((9,), (2,)),

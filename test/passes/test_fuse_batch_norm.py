@@ -80,8 +80,22 @@ def conv():
             ),
             (2, 4, 4),
         ),
+        (
+            lambda: Net(
+                lambda m, x: m.bn(x @ m.layer.weight), layer=nn.Conv1d(4, 2, 4), bn=nn.BatchNorm1d(4)
+            ),
+            (2, 4, 4),
+        ),
     ],
-    ids=["other dimension", "unbatched", "training", "batch statistics", "second reader", "written"],
+    ids=[
+        "other dimension",
+        "unbatched",
+        "training",
+        "batch statistics",
+        "second reader",
+        "written",
+        "batched",
+    ],
 )
 def test_leaves_alone(model, shape, passes):
     assert "fused_weight" not in str(fused(model(), shape, passes)[0])

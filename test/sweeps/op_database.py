@@ -7,7 +7,9 @@ It fails on a wrong result, a crash, a refusal that op_database_refusals.txt doe
 
 import argparse
 import collections
+import contextlib
 import functools
+import io
 import json
 import logging
 import multiprocessing
@@ -119,10 +121,11 @@ def _capture(case, route):
 
 
 def _is_exportable(case):
+    """Whether torch.export gives a module that runs."""
     model, args = case.make()
     try:
-        with torch.no_grad():
-            torch.export.export(model, tuple(args))
+        with torch.no_grad(), contextlib.redirect_stderr(io.StringIO()):
+            torch.export.export(model, tuple(args)).module()(*case.make()[1])
     except Exception:
         return False
     return True
@@ -139,9 +142,7 @@ def _run_case(case, routes, stages):
         try:
             program, text = _capture(case, route)
         except Exception as error:
-            verdict, reason = _failure(error)
-            verdict = "uncapturable" if verdict == "refused" and not is_exportable() else verdict
-            verdicts = dict.fromkeys(stages, (verdict, reason))
+            verdicts = dict.fromkeys(stages, _failure(error))
         else:
             if text not in verdicts_by_text:
                 verdicts_by_text[text] = {
@@ -149,7 +150,11 @@ def _run_case(case, routes, stages):
                 }
             verdicts = verdicts_by_text[text]
         for stage in stages:
-            yield Outcome(case.entry, case.variant, case.index, route, stage, *verdicts[stage])
+            verdict, reason = verdicts[stage]
+            # Export can record a false assert, which then fails in its own module as it does in ours.
+            may_be_torchs = verdict == "refused" or (route == "export" and "Runtime assertion" in reason)
+            verdict = "uncapturable" if may_be_torchs and not is_exportable() else verdict
+            yield Outcome(case.entry, case.variant, case.index, route, stage, verdict, reason)
 
 
 def _run_entry(name, options):
