@@ -69,8 +69,8 @@ def file_kind(head: bytes, name: str) -> Literal["text", "zip", "mge"]:
         return "zip"
     if head.startswith((b"MGBC", b"MGBS", b"mgbtest0")) or head[8:12] == b"mgv2":
         return "mge"
-    # Text may spell a binary format's magic in a comment, but has no control bytes before it.
-    is_plain = head.isascii() and b"\0" not in head
+    # Text may happen to spell the magic number that a binary format has at some offset.
+    is_plain = b"\0" not in head
     for pattern, what, advice in _FOREIGN:
         if pattern.match(head) and not (is_plain and pattern.pattern.startswith(b".")):
             raise file_error(name, f"this is {what}", advice)

@@ -7,8 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch import fx
 
-from .torch_private import control_flow_operator
+from ..core.errors import ScopeIRError, printable
+from .torch_private import control_flow_operator, script_class_name
 
 Body = Callable[..., tuple[Any, ...]]
 
@@ -53,8 +55,26 @@ def run_autocast(
     device_type: str, dtype: torch.dtype, enabled: bool, body: Body, outer: Sequence[Any]
 ) -> Sequence[Any]:
     with torch.autocast(device_type, dtype, enabled):
+        if torch.compiler.is_exporting() and not torch.compiler.is_dynamo_compiling():
+            assert isinstance(body, fx.GraphModule)
+            return fx.Interpreter(body).run(*outer)  # So that the exported nodes get our scopes.
         return body(*outer)
 
 
+class FailedAssertionError(ScopeIRError, RuntimeError):
+    """A RuntimeError too, as eager's is."""
+
+
+def run_assert(condition: Any, message: str) -> None:
+    if isinstance(condition, torch.SymBool):
+        torch.ops.aten._assert_scalar.default(condition, message)
+    elif not condition:
+        raise FailedAssertionError(printable(message) or "an assertion of the model failed")
+
+
 def call_method(receiver: Any, method: str, *args: Any) -> Any:
+    """Only a method that the object's class registered: the name comes from the program's text."""
+    is_real = not torch.compiler.is_compiling() and isinstance(receiver, torch.ScriptObject)
+    if is_real and not isinstance(getattr(receiver, method, None), torch.ScriptMethod):
+        raise ScopeIRError(f"the class {script_class_name(receiver)} has no method {method!r}")
     return getattr(receiver, method)(*args)

@@ -14,14 +14,16 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from ...core.document import Document
 from ...dialects.model.signature import Parameter
 from ...dialects.model.trees import LEAF
-from ...runtime.values import WeightMaker, observe, type_of
+from ...runtime.torch_private import script_class_name
+from ...runtime.values import observe
 from .fx_reader import FxReader
 from .graph import Call, Export, Graph, InputRole, OutputRole, Value
-from .model_state import StateEntry
+from .model_state import StateEntry, describe_state
 from .module_stacks import StackReader
+from .objects import baked_numbers, holds_only_numbers, keep_copies
 from .program_import import import_program
-from .state_records import State
-from .torch_private import declared_dim_names, example_of, guard_code, tree_of_spec
+from .state_records import in_model_order
+from .torch_private import declared_dim_names, example_of, guard_code, real_object, tree_of_spec
 
 _STATE_KINDS = {InputKind.PARAMETER: "parameter", InputKind.BUFFER: "buffer"}
 
@@ -46,13 +48,16 @@ def import_exported(
 ) -> Document:
     entries, state_names = _state(exported, live)
     scopes = dict(live.scopes) if live else {}
-    known_paths = [*(entry.name for entry in entries), *(entry.fqn for entry in exported.module_call_graph)]
-    graph = FxReader(StackReader(scopes, known_paths)).read(exported.graph_module)
+    paths = [entry.fqn for entry in exported.module_call_graph]
+    graph = FxReader(
+        StackReader(scopes, [*(entry.name for entry in entries), *paths]), baked_numbers(exported)
+    ).read(exported.graph_module)
     for device_type, dtype in live.autocast if live else ():
         graph = _under_autocast(graph, device_type, dtype)
 
     symbolic = [node.meta.get("val") for node in exported.graph.nodes if node.op == "placeholder"]
     examples = _examples(exported, symbolic, live)  # Held, since a storage is known by its address.
+    objects = [real_object(value) for value in (*symbolic, *(entry.value for entry in entries))]
     recorded = exported.module_call_graph[0].signature if exported.module_call_graph else None
     export = Export(
         graph,
@@ -61,7 +66,7 @@ def import_exported(
         tree_of_spec(exported.call_spec.in_spec, itertools.repeat(LEAF)),
         tree_of_spec(exported.call_spec.out_spec, itertools.repeat(LEAF)),
         list((recorded and recorded.forward_arg_names) or ()),
-        describe_state(entries),
+        describe_state(entries) if live else in_model_order(describe_state(entries), paths),
         scopes,
         {
             str(symbol): (_finite(bounds.lower), _finite(bounds.upper))
@@ -69,22 +74,11 @@ def import_exported(
         },
         guard_code(exported),
         declared_dim_names([size for value in symbolic for size in _dynamic_sizes(value)]),
+        frozenset(str(script_class_name(each)) for each in objects if holds_only_numbers(each)),
     )
-    return import_program(export, "export", input_names, live.parameters if live else None)
-
-
-def describe_state(entries: Sequence[StateEntry]) -> list[State]:
-    maker = WeightMaker()
-
-    def record(name: str, kind: str, value: Any) -> State:
-        value_type = type_of(value)
-        if not isinstance(value, torch.Tensor):
-            return State(name, kind, value_type, id(value), live_object=value)
-        found = observe(name, value)
-        identity = (found[1:], value.dtype, value.is_conj()) if value.numel() else id(value)
-        return State(name, kind, value_type, identity, found, maker.weight(value))
-
-    return [record(entry.name, entry.kind, entry.value) for entry in entries]
+    document = import_program(export, "export", input_names, live.parameters if live else None)
+    keep_copies(document, entries)
+    return document
 
 
 def _finite(bound: Any) -> int | None:
@@ -150,17 +144,15 @@ def _state(exported: ExportedProgram, live: LiveModel | None) -> tuple[list[Stat
         if name in entries:
             continue
         value = exported.state_dict[name] if name in exported.state_dict else exported.constants[name]
-        value = (
-            getattr(value, "real_obj", value)
-            if not isinstance(value, torch.Tensor | torch.ScriptObject)
-            else value
-        )
+        value = real_object(value)
         if live is not None and id(value) in live.constant_names:
             name = names[spec.target] = live.constant_names[id(value)]
             entries[name] = attributes[name]
         else:
             kind = "transient" if spec.persistent is False else _STATE_KINDS.get(spec.kind, "constant")
             entries[name] = StateEntry(name, kind, value)
+    objects = {id(entry.value) for entry in entries.values() if isinstance(entry.value, torch.ScriptObject)}
+    entries |= {name: entry for name, entry in attributes.items() if id(entry.value) in objects}
     # Of a tied tensor's names, the state_dict's first comes first, whichever one export chose to read.
     order = {name: index for index, name in enumerate(attributes or exported.state_dict)}
     return sorted(entries.values(), key=lambda entry: order.get(entry.name, len(order))), names

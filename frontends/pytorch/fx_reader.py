@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from ...runtime.trees import class_name_of
 from ...runtime.values import flat_results, observe, plain_constant, type_of
 from .errors import located_error
 from .graph import Call, Graph, Value
+from .held_tensors import unknown_number_error
 from .module_stacks import StackReader
 from .torch_private import example_of
 from .wrappers import unwrapped
@@ -26,7 +28,9 @@ LOCATION = "scopeir_location"
 
 
 class FxReader:
-    def __init__(self, stacks: StackReader) -> None:
+    def __init__(self, stacks: StackReader, true_results: Mapping[fx.Node, Any]) -> None:
+        """`true_results` corrects what nodes have recorded; None stands for numbers that nobody knows."""
+        self._true_results = true_results
         self._stacks = stacks
         self._values: dict[fx.Node, Any] = {}
 
@@ -75,7 +79,9 @@ class FxReader:
     def _calls(self, node: fx.Node, location: LocationAttr | None) -> list[Call]:
         args = self._argument(node.args)
         kwargs = {name: self._argument(value) for name, value in node.kwargs.items()}
-        example = node.meta.get("val")
+        example = self._true_results.get(node, node.meta.get("val"))
+        if example is None and node in self._true_results:
+            raise unknown_number_error()
         if node.target is torch.sym_sum:
             return self._sum(node, flat_results(args), location)
         target = _target(node)
@@ -83,6 +89,7 @@ class FxReader:
         results = self._values[node] = _values_like(example) if has_results else []
         call = Call(target, args, kwargs, flat_results(results), location, _aliases(node))
         if not isinstance(target, str):
+            call.origin = str(sources[0].target) if (sources := node.meta.get("from_node")) else ""
             return [call]
         examples = {id(self._values[each]): each.meta.get("val") for each in node.all_input_nodes}
         return unwrapped(call, lambda value: observe("", example_of(examples[id(value)])))

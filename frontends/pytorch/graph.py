@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Attribute
 
 from ...dialects.aten.ops import AtenOp
+from ...dialects.bind import ObjectType
 from ...dialects.model.placement import ObservedTensor
 from ...dialects.model.trees import Tree
 from .state_records import State
@@ -19,7 +20,7 @@ from .state_records import State
 class Value:
     type: Attribute
     example: Any = None
-    """For a plain number, the one that export saw; None if it is symbolic."""
+    """For a plain number, the one that export put in its place; None if it is symbolic."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,13 @@ class Call:
     location: LocationAttr | None = None
     aliases: bool | None = None
     """Whether the first result shared memory with the first operand, where that is known."""
+    origin: str = ""
+    """The operator that `run_decompositions` made it from, such as `aten.add_.Tensor`."""
+
+    @property
+    def takes_object(self) -> bool:
+        values = (*self.args, *self.kwargs.values())
+        return any(isinstance(value, Value) and isinstance(value.type, ObjectType) for value in values)
 
 
 @dataclass(eq=False)
@@ -97,3 +105,5 @@ class Export:
     """As Python source, which is only ever parsed."""
     symbol_names: dict[str, str] = field(default_factory=dict)
     """The names of the user's Dims, which a file does not keep."""
+    plain_classes: frozenset[str] = frozenset()
+    """The classes whose objects are known to hold no tensors."""

@@ -6,26 +6,27 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from xdsl.dialects.builtin import LocationAttr, ModuleOp
-from xdsl.ir import Attribute, Block, OpResult, SSAValue
+from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue
 
 from ...core.errors import ScopeIRError
 from ...core.provenance import first_call, is_within, make_location, origin_of, origins
 from ...core.xdsl_private import UNKNOWN_LOCATION
 from ...dialects.aten.constants import to_attribute
-from ...dialects.aten.ops import op_class
+from ...dialects.aten.ops import find_op_class, op_class
 from ...dialects.bind import CallOp
 from ...dialects.builder import ProgramBuilder
 from ...dialects.effects import needs_observation, record_aliasing
 from ...dialects.model.control_flow import AutocastOp, CondOp, MapOp, RegionOp, ScanOp, WhileLoopOp, YieldOp
 from ...dialects.model.declarations import GetOp
 from ...dialects.structure import computing_ops
-from ...dialects.types import BOOL, COMPLEX, ELEMENT_TYPES, FLOAT, INT
+from ...dialects.types import BOOL, COMPLEX, ELEMENT_TYPES, FLOAT, INT, NONE
 from ...passes.propagate_scopes import propagate_scopes
 from .errors import located_error
 from .graph import Call, Graph, UnknownOp, Value
 from .wrappers import IDENTITY
 
 _SCALAR_TYPES: dict[type, Attribute] = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX}
+_SCALARS_BY_NAME = {"bool": BOOL, "int": INT, "SymInt": INT, "float": FLOAT}
 # Export adds this check beside each `to`. Types already say as much, and it would fail on other strides.
 _DROPPED = ("aten._assert_tensor_metadata",)
 
@@ -43,9 +44,16 @@ def scope_remaining_ops(module: ModuleOp) -> None:
                 op.location = make_location("")
 
 
+def _writes_in_place(kind: str) -> bool:
+    found = find_op_class(kind)
+    return found is not None and any(each.is_written for each in found.schema.arguments)
+
+
 class GraphImporter:
     def __init__(self, builder: ProgramBuilder) -> None:
         self.builder = builder
+        self.former_writes: list[Operation] = []
+        """The ops that stand for in-place ones of the model."""
         self._values: dict[Value, Any] = {}
         self._enclosing: LocationAttr | None = None
         self._is_in_autocast = False
@@ -83,7 +91,7 @@ class GraphImporter:
             return
         args = self.resolve(call.args)
         kwargs = {name: self.resolve(value) for name, value in call.kwargs.items()}
-        self.builder.location = call.location or self._location_in_body(args)
+        self.builder.location = call.location or self._location_in_body([*args, *kwargs.values()])
         types = [result.type for result in call.results]
         if isinstance(call.target, str):
             handler = _HIGHER_ORDER.get(call.target)
@@ -94,11 +102,32 @@ class GraphImporter:
                 )
             results = handler(self, types, *args, **kwargs)
         else:
+            if types == [NONE] and call.target.is_declared:  # Export records no value for a plain number.
+                types = [_SCALARS_BY_NAME.get(result.spelling, NONE) for result in call.target.schema.results]
             op = self.builder.call(call.target, args, kwargs, types)
             if call.aliases is not None and needs_observation(op):
                 record_aliasing(op, call.aliases)
+            if call.origin and _writes_in_place(call.origin):
+                self.former_writes.append(op)
             results = op.results
         self._values.update(zip(call.results, results, strict=True))
+        if call.target == "call_torchbind":
+            self._check_baked_numbers(call, f"the method '{args[1]}'")
+        elif not isinstance(call.target, str) and call.target.is_declared and call.takes_object:
+            self._check_baked_numbers(call, f"'{call.target.name}'")
+
+    def _check_baked_numbers(self, call: Call, callee: str) -> None:
+        """Export has put the number that it saw in place of every use, so a run must get the same one."""
+        for result in call.results:
+            if result.example is not None:
+                same = self.builder.call(
+                    op_class("sym.eq"), [self._values[result], result.example], {}, [BOOL]
+                )
+                message = (
+                    f"{callee} returned {result.example} at capture, which is fixed in the program, but now returns "
+                    "another number; capture again in this state, or have it return a tensor"
+                )
+                self.builder.call(op_class("aten._assert_scalar"), [same.results[0], message], {}, [])
 
     def _location_in_body(self, args: Sequence[Any]) -> LocationAttr:
         """Export records no modules in control flow, but an op on a layer's weight is that layer's."""

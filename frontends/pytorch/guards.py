@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ...core.errors import ScopeIRError, warn
 from ...core.limits import MAX_SIZE_EXPRESSION_LENGTH
@@ -18,11 +18,15 @@ _VARIADIC = re.compile(r"\A(\w+)_(\d++)(?=\.|\Z)")
 _PREFIX = re.compile(r"\b(?:math\.|torch\._?sym_)")
 
 
-def size_guards(code: Iterable[str], signature: Signature) -> list[str]:
-    """Translates lines such as `L['x'].size()[0] % 2 == 0`. Each is parsed, never run."""
+def size_guards(code: Iterable[str], signature: Signature, positions: Sequence[int]) -> list[str]:
+    """Translates lines such as `L['x'].size()[0] % 2 == 0`. Each is parsed, never run.
+
+    `positions` has each input's index among the leaves of the call, constants included.
+    """
     sizes: dict[str, list[str]] = {}
-    for name, each in zip(signature.default_input_names, signature.inputs):
+    for name, each, position in zip(signature.default_input_names, signature.inputs, positions):
         sizes[name] = _size_texts(each)
+        sizes.setdefault(f"flat_args.{position}", sizes[name])  # As strict export names it.
         # Guards index *args, whose items are named `args_0`, `args_1`, ...
         sizes.setdefault(_VARIADIC.sub(r"\1.\2", name), sizes[name])
 
@@ -33,6 +37,7 @@ def size_guards(code: Iterable[str], signature: Signature) -> list[str]:
         return f"({texts[int(source[2] or 0)]})"
 
     guards: dict[str, None] = {}
+    unchecked: list[str] = []
     for line in code:
         if ".stride()" in line or ".storage_offset()" in line:  # Each call checks the layout itself.
             continue
@@ -41,9 +46,12 @@ def size_guards(code: Iterable[str], signature: Signature) -> list[str]:
             if parse_size_expression(text).names:
                 guards[ast.unparse(ast.parse(text.strip(), mode="eval"))] = None
         except (KeyError, IndexError, ScopeIRError):
-            warn(
-                f"the program holds only for sizes with {line[:200]!r}, which scopeir cannot check at a call"
-            )
+            unchecked.append(line)
+    if unchecked:
+        others = f" and {len(unchecked) - 1} more conditions" if len(unchecked) > 1 else ""
+        warn(
+            f"the program holds only for sizes with {unchecked[0][:200]!r}{others}; scopeir cannot check that"
+        )
     return list(guards)
 
 

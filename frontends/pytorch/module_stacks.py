@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Collection, Iterable
+from functools import cached_property
 
 from xdsl.dialects.builtin import LocationAttr
 
+from ...core.errors import ScopeIRError
 from ...core.provenance import CallLabels, make_location, scope_of_call
 from .sources import user_frame
+
+MAX_MODULE_DEPTH = 500
 
 _SLICE = re.compile(r"slice\((-?\d{1,9}|None), ?(-?\d{1,9}|None), ?(-?\d{1,9}|None)\)")
 _FALSE_ROOTS = re.compile(r"(?:(?:_export_root|L\['self'\]|L__self__)(?:\.|\Z))+")
 _TORCH_LAYER = re.compile(r"\Atorch\.nn\.modules\.\w+\.")
+_NUMBERED_CHILD = re.compile(r"(?:\A|\.)([0-9]{1,9})(?=\.|\Z)")
 _NO_STACK = "_empty_nn_module_stack_from_metadata_hook"
 _ADDRESS = re.compile(r"\d++(?:@\d+)?")
 
@@ -53,7 +59,7 @@ class StackReader:
             return None
         if prefix := _FALSE_ROOTS.match(path):
             path = path[prefix.end() :]
-        if "slice(" not in path:
+        if "slice(" not in path or path.count(".") > MAX_MODULE_DEPTH:
             return path
         parts: list[str] = []
         slices: list[slice] = []
@@ -61,7 +67,7 @@ class StackReader:
             if bounds := _SLICE.fullmatch(part):
                 slices.append(slice(*(None if text == "None" else int(text) for text in bounds.groups())))
                 continue
-            if slices and part.isdigit():
+            if slices and part.isdecimal():
                 part = self._index_in_container(".".join(parts), slices, int(part))
             slices = []
             parts.append(part)
@@ -69,17 +75,22 @@ class StackReader:
             self._sequentials.add(".".join(parts))
         return None if slices else ".".join(parts)
 
+    @cached_property
+    def _lengths(self) -> dict[str, int]:
+        """How many numbered children each container has."""
+        lengths: dict[str, int] = {}
+        for path in self._known_paths:
+            for child in itertools.islice(_NUMBERED_CHILD.finditer(path), MAX_MODULE_DEPTH):
+                container = path[: child.start()]
+                lengths[container] = max(lengths.get(container, 0), int(child[1]) + 1)
+        return lengths
+
     def _index_in_container(self, container: str, slices: list[slice], index: int) -> str:
         # A slice of a Sequential keeps its children's names; a slice of a ModuleList numbers them anew.
         if self._scopes.get(container, "").endswith("Sequential") or container in self._sequentials:
             return str(index)
-        prefix = f"{container}." if container else ""
-        children = {
-            path[len(prefix) :].partition(".")[0] for path in self._known_paths if path.startswith(prefix)
-        }
-        length = max((int(child) + 1 for child in children if child.isdigit()), default=0)
         counts_from_end = any(min(each.start or 0, each.stop or 0, each.step or 1) < 0 for each in slices)
-        positions = range(length if counts_from_end else 2**31)
+        positions = range(self._lengths.get(container, 0) if counts_from_end else 2**31)
         for each in slices:
             positions = positions[each] if each.step != 0 else positions
         return str(positions[index]) if index < len(positions) else str(index)
@@ -99,4 +110,6 @@ def split_stack(serialized: str) -> list[tuple[str, str, str]]:
             cut = 1 if _ADDRESS.fullmatch(parts[0]) else len(parts) // 2
             frames.append((",".join(parts[:cut]), ",".join(parts[cut:]), class_name))
             pieces, commas = [], 0
+            if len(frames) > MAX_MODULE_DEPTH:
+                raise ScopeIRError(f"modules nest more than {MAX_MODULE_DEPTH} deep")
     return frames

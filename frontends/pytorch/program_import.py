@@ -20,6 +20,7 @@ from ...dialects.types import tensor_info
 from .graph import Export, InputRole
 from .graph_import import GraphImporter, StateRead, scope_remaining_ops
 from .guards import size_guards
+from .held_tensors import refuse_hidden_writes
 from .state_records import declare_records
 from .symbolic_sizes import is_symbol, size_text, symbols_in
 
@@ -45,7 +46,8 @@ def import_program(
         next(arguments) if kind == "argument" else StateRead(value) if kind == "state" else value
         for kind, value, *_ in export.inputs
     ]
-    outputs = GraphImporter(builder).inline(export.graph, inputs)
+    importer = GraphImporter(builder)
+    outputs = importer.inline(export.graph, inputs)
 
     symbols = _symbol_names(export, roles, names)
     for role, name, argument, placement in zip(roles, names, builder.inputs, placements, strict=True):
@@ -54,10 +56,14 @@ def import_program(
             Input(name, argument.type, dims, _at_any_size(placement) if dims else placement)
         )
     signature.ranges = _ranges(export, symbols)
-    signature.guards = size_guards(export.guards, signature)
+    leaves = [role.kind for role in export.inputs if role.kind in ("argument", "constant")]
+    positions = [index for index, kind in enumerate(leaves) if kind == "argument"]
+    signature.guards = size_guards(export.guards, signature, positions)
     results = _describe_outputs(export, builder, signature, outputs)
     document = builder.finish(results, signature, route)
     scope_remaining_ops(document.module)
+    if any(role.kind == "token" for role in export.inputs):
+        refuse_hidden_writes(document, signature, importer.former_writes, export.plain_classes)
     return document
 
 

@@ -28,6 +28,17 @@ class State(NamedTuple):
     live_object: Any = None
 
 
+def in_model_order(state: Sequence[State], module_paths: Sequence[str]) -> list[State]:
+    """Export lists all parameters and then all buffers; a state_dict goes module by module."""
+    modules = {path: index for index, path in enumerate(module_paths)}
+
+    def position(each: State) -> tuple[int, ...]:
+        owner = modules.get(each.name.rpartition(".")[0], len(modules))
+        return each.kind in ("transient", "constant"), owner, each.kind != "parameter"
+
+    return sorted(state, key=position)
+
+
 def declare_records(
     builder: ProgramBuilder, state: Sequence[State], inputs: Sequence[ObservedTensor | None]
 ) -> list[Placement]:

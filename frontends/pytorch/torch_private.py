@@ -7,7 +7,7 @@ import collections
 import dataclasses
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,6 +16,8 @@ from torch import fx, nn
 from torch.export import ExportedProgram
 
 from ...dialects.model.trees import Tree
+from ...runtime.objects import copied
+from ...runtime.torch_private import pytree
 from ...runtime.trees import open_container, registered_node
 
 
@@ -85,7 +87,7 @@ EXPORT_LOCK = threading.RLock()
 
 @contextmanager
 def nodes_observed(observe: Callable[[fx.Node, Mapping[int, nn.Module]], None]) -> Iterator[None]:
-    """Calls `observe` as this thread's export creates each call, with the stand-ins for shared modules by id."""
+    """Calls `observe` as this thread's export creates each call, with shared modules' stand-ins by id."""
     from torch.fx.experimental.proxy_tensor import PythonKeyTracer
 
     thread = threading.get_ident()
@@ -119,7 +121,7 @@ def nodes_observed(observe: Callable[[fx.Node, Mapping[int, nn.Module]], None]) 
 
 
 def replayed_node(frame: Any) -> tuple[Any, fx.Node] | None:
-    """If the innermost generated code on the stack is a graph's, its frame and the node that it is running."""
+    """If the innermost generated code on the stack is a graph's, its frame and the running node."""
     while frame is not None:
         if frame.f_code.co_filename.startswith("<eval_with_key>"):
             module = frame.f_locals.get("self")
@@ -128,3 +130,89 @@ def replayed_node(frame: Any) -> tuple[Any, fx.Node] | None:
             return None if index is None else (frame, list(module.graph.nodes)[index])
         frame = frame.f_back
     return None
+
+
+def has_fake_class(value: torch.ScriptObject) -> bool:
+    from torch._library.fake_class_registry import has_fake_class
+
+    return has_fake_class(value._type().qualified_name())
+
+
+def is_traced_for_real(value: torch.ScriptObject) -> bool:
+    """Whether the class asks export to call its real methods."""
+    from torch._library.fake_class_registry import tracing_with_real
+
+    return tracing_with_real(value)
+
+
+def real_object(value: Any) -> Any:
+    """The object behind one of export's stand-ins, where it kept one; any other value as it is."""
+    if isinstance(value, torch.Tensor | torch.ScriptObject):
+        return value
+    fake = getattr(value, "fake_val", value)
+    return getattr(fake, "real_obj", fake)
+
+
+def replayed_on_fakes(module: fx.GraphModule, inputs: Sequence[Any]) -> dict[fx.Node, Any]:
+    """What each node gives, with new fakes of the objects; nothing if the graph cannot be run so."""
+    from torch._library.fake_class_registry import maybe_to_fake_obj
+
+    interpreter = fx.Interpreter(module, garbage_collect_values=False)
+    mode = torch._guards.detect_fake_mode(inputs)
+    if mode is None or mode.shape_env is None:
+        return {}
+    try:
+        with EXPORT_LOCK, mode.shape_env.ignore_fresh_unbacked_symbols():
+            fakes = [
+                maybe_to_fake_obj(mode, copied(each.fake_val.real_obj)) if hasattr(each, "fake_val") else each
+                for each in inputs
+            ]
+            with mode:
+                interpreter.run(*fakes)
+    except Exception:
+        return {}
+    return interpreter.env
+
+
+@contextmanager
+def method_results_replaced(replace: Callable[[Any], Any]) -> Iterator[None]:
+    """While this thread exports, `replace` gets each value that a fake torchbind object returns."""
+    from torch._higher_order_ops import torchbind
+
+    thread = threading.get_ident()
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        is_ours = threading.get_ident() == thread and torch._guards.active_fake_mode() is not None
+        return pytree.tree_map(replace, result) if is_ours else result
+
+    with EXPORT_LOCK:
+        original, torchbind.call_torchbind_impl = torchbind.call_torchbind_impl, call
+        try:
+            yield
+        finally:
+            torchbind.call_torchbind_impl = original
+
+
+def unknown_number(kind: type) -> Any:
+    """A symbolic int, float or bool of the running export, whose value depends on data."""
+    mode: Any = torch._guards.active_fake_mode()
+    return getattr(mode.shape_env, f"create_unbacked_sym{kind.__name__}")()
+
+
+def assume(condition: Any) -> None:
+    """Make a condition on symbolic sizes a check of the program that is being exported."""
+    torch._check(condition)
+
+
+def dynamic_integer(value: int) -> Any:
+    """An integer input that a ShapesCollection can tell from others."""
+    from torch.export.dynamic_shapes import _IntWrapper
+
+    return _IntWrapper(value)
+
+
+def is_serializable(container: Any) -> bool:
+    """Whether torch.export.save can store a value of this class as an input or an output."""
+    definition = pytree.SUPPORTED_SERIALIZED_TYPES.get(type(container))
+    return definition is not None and definition.serialized_type_name != pytree.NO_SERIALIZED_TYPE_NAME_FOUND

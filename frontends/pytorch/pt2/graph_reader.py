@@ -16,6 +16,7 @@ from ....dialects.bind import object_type
 from ....dialects.types import BOOL, FLOAT, INT, NONE
 from ..errors import located_error
 from ..graph import Call, Graph, UnknownOp, Value
+from ..held_tensors import unknown_number_error
 from ..module_stacks import StackReader, split_stack
 from ..wrappers import unwrapped
 from . import encoding
@@ -26,6 +27,7 @@ from .encoding import Malformed, checked, decoded, integer, real, text, variant
 _OPERATOR = re.compile(r"torch\.ops\.([A-Za-z_]\w*\.[A-Za-z_]\w*\.[A-Za-z_]\w*)", re.ASCII)
 _HIGHER_ORDER = re.compile(r"torch\.ops\.higher_order\.(\w+)", re.ASCII)
 _PYTHON_FUNCTION = re.compile(r"(?:_?operator|math|builtins|torch)\._?(?:sym_)?([a-z0-9]+)_?")
+_ORIGIN = re.compile(r'"target": "([\w.]*)')
 _RENAMED = {"ite": "select", "pos": "constant"}
 _SCALAR_TYPES = {"as_sym_int": INT, "as_sym_float": FLOAT, "as_sym_bool": BOOL}
 
@@ -74,6 +76,13 @@ def _find_target(name: str) -> type[AtenOp] | UnknownOp | str:
     return found
 
 
+def _has_unknown_number(call: Call, node: Any) -> bool:
+    """Only a plain, non-strict export records the numbers that methods gave. None records those of ops."""
+    if any(result.example is not None for result in call.results):
+        return call.target == "with_effects" or "source_fn_stack" in node["metadata"]
+    return not isinstance(call.target, str) and [result.type for result in call.results] == [NONE]
+
+
 class GraphReader:
     def __init__(self, stacks: StackReader) -> None:
         self._targets = Memo(_find_target)
@@ -84,6 +93,7 @@ class GraphReader:
         self._entry: Any = None
         self._values: dict[str, Value] = {}
         self._depth = 0
+        self._has_objects = False
 
     def read(self, entry: Any) -> Graph:
         if self._depth >= MAX_NESTING // 2:
@@ -110,6 +120,7 @@ class GraphReader:
             value = self._values[content["name"]] = Value(encoding.type_of_tensor(meta))
             self._metas[value] = meta
         elif kind == "as_custom_obj":
+            self._has_objects = True
             class_name = text(content["class_fqn"]).removeprefix("__torch__.torch.classes.")
             value = self._values[content["name"]] = Value(object_type(class_name))
         elif kind in _SCALAR_TYPES and "as_name" in content:
@@ -158,6 +169,10 @@ class GraphReader:
             else:
                 call.results.append(self._define(kind, content))
 
+        if self._has_objects and call.takes_object and _has_unknown_number(call, node):
+            raise unknown_number_error()
+        if origin := _ORIGIN.search(node["metadata"].get("from_node", ""), 0, 1000):
+            call.origin = origin[1]
         if isinstance(target, str):
             if [result.type for result in call.results] == [NONE]:
                 call.results = []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from xdsl.ir import Attribute
@@ -20,10 +20,8 @@ from .encoding import Malformed, checked, text
 THROUGH_TORCH = "if you trust the file, use scopeir.from_torch(torch.export.load(path))"
 
 
-def read_state(
-    archive: Archive, model: str, wanted: Mapping[str, tuple[str, Attribute]], module_paths: Sequence[str]
-) -> list[State]:
-    """In state_dict order. `wanted` has the kind and the type of each piece that the graph takes, by name."""
+def read_state(archive: Archive, model: str, wanted: Mapping[str, tuple[str, Attribute]]) -> list[State]:
+    """`wanted` has the kind and the type of each piece of state that the graph takes, by name."""
     storages = Memo(archive.storage, len(archive.members) + 1)
     state: dict[str, State] = {}
     for folder in ("weights", "constants"):
@@ -53,14 +51,8 @@ def read_state(
             raise ScopeIRError(
                 f"{name!r} is stored as {state[name].type}, but the graph takes {expected}; export it again"
             )
-    # The file groups tensors by their storage. A state_dict goes module by module, parameters first.
-    modules, taken = ({name: index for index, name in enumerate(names)} for names in (module_paths, wanted))
-
-    def position(each: State) -> tuple[int, ...]:
-        owner = modules.get(each.name.rpartition(".")[0], len(modules))
-        return each.kind in ("transient", "constant"), owner, taken.get(each.name, len(taken))
-
-    return sorted(state.values(), key=position)
+    # The file groups tensors by their storage; the graph takes them in the model's order.
+    return [state[name] for name in dict.fromkeys((*wanted, *state))]
 
 
 def pickled_error(archive: Archive, member: str, content: str) -> ScopeIRError:

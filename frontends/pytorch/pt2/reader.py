@@ -17,6 +17,7 @@ from ....dialects.validity import check_module
 from ..graph import Export, Graph, InputRole, OutputRole
 from ..module_stacks import StackReader
 from ..program_import import import_program
+from ..state_records import in_model_order
 from . import encoding
 from .custom_ops import infer_schemas
 from .encoding import Malformed, checked, integer, text, variant
@@ -152,7 +153,7 @@ def _export(archive: Archive, model: str, content: Any) -> Export:
         input_tree,
         read_tree(call["out_spec"], namedtuples),
         names,
-        read_state(archive, model, _wanted_state(specs, graph), paths),
+        in_model_order(read_state(archive, model, _wanted_state(specs, graph)), paths),
         scopes,
         {
             symbol: (_bound(bounds["min_val"]), _bound(bounds["max_val"]))

@@ -1,0 +1,183 @@
+"""Writes a program as a .pt2 archive that `torch.export.load` runs, with its module paths."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import fx
+from torch.export import Dim, ExportedProgram, ShapesCollection
+
+from ..core.document import Document
+from ..core.errors import ScopeIRError, first_line, warn
+from ..core.files import PathLike, atomic_output
+from ..dialects.bind import ObjectType
+from ..dialects.model.placement import CONTIGUOUS
+from ..dialects.model.signature import Signature, read_signature, write_signature
+from ..dialects.model.sizes import parse_size_expression
+from ..dialects.model.trees import Tree
+from ..dialects.structure import entry_function
+from ..dialects.types import scalar_kind, tensor_info
+from ..frontends.pytorch.export_capture import _export, _torch_silenced
+from ..frontends.pytorch.torch_private import EXPORT_LOCK, assume, dynamic_integer, is_serializable
+from ..frontends.pytorch.trace.process_state import GATE
+from ..runtime.call_check import CallChecker
+from ..runtime.executor import build_module
+from ..runtime.inputs import call_with, random_inputs
+from ..runtime.trees import put_together
+
+_SEPARATORS = re.compile(r"[,;()\[\]]")
+_CLASS_KINDS = ("namedtuple", "dataclass", "registered")
+
+
+def write_pt2(document: Document, path: PathLike) -> None:
+    """The file appears whole or not at all."""
+    with GATE.exporting(), EXPORT_LOCK:
+        exported = _exported(document)
+        _repair_stacks(exported)
+        with atomic_output(path) as scratch, _torch_silenced():
+            try:
+                with open(scratch, "wb") as file:
+                    torch.export.save(exported, file)
+                if any(isinstance(value, torch.ScriptObject) for value in exported.constants.values()):
+                    _check_loadable(scratch)
+            except (ScopeIRError, OSError):
+                raise
+            except Exception as error:
+                raise ScopeIRError(f"torch.export cannot save the program: {first_line(error)}") from error
+
+
+def _check_loadable(path: Path) -> None:
+    """Torch writes some programs with objects that it cannot read again."""
+    try:
+        if path.is_file():
+            with open(path, "rb") as file:
+                torch.export.load(file)
+    except Exception as error:
+        raise ScopeIRError(
+            "torch.export.load could not read this program's torchbind calls back, as happens when a method "
+            "returns a number; save the program as text instead"
+        ) from error
+
+
+def _exported(document: Document) -> ExportedProgram:
+    document = document.clone()
+    function = entry_function(document.module)
+    signature = _exportable(read_signature(function))
+    write_signature(function, signature)
+    module = build_module(document)
+
+    for each in signature.inputs:
+        if tensor_info(each.type) is None and not (scalar_kind(each.type) == "int" and each.dims):
+            remedy = "make it an attribute" if isinstance(each.type, ObjectType) else "pass it as a tensor"
+            raise ScopeIRError(f"a .pt2 archive cannot take the input '{each.name}' ({each.type}); {remedy}")
+    checker = CallChecker(signature)
+    examples = call_with(signature, random_inputs(signature))
+    flat = [
+        dynamic_integer(value) if isinstance(value, int) else value
+        for value in checker.flat_inputs(*examples)
+    ]
+    shapes = ShapesCollection()
+    for each, value in zip(signature.inputs, flat):
+        info, texts = tensor_info(each.type), iter(each.dims)
+        if info is None:
+            shapes[value] = Dim.DYNAMIC
+        elif None in info.shape:
+            dynamic = [dim for dim, size in enumerate(info.shape) if size is None]
+            shapes[value] = {dim: _dim(*signature.ranges.get(next(texts, ""), (0, None))) for dim in dynamic}
+
+    def constrain(module: Any, args: Any, kwargs: Any) -> None:
+        _assume_sizes(signature, checker.flat_inputs(args, kwargs))
+
+    module.register_forward_pre_hook(constrain, with_kwargs=True)
+    exported = _export(module, *_call_around(signature, flat), shapes if len(shapes) else None)
+    exported.example_inputs = examples
+    return exported
+
+
+def _dim(low: int, high: int | None) -> Any:
+    return Dim.DYNAMIC(min=low if low > 2 else None, max=high)
+
+
+def _call_around(signature: Signature, flat: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The inputs are laid out already, and export knows each by its identity."""
+    inputs = [dataclasses.replace(each, placement=CONTIGUOUS) for each in signature.inputs]
+    return call_with(dataclasses.replace(signature, inputs=inputs), flat)
+
+
+def _exportable(signature: Signature) -> Signature:
+    """Parameters take the names of renamed inputs, and classes that torch cannot store become plain ones."""
+    replaced: dict[str, str] = {}
+
+    def plain(tree: Tree) -> Tree:
+        tree = dataclasses.replace(tree, items=tuple(map(plain, tree.items)))
+        if tree.kind not in _CLASS_KINDS or is_serializable(
+            put_together(tree, iter([None] * tree.leaf_count))
+        ):
+            return tree
+        is_tuple = tree.kind == "namedtuple" or tree.keys is None
+        replaced[str(tree.class_name)] = "tuple" if is_tuple else "dict"
+        return Tree("tuple", items=tree.items) if is_tuple else Tree("dict", items=tree.items, keys=tree.keys)
+
+    names = iter(each.name for each in signature.inputs)
+    parameters = []
+    for each in signature.parameters:
+        own = [next(names) for _ in range(each.tree.leaf_count)]
+        name = own[0] if each.tree.kind == "leaf" and each.passing != "keyword" else each.name
+        parameters.append(dataclasses.replace(each, name=name, tree=plain(each.tree)))
+    result = dataclasses.replace(signature, parameters=parameters, outputs=plain(signature.outputs))
+    result.inputs = [
+        dataclasses.replace(each, name=name) for each, name in zip(result.inputs, result.default_input_names)
+    ]
+    for class_name, kind in replaced.items():
+        warn(f"torch.export cannot store the class {class_name}, so the archive has a {kind} in its place")
+    return result
+
+
+def _assume_sizes(signature: Signature, flat: Sequence[Any]) -> None:
+    """Tell export the relations, ranges and guards of the sizes, which the ops alone may not imply."""
+    found: list[tuple[str, Any]] = []
+    for each, value in zip(signature.inputs, flat):
+        info = tensor_info(each.type)
+        own = (
+            [value] if info is None else [value.shape[n] for n, size in enumerate(info.shape) if size is None]
+        )
+        found += zip(each.dims, own)
+    sizes: dict[str, Any] = {}
+    for text, size in sorted(found, key=lambda entry: not entry[0].isidentifier()):
+        expression = parse_size_expression(text)
+        if len(unknown := expression.names - sizes.keys()) == 1:  # A derived size is linear in its one root.
+            (name,) = unknown
+            at_zero, at_one = (expression.evaluate({**sizes, name: value}) for value in (0, 1))
+            sizes[name] = (size - at_zero) // (at_one - at_zero or 1)
+        if len(unknown) <= 1:
+            assume(expression.evaluate(sizes) == size)
+    for name, (low, high) in signature.ranges.items():
+        if name in sizes:
+            assume(low == -(2**63) or sizes[name] >= low)
+            assume(high is None or sizes[name] <= high)
+    for guard in map(parse_size_expression, signature.guards):
+        if guard.names <= sizes.keys():
+            assume(guard.evaluate(sizes))
+
+
+def _repair_stacks(exported: ExportedProgram) -> None:
+    """Torch stores module stacks unescaped, and cannot load a name with one of its separators."""
+    changed: dict[str, None] = {}
+    for module in exported.graph_module.modules():
+        for node in module.graph.nodes if isinstance(module, fx.GraphModule) else ():
+            stack = node.meta.get("nn_module_stack")
+            if stack:
+                changed |= {path: None for path, _ in stack.values() if _SEPARATORS.search(path)}
+                node.meta["nn_module_stack"] = {
+                    _SEPARATORS.sub("_", key): tuple(_SEPARATORS.sub("_", str(part)) for part in frame)
+                    for key, frame in stack.items()
+                }
+    if changed:
+        warn(
+            f"a .pt2 archive cannot hold the module path {next(iter(changed))!r}; its punctuation became '_'"
+        )
