@@ -5,12 +5,18 @@ from __future__ import annotations
 import re
 from collections import Counter
 
+from xdsl.dialects.builtin import ModuleOp
+
 from ...core.document import Document
 from ...core.errors import file_error, printable
 from ...core.performance import collector_paused
-from ...core.provenance import first_call, make_location
+from ...core.provenance import first_call, make_location, scope_of
+from ...core.rewriter import inherit_location
+from ...core.xdsl_private import insert_op
 from ...dialects.context import ProgramContext
+from ...dialects.model.declarations import ScopeOp
 from ...dialects.model.signature import Parameter, Signature
+from ...dialects.structure import computing_ops
 from ...passes.propagate_scopes import propagate_scopes
 from ...passes.unique_names import UniqueNames
 from .file.decoding import load_graph
@@ -37,7 +43,7 @@ def read_mge(data: bytes, name: str) -> Document:
         signature = Signature.flat(emission.inputs, len(graph.outputs))
         signature.parameters = [Parameter(var.name, passing=passing) for var in inputs]
         document = emission.finish(graph.outputs, signature, "mge")
-        propagate_scopes(document.module)
+        _complete_scopes(document.module)
         UniqueNames().apply(ProgramContext(), document.module)
         name_results(emission.ops)
         return document
@@ -61,6 +67,17 @@ def _kind_of_state(var: Var) -> str:
     if var.spec.dtype.is_float or var.spec.dtype.is_quantized:
         return "buffer" if var.name.endswith(("running_mean", "running_var")) else "parameter"
     return "buffer" if is_users_constant(var.name) else "constant"
+
+
+def _complete_scopes(module: ModuleOp) -> None:
+    """Give every op a scope, and list the scopes. A file does not hold the classes of its modules."""
+    propagate_scopes(module)
+    ops = computing_ops(module)
+    for op in ops:
+        inherit_location(op, make_location(""))
+    block, first = module.body.block, module.body.block.first_op
+    for scope in dict.fromkeys(filter(None, map(scope_of, ops))):
+        insert_op(ScopeOp.declare(scope, "megengine.module.Module"), block, first)
 
 
 def _locate(operator: Operator) -> None:

@@ -90,13 +90,23 @@ def _cumsum(e: Emitter, x: Value, *, axis: int, exclusive: bool, reverse: bool) 
     return e.flip(sums, axis) if reverse else sums
 
 
+def _sort_rows(e: Emitter, x: Value) -> list[Value]:
+    return e.call_many("sort", [x.spec, Spec(x.shape, INT64)], x, 1)
+
+
 def _sorted(e: Emitter, x: Value, descending: bool, count: int) -> list[Value]:
     """MegEngine orders pairs of a value and its index, so descending ties have the later index first."""
     size = x.shape[1]
-    pair = e.call_many("sort.stable", [x.spec, Spec(x.shape, INT64)], x, stable=True, dim=1)
+    values, indices = _sort_rows(e, x)
+    if size > 1:
+        # Core ATen has no stable sort. So number the runs of equal values, and sort by run and then index.
+        starts_run = e.compare("ne", e.slice(values, 1, 1, size), e.slice(values, 1, 0, size - 1))
+        runs = e.shaped("cumsum", x.shape, e.pad(e.cast(starts_run, INT64), [1], [0], 0), 1)
+        keys = _sort_rows(e, e.binary("add", indices, runs, alpha=size))[0]
+        indices = e.pointwise("remainder.Scalar", keys, size)
     values, indices = (
         e.flip(e.slice(part, 1, size - count, size), 1) if descending else e.slice(part, 1, 0, count)
-        for part in pair
+        for part in (values, indices)
     )
     return [values, e.cast(indices, INT32)]
 
@@ -111,8 +121,7 @@ def _top_k(e: Emitter, x: Value, *, k: int, mode: str) -> Value | list[Value]:
     count = min(abs(k), x.shape[1])
     if mode != "kth_only":
         return _sorted(e, x, k < 0, count)
-    rank = x.shape[1] + 1 - count if k < 0 else count
-    return e.call_many("kthvalue", [e.result, Spec(e.result.shape, INT64)], x, rank, 1)[0]
+    return e.select(_sort_rows(e, x)[0], 1, -count if k < 0 else count - 1)
 
 
 @lowers("Reshape")

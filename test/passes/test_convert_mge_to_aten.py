@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from megengine_cases import FOLDER, NAMES
+from megengine_cases import FOLDER, NAMES, Case
 
 import scopeir
 from scopeir.dialects.aten.ops import AtenOp
@@ -74,6 +74,12 @@ def test_a_flipped_kernel():
     }""")
     result = program.to_module()(torch.tensor([[[[1.0, 2, 4]]]]), torch.tensor([[[[1.0, 10]]]]))
     assert result.flatten().tolist() == np.convolve([1, 2, 4], [1, 10], "valid").tolist()
+
+
+@pytest.mark.parametrize("name", ["defaults_v1", "multi_output", "quant_cnn", "resnet_optimized", "stylizer"])
+def test_other_passes_apply_afterwards(name):
+    case = Case(name)
+    case.assert_runs(scopeir.load(case.file).run_passes("convert-mge-to-aten,verify-provenance,core-aten"))
 
 
 def test_a_lowered_model_exports():

@@ -2,25 +2,13 @@
 
 from __future__ import annotations
 
-from ..module.module import Module
 from ..module.qat import fake_quantize
 from ..tensor import Tensor
 from ..tracing.unsupported import refuse_missing
-from .observer import QParams, integer_range
+from .observer import QParams, Switchable
 
 
-class FakeQuantize(Module):
-    def __init__(self, dtype: str, enable: bool = True) -> None:
-        super().__init__()
-        self.qmin, self.qmax = integer_range(dtype)
-        self.enabled = enable
-
-    def enable(self) -> None:
-        self.enabled = True
-
-    def disable(self) -> None:
-        self.enabled = False
-
+class FakeQuantize(Switchable):
     def forward(self, inp: Tensor, qparams: QParams) -> Tensor:
         if not self.enabled:
             return inp

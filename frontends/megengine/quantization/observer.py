@@ -17,29 +17,29 @@ from .histogram import best_bins, merged_histogram
 _RANGES = {"qint8": (-128, 127), "qint8_narrow": (-127, 127)}
 
 
-def integer_range(dtype: str) -> tuple[int, int]:
-    if dtype not in _RANGES:
-        raise refusal(f"quantizing to {dtype} is not supported; use {' or '.join(_RANGES)}")
-    return _RANGES[dtype]
-
-
 class QParams(NamedTuple):
     scale: Tensor
 
 
-class Observer(Module):
-    """Symmetric, with one scale for the whole tensor. It observes in training mode, or once it is enabled."""
+class Switchable(Module):
+    """A helper of a quantized layer, for one range of integers, that can be switched off."""
 
-    def __init__(self, dtype: str = "qint8") -> None:
+    def __init__(self, dtype: str = "qint8", enable: bool = True) -> None:
         super().__init__()
-        self.qmin, self.qmax = integer_range(dtype)
-        self.enabled = True
+        if dtype not in _RANGES:
+            raise refusal(f"quantizing to {dtype} is not supported; use {' or '.join(_RANGES)}")
+        self.qmin, self.qmax = _RANGES[dtype]
+        self.enabled = enable
 
     def enable(self) -> None:
         self.enabled = True
 
     def disable(self) -> None:
         self.enabled = False
+
+
+class Observer(Switchable):
+    """Symmetric, with one scale for the whole tensor. It observes in training mode, or once it is enabled."""
 
     def train(self, mode: bool = True, recursive: bool = True) -> None:
         super().train(mode, recursive)
