@@ -22,7 +22,7 @@ from ..dialects.model.sizes import parse_size_expression
 from ..dialects.model.trees import Tree
 from ..dialects.structure import entry_function
 from ..dialects.types import scalar_kind, tensor_info
-from ..frontends.pytorch.export_capture import _export, _torch_silenced
+from ..frontends.pytorch.export_capture import run_export, torch_silenced
 from ..frontends.pytorch.torch_private import EXPORT_LOCK, assume, dynamic_integer, is_serializable
 from ..frontends.pytorch.trace.process_state import GATE
 from ..runtime.call_check import CallChecker
@@ -39,7 +39,7 @@ def write_pt2(document: Document, path: PathLike) -> None:
     with GATE.exporting(), EXPORT_LOCK:
         exported = _exported(document)
         _repair_stacks(exported)
-        with atomic_output(path) as scratch, _torch_silenced():
+        with atomic_output(path) as scratch, torch_silenced():
             try:
                 with open(scratch, "wb") as file:
                     torch.export.save(exported, file)
@@ -94,7 +94,7 @@ def _exported(document: Document) -> ExportedProgram:
         _assume_sizes(signature, checker.flat_inputs(args, kwargs))
 
     module.register_forward_pre_hook(constrain, with_kwargs=True)
-    exported = _export(module, *_call_around(signature, flat), shapes if len(shapes) else None)
+    exported = run_export(module, *_call_around(signature, flat), shapes if len(shapes) else None)
     exported.example_inputs = examples
     return exported
 

@@ -72,7 +72,7 @@ def capture_by_export(
         with EXPORT_LOCK, attributes_restored(modules):
             constant_names = _replace_constants_by_copies(state)
             with _assignments_recorded(modules, state, misfits), nodes_observed(record_location):
-                exported = _export(model, args, kwargs, dynamic_shapes)
+                exported = run_export(model, args, kwargs, dynamic_shapes)
     finally:
         watcher.close()
 
@@ -142,12 +142,12 @@ def _assignments_recorded(
         during_forward.close()  # Export objects to what it would find in the attributes otherwise.
         return outputs
 
-    with model.register_forward_pre_hook(remember), model.register_forward_hook(write_back):
+    with during_forward, model.register_forward_pre_hook(remember), model.register_forward_hook(write_back):
         yield
 
 
-def _export(model: nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any) -> torch.export.ExportedProgram:
-    with _torch_silenced(), torch.no_grad():
+def run_export(model: nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any) -> torch.export.ExportedProgram:
+    with torch_silenced(), torch.no_grad():
         try:
             return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
         except ScopeIRError:
@@ -157,7 +157,7 @@ def _export(model: nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any) -> to
 
 
 @contextlib.contextmanager
-def _torch_silenced() -> Iterator[None]:
+def torch_silenced() -> Iterator[None]:
     """Export would print the graph so far beside our one message. The model's warnings and ours still show."""
     logger = logging.getLogger("torch")
     level = logger.level
