@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import dis
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from types import CodeType
 from typing import Any
 
-from torch import nn
+from torch import fx, nn
 
 from ...core.errors import ScopeIRError
 from ...dialects.model.signature import Parameter
 from ...dialects.model.trees import Tree
+from ...runtime.torch_private import own_children
 from ...runtime.trees import constant_tree, put_together, take_apart
 
 _Kind = inspect.Parameter
@@ -20,7 +25,10 @@ _ANY_ARGUMENTS = inspect.Signature([_Kind("args", _Kind.VAR_POSITIONAL), _Kind("
 
 
 class FunctionModule(nn.Module):
-    """A plain function as a module. A method of a module takes that module's children and state."""
+    """A plain function as a module. The modules that it names are its children.
+
+    A method of a module takes that module's children and state instead.
+    """
 
     function_name: str
 
@@ -28,6 +36,8 @@ class FunctionModule(nn.Module):
         super().__init__()
         if isinstance(owner := getattr(function, "__self__", None), nn.Module):
             self.__dict__ = vars(owner).copy()
+        else:
+            own_children(self).update(_named_modules(function))
         # torch.export needs a Python signature, which a builtin such as torch.matmul lacks.
         is_builtin = _python_signature(function) is _ANY_ARGUMENTS
         self.__dict__["forward"] = (
@@ -37,6 +47,34 @@ class FunctionModule(nn.Module):
         name = named.__name__ if is_builtin else named.__qualname__
         home = getattr(named, "__module__", None)
         self.__dict__["function_name"] = f"{home}.{name}" if home else name
+
+
+def _named_modules(function: Callable[..., Any]) -> dict[str, nn.Module]:
+    """The modules in a function's closure, and in the globals that its own code mentions."""
+    if isinstance(function, functools.partial):
+        inner = function.func
+        return {"model": inner} if isinstance(inner, nn.Module) else _named_modules(inner)
+    if not inspect.isfunction(function := inspect.unwrap(function)):
+        return {}
+    code = function.__code__
+    variables = {name: function.__globals__.get(name) for name in _global_names(code)}
+    for name, cell in zip(code.co_freevars, function.__closure__ or ()):
+        with contextlib.suppress(ValueError):  # Not assigned yet.
+            variables[name] = cell.cell_contents
+    return {
+        name: value
+        for name, value in variables.items()
+        if isinstance(value, nn.Module) and not hasattr(nn.Module, name) and not carries_own_scopes(value)
+    }
+
+
+def _global_names(code: CodeType) -> list[str]:
+    return [each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL"]
+
+
+def carries_own_scopes(model: nn.Module) -> bool:
+    """A graph has its scopes in its nodes, where only the export route looks."""
+    return isinstance(model, fx.GraphModule) or hasattr(model, "_scopeir_runner")
 
 
 @dataclasses.dataclass

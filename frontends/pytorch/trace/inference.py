@@ -65,6 +65,9 @@ _CONVOLUTIONS = {"conv1d": 1, "conv2d": 2, "conv3d": 3}
 _PER_CHANNEL = re.compile(
     r"(?:(?:adaptive_)?(?:max|avg)_pool|upsample_(?:nearest|\w*linear|bicubic))([123])d"
 )
+_META_DIFFERS = re.compile(r"fft|linalg|batch_norm|attention|embedding_bag|lstm|gru|rnn")
+"""Ops whose meta kernels may differ from the device's even on contiguous tensors."""
+_TO_COPY = torch.ops.aten._to_copy.default
 _CONVERSIONS = {"to", "type_as"}
 _SIZE_ARGUMENTS = ("normalized_shape",)
 
@@ -86,8 +89,12 @@ def infer(call: Call) -> Outcome:
         raise NotImplementedError
     if device == META or not name or is_view or call.effects.rebinds or not schema.results:
         return run_on_meta(call, device)
-    if call.effects.is_random and not ({"dropout", "dropout_p"} & call.constants.keys()):
+    if name.endswith("empty_strided"):
         return run_on_meta(call, device)
+    if call.effects.is_random:
+        has_kernel_choice = bool({"dropout", "dropout_p"} & call.constants.keys())
+        if not has_kernel_choice and all(map(_is_plain, call.operands)):
+            return run_on_meta(call, device)
 
     with contextlib.suppress(RuntimeError, IndexError, KeyError):  # The meta kernel will say what is wrong.
         if name in _CONVOLUTIONS and (outcome := _plain_convolution(call)) is not None:
@@ -125,7 +132,7 @@ def _from_meta(call: Call, device: torch.device) -> Outcome:
     results = [leaf.geometry for leaf in leaves_of(outcome.returned) if type(leaf) is Result]
     geometries = [*call.operands, *results]
     is_small = all(_elements(geometry) <= _SMALL for geometry in geometries)
-    if not is_small and all(_is_plain(geometry) for geometry in geometries):
+    if not is_small and all(map(_is_plain, geometries)) and not _META_DIFFERS.search(call.schema.name):
         return outcome
     if not is_small and not call.effects.writes:
         with contextlib.suppress(RuntimeError, IndexError, ValueError):
@@ -183,7 +190,7 @@ def _convert(call: Call, device: torch.device) -> Outcome:
     source = call.operands[0]
     if outcome.returned.shares is None or source.device == device:
         return outcome
-    copy = call._replace(operator=torch.ops.aten.clone.default, args=call.args[:1], kwargs={})
+    copy = call._replace(operator=_TO_COPY, args=call.args[:1], kwargs={})
     layout = run_on_meta(copy._replace(operands=[source]), device).returned.geometry
     return Outcome(Result(layout), {})
 

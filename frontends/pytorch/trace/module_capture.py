@@ -16,7 +16,7 @@ from ..errors import model_code_error
 from ..example_call import ExampleCall, describe_call
 from ..model_state import StateEntry, model_state, module_paths
 from ..snapshot import Snapshot, attributes_restored, warn_of_python_state
-from .leftovers import fill, living_stand_ins, needed_ops
+from .leftovers import Slice, fill, living_stand_ins
 from .random_state import PythonRandomState, find_draw
 from .refusal import UntraceableError
 from .session import TraceSession
@@ -73,7 +73,7 @@ def _trace(
         leftovers = living_stand_ins(session.recorder)
         is_stateful = bool(leftovers and session.recorder.reads.globals) and _varies(leftovers, session)
         if leftovers:
-            fill(leftovers, session.builder.body, session.real_values())
+            fill(leftovers, Slice(session.builder.body, leftovers).run(session.real_values()))
     if is_stateful:
         warn_of_python_state("reads one tensor from outside the model, and stores another there")
     return session.finish(scope_table(modules))
@@ -96,8 +96,7 @@ def _let_go_of_variables(error: BaseException | None) -> None:
 
 def _varies(tensors: list[StandIn], session: TraceSession) -> bool:
     """Whether any of them depends on an input. A cache of anything else is the same on every call."""
-    _, needed = needed_ops(session.builder.body, [tensor.slot.value for tensor in tensors])
-    return not needed.isdisjoint(session.builder.inputs)
+    return not Slice(session.builder.body, tensors).values.isdisjoint(session.builder.inputs)
 
 
 def _warn_of_kept_results(snapshot: Snapshot, session: TraceSession) -> None:

@@ -9,11 +9,13 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch.nn.modules import transformer
 
 from .recorder import Recorder
 from .refusal import higher_order, reads_values
 from .stand_ins import THIS_THREAD
 from .torch_private import (
+    CAUSAL_MASK_TEST,
     COMPILER_FLAGS,
     SEEDING_FUNCTION,
     is_compiling_higher_order_op,
@@ -73,6 +75,15 @@ def _guarded_compile(compile_: Callable[..., Any]) -> Callable[..., Any]:
     return guarded
 
 
+def _guarded_mask_test(test: Callable[..., bool]) -> Callable[..., bool]:
+    """The answer only lets attention skip the mask, so no is right for any mask."""
+
+    def guarded(mask: Any, is_causal: bool | None = None, size: int | None = None) -> bool:
+        return test(mask, is_causal, size) if THIS_THREAD.recorder is None else is_causal is True
+
+    return guarded
+
+
 def _replacements() -> list[tuple[Any, str, Any]]:
     return [
         # Libraries such as transformers branch on data unless they see these.
@@ -81,6 +92,7 @@ def _replacements() -> list[tuple[Any, str, Any]]:
         (torch.random, "default_generator", _GuardedGenerator()),
         *((torch.cuda, name, _unless_tracing(getattr(torch.cuda, name))) for name in _CUDA_SEEDERS),
         *((cls, "__call__", _guarded_script_call(cls.__call__)) for cls in _SCRIPT_CLASSES),
+        (transformer, CAUSAL_MASK_TEST, _guarded_mask_test(getattr(transformer, CAUSAL_MASK_TEST))),
         (torch, "compile", _guarded_compile(torch.compile)),
     ]
 

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+import numpy.random
+
 from ....core.errors import Position
 from ..sources import user_path
 
@@ -17,23 +19,15 @@ class PythonRandomState:
 
     def __init__(self) -> None:
         self._python = random.getstate()
-        self._numpy = _numpy_state()
+        self._numpy = numpy.random.get_state(legacy=False)
 
     def has_changed(self) -> bool:
-        numpy = _numpy_state()
-        is_same = self._numpy is None or numpy is None or _comparable(numpy) == _comparable(self._numpy)
-        return not is_same or random.getstate() != self._python
+        now = numpy.random.get_state(legacy=False)
+        return random.getstate() != self._python or _comparable(now) != _comparable(self._numpy)
 
     def restore(self) -> None:
         random.setstate(self._python)
-        if self._numpy is not None:
-            sys.modules["numpy.random"].set_state(self._numpy)
-
-
-def _numpy_state() -> Any:
-    import numpy.random
-
-    return numpy.random.get_state(legacy=False)
+        numpy.random.set_state(self._numpy)
 
 
 def _comparable(state: Any) -> Any:

@@ -14,23 +14,23 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 from torch import nn
 from xdsl.dialects.builtin import LocationAttr
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import SSAValue
 
 from ....core.errors import Diagnostic, ScopeIRError, first_line
 from ....core.xdsl_private import erase_op, insert_op, operands_of
-from ....dialects.aten import binding as bindings
 from ....dialects.aten.ops import AtenOp
 from ....dialects.builder import ProgramBuilder
-from ....dialects.effects import effects_of, needs_observation, record_aliasing
+from ....dialects.effects import record_aliasing
 from ....runtime.operators import op_class_of
 from ....runtime.torch_private import OpOverload, script_class_name, storage_id
-from ....runtime.values import plain_constant, type_of
 from ..errors import located_error
 from ..model_state import StateEntry
 from .autocast import autocast_device_types, hides_casts, is_opaque, may_hide_casts
+from .constants import Constants
 from .inference import ATTENTION, infer
-from .refusal import USES_AUTOGRAD, UntraceableError, higher_order, reads_values
-from .samples import Call, Outcome, Result, leaves_of, map_nested, map_results
+from .plans import CONSTANTS, Plan, bind_call, plan_call, why_unplanned
+from .refusal import USES_AUTOGRAD, UntraceableError, higher_order
+from .samples import Call, Outcome, Result, map_results
 from .stand_ins import Geometry, Memory, Slot, StandIn, new_stand_in
 from .state_reads import StateReads
 from .torch_private import (
@@ -48,7 +48,8 @@ from .torch_private import (
 _aten = torch.ops.aten
 _LIFT, _LIFT_COPY = _aten.lift_fresh.default, _aten.lift_fresh_copy.default
 _CONTIGUOUS = _aten.contiguous.default
-_PLAIN_KEYS = {int, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format}
+_VALUE_READS = {_aten.item.default, _aten.is_nonzero.default, _aten.equal.default, _aten.allclose.default}
+_PLAIN_KEYS = CONSTANTS - {bool, float, complex}
 _AUTOGRAD_OPS = {"_make_dual", "_fw_primal", "_unpack_dual", "_backward"}
 
 
@@ -58,25 +59,6 @@ class _Traits(NamedTuple):
 
 
 _PASSED_THROUGH = _Traits(False, False)
-
-
-class Plan(NamedTuple):
-    """How to record a signature."""
-
-    call: Call
-    outcome: Outcome
-    binding: bindings.Binding
-    order: list[int] | None
-    """The position among the call's operands of each of the op's, if they differ."""
-    types: list[Attribute]
-    geometry_ids: list[int]
-    written: list[int]
-    aliases: bool | None
-    """What to record as observed."""
-    is_recorded: bool
-    """False for a question about metadata, whose answer is a Python value."""
-    is_simple: bool
-    """It returns one tensor and changes no operand's geometry."""
 
 
 class Recorder(DispatchMode):
@@ -97,6 +79,7 @@ class Recorder(DispatchMode):
         """For each input or real tensor whose `.data` was assigned: its old memory, and the tensor."""
         self._foreign: list[tuple[torch.Tensor, torch.Tensor, Memory, LocationAttr]] = []
         self._input_slots: set[Slot] = set()
+        self._constants = Constants()
         self._default_dtype = torch.get_default_dtype()
         self._position = 0
         self._plans: dict[Any, Plan] = {}
@@ -164,7 +147,7 @@ class Recorder(DispatchMode):
 
     def rebind(self, tensor: torch.Tensor, source: torch.Tensor) -> None:
         """`tensor.data = source`."""
-        slot, new = self.slot_of(tensor), self.slot_of(source)
+        slot, new = self.slot_of(tensor), self.slot_of(source.detach())
         if type(tensor) is not StandIn or slot in self._input_slots:
             if (slot.geometry.type, slot.geometry.device) != (new.geometry.type, new.geometry.device):
                 self.refuse_reshaped_state()
@@ -173,10 +156,22 @@ class Recorder(DispatchMode):
         slot.value = new.value
         self._change(tensor, slot, new.geometry, new.memory)
 
+    def read_constants(self, read: Callable[..., Any], args: Sequence[Any]) -> Any:
+        """Call `read` on the true values of tensors that are the same on every call."""
+        try:
+            values = [
+                self._constants.value_of(self.slot_of(each).value) if isinstance(each, torch.Tensor) else each
+                for each in args
+            ]
+        except Exception as error:
+            self.refuse(f"a constant tensor cannot be computed: {first_line(error)}")
+        with modes_off():
+            return read(*values)
+
     def refuse_reshaped_state(self) -> NoReturn:
         self.refuse(
-            "forward changes the shape or type of a tensor that outlives it, so later calls would differ from "
-            "the first; use a new tensor instead",
+            "forward changes the shape or type of a tensor that outlives it, so later calls would differ "
+            "from the first; use a new tensor instead",
             is_final=True,
         )
 
@@ -231,12 +226,23 @@ class Recorder(DispatchMode):
     ) -> Any:
         plan = self._plans.get(key)
         if plan is None:
+            if func in _VALUE_READS and all(slot.memory.is_constant for slot in slots):
+                return self.read_constants(func, args)
             plan = self._plans[key] = self.make_plan(func, args, kwargs, slots, infer)
         if not plan.is_recorded:
             return plan.outcome.returned
         op = self.emit(plan, operands, slots)
+        is_constant = plan.is_deterministic
+        for slot in slots:
+            is_constant = is_constant and slot.memory.is_constant
+        if is_constant:
+            self._constants.pending.append(op)
+        else:
+            for index in plan.written:
+                slots[index].memory.is_constant = False
         if plan.is_simple:
-            return self._result(plan.outcome.returned, op.results[0], plan.geometry_ids[0], operands, slots)
+            made = op.results[0], plan.geometry_ids[0], is_constant
+            return self._result(plan.outcome.returned, *made, operands, slots)
         tensors = [each for each in operands if isinstance(each, torch.Tensor)]
         memories = [slot.memory for slot in slots]
         for index, change in plan.outcome.changed.items():
@@ -248,8 +254,9 @@ class Recorder(DispatchMode):
 
         def returned(result: Any) -> Any:
             value, geometry_id = next(values, (None, 0))
-            is_tensor = type(result) is Result and value is not None
-            return self._result(result, value, geometry_id, tensors, slots) if is_tensor else result
+            if type(result) is not Result or value is None:
+                return result
+            return self._result(result, value, geometry_id, is_constant, tensors, slots)
 
         return map_results(returned, plan.outcome.returned)
 
@@ -258,14 +265,15 @@ class Recorder(DispatchMode):
             values = [slot.value for slot in slots]
         else:
             values = [each if isinstance(each, SSAValue) else self.slot_of(each).value for each in operands]
-        if plan.order is not None:
-            values = [values[position] for position in plan.order]
-        op_class = plan.call.op_class
+        call = plan.call
+        if call.order is not None:
+            values = [values[position] for position in call.order]
+        op_class = call.op_class
         if op_class.is_declared:
             self.builder.location = self.locate()
-            op = self.builder.call(op_class, (), plan.binding.arguments(values), plan.types)
+            op = self.builder.call(op_class, (), call.binding.arguments(values), plan.types)
         else:
-            op = op_class.from_binding(plan.binding, values, plan.types, self.locate())
+            op = op_class.from_binding(call.binding, values, plan.types, self.locate())
             insert_op(op, self.builder.block)
         if plan.aliases is not None:
             record_aliasing(op, plan.aliases)
@@ -275,11 +283,19 @@ class Recorder(DispatchMode):
         return op
 
     def _result(
-        self, result: Result, value: Any, geometry_id: int, tensors: list[Any], slots: list[Slot]
+        self,
+        result: Result,
+        value: Any,
+        geometry_id: int,
+        is_constant: bool,
+        tensors: list[Any],
+        slots: list[Slot],
     ) -> Any:
         geometry, shares, is_operand = result
         if shares is None:
-            return self._new_tensor(Slot(self, value, geometry, geometry_id, Memory()))
+            return self._new_tensor(Slot(self, value, geometry, geometry_id, Memory(is_constant)))
+        # A view that also depends on another tensor, as `narrow` by one does, has no value among the constants.
+        slots[shares].memory.is_constant &= is_constant
         if is_operand:
             slots[shares].value = value
             return tensors[shares]
@@ -318,7 +334,7 @@ class Recorder(DispatchMode):
 
     def _must_split(self, key: Any, func: OpOverload, args: Any, kwargs: Any, slots: list[Slot]) -> bool:
         with self._failure_refused(func):
-            call = self._describe(func, args, kwargs, slots)[0]
+            call = bind_call(func, args, kwargs, slots)
             with keys_of_the_caller():
                 device_types = autocast_device_types(call)
             key = (key, *device_types)
@@ -334,72 +350,13 @@ class Recorder(DispatchMode):
             with function_modes_off():
                 yield
         except Exception as error:
-            schema = op_class_of(func).schema
-            if isinstance(error, ScopeIRError):
-                self.refuse(error.diagnostics[0].message)
-            if "data_dependent" in schema.tags or schema.name in ("item", "is_nonzero"):
-                self.refuse(reads_values(f"'{schema.kind}'"))
-            if isinstance(error, NotImplementedError) or "meta" in str(error).lower():
-                self.refuse(
-                    f"the shapes of '{schema.kind}' depend on data, or it has no meta kernel to give them, "
-                    "so a trace would hold for the example input only"
-                )
-            self.refuse(f"'{schema.kind}' fails on these inputs: {first_line(error)}")
-
-    def _describe(
-        self, func: OpOverload, args: Any, kwargs: Any, slots: list[Slot]
-    ) -> tuple[Call, bindings.Binding, list[int]]:
-        positions: list[bindings.Slot] = []
-
-        def argument(value: Any) -> Any:
-            if type(value) in _PLAIN_KEYS or type(value) in (bool, float, complex):
-                return plain_constant(value)
-            positions.append(bindings.Slot(len(positions)))
-            return positions[-1]
-
-        op_class = op_class_of(func)
-        plain_args = map_nested(argument, args)
-        plain_kwargs = {name: map_nested(argument, value) for name, value in kwargs.items()}
-        binding, ordered = bindings.bind(op_class.schema, plain_args, plain_kwargs)
-        effects = effects_of(op_class.from_binding(binding, (), ()))
-        geometries = [slot.geometry for slot in slots]
-        call = Call(func, op_class, args, kwargs, geometries, binding.constants, effects)
-        return call, binding, [each.position for each in ordered]
+            self.refuse(why_unplanned(op_class_of(func).schema, error))
 
     def make_plan(
         self, func: OpOverload, args: Any, kwargs: Any, slots: list[Slot], run: Callable[[Call], Outcome]
     ) -> Plan:
         with self._failure_refused(func):
-            call, binding, order = self._describe(func, args, kwargs, slots)
-            if "data_dependent" in call.schema.tags:
-                raise NotImplementedError
-            outcome = run(call)
-            results = leaves_of(outcome.returned) if call.schema.results else []
-            types = [each.geometry.type if type(each) is Result else type_of(each) for each in results]
-        tensors = [each for each in results if type(each) is Result]
-        if call.schema.namespace != "aten" and any(
-            type(each) in (bool, int, float, complex) for each in results
-        ):
-            self.refuse(reads_values(f"'{call.schema.kind}'"))
-        is_tensor = [argument.base == "Tensor" for argument in binding.operand_arguments]
-        tensor_positions = sorted(position for position, wanted in zip(order, is_tensor) if wanted)
-        aliases = None
-        if tensors and slots:
-            probe = call.op_class.from_binding(binding, [slot.value for slot in slots], types)
-            aliases = tensors[0].shares is not None if needs_observation(probe) else None
-            erase_op(probe)
-        return Plan(
-            call._replace(args=(), kwargs={}),
-            outcome,
-            binding,
-            None if order == sorted(order) else order,
-            types,
-            [self._geometry_id(each.geometry) if type(each) is Result else 0 for each in results],
-            [tensor_positions.index(order[index]) for index in call.effects.writes if is_tensor[index]],
-            aliases,
-            is_recorded=bool(tensors) or not results or call.schema.namespace != "aten",
-            is_simple=type(outcome.returned) is Result and not outcome.changed and all(is_tensor),
-        )
+            return plan_call(bind_call(func, args, kwargs, slots), slots, run, self._geometry_id)
 
     def _record_literal(self, tensor: torch.Tensor) -> torch.Tensor:
         """A tensor just made from Python data. Each call of the program must get a new one."""
@@ -408,7 +365,8 @@ class Recorder(DispatchMode):
         with function_modes_off():
             self.check_tensor(tensor)
             literal = tensor if tensor.untyped_storage().resizable() else tensor.clone()
-            self.adopt(literal, self.reads.read(literal))
+            slot = self.adopt(literal, self.reads.read(literal))
+            slot.memory.is_constant, self._constants.values[slot.value] = True, literal
             result = self.__torch_dispatch__(_LIFT_COPY, (), (literal,))
             self._watch_foreign_memory(tensor, literal, self.slot_of(result).memory)
         return result
@@ -427,7 +385,7 @@ class Recorder(DispatchMode):
                 )
             if is_changed or memory.last_write >= 0:
                 self.refuse(
-                    "this tensor shares memory with an array, and forward then writes one of the two; clone() it",
+                    "this tensor shares memory with an array, and forward writes one of them; clone() it",
                     is_final=True,
                     at=location,
                 )

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ....core.strides import extent
+from ....dialects.aten.binding import Binding
 from ....dialects.aten.ops import AtenOp
 from ....dialects.aten.schema import Schema
 from ....dialects.effects import Effects
@@ -27,13 +28,18 @@ class Call(NamedTuple):
     kwargs: Mapping[str, Any]
     operands: list[Geometry]
     """For each tensor in `args` and `kwargs`, in order."""
-    constants: Mapping[str, Any]
-    """The arguments by name, as the op's binding has them."""
+    binding: Binding
+    order: list[int] | None
+    """The position among the call's operands of each of the op's, if they differ."""
     effects: Effects
 
     @property
     def schema(self) -> Schema:
         return self.op_class.schema
+
+    @property
+    def constants(self) -> Mapping[str, Any]:
+        return self.binding.constants
 
 
 class Result(NamedTuple):

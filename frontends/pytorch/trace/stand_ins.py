@@ -43,9 +43,11 @@ class Geometry(NamedTuple):
 class Memory:
     """A storage. Tensors alias exactly when they have the same one."""
 
-    __slots__ = ("last_write",)
+    __slots__ = ("is_constant", "last_write")
 
-    def __init__(self) -> None:
+    def __init__(self, is_constant: bool = False) -> None:
+        self.is_constant = is_constant
+        """Its contents follow from literals and sizes alone."""
         self.last_write = -1
         """The position of the last op that wrote it."""
 
@@ -81,10 +83,12 @@ def _outside_its_trace(tensor: StandIn) -> NoReturn:
     raise ScopeIRError(message)
 
 
-def _refusing(name: str) -> Callable[..., Any]:
-    def method(self: StandIn, *args: Any, **kwargs: Any) -> NoReturn:
+def _reader(name: str) -> Callable[..., Any]:
+    def method(self: StandIn, *args: Any, **kwargs: Any) -> Any:
         if THIS_THREAD.recorder is None:
             _outside_its_trace(self)
+        if name in _COPYING_READERS and self.slot.memory.is_constant:
+            return THIS_THREAD.recorder.read_constants(getattr(torch.Tensor, name), [self])
         THIS_THREAD.recorder.refuse(reads_values(VALUE_READERS[name]))
 
     return method
@@ -113,6 +117,7 @@ VALUE_READERS = {
     "item": ".item()",
 }
 """The methods of a tensor that expose its values, most of them without the dispatcher."""
+_COPYING_READERS = {"tolist", "item", "__bool__", "__int__", "__float__", "__complex__", "__index__"}
 
 
 class StandIn(torch.Tensor):
@@ -139,7 +144,7 @@ class StandIn(torch.Tensor):
 
 
 for _name in VALUE_READERS.keys() - {"__repr__"}:
-    setattr(StandIn, _name, _refusing(_name))
+    setattr(StandIn, _name, _reader(_name))
 
 
 def new_stand_in(slot: Slot) -> StandIn:

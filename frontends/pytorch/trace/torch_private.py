@@ -23,8 +23,11 @@ COMPILER_FLAGS = ("_is_compiling_flag", "_is_exporting_flag")
 """In `torch.compiler`."""
 SEEDING_FUNCTION = "_manual_seed_impl"
 """In `torch.random`: what `manual_seed` calls, under whichever name it was imported."""
+CAUSAL_MASK_TEST = "_detect_is_causal_mask"
+"""In `torch.nn.modules.transformer`: compares a mask's values with a triangle, unless told the answer."""
 SET_DATA = torch._C.TensorBase.data.__set__
 
+casts_off = torch._C._DisableAutocast
 function_modes_off = torch._C.DisableTorchFunction
 is_any_autocast_enabled = torch._C._is_any_autocast_enabled
 innermost_transform = torch._C._functorch.peek_interpreter_stack
@@ -54,6 +57,16 @@ def ops_arrive_whole() -> Iterator[None]:
     """Skip the dispatcher's layers that would split composites, add copies or bump version counters."""
     skipped = _KeySet(_Key.ADInplaceOrView) | _KeySet(_Key.Conjugate) | _KeySet(_Key.Negative)
     with torch._C._AutoDispatchBelowAutograd(), torch._C._ExcludeDispatchKeyGuard(skipped):
+        yield
+
+
+@contextmanager
+def lazy_bits_on() -> Iterator[None]:
+    """Kernels honour conjugate and negative views again, which they need to give true values."""
+    with (
+        torch._C._SetExcludeDispatchKeyGuard(_Key.Conjugate, False),
+        torch._C._SetExcludeDispatchKeyGuard(_Key.Negative, False),
+    ):
         yield
 
 

@@ -16,6 +16,7 @@ from torch.nn import functional
 
 import scopeir
 from scopeir.dialects.devices import devices_of
+from scopeir.dialects.effects import effects_of
 from scopeir.frontends.pytorch.example_call import describe_call
 from scopeir.frontends.pytorch.model_state import model_state, module_paths
 from scopeir.frontends.pytorch.trace import inference
@@ -89,6 +90,15 @@ def test_functions_builtins_and_inputs_that_export_refuses():
         assert_same(scopeir.from_torch(torch.matmul, (x, x), capture=route).to_module()(x, x), x @ x)
 
 
+@pytest.mark.parametrize("route", ["trace", "export"])
+def test_a_module_that_a_function_names_is_its_child(route):
+    net, args, _ = models.two_blocks()
+    program = scopeir.from_torch(lambda x: net(x) + 1, args, capture=route)
+    assert [node.scope for node in program.nodes()][-3:] == ["net.image_block2.relu", "net.final_block", ""]
+    assert "net.image_block1.conv.weight" in program.state_dict()
+    assert_same(program.to_module()(*args), net(*args) + 1)
+
+
 def test_graph_modules_keep_their_scopes_by_default():
     model, args, _ = models.two_blocks()
     expected = [node.scope for node in trace(model, args).nodes()]
@@ -145,6 +155,14 @@ def modes_and_wrappers(x):
     return y, x.data[0], nn.Parameter(x * 2) + 1
 
 
+def reads_of_constants(x):
+    sizes = torch.tensor([1, 2]) * 2
+    sizes[0] -= 1
+    turned = (torch.tensor(1j).conj() * 1j).real
+    scale = torch.arange(3).sum().item() if sizes[1] > 3 and torch.equal(sizes, sizes) else 0
+    return x.split(sizes.tolist()), x[: sizes[0]] * scale, torch.zeros(sizes[1]), x * float(turned)
+
+
 def random_ops(x):
     return functional.dropout(x, 0.5), torch.randn_like(x), torch.multinomial(x.exp(), 1)
 
@@ -162,12 +180,21 @@ def same_values_of_other_types(x):
         (checks_inside, (4, 3)),
         (complex_views, (3, 2)),
         (modes_and_wrappers, (2, 3)),
+        (reads_of_constants, 5),
         (random_ops, (4, 3)),
         (same_values_of_other_types, 3),
     ],
 )
 def test_unusual_code_matches_eager(function, shape, tmp_path):
     matches_eager(function, shape, folder=tmp_path)
+
+
+def test_a_transformers_mask_may_change_between_calls():
+    model, (x,), _ = transformer()
+    causal = nn.Transformer.generate_square_subsequent_mask(5)
+    module = trace(model, (x, causal)).to_module()
+    for mask in (causal, causal.T.contiguous()):
+        assert_same(module(x, mask), model(x, mask))
 
 
 def test_composites_stay_whole():
@@ -304,6 +331,14 @@ def test_a_branch_on_the_device_follows_the_real_one():
         "aten.add.Tensor",
         "aten.sin",
     ]
+
+
+@pytest.mark.parametrize("device", ["meta", *(["cuda:0"] if torch.cuda.is_available() else [])])
+def test_a_move_to_another_device_is_a_copy(device):
+    program = trace(lambda x: (x.to(device), x.to(device=device, dtype=x.dtype), x.cpu()), (torch.ones(2),))
+    ops = [node.op for node in program.nodes()]
+    assert [devices_of(program.module).get(op.results[0]) for op in ops] == [device, device, None]
+    assert [bool(effects_of(op).aliases) for op in ops] == [False, False, True]
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

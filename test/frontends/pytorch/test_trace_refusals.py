@@ -56,6 +56,8 @@ REFUSED = {
     "contains": (lambda x, b: x * (1 in x), READS),
     "equal": (lambda x, b: x * torch.equal(x, b), READS),
     "allclose": (lambda x, b: x * torch.allclose(x, b), READS),
+    "constant written": (lambda x, b: [made := torch.zeros(4), made[:1].copy_(x[0]), made.tolist()], READS),
+    "random": (lambda x, b: x * torch.rand(()).item(), READS),
     "tolist": (lambda x, b: x * x.tolist()[0], r"\.tolist\(\)"),
     "tolist of state": (lambda x, b: x * b.tolist()[0], r"\.tolist\(\)"),
     "tolist of a global": (lambda x, b: x * GLOBAL.tolist()[0], r"\.tolist\(\)"),
