@@ -20,6 +20,7 @@ def devices_of(module: ModuleOp) -> dict[SSAValue, str]:
     """The values that are not on the CPU, with their devices."""
     params = params_of(module)
     devices: dict[SSAValue, str] = {}
+    state = {name: param.placement.device for name, param in params.items() if "device" in param.properties}
 
     def copy_devices(targets: tuple[SSAValue, ...], sources: tuple[SSAValue, ...]) -> None:
         devices.update(
@@ -28,9 +29,7 @@ def devices_of(module: ModuleOp) -> dict[SSAValue, str]:
 
     def device_of(op: Operation) -> str:
         if isinstance(op, GetOp):
-            param = params[op.symbol]
-            param = params[param.tied_to] if "tied_to" in param.properties else param  # pyright: ignore
-            return param.placement.device if "device" in param.properties else "cpu"
+            return state.get(params[op.symbol].tied_to or op.symbol, "cpu") if state else "cpu"
         if isinstance(op, AtenOp) and (asked := op.binding.given.get("device")):
             return asked
         if not devices:

@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 from xdsl.passes import ModulePass
 
-from .decompose import Decompose, op_name
+from .decompose import Decompose, op_names
 from .make_contiguous import MakeContiguous
 from .name_scopes import NameScopes
 from .pipeline import Pipeline
@@ -22,5 +22,5 @@ class CoreAten(Pipeline):
     keep: tuple[str, ...] = ()
 
     def steps(self) -> list[ModulePass]:
-        allowed = tuple(map(op_name, self.keep))
+        allowed = op_names(self.keep)
         return [Decompose(allowed), MakeContiguous(), NameScopes(), VerifyCoreAten(allowed)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,7 +41,7 @@ def decompose(
     """
     from .lowering import Lowering
 
-    by_name = {op_name(op): rule for op, rule in (rules or {}).items()}
+    by_name = {_op_name(op): rule for op, rule in (rules or {}).items()}
 
     def find_rule(schema: Schema) -> Callable[..., Any] | None:
         return next((by_name[name] for name in _names_of(schema) if name in by_name), None)
@@ -59,7 +59,12 @@ def decompose(
     return lowering.left_whole
 
 
-def op_name(op: Any) -> str:
+def op_names(ops: Any) -> tuple[str, ...]:
+    """Of one op, or of a collection of them."""
+    return tuple(map(_op_name, ops if isinstance(ops, list | tuple | set | frozenset) else [ops]))
+
+
+def _op_name(op: Any) -> str:
     """Of a string or a torch operator: `aten.add` stands for every overload, `aten.add.Tensor` for one."""
     name = str(op).removeprefix("torch.ops.").replace("::", ".")
     name = name if "." in name else f"aten.{name}"
@@ -92,10 +97,7 @@ class Decompose(ModulePass):
     rules: Rules | None = None
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        keep: Iterable[Any] = (
-            self.keep if isinstance(self.keep, list | tuple | set | frozenset) else [self.keep]
-        )
-        kept = {op_name(each) for each in keep}
+        kept = set(op_names(self.keep))
 
         def is_kept(schema: Schema) -> bool:
             return is_core(schema) or not kept.isdisjoint(_names_of(schema))

@@ -17,7 +17,7 @@ from ...runtime.templates.rules import rule_for
 from ...runtime.templates.template import Call, Declined, Template, Undecomposable
 from .pinning import pin_layouts
 from .stamper import Stamper
-from .templates import TEMPLATES, has_decomposition, traced_template
+from .templates import has_decomposition, template_for, traced_template
 
 _COPYING_WHEN_DECOMPOSED = ("aten.unfold", "aten.diagonal_scatter")
 
@@ -64,7 +64,7 @@ class Lowering(Stamper):
                 ) from None
         if self._is_kept(schema) or schema.kind == "aten.contiguous":
             return None
-        template = TEMPLATES[call]
+        template = template_for(call)
         if not isinstance(template, str):
             rule = rule_for(schema)
             schemas = [step.op_class.schema for step in template.steps] if rule and rule.is_optional else []

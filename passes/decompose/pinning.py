@@ -26,7 +26,10 @@ _DRAWING_INSIDE = ("attention", "lstm", "gru", "rnn", "feature", "multinomial")
 
 def pin_layouts(function: FuncOp) -> set[Operation]:
     """Returns the ops through which a reader of memory sees a storage; no copy may come between."""
-    observers = [op for op in nested_ops(function) if _observes_layout(op)]
+    calls = [op for op in nested_ops(function) if isinstance(op, AtenOp)]
+    examples = {op.binding: op for op in calls}
+    observing = {binding for binding, op in examples.items() if _observes_layout(op)}
+    observers = [op for op in calls if op.binding in observing] if observing else []
     if not observers:
         return set()
     layouts = eager_layouts(function)
@@ -53,8 +56,8 @@ def pin_layouts(function: FuncOp) -> set[Operation]:
     return between
 
 
-def _observes_layout(op: Operation) -> bool:
-    if not isinstance(op, AtenOp) or not op.operands or not value_depends_on_strides(op):
+def _observes_layout(op: AtenOp) -> bool:
+    if not op.operands or not value_depends_on_strides(op):
         return False
     return op.schema.arguments[0].base == "Tensor" and not any(word in op.stem for word in _DRAWING_INSIDE)
 

@@ -21,7 +21,7 @@ from ...dialects.model.placement import Placement
 from ...dialects.types import INT, TensorInfo, tensor_info, tensor_type
 from ...runtime.templates.template import Call, Symbol, Template
 from .sizes import Sizes, is_unknown
-from .templates import FORMULAS
+from .templates import formulas_for
 
 _MAX_DEPTH = 24
 
@@ -174,7 +174,7 @@ class Stamper(ABC):
         symbols: dict[int, Symbol] = {}
         call = self._describe(type(op), op.binding, operands_of(op), op.result_types, symbols)
         codes = {symbol: code for code, symbol in symbols.items()}
-        for result, formulas in zip(op.results, FORMULAS[call] or ()):
+        for result, formulas in zip(op.results, formulas_for(call) or ()):
             if tensor_info(result.type) is not None:
                 sizes.set_shape(result, [each and self._code_of(each, codes) for each in formulas])
 

@@ -163,7 +163,7 @@ def result_layout(binding: Binding, operands: Sequence[Layout], shape: Shape) ->
         if name == "view" and not schema.overload:
             return view_of(operands[0], shape) or Layout(shape)
         return _restrided(name, args, operands[0], shape) or Layout(shape)
-    if name in _ALWAYS_CONTIGUOUS:
+    if name in _ALWAYS_CONTIGUOUS or schema.kind == "aten.pow.Scalar":
         return contiguous(shape)
     if name in _PRESERVING or (name and "pointwise" in schema.tags and "core" in schema.tags):
         return elementwise(operands, shape)

@@ -17,14 +17,15 @@ from ...dialects.model.control_flow import yielded
 from ...dialects.model.signature import Input, Signature, read_signature
 from ...dialects.structure import entry_function
 from ...runtime.templates.recorder import record
-from ...runtime.templates.result_sizes import result_sizes
+from ...runtime.templates.result_sizes import Formula, result_sizes
 from ...runtime.templates.rules import rule_for
 from ...runtime.templates.stand_ins import Setting, settings_for
-from ...runtime.templates.template import Call, Declined, Template, Undecomposable, template_of
+from ...runtime.templates.template import MAX_STEPS, Call, Declined, Template, Undecomposable, template_of
 from ..cleanup.layouts import reads_storage
 from .shortcuts import SHORTCUTS
 
 _CAPACITY = 4096
+_RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 
 
 def has_decomposition(schema: Schema) -> bool:
@@ -72,17 +73,30 @@ def _make_template(call: Call) -> Template | str:
         return "it has no decomposition"
     if call.device != "cpu" and "dropout" not in schema.name and effects_of(op).is_random:
         return "its kernel on this device draws other random numbers than its decomposition"
+    if schema.namespace == "aten" and schema.name in _RECURRENT:
+        # Taking the sequence apart is one op to the recorder, however long it is.
+        length = call.operands[0].shape[call.binding.constants.get("batch_first") is True :][:1]
+        if length and type(length[0]) is int and length[0] > MAX_STEPS:
+            return f"its decomposition has more than {MAX_STEPS} ops"
     try:
         return traced_template(call, rule.function)
     except Undecomposable as error:
         return str(error)
 
 
-TEMPLATES = Memo(_make_template, _CAPACITY)
-"""A call's template, or why it has none."""
-FORMULAS = Memo(result_sizes, _CAPACITY)
+_TEMPLATES = Memo(_make_template, _CAPACITY)
+_FORMULAS = Memo(result_sizes, _CAPACITY)
+
+
+def template_for(call: Call) -> Template | str:
+    """The call's template, or why it has none. A library may define its op anew, so only ATen's are kept."""
+    return _make_template(call) if call.op_class.is_declared else _TEMPLATES[call]
+
+
+def formulas_for(call: Call) -> list[list[Formula | None]] | None:
+    return result_sizes(call) if call.op_class.is_declared else _FORMULAS[call]
 
 
 def clear_templates() -> None:
-    TEMPLATES.clear()
-    FORMULAS.clear()
+    _TEMPLATES.clear()
+    _FORMULAS.clear()

@@ -18,7 +18,7 @@ from ..torch_private import OpOverload, pytree, storage_id
 from ..values import WeightMaker, flat_results, plain_constant, type_of
 from .size_ops import SYMBOLIC, SizeOps
 from .stand_ins import Setting, stand_ins
-from .template import Call, Declined, Undecomposable
+from .template import MAX_STEPS, Call, Declined, Undecomposable
 from .torch_private import FakeTensor, TorchDispatchMode, aten_form_of_prim, fake_mode, real_tensors
 
 _NO_OPS_IF_SAME_TYPE = {
@@ -44,7 +44,19 @@ def record(call: Call, rule: Callable[..., Any], setting: Setting) -> tuple[Prog
         if returned is NotImplemented:
             raise Declined("its decomposition does not apply to these arguments")
         results = flat_results(returned) if op.schema.results else []
+        if not effects_of(op).aliases:
+            with recorder:
+                results = _apart_from(operands, results)
         return builder, recorder.results(results, call.result_types)
+
+
+def _apart_from(operands: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+    """A view in place of a copy would see what is written back to an input or a buffer after the call."""
+    storages = {storage_id(each) for each in operands if isinstance(each, torch.Tensor)}
+    return [
+        each.clone() if isinstance(each, torch.Tensor) and storage_id(each) in storages else each
+        for each in results
+    ]
 
 
 class _Recorder(TorchDispatchMode):
@@ -56,6 +68,7 @@ class _Recorder(TorchDispatchMode):
         self._builder = builder
         self._setting = setting
         self._sizes = SizeOps(builder)
+        self._step_count = 0
         self._tensors: dict[int, tuple[torch.Tensor, SSAValue]] = {}
         """Holding each tensor keeps its id unique."""
         for operand, value in zip(operands, builder.inputs):
@@ -79,6 +92,13 @@ class _Recorder(TorchDispatchMode):
             return None
         if called.name.startswith("aten.as_strided"):
             self._own_storage(args[0], called)
+        if called.name == "aten.empty.memory_format" and self._is_real(kwargs.get("device")):
+            return func(
+                *args, **kwargs
+            )  # C++ fills it behind the dispatcher's back; it is read as a constant.
+        self._step_count += 1
+        if self._step_count > MAX_STEPS:
+            raise Declined(f"its decomposition has more than {MAX_STEPS} ops")
         returned = self._run(func, called, args, kwargs)
         results = flat_results(returned) if called.schema.results else []
         if results and not any(isinstance(each, (torch.Tensor, *SYMBOLIC)) for each in results):
@@ -98,8 +118,15 @@ class _Recorder(TorchDispatchMode):
             self._track(traced, value)
         return returned
 
+    def _is_real(self, device: torch.device | None) -> bool:
+        return not self._setting.is_fake and (device is None or device.type != "meta")
+
     def _run(self, func: OpOverload, called: type[AtenOp], args: Any, kwargs: Any) -> Any:
         schema = called.schema
+        if "device" in schema.by_name and schema.by_name["device"].is_keyword_only:
+            kwargs = {**kwargs, "device": torch.device(self._setting.device)}
+        elif "random" in schema.tags and self._is_real(getattr(args[0], "device", None)):
+            raise Undecomposable("tracing its decomposition would draw random numbers")
         depends_on_device = len(schema.results) > 1 and any(word in schema.name for word in _DEVICE_DEPENDENT)
         if not depends_on_device or self._setting.device != "meta" or self._call.device == "meta":
             return func(*args, **kwargs)

@@ -103,6 +103,15 @@ def _diagonal_scatter(
     return moved.movedim((0, 1), (dim1, dim2))
 
 
+@_rule("isin.Tensor_Tensor")
+def _isin(x: torch.Tensor, choices: torch.Tensor, **options: Any) -> Any:
+    """torch's rule sorts a dynamic number of choices, and then fails if there are none."""
+    is_static = all(type(size) is int for size in choices.shape)
+    return (
+        core_decompositions()[aten.isin.Tensor_Tensor](x, choices, **options) if is_static else NotImplemented
+    )
+
+
 @_rule("sort.stable")
 def _sort(x: torch.Tensor, *, stable: bool | None, dim: int = -1, descending: bool = False) -> Any:
     return NotImplemented if stable else aten.sort.default(x, dim, descending)
@@ -180,4 +189,5 @@ _RULES = Memo(_find_rule)
 
 
 def rule_for(schema: Schema) -> Rule | None:
-    return _RULES[schema]
+    """A library may register its ops, or register them anew, at any time, so only ATen's are remembered."""
+    return _RULES[schema] if schema.namespace == "aten" else _find_rule(schema)

@@ -16,6 +16,9 @@ from ...dialects.effects import effects_of
 from ...dialects.model.declarations import GetOp
 from ...dialects.types import INT, TensorInfo, tensor_type
 
+MAX_STEPS = 50_000
+"""Of one template. A recurrent layer has about 15 for each step in time."""
+
 
 class Symbol(NamedTuple):
     """An integer known only at run time. Within one call, equal symbols are equal integers."""
@@ -84,7 +87,7 @@ class Undecomposable(Exception):
 
 
 class Declined(Undecomposable):
-    """The decomposition returned NotImplemented."""
+    """No other way of tracing would help, as when the decomposition returns NotImplemented."""
 
 
 def template_of(block: Block, results: Sequence[SSAValue], weights: WeightStore) -> Template:
