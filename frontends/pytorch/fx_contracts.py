@@ -91,10 +91,10 @@ class FxChecker:
             container: Any = node.args[0]
             if not isinstance(container, fx.Node) or "val" in container.meta:
                 return not isinstance(getattr(container, "meta", {}).get("val"), torch.Tensor)
-            results = op_class_of(container.target).schema.results if _is_operator(container) else None
-            return container.op != "placeholder" and (
-                results is None or len(results) > 1 or results[0].is_list
-            )
+            if isinstance(container.target, OpOverload):
+                results = op_class_of(container.target).schema.results
+                return len(results) > 1 or any(each.is_list for each in results)
+            return container.op != "placeholder"
         if (target is torch.sym_sum or sym_op_class(target)) and self._numbers.issuperset(
             node.all_input_nodes
         ):
@@ -147,10 +147,6 @@ class FxChecker:
         position = None if origin.file is None else Position(origin.file, origin.line)
         place = f"in layer '{origin.scope}'" if origin.scope else "at the root"
         return Diagnostic(message, position, (f"the node is '{node.name}' {place}", f"to mend it, {remedy}"))
-
-
-def _is_operator(node: fx.Node) -> bool:
-    return isinstance(node.target, OpOverload)
 
 
 def _declared_tensors(program: ExportedProgram | fx.GraphModule) -> list[tuple[str, str, Any]]:

@@ -32,7 +32,7 @@ class MemoryUse:
         self._classes = AliasClasses(function)
         self._flags: dict[SSAValue, int] = {}
         self._merged_into: dict[SSAValue, SSAValue] = {}
-        external = list(function.args)
+        external: list[SSAValue] = list(function.args)
         self._mark(yielded(function.body.block), RETURNED)
         for op in reversed(nested_ops(function)):
             if isinstance(op, GetOp):

@@ -9,6 +9,7 @@ import argparse
 import collections
 import contextlib
 import functools
+import gc
 import io
 import json
 import logging
@@ -28,6 +29,7 @@ import scopeir
 from scopeir.api.program import document_of
 from scopeir.core.errors import first_line
 from scopeir.core.provenance import is_within
+from scopeir.passes.manager import run_passes
 
 REFUSALS = Path(__file__).with_name("op_database_refusals.txt")
 ROUTES = ("export", "trace")
@@ -89,10 +91,23 @@ def _failure(error):
     return "crashed", f"{type(error).__name__}: {first_line(error)}"
 
 
-def _run_stage(program, stage, case, expected):
+def _anonymous_text(program):
+    """Names do not change what a program computes, and a weight that changes gets a new symbol."""
+    numbers = {}
+    text = re.sub(r'model\.capture = "\w+"| \{model\.name = "[^"]*"\}', "", str(program))
+    return re.sub(r"%[\w.$-]+", lambda name: f"%{numbers.setdefault(name[0], len(numbers))}", text)
+
+
+def _run_stage(program, stage, case, expected, matched):
+    """`matched` has the texts, without names, that earlier stages found right; a pass often changes nothing."""
     passes, contracts = STAGES[stage]
     try:
-        program = program.clone().run_passes(passes)
+        program = program.clone()
+        run_passes(document_of(program), passes)
+        text = _anonymous_text(program)
+        if text in matched:
+            run_passes(document_of(program), contracts.replace(",verify-shapes", ""))
+            return "match", ""
         found = _observe(program.to_module(), case.make()[1])
     except Exception as error:
         return _failure(error)
@@ -103,9 +118,10 @@ def _run_stage(program, stage, case, expected):
     except (AssertionError, TypeError, KeyError, AttributeError) as error:
         return "wrong", first_line(error)
     try:
-        program.run_passes(contracts)
+        run_passes(document_of(program), contracts)
     except Exception as error:
         return "crashed", _failure(error)[1]
+    matched.add(text)
     return "match", ""
 
 
@@ -117,7 +133,7 @@ def _capture(case, route):
     parsed = scopeir.parse(text)
     assert str(parsed) == text, "the text changes when it is read and printed"
     document_of(parsed).weights = document_of(program).weights
-    return parsed, re.sub(r'model\.capture = "\w+"', "", text)
+    return parsed, _anonymous_text(parsed)
 
 
 def _is_exportable(case):
@@ -137,7 +153,7 @@ def _run_case(case, routes, stages):
     except Exception:
         return  # Such as an in-place variant that cannot hold the result's dtype.
     is_exportable = functools.cache(lambda: _is_exportable(case))
-    verdicts_by_text = {}
+    verdicts_by_text, matched = {}, set()
     for route in routes:
         try:
             program, text = _capture(case, route)
@@ -146,7 +162,7 @@ def _run_case(case, routes, stages):
         else:
             if text not in verdicts_by_text:
                 verdicts_by_text[text] = {
-                    stage: _run_stage(program, stage, case, expected) for stage in stages
+                    stage: _run_stage(program, stage, case, expected, matched) for stage in stages
                 }
             verdicts = verdicts_by_text[text]
         for stage in stages:
@@ -230,6 +246,7 @@ def main():
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
     torch.set_num_threads(1)
+    gc.freeze()  # The databases are millions of objects, which each collection would walk.
     names = options.entries or list(entries())
     if options.pick:
         names = random.Random(options.seed).sample(names, options.pick)
