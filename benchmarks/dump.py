@@ -105,18 +105,23 @@ def page(folder: Path) -> None:
         for ops in (10_000, 50_000, 100_000):
             write_chain(text, ops)
             cost = process_cost([*dump_command(text, "html"), "-o", html], repeats=1)
-            seconds = []
+            seconds, renderer_seconds = [], []
             for _ in range(3):
                 tab = browser.new_page()
+                session = tab.context.new_cdp_session(tab)
+                session.send("Performance.enable")
                 start = time.perf_counter()
                 tab.goto(html.as_uri())
                 tab.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
                 seconds.append(time.perf_counter() - start)
+                metrics = session.send("Performance.getMetrics")["metrics"]
+                renderer_seconds += [each["value"] for each in metrics if each["name"] == "ProcessTime"]
                 assert tab.locator("tr.op").count()
                 tab.close()
             print(
                 f"  {ops:,} ops: {cost.seconds:.1f} s, {cost.megabytes:.0f} MB; "
-                f"{html.stat().st_size / 1e6:.1f} MB page opens in {min(seconds):.2f} s"
+                f"{html.stat().st_size / 1e6:.1f} MB page opens in {min(seconds):.2f} s "
+                f"({min(renderer_seconds):.2f} s of the renderer's CPU time)"
             )
 
 
