@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,10 +14,12 @@ from ...core.errors import ScopeIRError, warn
 from ...core.performance import collector_paused
 from ...dialects.validity import check_module
 from .example_call import FunctionModule, carries_own_scopes
+from .model_state import module_paths
+from .quantized import has_quantized_layers
 from .trace.module_capture import DRAWS, capture_by_trace
 from .trace.process_state import GATE
 from .trace.random_state import PythonRandomState
-from .trace.refusal import UntraceableError
+from .trace.refusal import TRY_EXPORT, UntraceableError
 
 ROUTES = ("auto", "trace", "export")
 
@@ -57,15 +60,27 @@ def capture_model(
         raise ScopeIRError(
             'a trace holds for its example\'s sizes only; for dynamic_shapes, use capture="auto"'
         )
+    needs_export = route == "export" or dynamic_shapes is not None
     refusal = ""
-    if route == "trace" or (route == "auto" and dynamic_shapes is None and not carries_own_scopes(module)):
+    if route == "trace" or not (needs_export or carries_own_scopes(module)):
         try:
             with collector_paused():
                 return capture_by_trace(module, args, kwargs, input_names)
         except UntraceableError as error:
             if route == "trace":
                 raise
+            if has_quantized_layers(module_paths(module)):
+                (fault,) = error.diagnostics
+                notes = tuple(note for note in fault.notes if note != TRY_EXPORT)
+                raise ScopeIRError(dataclasses.replace(fault, notes=notes)) from error
             refusal = str(error)
+    elif has_quantized_layers(module_paths(module)):
+        if not needs_export:
+            return capture_model(module, args, kwargs, None, input_names, "trace")
+        raise ScopeIRError(
+            "an eager-mode quantized model can only be traced, at its example's sizes; "
+            'drop capture="export" and dynamic_shapes'
+        )
     document = _export(module, args, kwargs, dynamic_shapes, input_names)
     if DRAWS in refusal:
         warn(refusal.replace("error: ", ""))

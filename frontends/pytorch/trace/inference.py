@@ -56,6 +56,7 @@ _STATIC_PRODUCTS = {"einsum", "index"}
 _STATIC_WITHOUT_META = {
     *("cov", "corrcoef", "istft", "histogram", "histogramdd", "histc", "geqrf", "narrow", "linalg_eig"),
     *("quantile", "nanquantile", "linspace", "logspace", "fill_diagonal_", "ctc_loss"),
+    *("fake_quantize_per_tensor_affine", "fake_quantize_per_channel_affine"),
 }
 _UNTAGGED_DYNAMIC = {
     *("aten.where", "aten.nonzero_numpy", "aten._pack_padded_sequence", "aten._pad_packed_sequence"),

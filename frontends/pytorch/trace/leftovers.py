@@ -20,11 +20,11 @@ from ....dialects.effects import effects_of
 from ....runtime.operators import run_op
 from ....runtime.torch_private import storage_id
 from .recorder import Recorder
-from .stand_ins import StandIn
-from .torch_private import become, casts_off
+from .stand_ins import make_real, stand_in_slot
+from .torch_private import casts_off
 
 
-def living_stand_ins(recorder: Recorder) -> list[StandIn]:
+def living_stand_ins(recorder: Recorder) -> list[torch.Tensor]:
     if any(reference() is not None for reference in recorder.stand_ins):
         gc.collect(0)  # The collector is paused during a capture, so all that the trace made is still young.
     living = [tensor for reference in recorder.stand_ins if (tensor := reference()) is not None]
@@ -35,7 +35,7 @@ def living_stand_ins(recorder: Recorder) -> list[StandIn]:
 class Slice:
     """The part of a trace on which some tensors' final contents depend."""
 
-    def __init__(self, block: Block, tensors: Collection[StandIn]) -> None:
+    def __init__(self, block: Block, tensors: Collection[torch.Tensor]) -> None:
         ops = [op for op in block_ops(block) if isinstance(op, AtenOp)]
         roots: dict[SSAValue, SSAValue] = {}
         for op in ops:
@@ -43,7 +43,7 @@ class Slice:
                 source = operands_of(op)[operand]
                 roots[op.results[result]] = roots.get(source, source)
         self.ops: list[AtenOp] = []
-        self.values = {tensor.slot.value for tensor in tensors}
+        self.values = {slot.value for slot in map(stand_in_slot, tensors) if slot is not None}
         self.written: set[SSAValue] = set()
         needed_roots = {roots.get(value, value) for value in self.values}
         for op in reversed(ops):
@@ -81,8 +81,7 @@ class Slice:
         return values
 
 
-def fill(tensors: list[StandIn], values: Mapping[SSAValue, Any]) -> None:
+def fill(tensors: list[torch.Tensor], values: Mapping[SSAValue, Any]) -> None:
     for tensor in tensors:
-        if (value := values.get(tensor.slot.value)) is not None:
-            del tensor.slot
-            become(tensor, value.detach())
+        if (slot := stand_in_slot(tensor)) is not None and slot.value in values:
+            make_real(tensor, values[slot.value])

@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import nn
 
 from ....core.document import Document
@@ -13,14 +14,18 @@ from ....core.errors import Diagnostic, ScopeIRError
 from ....runtime.torch_private import pytree
 from ..call_stack import StackWatcher, scope_table
 from ..errors import model_code_error
-from ..example_call import ExampleCall, describe_call
+from ..example_call import ExampleCall, carries_own_scopes, describe_call
 from ..model_state import StateEntry, model_state, module_paths
+from ..quantized import QuantizedRecorder, has_quantized_layers
 from ..snapshot import Snapshot, attributes_restored, warn_of_python_state
+from .graph_scopes import GraphLocator
 from .leftovers import Slice, fill, living_stand_ins
 from .random_state import PythonRandomState, find_draw
+from .recorder import Recorder
 from .refusal import UntraceableError
 from .session import TraceSession
-from .stand_ins import StandIn
+from .stand_ins import stand_in_slot
+from .torch_private import is_missing_mode
 
 DRAWS = (
     "forward draws from Python's or numpy's random numbers, and a program would repeat that one draw; "
@@ -57,7 +62,10 @@ def _trace(
     input_names: Sequence[str] | None,
 ) -> Document:
     watcher = StackWatcher(modules)
-    session = TraceSession(call, state, watcher.location, input_names)
+    scopes = {} if carries_own_scopes(model) else scope_table(modules)
+    locate = watcher.location if scopes else GraphLocator(scopes, watcher.location)
+    recorder_class = QuantizedRecorder if has_quantized_layers(modules) else Recorder
+    session = TraceSession(call, state, locate, input_names, recorder_class)
     try:
         with attributes_restored(modules) as snapshot:
             _run(model, session)
@@ -66,7 +74,7 @@ def _trace(
         _let_go_of_variables(error)
         if isinstance(error, ScopeIRError):
             raise
-        raise UntraceableError(model_code_error(error, "the model fails when traced").diagnostics) from error
+        raise _failure(error) from error
     finally:
         watcher.close()
         session.recorder.close()
@@ -74,15 +82,26 @@ def _trace(
         is_stateful = bool(leftovers and session.recorder.reads.globals) and _varies(leftovers, session)
         if leftovers:
             fill(leftovers, Slice(session.builder.body, leftovers).run(session.real_values()))
+    if locate != watcher.location:
+        scopes |= {path: name for path, name in scope_table(modules).items() if path not in scopes}
     if is_stateful:
         warn_of_python_state("reads one tensor from outside the model, and stores another there")
-    return session.finish(scope_table(modules))
+    return session.finish(scopes)
 
 
 def _run(model: nn.Module, session: TraceSession) -> None:
     args, kwargs = session.inputs()
     with session.recording():
         session.set_outputs(model(*args, **kwargs))
+
+
+def _failure(error: Exception) -> UntraceableError:
+    (fault,) = model_code_error(error, "the model fails when traced").diagnostics
+    if is_missing_mode(error):
+        fault = Diagnostic(
+            "forward computes where a trace cannot follow, such as in another thread", fault.position
+        )
+    return UntraceableError(fault)
 
 
 def _let_go_of_variables(error: BaseException | None) -> None:
@@ -94,7 +113,7 @@ def _let_go_of_variables(error: BaseException | None) -> None:
         error = error.__context__
 
 
-def _varies(tensors: list[StandIn], session: TraceSession) -> bool:
+def _varies(tensors: list[torch.Tensor], session: TraceSession) -> bool:
     """Whether any of them depends on an input. A cache of anything else is the same on every call."""
     return not Slice(session.builder.body, tensors).values.isdisjoint(session.builder.inputs)
 
@@ -103,7 +122,7 @@ def _warn_of_kept_results(snapshot: Snapshot, session: TraceSession) -> None:
     kept = {
         name: tensors
         for name, value in snapshot.new_values()
-        if (tensors := [leaf for leaf in pytree.tree_leaves(value) if type(leaf) is StandIn])
+        if (tensors := [leaf for leaf in pytree.tree_leaves(value) if stand_in_slot(leaf)])
     }
     if kept and _varies([tensor for tensors in kept.values() for tensor in tensors], session):
         warn_of_python_state(f"keeps a new tensor in {', '.join(list(kept)[:5])}")

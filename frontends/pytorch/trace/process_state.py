@@ -9,15 +9,18 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch.distributions import Distribution
 from torch.nn.modules import transformer
 
 from .recorder import Recorder
 from .refusal import higher_order, reads_values
-from .stand_ins import THIS_THREAD
+from .stand_ins import THIS_THREAD, stand_in_slot
 from .torch_private import (
     CAUSAL_MASK_TEST,
     COMPILER_FLAGS,
     SEEDING_FUNCTION,
+    VALIDATION_SWITCH,
+    as_parameter,
     is_compiling_higher_order_op,
     is_script_object_method,
     without_python_source,
@@ -84,6 +87,25 @@ def _guarded_mask_test(test: Callable[..., bool]) -> Callable[..., bool]:
     return guarded
 
 
+def _guarded_parameter(new: Callable[..., Any]) -> Any:
+    """torch makes a Parameter with the dispatch modes off, which a stand-in does not survive."""
+
+    def guarded(cls: type, data: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return new(cls, data, *args, **kwargs) if stand_in_slot(data) is None else as_parameter(data.detach())
+
+    return staticmethod(guarded)
+
+
+class _OffWhileTracing:
+    """A class attribute, for checks that only raise on values that are out of range."""
+
+    def __init__(self, value: bool) -> None:
+        self._value = value
+
+    def __get__(self, instance: Any, owner: type) -> bool:
+        return self._value and THIS_THREAD.recorder is None
+
+
 def _replacements() -> list[tuple[Any, str, Any]]:
     return [
         # Libraries such as transformers branch on data unless they see these.
@@ -93,6 +115,8 @@ def _replacements() -> list[tuple[Any, str, Any]]:
         *((torch.cuda, name, _unless_tracing(getattr(torch.cuda, name))) for name in _CUDA_SEEDERS),
         *((cls, "__call__", _guarded_script_call(cls.__call__)) for cls in _SCRIPT_CLASSES),
         (transformer, CAUSAL_MASK_TEST, _guarded_mask_test(getattr(transformer, CAUSAL_MASK_TEST))),
+        (Distribution, VALIDATION_SWITCH, _OffWhileTracing(getattr(Distribution, VALIDATION_SWITCH))),
+        (torch.nn.Parameter, "__new__", _guarded_parameter(torch.nn.Parameter.__new__)),
         (torch, "compile", _guarded_compile(torch.compile)),
     ]
 

@@ -11,10 +11,34 @@ from torch.overrides import TorchFunctionMode
 from ....runtime.torch_private import HigherOrderOperator
 from .recorder import Recorder
 from .refusal import USES_AUTOGRAD, higher_order, reads_values
-from .stand_ins import VALUE_READERS, StandIn
+from .stand_ins import stand_in_slot
 from .torch_private import SET_DATA, innermost_transform, is_differentiating
 
 _Handler = Callable[["PythonCalls", Any, tuple[Any, ...], dict[str, Any]], Any]
+_VALUE_READERS = {
+    "tolist": ".tolist()",
+    "numpy": ".numpy()",
+    "__array__": "conversion to a numpy array",
+    "__dlpack__": "conversion through DLPack",
+    "__repr__": "printing",
+    "__format__": "formatting",
+    "__reduce_ex__": "pickling",
+    "data_ptr": ".data_ptr()",
+    "const_data_ptr": ".const_data_ptr()",
+    "storage": ".storage()",
+    "untyped_storage": ".untyped_storage()",
+    "apply_": ".apply_()",
+    "map_": ".map_()",
+    "map2_": ".map2_()",
+    "__bool__": "a branch on a tensor",
+    "__int__": "int()",
+    "__float__": "float()",
+    "__complex__": "complex()",
+    "__index__": "using a tensor as an index or a size",
+    "item": ".item()",
+}
+"""The methods of a tensor that expose its values, most of them without the dispatcher."""
+_COPYING_READERS = {"tolist", "item", "__bool__", "__int__", "__float__", "__complex__", "__index__"}
 
 
 class PythonCalls(TorchFunctionMode):
@@ -34,7 +58,7 @@ class PythonCalls(TorchFunctionMode):
     def _check(self, func: Any, types: Any) -> None:
         if types:
             for cls in types:
-                if cls is not StandIn and cls is not torch.Tensor and cls is not torch.nn.Parameter:
+                if cls is not torch.Tensor and cls is not torch.nn.Parameter:
                     self.recorder.refuse(
                         f"{cls.__name__} overrides torch's functions, and a trace would leave out its rules"
                     )
@@ -44,7 +68,17 @@ class PythonCalls(TorchFunctionMode):
             self._use_autograd(func, (), {})
 
     def _read_values(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        self.recorder.refuse(reads_values(VALUE_READERS[func.__name__]))
+        if func.__name__ in ("item", "__int__", "__float__", "__index__") and self.recorder.is_setting(
+            args[0]
+        ):
+            return func(*args)
+        slot = stand_in_slot(args[0])
+        if slot is not None and slot.memory.is_constant and func.__name__ in _COPYING_READERS:
+            return self.recorder.read_constants(func, args)
+        self.recorder.refuse(reads_values(_VALUE_READERS[func.__name__]))
+
+    def _deep_copy(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return args[0].clone()
 
     def _use_autograd(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self.recorder.refuse(USES_AUTOGRAD)
@@ -74,9 +108,15 @@ class PythonCalls(TorchFunctionMode):
         self._check(func, ())
         return func(*args)
 
+    def _get_autograd_state(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """No stand-in has a history, so code that asks for one, as `jacobian` does, would compute zeros."""
+        if torch.is_grad_enabled() and stand_in_slot(args[0]) is not None:
+            self.recorder.refuse(USES_AUTOGRAD)
+        return func(*args)
+
     def _set_autograd_state(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """No program depends on it, and the model's own tensors must keep theirs."""
-        if type(args[0]) is StandIn:
+        if stand_in_slot(args[0]) is not None:
             return func(*args, **kwargs)
         return args[0] if func is _Tensor.requires_grad_ else None
 
@@ -89,8 +129,9 @@ def _holds_tensor(data: list[Any] | tuple[Any, ...]) -> bool:
 
 
 _Tensor = torch.Tensor
+_PROPERTIES = vars(torch.Tensor.__base__)
 _HANDLERS: dict[Any, _Handler] = {
-    **{getattr(_Tensor, name): PythonCalls._read_values for name in VALUE_READERS if hasattr(_Tensor, name)},
+    **{getattr(_Tensor, name): PythonCalls._read_values for name in _VALUE_READERS if hasattr(_Tensor, name)},
     **dict.fromkeys(
         (torch.tensor, torch.as_tensor, torch.asarray, _Tensor.new_tensor, _Tensor.new),
         PythonCalls._make_from_data,
@@ -98,11 +139,14 @@ _HANDLERS: dict[Any, _Handler] = {
     **dict.fromkeys(
         (torch.autograd.grad, torch.autograd.backward, _Tensor.backward), PythonCalls._use_autograd
     ),
+    _Tensor.__deepcopy__: PythonCalls._deep_copy,
     _Tensor.contiguous: PythonCalls._contiguous,
     _Tensor.__getitem__: PythonCalls._index,
     _Tensor.__setitem__: PythonCalls._index,
     _Tensor.requires_grad_: PythonCalls._set_autograd_state,
-    vars(torch.Tensor.__base__)["requires_grad"].__set__: PythonCalls._set_autograd_state,
-    vars(torch.Tensor.__base__)["grad"].__set__: PythonCalls._set_autograd_state,
+    _PROPERTIES["requires_grad"].__set__: PythonCalls._set_autograd_state,
+    _PROPERTIES["grad"].__set__: PythonCalls._set_autograd_state,
+    _PROPERTIES["requires_grad"].__get__: PythonCalls._get_autograd_state,
+    _PROPERTIES["grad_fn"].__get__: PythonCalls._get_autograd_state,
     SET_DATA: PythonCalls._set_data,
 }

@@ -29,9 +29,9 @@ from .autocast import autocast_device_types, hides_casts, is_opaque, may_hide_ca
 from .constants import Constants
 from .inference import ATTENTION, infer
 from .plans import CONSTANTS, Plan, bind_call, plan_call, why_unplanned
-from .refusal import USES_AUTOGRAD, UntraceableError, higher_order
+from .refusal import TRY_EXPORT, USES_AUTOGRAD, UntraceableError, higher_order
 from .samples import Call, Outcome, Result, map_results
-from .stand_ins import Geometry, Memory, Slot, StandIn, new_stand_in
+from .stand_ins import Geometry, Memory, Slot, new_stand_in, stand_in_slot
 from .state_reads import StateReads
 from .torch_private import (
     NO_TORCH_FUNCTION,
@@ -71,10 +71,9 @@ class Recorder(DispatchMode):
         self.builder = builder
         self.locate = locate
         self.reads = StateReads(builder, state)
-        self.is_open = True
         self.refusal: ScopeIRError | None = None
         """The first one, kept because the model may catch it."""
-        self.stand_ins: list[weakref.ref[StandIn]] = []
+        self.stand_ins: list[weakref.ref[torch.Tensor]] = []
         self.reassigned: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         """For each input or real tensor whose `.data` was assigned: its old memory, and the tensor."""
         self._foreign: list[tuple[torch.Tensor, torch.Tensor, Memory, LocationAttr]] = []
@@ -93,7 +92,7 @@ class Recorder(DispatchMode):
     def refuse(self, reason: str, *, is_final: bool = False, at: LocationAttr | None = None) -> NoReturn:
         """`is_final` is for what torch.export would get wrong without noticing."""
         if self.refusal is None:
-            notes = () if is_final else ('capture="auto" or "export" goes through torch.export instead',)
+            notes = () if is_final else (TRY_EXPORT,)
             error = located_error(at or self.locate(), ScopeIRError(Diagnostic(reason, notes=notes)))
             self.refusal = error if is_final else UntraceableError(error.diagnostics)
         raise type(self.refusal)(self.refusal.diagnostics)
@@ -106,10 +105,10 @@ class Recorder(DispatchMode):
         return self._new_tensor(slot)
 
     def slot_of(self, tensor: torch.Tensor) -> Slot:
-        if type(tensor) is StandIn:
-            if tensor.slot.recorder is not self:
+        if (slot := stand_in_slot(tensor)) is not None:
+            if slot.recorder is not self:
                 self.refuse("forward uses a tensor that is left over from another trace", is_final=True)
-            return tensor.slot
+            return slot
         known = self._plain_slots.get(id(tensor))
         if known is None:
             with function_modes_off():
@@ -128,6 +127,10 @@ class Recorder(DispatchMode):
 
     def has_used(self, tensor: torch.Tensor) -> bool:
         return id(tensor) in self._plain_slots
+
+    def is_setting(self, tensor: torch.Tensor) -> bool:
+        """Whether a subclass answers `aten.item` of this tensor, because it is a fixed part of the model."""
+        return False
 
     def object_operand(self, value: Any) -> SSAValue:
         """The operand for an argument that is neither a tensor nor a constant. Subclasses may allow some."""
@@ -148,7 +151,7 @@ class Recorder(DispatchMode):
     def rebind(self, tensor: torch.Tensor, source: torch.Tensor) -> None:
         """`tensor.data = source`."""
         slot, new = self.slot_of(tensor), self.slot_of(source.detach())
-        if type(tensor) is not StandIn or slot in self._input_slots:
+        if stand_in_slot(tensor) is None or slot in self._input_slots:
             if (slot.geometry.type, slot.geometry.device) != (new.geometry.type, new.geometry.device):
                 self.refuse_reshaped_state()
             old = self._new_tensor(self._new_slot(slot.value, slot.geometry, slot.memory))
@@ -192,7 +195,6 @@ class Recorder(DispatchMode):
         self._idle_contiguous.clear()
 
     def close(self) -> None:
-        self.is_open = False
         for table in (self._plans, self._plain_slots, self._hides_casts, self.reassigned, self._foreign):
             table.clear()
 
@@ -246,7 +248,7 @@ class Recorder(DispatchMode):
         tensors = [each for each in operands if isinstance(each, torch.Tensor)]
         memories = [slot.memory for slot in slots]
         for index, change in plan.outcome.changed.items():
-            if type(tensors[index]) is not StandIn:
+            if stand_in_slot(tensors[index]) is None:
                 self.refuse_reshaped_state()
             memory = Memory() if change.shares is None else memories[change.shares]
             self._change(tensors[index], slots[index], change.geometry, memory)
@@ -309,7 +311,7 @@ class Recorder(DispatchMode):
                 key.append(value)
             elif kind is list or kind is tuple:
                 key.append((list, *self._key(value, operands, slots)))
-            elif kind is StandIn or isinstance(value, torch.Tensor):
+            elif kind is torch.Tensor or isinstance(value, torch.Tensor):
                 slot = self.slot_of(value)
                 operands.append(value)
                 slots.append(slot)
@@ -360,7 +362,7 @@ class Recorder(DispatchMode):
 
     def _record_literal(self, tensor: torch.Tensor) -> torch.Tensor:
         """A tensor just made from Python data. Each call of the program must get a new one."""
-        if type(tensor) is StandIn or self.has_used(tensor):
+        if stand_in_slot(tensor) is not None or self.has_used(tensor):
             return tensor
         with function_modes_off():
             self.check_tensor(tensor)
@@ -393,7 +395,7 @@ class Recorder(DispatchMode):
     def _change(self, tensor: torch.Tensor, slot: Slot, geometry: Geometry, memory: Memory) -> None:
         if geometry != slot.geometry:
             slot.geometry, slot.geometry_id = geometry, self._geometry_id(geometry)
-            if type(tensor) is StandIn:
+            if stand_in_slot(tensor) is not None:
                 with modes_off():
                     SET_DATA(tensor, new_stand_in(slot))
         slot.memory = memory

@@ -21,3 +21,4 @@ def higher_order(what: str) -> str:
 
 
 USES_AUTOGRAD = "forward uses autograd, which a trace does not record"
+TRY_EXPORT = 'capture="auto" or "export" goes through torch.export instead'

@@ -6,14 +6,14 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
+from torch import fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ....runtime.torch_private import OpOverload
 
-TensorT = TypeVar("TensorT", bound=torch.Tensor)
 _Key = torch._C.DispatchKey
 _KeySet = torch._C.DispatchKeySet
 _AUTOCAST_KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA", "xpu": "AutocastXPU", "mps": "AutocastMPS"}
@@ -25,9 +25,12 @@ SEEDING_FUNCTION = "_manual_seed_impl"
 """In `torch.random`: what `manual_seed` calls, under whichever name it was imported."""
 CAUSAL_MASK_TEST = "_detect_is_causal_mask"
 """In `torch.nn.modules.transformer`: compares a mask's values with a triangle, unless told the answer."""
+VALIDATION_SWITCH = "_validate_args"
+"""Of `torch.distributions.Distribution`."""
 SET_DATA = torch._C.TensorBase.data.__set__
 
 casts_off = torch._C._DisableAutocast
+swap_contents = torch._C._swap_tensor_impl
 function_modes_off = torch._C.DisableTorchFunction
 is_any_autocast_enabled = torch._C._is_any_autocast_enabled
 innermost_transform = torch._C._functorch.peek_interpreter_stack
@@ -77,18 +80,24 @@ def modes_off() -> Iterator[None]:
         yield
 
 
+class _WithoutData(torch.Tensor):
+    @classmethod
+    def __torch_dispatch__(cls, *args: Any, **kwargs: Any) -> Any:  # pyright: ignore
+        return NotImplemented
+
+
 def tensor_without_data(
-    cls: type[TensorT],
-    shape: Sequence[int],
-    strides: Sequence[int],
-    offset: int,
-    dtype: torch.dtype,
-    device: torch.device,
-) -> TensorT:
-    return _make_wrapper(cls, shape, strides, offset, None, dtype, torch.strided, device)
+    shape: Sequence[int], strides: Sequence[int], offset: int, dtype: torch.dtype, device: torch.device
+) -> torch.Tensor:
+    """A plain tensor that no kernel is ever given, and that raises when asked for its memory."""
+    tensor = _make_wrapper(_WithoutData, shape, strides, offset, None, dtype, torch.strided, device)
+    _forbid_data_ptr(tensor)
+    tensor.__class__ = torch.Tensor
+    return tensor
 
 
 _make_wrapper = torch.Tensor._make_wrapper_subclass
+_forbid_data_ptr = torch._C._set_throw_on_mutable_data_ptr
 
 
 def set_lazy_bits(tensor: torch.Tensor, is_conj: bool, is_neg: bool) -> None:
@@ -96,10 +105,15 @@ def set_lazy_bits(tensor: torch.Tensor, is_conj: bool, is_neg: bool) -> None:
     torch._C._set_neg(tensor, is_neg)
 
 
-def become(tensor: torch.Tensor, plain: torch.Tensor) -> None:
-    """Turn the Python object `tensor` into `plain`, which is spent."""
-    torch._C._swap_tensor_impl(tensor, plain)
-    tensor.__class__, plain.__class__ = plain.__class__, tensor.__class__
+def as_parameter(tensor: torch.Tensor) -> torch.Tensor:
+    """Make `isinstance(tensor, nn.Parameter)` true."""
+    tensor._is_param = True
+    return tensor
+
+
+def is_missing_mode(error: BaseException) -> bool:
+    """Whether a tensor without data reached the dispatcher while no mode was there to take it."""
+    return "dispatch_on_subclass called with NO overloaded args" in str(error)
 
 
 def is_differentiating() -> bool:
@@ -140,6 +154,13 @@ def dynamo_kept_out() -> AbstractContextManager[Any]:
     if "torch._dynamo" not in sys.modules:
         return nullcontext()
     return torch._guards.tracing(torch._guards.TracingContext(None))
+
+
+def nodes_by_line(module: Any) -> dict[int, fx.Node]:
+    """The node that each line of a GraphModule's generated code runs."""
+    lines = getattr(module, "_lineno_map", None) or {}
+    nodes = list(module.graph.nodes) if lines else []
+    return {module._prologue_start + line: nodes[index] for line, index in lines.items() if index is not None}
 
 
 def attention_settings() -> tuple[Any, ...]:

@@ -99,11 +99,15 @@ def test_a_module_that_a_function_names_is_its_child(route):
     assert_same(program.to_module()(*args), net(*args) + 1)
 
 
-def test_graph_modules_keep_their_scopes_by_default():
+@pytest.mark.parametrize("route", ["auto", "trace"])
+def test_graph_modules_keep_their_scopes(route):
     model, args, _ = models.two_blocks()
     expected = [node.scope for node in trace(model, args).nodes()]
-    for graph in (torch.fx.symbolic_trace(model), trace(model, args).to_module()):
-        assert [node.scope for node in scopeir.from_torch(graph, args).nodes()] == expected
+    exported = torch.export.export(model, args).module()
+    for graph in (torch.fx.symbolic_trace(model), exported, trace(model, args).to_module()):
+        program = scopeir.from_torch(graph, args, capture=route)
+        assert [node.scope for node in program.nodes()] == expected
+        assert 'model.scope "image_block1.relu" = "torch.nn.ReLU"' in str(program)
 
 
 def test_dynamic_shapes_go_through_export():
@@ -163,8 +167,17 @@ def reads_of_constants(x):
     return x.split(sizes.tolist()), x[: sizes[0]] * scale, torch.zeros(sizes[1]), x * float(turned)
 
 
+def questions_of_type(x):
+    return x + 1 if type(x) is torch.Tensor and type(x * 2) is torch.Tensor else x
+
+
 def random_ops(x):
-    return functional.dropout(x, 0.5), torch.randn_like(x), torch.multinomial(x.exp(), 1)
+    return (
+        torch.distributions.Normal(x, x.exp()).rsample(),
+        functional.dropout(x, 0.5),
+        torch.randn_like(x),
+        torch.multinomial(x.exp(), 1),
+    )
 
 
 def same_values_of_other_types(x):
@@ -181,6 +194,7 @@ def same_values_of_other_types(x):
         (complex_views, (3, 2)),
         (modes_and_wrappers, (2, 3)),
         (reads_of_constants, 5),
+        (questions_of_type, 2),
         (random_ops, (4, 3)),
         (same_values_of_other_types, 3),
     ],

@@ -2,7 +2,7 @@
 
 import copy
 import random
-import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -64,6 +64,7 @@ REFUSED = {
     "numpy": (lambda x, b: torch.from_numpy(x.numpy()), r"\.numpy\(\)"),
     "array of state": (lambda x, b: x * np.asarray(b).sum(), "numpy array"),
     "dlpack": (lambda x, b: np.from_dlpack(b), "DLPack"),
+    "raw memory": (lambda x, b: torch.from_dlpack(torch.utils.dlpack.to_dlpack(x)), "data pointer"),
     "data_ptr": (lambda x, b: x * (x.data_ptr() == b.data_ptr()), "data_ptr"),
     "storage": (lambda x, b: x * b.untyped_storage()[0], "storage"),
     "str": (lambda x, b: x * ("nan" in str(x)), "printing"),
@@ -83,6 +84,7 @@ REFUSED = {
     "sparse": (lambda x, b: x.to_sparse(), "sparse"),
     "cond": (lambda x, b: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), "higher-order"),
     "grad": (lambda x, b: torch.func.grad(lambda y: y.sin().sum())(x), "autograd"),
+    "jacobian": (lambda x, b: torch.autograd.functional.jacobian(torch.sin, x), "autograd"),
     "python random": (lambda x, b: x * random.random(), "random numbers"),
     "numpy random": (lambda x, b: x * np.random.rand(), "random numbers"),
     "wrong shapes": (lambda x, b: x + b[:3], "must match|broadcast"),
@@ -148,14 +150,8 @@ def test_a_swallowed_refusal_still_counts(caught):
 
 def test_computing_in_another_thread_is_refused():
     def function(x):
-        def work():
-            with pytest.raises(scopeir.ScopeIRError):
-                x.add_(1)
-
-        thread = threading.Thread(target=work)
-        thread.start()
-        thread.join()
-        return x
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(torch.sin, x).result()
 
     with pytest.raises(scopeir.ScopeIRError, match="another thread"):
         scopeir.from_torch(function, (torch.ones(2),), capture="trace")
