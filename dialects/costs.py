@@ -62,13 +62,21 @@ def flops_of(op: Operation, shape_of: Callable[[SSAValue], Shape | None] = decla
     rule = _RULE_BY_SCHEMA[op.schema]
     if rule is None or rule is _free:
         return rule and _FREE
-    shapes = [shape_of(operand) for operand in op.operands]
+    shapes = [shape_of(_unpacked(operand)) for operand in op.operands]
     result = shape_of(op.results[0]) if op.results else None
     inputs = [shape for shape in shapes if shape is not None]
     try:
         return rule(_Call(op.binding.arguments(shapes), inputs, result or ()))
     except (ArithmeticError, LookupError, TypeError, ValueError):
         return None  # The shapes of a hand-written op need not fit it.
+
+
+def _unpacked(value: SSAValue) -> SSAValue:
+    """A quantized layer's packed operand stands for the weight that went into it."""
+    packer = value.owner
+    if isinstance(packer, AtenOp) and "prepack" in packer.stem and packer.operands:
+        return packer.operands[0]
+    return value
 
 
 def _free(_: _Call) -> Flops:
@@ -230,19 +238,23 @@ _RULES: list[tuple[str, _Rule]] = [
     (r"atleast_[123]d|broadcast_tensors|meshgrid|_reshape_copy|item|_local_scalar_dense|is_\w+", _free),
     (r"(_functional)?(_assert|_?sym)_\w+|size|stride|numel|dim|_print|q_(scale|zero_point)", _free),
 ]
+_QUANTIZED_RULES: list[tuple[str, _Rule]] = [
+    (r"\w+_prepack(_fp16)?|cat|embedding_(byte|4bit)", _free),
+    (r"matmul|linear(_relu|_leaky_relu|_tanh)?(_dynamic)?(_fp16)?", _matmul),
+    (r"conv[123]d(_relu|_dynamic)?", _convolution),
+    (r"conv_transpose[123]d(_dynamic)?", lambda call: _convolution(call, is_transposed=True)),
+    (r"batch_norm([123]d)?(_relu)?|(layer|group|instance)_norm|softmax", _per_input(5)),
+    (r"(add|mul)(_scalar)?(_relu)?|cat_relu|hardswish|sigmoid|c?elu|(leaky_|p)relu|relu6", _per_result(1)),
+]
 
 
 def _rule_for(schema: Schema) -> _Rule | None:
     if schema.namespace == "sym":
         return _free
     name = schema.name if schema.name.endswith("__") else schema.name.removesuffix("_")
-    if schema.namespace == "quantized" and re.fullmatch(
-        r"(add|mul)(_scalar)?(_relu)?|hardswish|sigmoid", name
-    ):
-        return _per_result(1)
-    if schema.namespace != "aten":
-        return None
-    if rule := next((rule for pattern, rule in _RULES if re.fullmatch(pattern, name)), None):
+    rules = {"aten": _RULES, "quantized": _QUANTIZED_RULES}.get(schema.namespace, [])
+    rule = next((rule for pattern, rule in rules if re.fullmatch(pattern, name)), None)
+    if rule is not None or schema.namespace != "aten":
         return rule
     # An in-place or `out=` form often lacks the tags of its functional form.
     tags = schema.tags

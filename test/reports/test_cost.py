@@ -2,6 +2,7 @@ import models
 import pytest
 import torch
 import torch.nn.functional as F
+from dump_archives import archive
 from flop_counts import counted_by_torch
 from torch import nn
 
@@ -115,3 +116,12 @@ def test_a_map_counts_every_row_and_keeps_outer_values_alive():
     assert info["modules"][0]["total"]["flops"] == 5 * 16
     assert memory == [(16, 96), (80, 176), (80, 192), (80, 208)]
     assert info["graph"]["ops"][1]["ir"].endswith("{...}")
+
+
+def test_quantized_layers_cost_what_their_float_forms_do(tmp_path):
+    (tmp_path / "quantized.pt").write_bytes(archive("quantized"))
+    args = ones((1, 3, 4, 4))
+    found = total(scopeir.load(tmp_path / "quantized.pt", args))
+    floats = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Flatten(), nn.Linear(16, 4))
+    assert found["flops"] == counted_by_torch(floats, args).get_total_flops()
+    assert not found["ops_without_cost_rule"]
