@@ -26,7 +26,7 @@ _SCALAR_KINDS: dict[Attribute, str] = {INT: "int", FLOAT: "float", BOOL: "bool",
 _NO_ENCODING = NoneAttr()
 
 
-class _AtenElementType(ParametrizedAttribute, TypeAttribute):
+class _PlainAtenType(ParametrizedAttribute, TypeAttribute):
     """Has no parameters. Defining all of these through IRDL would add a twentieth to the start-up time."""
 
     @classmethod
@@ -34,9 +34,17 @@ class _AtenElementType(ParametrizedAttribute, TypeAttribute):
         return ParamAttrDef(cls.name, [])
 
 
+class _PackedType(_PlainAtenType):
+    name = "aten.packed"
+
+
+PACKED = _PackedType()
+"""Quantized weights in the layout of a kernel. Unlike an object, such a value never changes."""
+
+
 def _element_type(spelling: str) -> Attribute:
     if spelling.startswith("!"):
-        return type(spelling[6:], (_AtenElementType,), {"name": spelling[1:]})()
+        return type(spelling[6:], (_PlainAtenType,), {"name": spelling[1:]})()
     if spelling.startswith("complex"):
         return builtin.ComplexType(getattr(builtin, spelling[8:-1]))
     if spelling.startswith("ui"):

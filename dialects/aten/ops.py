@@ -24,7 +24,7 @@ from ..syntax import (
     print_arguments,
     print_result_types,
 )
-from ..types import ELEMENT_TYPES
+from ..types import ELEMENT_TYPES, PACKED
 from .binding import Binding, bind, bind_properties
 from .constants import ComplexAttr, NoneValueAttr, OperandAttr, from_attribute, to_attribute
 from .schema import Schema, parse_schema
@@ -216,6 +216,7 @@ ATEN = Dialect(
         OperandAttr,
         NoneValueAttr,
         ComplexAttr,
+        type(PACKED),
         *(type(element) for element in ELEMENT_TYPES.values() if element.name.startswith("aten.")),
     ],
 )

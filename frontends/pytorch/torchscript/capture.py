@@ -1,0 +1,166 @@
+"""A TorchScript module, function or file as a program."""
+
+from __future__ import annotations
+
+import inspect
+import io
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ....core.archive import Archive
+from ....core.document import Document
+from ....core.errors import Diagnostic, ScopeIRError, file_error, first_line, warn
+from ....core.files import PathLike
+from ....core.performance import collector_paused
+from ..example_call import describe_call
+from ..model_state import model_state, module_paths
+from ..module_stacks import short_class_name
+from ..quantized import QuantizedRecorder
+from ..trace.recorder import Recorder
+from ..trace.refusal import UntraceableError
+from ..trace.session import TraceSession
+from .attributes import Attributes, ModuleRef
+from .interpreter import Interpreter
+from .provenance import FrozenPaths, class_name
+from .stored_inputs import stored_inputs
+from .torch_private import (
+    all_nodes,
+    as_loaded,
+    has_hooks,
+    is_frozen,
+    script_method,
+    script_type_name,
+    traced_inputs,
+)
+
+_QUANTIZING = ("quantized::", "aten::quantize", "aten::dequantize")
+_NEEDS_EXAMPLE = (
+    "TorchScript is read by running it on an example, and this module holds none; pass args=(...), "
+    "or on the command line --inputs FILE.npz or --input {}:1x3x64x64:f32"
+)
+
+
+def load_script(
+    source: PathLike | bytes,
+    name: str,
+    args: Sequence[Any] | None,
+    kwargs: Mapping[str, Any] | None,
+    input_names: Sequence[str] | None,
+) -> Document:
+    """`torch.jit.load` runs code from the file."""
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file,
+        ):
+            module = torch.jit.load(file, map_location=None if torch.cuda.is_available() else "cpu")
+    except Exception as error:
+        advice = "if it uses custom ops or classes, load their library first; else save the module again"
+        raise file_error(
+            name, f"torch cannot load this TorchScript file: {first_line(error)}", advice
+        ) from None
+    args = (args,) if isinstance(args, torch.Tensor) else tuple(args or ())
+    if not args and not kwargs:
+        with Archive(source, name) as archive:
+            args = stored_inputs(archive)
+    return capture_script(module, args, dict(kwargs or {}), input_names)
+
+
+def capture_script(
+    script: Any, args: Sequence[Any], kwargs: Mapping[str, Any], input_names: Sequence[str] | None
+) -> Document:
+    is_module = isinstance(script, torch.jit.ScriptModule)
+    modules = module_paths(as_loaded(script)) if is_module else []
+    entry = script_method(script, "forward") if is_module else script
+    if entry is None:
+        raise ScopeIRError(
+            "the TorchScript module has no forward method; wrap the method that you want in one"
+        )
+    if is_module and has_hooks(script):
+        raise ScopeIRError(
+            "the TorchScript module has forward hooks; remove them, or capture the Python model"
+        )
+    signature = _python_signature(entry.schema.arguments[is_module:])
+    required = [name for name, each in signature.parameters.items() if each.default is each.empty]
+    if required and not args and not kwargs:
+        args = (is_module and traced_inputs(script)) or ()
+        if not args:
+            raise ScopeIRError(_NEEDS_EXAMPLE.format(required[0]))
+    args, input_names = _in_parameter_order(signature, args, input_names)
+
+    def forward(*args: Any, **kwargs: Any) -> None: ...
+
+    forward.__signature__ = signature  # pyright: ignore[reportFunctionMemberAccess]
+    call = describe_call(forward, args, kwargs)
+    types = {path: script_type_name(module) for path, module in modules}  # pyright: ignore[reportArgumentType]
+    frozen = FrozenPaths() if is_module and is_frozen(script) else None
+    attributes = Attributes(model_state(modules))
+    interpreter = Interpreter(attributes, set(types.values()), frozen)
+    inlined = entry.inlined_graph
+    is_quantized = any(node.kind().startswith(_QUANTIZING) for node in all_nodes(inlined))
+
+    with collector_paused():
+        recorder_class = QuantizedRecorder if is_quantized else Recorder
+        session = TraceSession(call, attributes.state, interpreter.location, input_names, recorder_class)
+        attributes.recorder = session.recorder
+        try:
+            new_args, new_kwargs = session.inputs()
+            bound = signature.bind(*new_args, **new_kwargs)
+            bound.apply_defaults()
+            with session.recording():
+                if is_module:
+                    outputs = interpreter.call_method(
+                        ModuleRef(modules[0][1], ""), "forward", bound.args + tuple(bound.kwargs.values())
+                    )
+                else:
+                    outputs = interpreter.call_function(
+                        entry.graph, bound.args + tuple(bound.kwargs.values())
+                    )
+                session.recorder.reassigned.update(
+                    {id(old): (old, new) for old, new in attributes.assignments()}
+                )
+                session.set_outputs(outputs)
+        except UntraceableError as error:
+            advice = "in TorchScript, only shapes and constants may decide; capture the Python model, using torch.cond"
+            raise ScopeIRError(
+                [Diagnostic(d.message, d.position, (*d.notes[:-1], advice)) for d in error.diagnostics]
+            ) from None
+        finally:
+            session.recorder.close()
+        scopes = {path: short_class_name(class_name(name)) for path, name in types.items()}
+        document = session.finish(
+            (frozen.classes if frozen else {}) | (scopes or {"": entry.name}), "torchscript"
+        )
+    if frozen is not None and not any(frozen.classes):
+        warn(
+            "saving this frozen module lost its module paths, so every op is at the root; to keep them, save it unfrozen"
+        )
+    return document
+
+
+def _python_signature(arguments: Sequence[Any]) -> inspect.Signature:
+    kind = inspect.Parameter
+    return inspect.Signature(
+        [
+            kind(
+                each.name if each.name.isidentifier() else f"input_{index}",
+                kind.KEYWORD_ONLY if each.kwarg_only else kind.POSITIONAL_OR_KEYWORD,
+                default=each.default_value if each.has_default_value() else kind.empty,
+            )
+            for index, each in enumerate(arguments)
+        ]
+    )
+
+
+def _in_parameter_order(
+    signature: inspect.Signature, args: Sequence[Any], names: Sequence[str] | None
+) -> tuple[Sequence[Any], Sequence[str] | None]:
+    """Examples from a file come in any order. If they bear the parameters' names, those decide."""
+    wanted = list(signature.parameters)[: len(args)]
+    if names is None or sorted(names) != sorted(wanted) or len(names) != len(args):
+        return args, names
+    by_name = dict(zip(names, args))
+    return [by_name[name] for name in wanted], None

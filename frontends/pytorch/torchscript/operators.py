@@ -1,0 +1,115 @@
+"""Runs a node's operator. Arithmetic on sizes happens now; everything on the model's tensors is recorded."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ....core.errors import ScopeIRError
+from ....runtime.operators import op_class_of
+from ....runtime.torch_private import OpOverload, find_operator
+from ....runtime.values import flat_results
+from ..trace.torch_private import modes_off
+from .python_ops import ON_CONTAINERS
+from .torch_private import parsed_schema
+
+_MAKERS = ("aten::new_", "aten::empty", "aten::clone", "aten::zeros", "aten::ones", "aten::full")
+_REFUSED = {
+    "prim::tolist": "tolist() reads a tensor's values, so the program would hold for the example input only",
+    "prim::PythonOp": "the module calls a Python function; capture the Python model with from_torch instead",
+    "aten::manual_seed": "forward sets the random state, which a program cannot do; seed before calling it",
+    **dict.fromkeys(("aten::save", "aten::from_file"), "forward uses a file, which a program cannot do"),
+    **dict.fromkeys(
+        ("aten::to_mkldnn", "prim::ConstantMKLDNNTensor", "prim::mkldnn_convolution"),
+        "optimize_for_inference has put MKL-DNN layouts in the module; load it from before that step",
+    ),
+}
+
+
+class Operators:
+    def __init__(self) -> None:
+        self._known: dict[str, tuple[Any, Any, bool]] = {}
+        self._numbers: dict[int, torch.Tensor] = {}
+        self._python_numbers: set[int] = set()
+        """Those of them that promote as Python numbers do. Saving a trace loses that."""
+
+    def as_number(self, tensor: torch.Tensor, is_python_number: bool = False) -> torch.Tensor:
+        """Mark a tensor that only holds a size or a constant: a trace does its Python arithmetic on those."""
+        self._numbers[id(tensor)] = tensor
+        if is_python_number:
+            self._python_numbers.add(id(tensor))
+        return tensor
+
+    def run(self, node: Any, inputs: Sequence[Any]) -> Any:
+        kind = node.kind()
+        if kind in _REFUSED:
+            raise ScopeIRError(_REFUSED[kind])
+        schema, target, is_dispatched = self._operator(kind, node.schema())
+        if (
+            not is_dispatched
+            and kind in ON_CONTAINERS
+            and any(isinstance(each, list | dict) for each in inputs[:2])
+        ):  # noqa: SIM102
+            if not isinstance(inputs[0], torch.Tensor | str):
+                return ON_CONTAINERS[kind](*inputs)
+        if target is None:
+            raise ScopeIRError(f"the TorchScript operator '{kind}' is not supported")
+        tensors = [each for each in flat_results(list(inputs)) if isinstance(each, torch.Tensor)]
+        is_random = is_dispatched and "random" in op_class_of(target).schema.tags
+        is_arithmetic = bool(tensors) and all(id(each) in self._numbers for each in tensors) and not is_random
+        if kind == "prim::NumToTensor" or (is_arithmetic and not kind.startswith(_MAKERS)):
+            with modes_off():
+                result = _call(target, schema, inputs)
+            for each in flat_results(result):
+                if isinstance(each, torch.Tensor) and each.dim() == 0:
+                    self.as_number(each)
+            if all(
+                id(each) in self._numbers for each in flat_results(result) if isinstance(each, torch.Tensor)
+            ):
+                return result
+        return _call(target, schema, self._for_recording(target, schema, inputs) if is_dispatched else inputs)
+
+    def _for_recording(self, target: OpOverload, schema: Any, inputs: Sequence[Any]) -> Sequence[Any]:
+        """`x * 2` is traced with a tensor for the 2, which reads better as the number that it was."""
+        if schema.arguments and schema.arguments[0].is_write and id(inputs[0]) in self._numbers:
+            # From here on it holds data, and each call of the program needs its own.
+            raise ScopeIRError(
+                "forward writes data into a tensor that was made from a size; clone() it first"
+            )
+        if "numbers" not in op_class_of(target).schema.tags or len(inputs) < 2:
+            return inputs
+        first, second = inputs[:2]
+        if id(second) in self._numbers and isinstance(first, torch.Tensor) and "copy" not in schema.name:
+            with modes_off():
+                number = second.item()
+                probe = torch.empty(first.shape[:1], dtype=first.dtype, device="meta")
+                is_alike = torch.result_type(probe, second) == torch.result_type(probe, number)
+                if is_alike or id(second) in self._python_numbers:
+                    return [first, number, *inputs[2:]]
+        return inputs
+
+    def _operator(self, kind: str, schema_text: str) -> tuple[Any, Any, bool]:
+        if "::" not in schema_text:
+            return None, None, False
+        if schema_text not in self._known:
+            schema = parsed_schema(schema_text)
+            namespace, _, name = kind.partition("::")
+            target = find_operator(namespace, name, schema.overload_name)
+            is_dispatched = target is not None
+            if target is None and namespace in ("aten", "prim"):
+                packet = getattr(getattr(torch.ops, namespace), name, None)
+                target = getattr(packet, schema.overload_name or "default", None)
+            self._known[schema_text] = schema, target, is_dispatched
+        return self._known[schema_text]
+
+
+def _call(target: Any, schema: Any, inputs: Sequence[Any]) -> Any:
+    args, kwargs = [], {}
+    for argument, value in zip(schema.arguments, inputs):
+        if argument.kwarg_only:
+            kwargs[argument.name] = value
+        else:
+            args.append(value)
+    return target(*args, **kwargs)
