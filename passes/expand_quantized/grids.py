@@ -1,0 +1,59 @@
+"""The values that a quantized tensor can hold, and which of them each op's result gets."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+RANGES = {"quint8": (0, 255), "qint8": (-128, 127), "qint32": (-(2**31), 2**31 - 1)}
+_SCALES = ("Y_scale_i", "output_scale", "scale")
+_ZERO_POINTS = ("Y_zero_point_i", "output_zero_point", "zero_point")
+
+
+class Grid(NamedTuple):
+    scale: float
+    zero_point: int
+    dtype: str
+
+
+def stated_grid(args: dict[str, Any], dtype: str) -> Grid | None:
+    """The grid that a call's own arguments give."""
+    scale, zero_point = (
+        next((args[name] for name in names if name in args), None) for names in (_SCALES, _ZERO_POINTS)
+    )
+    return (
+        Grid(scale, zero_point, dtype) if isinstance(scale, float) and isinstance(zero_point, int) else None
+    )
+
+
+def derived_grid(name: str, source: Grid) -> Grid:
+    """For an ATen op. Those with a bounded result use all of the grid for it; the others keep the operand's."""
+    low, high = RANGES[source.dtype]
+    steps = high - low + 1
+    if name in ("sigmoid", "hardsigmoid"):
+        return (
+            Grid(2 / steps, 0, source.dtype)
+            if source.dtype == "qint32"
+            else Grid(1 / steps, low, source.dtype)
+        )
+    return Grid(2 / steps, low + steps // 2, source.dtype) if name == "tanh" else source
+
+
+def scaled_grid(source: Grid, factor: float) -> Grid:
+    low, high = RANGES[source.dtype]
+    if factor == 0:
+        return Grid(1.0, 0, source.dtype)
+    return Grid(
+        source.scale * abs(factor),
+        source.zero_point if factor > 0 else high - source.zero_point + low,
+        source.dtype,
+    )
+
+
+def shifted_grid(source: Grid, steps: int) -> Grid:
+    """After adding a whole number of steps. If zero leaves the grid, the grid stretches to hold it."""
+    low, high = RANGES[source.dtype]
+    zero_point = source.zero_point - steps
+    if low <= zero_point <= high:
+        return source._replace(zero_point=zero_point)
+    span = high - zero_point if zero_point < low else zero_point - low
+    return Grid(source.scale * span / (high - low), min(max(zero_point, low), high), source.dtype)
