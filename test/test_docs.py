@@ -9,6 +9,7 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -58,3 +59,15 @@ def test_examples_run(page, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     text = BLOCK.sub("", page.read_text())
     assert [link for link in LINK.findall(text) if not (page.parent / link).exists()] == []
+
+
+def test_the_pass_reference_is_what_its_generator_writes():
+    generator = runpy.run_path(str(ROOT / "scripts" / "generate_pass_reference.py"))
+    assert generator["PAGE"].read_text() == generator["page_text"]()
+
+
+def test_every_public_name_is_documented():
+    page = (ROOT / "docs" / "api.md").read_text()
+    assert [
+        name for name in scopeir.__all__ if f"`{name}" not in page or not getattr(scopeir, name).__doc__
+    ] == []

@@ -1,9 +1,14 @@
 """Compares programs with eager PyTorch."""
 
+import re
+
 import torch
 from torch.utils._pytree import tree_flatten, tree_leaves
 
 import scopeir
+
+# These passes store a changed weight under a new name, and drop the old one.
+REPLACES_WEIGHTS = re.compile("inference|fuse-batch-norm|fold-constants")
 
 
 def assert_same(actual, expected, **tolerances):
@@ -52,5 +57,6 @@ def assert_matches_eager(make_case, passes="", *, folder=None, calls=2, toleranc
         if isinstance(model, torch.nn.Module):
             state = module.state_dict()
             for name, tensor in model.state_dict().items():
-                assert_same(state[name], tensor, **tolerances)
+                if name in state or not REPLACES_WEIGHTS.search(str(passes)):
+                    assert_same(state[name], tensor, **tolerances)
     return program
