@@ -19,10 +19,11 @@ from .model.control_flow import RegionOp, ScanOp, WhileLoopOp, yielded
 from .model.declarations import GetOp, params_of
 from .model.signature import read_signature
 from .structure import module_of
-from .types import tensor_info
+from .types import info_of, tensor_info
 
 _COPY_BY_STRIDES = {"reshape", "reshape_as", "flatten", "ravel", "contiguous"}
 _READ_STRIDES = ("as_strided", "sym_stride", "sym_storage_offset", "sym_is_contiguous")
+_MATRIX_PRODUCTS = {"mm", "addmm", "bmm", "baddbmm", "linear", "embedding"}
 _EMPTY = ArrayAttr(())
 
 
@@ -143,10 +144,24 @@ def layout_bound_inputs(function: FuncOp, aliases: AliasClasses) -> set[int]:
             continue
         seen.add(value)
         op = value.op if isinstance(value, OpResult) else value.owner.parent_op()
+        if isinstance(op, AtenOp) and _sets_own_layout(op, value):
+            continue
         if isinstance(op, RegionOp):
             pending += [each for block in op.blocks for each in yielded(block)]
         pending += operands_of(op) if op is not None else ()
     return {index for index, value in enumerate(function.args) if value in seen}
+
+
+def _sets_own_layout(op: AtenOp, result: SSAValue) -> bool:
+    name = op.schema.name
+    if name == "clone" and op.binding.given.get("memory_format") not in (None, "preserve_format"):
+        return True
+    is_vector = len(info_of(result).shape) < 2 and not (effects_of(op).aliases or _keeps_storage_layout(name))
+    return name in _MATRIX_PRODUCTS or (is_vector and name not in _COPY_BY_STRIDES)
+
+
+def _keeps_storage_layout(name: str) -> bool:
+    return name == "copy" or name.endswith("_scatter")
 
 
 def offset_bound_inputs(function: FuncOp) -> set[int]:
@@ -154,9 +169,7 @@ def offset_bound_inputs(function: FuncOp) -> set[int]:
     bound: set[SSAValue] = set()
     for op in reversed(nested_ops(function)):
         if isinstance(op, AtenOp) and op.operands:
-            keeps_offset = (
-                op.schema.name == "copy" or op.schema.name.endswith("_scatter") or effects_of(op).aliases
-            )
+            keeps_offset = _keeps_storage_layout(op.schema.name) or effects_of(op).aliases
             if "storage_offset" in op.binding.given or (keeps_offset and not bound.isdisjoint(op.results)):
                 bound.add(op.operands[0])
     return {index for index, value in enumerate(function.args) if value in bound}
@@ -169,8 +182,8 @@ class CallContract(NamedTuple):
     """The inputs whose strides decided whether a write reached another tensor."""
     overlaps: list[list[str | int]]
     """Groups of inputs (by index) and state (by name) whose overlap, as placed, is compiled in."""
-    aliased_outputs: list[int]
-    """The outputs that in eager are views of something that is written back."""
+    aliased_outputs: list[list[str | int]]
+    """Pairs of an output's index and the written input or state of which it is a view in eager."""
 
     @staticmethod
     def of(function: FuncOp) -> CallContract:
@@ -185,15 +198,21 @@ class CallContract(NamedTuple):
                 value, lambda each: type(each) is str or (is_index(each) and each < len(function.args))
             )
 
+        def is_pair(value: Any) -> bool:
+            return type(value) is tuple and len(value) == 2 and is_index(value[0]) and is_group(value[1:])
+
         fields = []
-        for name, is_item in zip(CallContract._fields, (is_index, is_group, is_index)):
+        for name, is_item, example in zip(
+            CallContract._fields,
+            (is_index, is_group, is_pair),
+            ("[0, 2]", '[[0, "cache"]]', '[[0, "cache"]]'),
+        ):
             try:
                 value = from_attribute(function.attributes.get(f"model.{name}", _EMPTY))
             except ScopeIRError:
                 value = None
             if not is_list(value, is_item):
-                wanted = "lists of input indices and parameter names" if is_item is is_group else "indices"
-                raise op_error(function, f"'model.{name}' must be a list of {wanted}")
+                raise op_error(function, f"'model.{name}' must look like {example}, with inputs that exist")
             fields.append([list(each) if type(each) is tuple else each for each in value or ()])
         return CallContract(*fields)
 

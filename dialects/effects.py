@@ -44,7 +44,13 @@ _UNDECLARED_VIEWS = {
     "data",
 }
 _UNDECLARED_VIEWS_OF_EACH = {"atleast_1d", "atleast_2d", "atleast_3d", "broadcast_tensors", "meshgrid"}
-_CONVERSIONS = {"to", "type_as", "_autocast_to_full_precision", "_autocast_to_reduced_precision"}
+_CONVERSIONS = {
+    "to",
+    "type_as",
+    "_autocast_to_full_precision",
+    "_autocast_to_reduced_precision",
+    *(f"_cast_{name}" for name in ("Byte", "Char", "Short", "Int", "Long", "Half", "Float", "Double")),
+}
 _VIEW_OR_COPY = _CONVERSIONS | {
     *("reshape", "reshape_as", "flatten", "ravel", "contiguous", "resolve_conj", "resolve_neg", "pin_memory"),
     *("einsum", "sum_to_size", "cartesian_prod", "conj_physical", "to_dense", "dequantize", "coalesce"),

@@ -12,12 +12,11 @@ from ..core.diagnostics import op_error
 from ..core.errors import ScopeIRError
 from ..core.strides import same_strides
 from ..dialects.aliasing import AliasClasses, CallContract, layout_bound_inputs, offset_bound_inputs
-from ..dialects.geometry import Geometry
 from ..dialects.model.declarations import params_of
 from ..dialects.model.placement import Placement
 from ..dialects.model.signature import Signature
 from ..dialects.structure import CAPTURE, module_of, module_text_attribute
-from .overlap import address_of, sharing_memory
+from .overlap import address_of, geometry_of, sharing_memory
 from .torch_private import storage_id
 
 Target = str | int
@@ -28,7 +27,12 @@ class Boundary:
     def __init__(self, function: FuncOp, signature: Signature, aliases: AliasClasses) -> None:
         module, contract = module_of(function), CallContract.of(function)
         self._signature = signature
-        self._aliased_outputs = set(contract.aliased_outputs)
+        slots = {target: slot for slot, target in enumerate(signature.writes)}
+        self._aliased_outputs = {
+            int(index): slots[target]
+            for index, target in contract.aliased_outputs
+            if target in slots and int(index) < signature.outputs.leaf_count
+        }
         self._overlaps = contract.overlaps
         self._group_of = {target: index for index, group in enumerate(self._overlaps) for target in group}
         self._placements: dict[Target, Placement] = {
@@ -85,7 +89,7 @@ class Boundary:
         if same_strides(shape, strides, tensor.stride()):
             return tensor
         is_written = index in self._written
-        repeats = any(size > 1 and stride == 0 for size, stride in zip(shape, tensor.stride()))
+        repeats = is_written and not torch.compiler.is_compiling() and geometry_of(tensor).overlaps_itself
         if (
             index in self._fixed
             or index in self._group_of
@@ -142,9 +146,8 @@ class Boundary:
         targets = [inputs[target] if isinstance(target, int) else state[target] for target in writes]
         results = list(results)
         views = {
-            index: _same_view(results[index], results[count:], targets)
-            for index in self._aliased_outputs
-            if index < count
+            index: _same_view(results[index], results[count + slot], targets[slot])
+            for index, slot in self._aliased_outputs.items()
         }
         # A result may be the old contents of a target: a value from before the write, or half of a swap.
         tensors = {-1 - index: target for index, target in enumerate(targets)}
@@ -165,30 +168,16 @@ def _store(target: torch.Tensor, value: torch.Tensor) -> None:
     target.copy_(value)
 
 
-def _same_view(output: Any, values: Sequence[torch.Tensor], targets: Sequence[torch.Tensor]) -> Any:
-    """The part of a target that `output` is of that target's new value; None if it is a copy by now."""
-    for value, target in zip(values, targets):
-        if output is value:
-            return target
-    if (
-        torch.compiler.is_compiling()
-        or not isinstance(output, torch.Tensor)
-        or output.is_conj()
-        or output.is_neg()
-    ):
+def _same_view(output: Any, value: torch.Tensor, target: torch.Tensor) -> torch.Tensor | None:
+    """The part of `target` that `output` is of its new value; None if the output is a copy by now."""
+    if output is value:
+        return target
+    if torch.compiler.is_compiling() or not isinstance(output, torch.Tensor):
         return None
-    for value, target in zip(values, targets):
-        if storage_id(output) == storage_id(value) and same_strides(
-            value.shape, value.stride(), target.stride()
-        ):
-            if output.dtype == target.dtype and _lies_within(output, value):
-                offset = target.storage_offset() + output.storage_offset() - value.storage_offset()
-                return target.as_strided(output.shape, output.stride(), offset)
-    return None
-
-
-def _lies_within(part: torch.Tensor, whole: torch.Tensor) -> bool:
-    inner, outer = (
-        Geometry(tuple(each.shape), each.stride(), int(each.storage_offset())) for each in (part, whole)
-    )
-    return outer.offset <= inner.offset and inner.end <= outer.end
+    if output.dtype != target.dtype or output.is_conj() or storage_id(output) != storage_id(value):
+        return None
+    part, whole = geometry_of(output), geometry_of(value)
+    is_alike = same_strides(whole.shape, whole.strides, target.stride())
+    if not is_alike or part.offset < whole.offset or part.end > whole.end:
+        return None
+    return target.as_strided(part.shape, part.strides, target.storage_offset() + part.offset - whole.offset)

@@ -15,6 +15,10 @@ from .torch_private import storage_id
 Key = TypeVar("Key")
 
 
+def geometry_of(tensor: torch.Tensor) -> Geometry:
+    return Geometry(tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()))
+
+
 def address_of(tensor: torch.Tensor, elements: int = 0) -> tuple[Hashable, Any]:
     """An address space, and in it the byte that lies `elements` after the tensor's first."""
     size = tensor.element_size()

@@ -8,7 +8,6 @@ from typing import Any
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from ...core.diagnostics import op_error
 from ...core.rewriter import Sweep
 from ...core.xdsl_private import operands_of
 from ...dialects.aten.ops import AtenOp, find_op_class, op_class
@@ -20,7 +19,7 @@ from ...dialects.model.signature import read_signature
 from ...dialects.structure import module_of
 from ...dialects.types import info_of, tensor_type
 from . import steps
-from .emitter import Emitter, Refusal
+from .emitter import FAULTS, Emitter, Refusal, located
 from .layouts import Layouts, reads_storage
 from .memory import is_tensor
 from .views import steps_of
@@ -59,8 +58,8 @@ class ViewRemoval:
             elif isinstance(op, AtenOp):
                 try:
                     self._rewrite(op, effects_of(op))
-                except Refusal as refusal:
-                    raise op_error(op, f"'{op.name}' {refusal}") from None
+                except FAULTS as fault:
+                    raise located(op, fault) from None
             else:
                 drifted.update(op.results)
                 drifted.update(

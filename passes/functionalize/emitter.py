@@ -9,6 +9,8 @@ from typing import Any
 
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
+from ...core.diagnostics import op_error
+from ...core.errors import ScopeIRError
 from ...core.rewriter import Cursor
 from ...core.xdsl_private import erase_op, insert_op
 from ...dialects.aten.binding import bind
@@ -18,6 +20,16 @@ from ...dialects.types import BOOL, INT, info_of, tensor_type
 
 class Refusal(Exception):
     """Why the op being rewritten has no functional form, and the way out."""
+
+
+FAULTS = (Refusal, IndexError, ValueError, ArithmeticError)
+"""All but the first come from text in which an op's arguments do not fit its operands."""
+
+
+def located(op: Operation, fault: Exception) -> ScopeIRError:
+    if isinstance(fault, Refusal):
+        return op_error(op, f"'{op.name}' {fault}")
+    return op_error(op, f"the shapes around '{op.name}' do not fit their ops; verify-shapes tells where")
 
 
 @dataclass(frozen=True)

@@ -177,15 +177,13 @@ class Externals:
         changed: dict[str | int, View] = {}
         for each, view in self._views.items():
             self._check_visible_effects(each, view)
-            is_written = view.storage.writer is not None and (
-                each.writer is not None or view.parent is None or view.storage.is_pinned
-            )
-            is_repeat = view.parent is None and view.storage.name != each.name
-            if is_written and not is_repeat and each.target not in signature.writes:
+            is_reached = each.writer is not None or view.parent is None or view.storage.is_pinned
+            is_written = view.storage.writer is not None and is_reached
+            if is_written and each.target not in signature.writes:
                 changed[each.target] = view
 
         # Outputs that share memory in eager do so here, and those in an input or in state can be found there.
-        visible = {view.storage for view in changed.values()}
+        visible = {view.storage: target for target, view in reversed(changed.items())}
         seen = set(visible)
         shared: dict[Storage, None] = {}
         for view in outputs:
@@ -200,18 +198,20 @@ class Externals:
             memory.read(view) for view in changed.values()
         ]
         set_operands(return_op, results)
+        own_targets = {view: target for target, view in reversed(changed.items())}
+        aliases: list[list[str | int]] = [
+            [index, own_targets.get(view, visible[view.storage])]
+            for index, view in enumerate(outputs[: signature.outputs.leaf_count])
+            if view is not None and view.storage in visible
+        ]
         if changed:
-            output_count = len(returned) - len(signature.writes)
             signature.writes += changed
             write_signature(self._function, signature)
-            aliases = [i for i, view in enumerate(outputs[:output_count]) if view and view.storage in visible]
-        else:
-            aliases = []
         known = CallContract.of(self._function)
         CallContract(
             sorted({*known.fixed_layouts, *self._fixed_layouts}),
             known.overlaps + [group for group in self._overlaps if not changed.keys().isdisjoint(group)],
-            sorted({*known.aliased_outputs, *aliases}),
+            known.aliased_outputs + aliases,
         ).store(self._function)
 
     def _settle(self, storage: Storage, is_visible: bool) -> None:

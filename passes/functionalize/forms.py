@@ -167,7 +167,9 @@ def result_dtypes(twin: Schema, args: dict[str, Any], wanted: list[str], is_out:
         common = promoted(data)
         if common is None or len(wanted) != 1 or (name in ("abs", "absolute") and _category(common) == 3):
             return None
-        return [common] if _category(common) > 1 or common == wanted[0] or name in _CLOSED | _JOINS else None
+        # Integers may give floats, as in `sin`, but eager would not store those in integers.
+        is_known = _category(common) > 1 or _category(wanted[0]) < 2 or name in _CLOSED | _JOINS
+        return [common] if is_known else None
     if not is_out:
         return wanted if name != "addr" or len(set(dtypes)) == 1 else None
     if name in _INDICES:

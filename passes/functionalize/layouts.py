@@ -41,9 +41,16 @@ _LIKE_FIRST = {
     *("zeros_like", "ones_like", "full_like", "rand_like", "randn_like"),
 }
 _SAME_STORAGE_LAYOUT = {"copy", "select_scatter", "slice_scatter", "diagonal_scatter", "as_strided_scatter"}
-_MAY_HAVE_GAPS = {*_SAME_STORAGE_LAYOUT, "empty_strided", "new_empty_strided", "nonzero_numpy", "istft"}
+_MAY_HAVE_GAPS = {
+    *_SAME_STORAGE_LAYOUT,
+    "empty_strided",
+    "new_empty_strided",
+    "nonzero_numpy",
+    "istft",
+    "linalg_lstsq",
+}
 # Tagged pointwise, but their kernels do not lay the result out like the first operand.
-_IRREGULAR = {"masked_fill", "where", "ldexp", "rsub", "float_power"}
+_IRREGULAR = {"masked_fill", "where", "ldexp", "rsub", "float_power", "mvlgamma"}
 # Pointwise, but not tagged so.
 ELEMENTWISE = {
     *("abs", "absolute", "divide", "multiply", "subtract", "true_divide", "negative", "fix", "floor_divide"),
@@ -159,7 +166,9 @@ class Layouts:
         if (geometry := self.geometry.get(value)) is not None:
             return geometry.is_dense
         op = value.owner
-        return isinstance(op, AtenOp) and not op.is_declared and op.schema.name not in _MAY_HAVE_GAPS
+        if not isinstance(op, AtenOp) or op.is_declared:
+            return False
+        return op.schema.name not in _MAY_HAVE_GAPS and op.name != "aten.where"
 
     def aliases(self, op: AtenOp, source: SSAValue) -> bool | None:
         """Whether an op that may copy returns a view here, where no frontend observed it; None if unknown."""

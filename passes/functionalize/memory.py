@@ -16,7 +16,7 @@ from ...core.strides import dense_strides
 from ...dialects.geometry import Geometry
 from ...dialects.types import info_of, tensor_info
 from . import steps
-from .emitter import Emitter, Formula, Refusal, Size, compute, product, sizes_of
+from .emitter import Emitter, Formula, Refusal, Size, compute, located, product, sizes_of
 from .steps import STAND_IN, Step
 
 _REPEATS = (
@@ -208,7 +208,7 @@ class Memory:
             try:
                 parent.value = step.invert(emit, parent.value, view.value)
             except Refusal as refusal:
-                raise op_error(storage.writer, str(refusal)) from None
+                raise located(storage.writer, refusal) from None
             parent.version, view.is_above_focus = storage.version, False
             view = parent
         storage.focus, emit.location = top, location
@@ -225,16 +225,21 @@ class Memory:
         return value
 
     def write(
-        self, op: Operation, view: View, new: SSAValue, is_uniform: bool = False, keeps_layout: bool = False
+        self,
+        op: Operation,
+        view: View,
+        new: SSAValue,
+        repeats_agree: bool = False,
+        keeps_layout: bool = False,
     ) -> None:
-        """`new` has the view's type. `is_uniform` says that its elements are all equal."""
+        """`new` has the view's type. `repeats_agree`: elements that share memory get equal values."""
         storage, emit = view.storage, self.emit
         self.read(view)
         self.note_write(op, storage)
         if storage.is_pinned:
             _check_reach(view)
         if view.barrier is not None:
-            view, new = self._by_positions(view, view.barrier, new, is_uniform)
+            view, new = self._by_positions(view, view.barrier, new, repeats_agree)
         laid_out = storage.root.value
         above = view
         while not above.is_above_focus:
@@ -259,7 +264,7 @@ class Memory:
             _spoil_relatives(op, storage)
 
     def _by_positions(
-        self, view: View, barrier: View, new: SSAValue, is_uniform: bool
+        self, view: View, barrier: View, new: SSAValue, repeats_agree: bool
     ) -> tuple[View, SSAValue]:
         """Take the same views of a tensor of positions, and put the new elements where it says."""
         emit, base = self.emit, barrier.parent
@@ -268,14 +273,14 @@ class Memory:
         while not all(each.step and each.step.moves_only for each in path):
             last = path.pop()
             assert last.step is not None
-            new, is_uniform = last.step.invert(emit, path[-1].value, new), False
+            new, repeats_agree = last.step.invert(emit, path[-1].value, new), False
         taken = [each.step for each in path if each.step is not None]
         sizes = sizes_of(base.value)
         positions = every = emit.positions(product(sizes), view.storage.device)
         positions = emit.reshape(positions, sizes)
         for step in taken:
             positions = step.apply(emit, positions)
-        if not is_uniform and any(step.may_repeat for step in taken):
+        if not repeats_agree and any(step.may_repeat for step in taken):
             elements = path[-1].elements()
             if elements is None:
                 emit.assert_distinct(positions, every, f"the program {_REPEATS}")

@@ -18,6 +18,8 @@ from .emitter import Refusal
 from .memory import Storage, View, is_tensor, link
 from .tracker import Tracker
 
+_RESHAPES = "changes the shape of a tensor from outside its region; take a view instead"
+
 
 def outer_values(op: Operation, inner: Sequence[Operation]) -> list[SSAValue]:
     """The tensors that the regions use but do not make; state is among them."""
@@ -62,7 +64,7 @@ class RegionRewrite:
         memory.keeps_layouts, tracker.autocast = saved
         emit.move_to(op)
         if any(view.tensor.rebound is not None for view in self.outer):
-            raise Refusal("its region changes the shape of a tensor from outside; take a view instead")
+            raise Refusal(_RESHAPES)
 
         own, stored, rows = self._extend(current, list(before.values()))
         if emit.drifted:
@@ -104,6 +106,8 @@ class RegionRewrite:
             for v in yielded(block)
         ]
         values = list(tracker.refresh(terminator, yielded(block)))
+        if any(storage.root.rebound for storage in arguments.values()):
+            raise Refusal(_RESHAPES)
         written = {index: storage.writer for index, storage in arguments.items() if storage.writer}
         if is_condition:
             writers = [*written.values(), *(s.writer for s in before if s.writer is not earlier[s][1])]

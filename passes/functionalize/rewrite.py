@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from ...core.diagnostics import op_error
 from ...core.rewriter import inherit_user_name
 from ...core.xdsl_private import block_ops, erase_op, nested_ops, operands_of
 from ...dialects.aten.ops import AtenOp, op_class
@@ -15,7 +14,7 @@ from ...dialects.effects import ALIASES, Effects, effects_of, meets_object, retu
 from ...dialects.model.control_flow import RegionOp
 from ...dialects.model.declarations import GetOp
 from . import steps
-from .emitter import Refusal, sizes_of
+from .emitter import FAULTS, Refusal, located, sizes_of
 from .externals import Externals
 from .layouts import depends_on_layout
 from .memory import is_tensor, link
@@ -44,7 +43,10 @@ class FunctionRewrite:
                 tracker.memory.keeps_layouts = False
             self._rewrite(op)
         tracker.emit.move_to(terminator)
-        self._externals.finish(terminator)
+        try:
+            self._externals.finish(terminator)
+        except FAULTS as fault:
+            raise located(terminator, fault) from None
         tracker.emit.drop_unused()
 
     def _rewrite_body(self, block: Block) -> None:
@@ -66,8 +68,8 @@ class FunctionRewrite:
                 erase_op(op)
             else:
                 self._keep(op, effects)
-        except Refusal as refusal:
-            raise op_error(op, f"'{op.name}' {refusal}") from None
+        except FAULTS as fault:
+            raise located(op, fault) from None
 
     def _keep(self, op: Operation, effects: Effects) -> None:
         tracker, drifted = self.tracker, self.tracker.emit.drifted

@@ -55,7 +55,7 @@ class Step:
 
     def invert(self, emit: Emitter, parent: SSAValue, new: SSAValue) -> SSAValue:
         """The parent's value after this view of it has become `new`."""
-        raise Refusal(f"cannot undo the view '{self.kind}' that this writes through; write to a clone of it")
+        raise Refusal(f"writes through the view '{self.kind}', which has no inverse; write to a clone of it")
 
     def geometry(self, parent: Geometry) -> Geometry | None:
         return None

@@ -58,7 +58,7 @@ def _steps(op: AtenOp, name: str, args: list[Any], index: int, source: SSAValue)
         return [_READERS[name](op, args, source, after)]
     if len(op.results) == 1 and not op.schema.arguments[0].is_list and name != "einsum":
         first, *others = op.schema.arguments
-        is_plain = not any(each.is_keyword_only or each.alias for each in others)
+        is_plain = name != "slice_inverse" and not any(each.is_keyword_only or each.alias for each in others)
         return (
             [Step(op.name, tuple(args), *after)] if first.alias and is_plain and not op.is_declared else None
         )

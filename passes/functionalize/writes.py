@@ -25,6 +25,19 @@ from .tracker import Tracker
 
 _NO_EFFECT_ON_VALUES = {"detach_", "requires_grad_", "retain_grad", "record_stream"}
 _FILLS = {"fill_", "zero_"}
+# Applied to an element twice, these give what they give once.
+_IDEMPOTENT = {
+    "relu_",
+    "relu6_",
+    "abs_",
+    "sign_",
+    "floor_",
+    "ceil_",
+    "trunc_",
+    "hardtanh_",
+    "clamp_",
+    "clip_",
+}
 _READS_WHILE_WRITING = {"mm", "bmm", "mv", "matmul", "addmm", "addmv", "addbmm", "baddbmm", "addr", "linear"}
 _NEVER_AUTOCAST = {"add", "sub", "mul", "div", "relu", "fill", "masked_fill", "clamp", "neg", "dropout"}
 _CONTIGUOUS_TWINS = {"masked_fill", "tril", "triu", "cumsum", "cumprod", "addmm", "baddbmm", "mm", "bmm"}
@@ -187,8 +200,8 @@ class _Call:
                 value = self.emit.drift(self.emit.call("aten.fill.Scalar", old, new, result=old.type))
             else:
                 value = self.emit.update("aten.copy", old, new)
-            is_uniform = not isinstance(new, SSAValue) or set(info_of(new).shape) <= {1}
-            self.memory.write(self.op, view, value, is_uniform)
+            repeats_agree = not isinstance(new, SSAValue) or set(info_of(new).shape) <= {1}
+            self.memory.write(self.op, view, value, repeats_agree)
         self._name(value)
 
     def _is_plain_diagonal(self) -> bool:
@@ -201,7 +214,7 @@ class _Call:
         old = self.memory.read(view)
         new = self.emit.call("aten.fill.Scalar", old, self.args["fill_value"], result=old.type)
         self._name(new)
-        self.memory.write(self.op, view, self.emit.drift(new), is_uniform=True)
+        self.memory.write(self.op, view, self.emit.drift(new), repeats_agree=True)
 
     def _draws_like_twin(self) -> bool:
         """Some twins deal their random numbers in another order, unless the tensor is contiguous."""
@@ -331,4 +344,6 @@ class _Call:
             self.emit.drift(value)
         is_permuted = target in tracker.layouts.geometry and target not in tracker.layouts.contiguous
         keeps_layout = is_permuted and view.parent is None
-        self.memory.write(self.op, view, value, self.name in _FILLS, keeps_layout)
+        is_alone = sum(len(_tensors_in(each)) for each in self.args.values()) == 1
+        repeats_agree = self.name in _FILLS or (self.name in _IDEMPOTENT and is_alone)
+        self.memory.write(self.op, view, value, repeats_agree, keeps_layout)

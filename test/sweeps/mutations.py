@@ -46,7 +46,7 @@ def outcome(program, options):
         compiled = check_against_eager(program, options.passes, options.capture, options.dynamic)
     except scopeir.ScopeIRError as error:
         message = error.diagnostics[0].message
-        return "wrong" if message.startswith("the pass '") else "refused", message
+        return "wrong" if message.startswith(("the pass '", "the shapes around")) else "refused", message
     except Exception as error:
         return "wrong", f"{type(error).__name__}: {error}"
     if options.passes and (left := [node.kind for node in compiled.nodes() if effects_of(node.op).writes]):
@@ -70,6 +70,8 @@ def main():
     for program in generate(options.count, options.seed):
         verdict, why = outcome(program, options)
         verdicts[verdict] += 1
+        if verdicts.total() % 500 == 0:
+            print(f"after {verdicts.total()}: {dict(verdicts)}", file=sys.stderr, flush=True)
         if why:
             reason = verdict, re.sub(r"\d+|'[^']*'", "_", why.splitlines()[0])[:160]
             reasons[reason] += 1
