@@ -27,10 +27,11 @@ from ..frontends.pytorch.torch_private import EXPORT_LOCK, assume, dynamic_integ
 from ..frontends.pytorch.trace.process_state import GATE
 from ..runtime.call_check import CallChecker
 from ..runtime.executor import build_module
-from ..runtime.inputs import call_with, random_inputs
+from ..runtime.inputs import call_with, example_sizes, random_inputs
 from ..runtime.trees import put_together
 
 _SEPARATORS = re.compile(r"[,;()\[\]]")
+_EXAMPLE_SIZE = 13
 _CLASS_KINDS = ("namedtuple", "dataclass", "registered")
 
 
@@ -76,7 +77,7 @@ def _exported(document: Document) -> ExportedProgram:
             remedy = "make it an attribute" if isinstance(each.type, ObjectType) else "pass it as a tensor"
             raise ScopeIRError(f"a .pt2 archive cannot take the input '{each.name}' ({each.type}); {remedy}")
     checker = CallChecker(signature)
-    examples = call_with(signature, random_inputs(signature))
+    examples = call_with(signature, random_inputs(_away_from_small_sizes(signature)))
     flat = [
         dynamic_integer(value) if isinstance(value, int) else value
         for value in checker.flat_inputs(*examples)
@@ -97,6 +98,18 @@ def _exported(document: Document) -> ExportedProgram:
     exported = run_export(module, *_call_around(signature, flat), shapes if len(shapes) else None)
     exported.example_inputs = examples
     return exported
+
+
+def _away_from_small_sizes(signature: Signature) -> Signature:
+    """Export fixes whatever comes out as 0 or 1 for its example, such as `n // 2` or `n - 1` at the size 2."""
+    ranges = {}
+    for name in example_sizes(signature):
+        low, high = signature.ranges.get(name, (0, None))
+        ranges[name] = max(low, _EXAMPLE_SIZE if high is None else min(_EXAMPLE_SIZE, high)), high
+    larger = dataclasses.replace(signature, ranges=ranges)
+    sizes = example_sizes(larger)
+    guards = [guard for guard in map(parse_size_expression, signature.guards) if guard.names <= sizes.keys()]
+    return larger if all(guard.evaluate(sizes) for guard in guards) else signature
 
 
 def _dim(low: int, high: int | None) -> Any:

@@ -6,19 +6,34 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
+import torch
+
 from ..core.document import Document
 from ..core.errors import ScopeIRError, did_you_mean
 from ..dialects.bind import ObjectType
 from ..dialects.model.declarations import params_of
-from .torch_private import script_class_name
+from .torch_private import pytree, script_class_name
 
 
 def copied(value: Any) -> Any:
-    """A copy by the class's `def_pickle`; the object itself if it has none."""
+    """A copy by the class's `def_pickle`; the object itself if it has none, or one that loses state."""
     try:
-        return copy.deepcopy(value)
+        duplicate = copy.deepcopy(value)
+        if hasattr(value, "__obj_flatten__"):
+            (ours, our_nesting), (theirs, nesting) = (
+                pytree.tree_flatten(each.__obj_flatten__()) for each in (duplicate, value)
+            )
+            if our_nesting != nesting or not all(map(_is_same_field, ours, theirs)):
+                return value
     except (RuntimeError, TypeError):
         return value
+    return duplicate
+
+
+def _is_same_field(first: Any, second: Any) -> bool:
+    if isinstance(first, torch.Tensor) and isinstance(second, torch.Tensor):
+        return first.shape == second.shape and bool(((first == second) | (first != first)).all())
+    return not isinstance(first, int | float | str | None) or repr(first) == repr(second)
 
 
 def module_objects(document: Document, given: Mapping[str, object] | None) -> dict[str, object]:

@@ -20,7 +20,7 @@ from .errors import located_error
 from .graph import Call, Graph, Value
 from .held_tensors import unknown_number_error
 from .module_stacks import StackReader
-from .torch_private import example_of
+from .torch_private import example_of, method_parameters
 from .wrappers import unwrapped
 
 LOCATION = "scopeir_location"
@@ -92,7 +92,11 @@ class FxReader:
             call.origin = str(sources[0].target) if (sources := node.meta.get("from_node")) else ""
             return [call]
         examples = {id(self._values[each]): each.meta.get("val") for each in node.all_input_nodes}
-        return unwrapped(call, lambda value: observe("", example_of(examples[id(value)])))
+        calls = unwrapped(call, lambda value: observe("", example_of(examples[id(value)])))
+        for each in calls:
+            if each.target == "call_torchbind" and each.kwargs:
+                _pass_by_position(each, method_parameters(examples[id(each.args[0])], each.args[1]))
+        return calls
 
     def _sum(self, node: fx.Node, terms: list[Any], location: LocationAttr | None) -> list[Call]:
         calls, total = [], terms[0]
@@ -103,6 +107,13 @@ class FxReader:
             total = calls[-1].results[0]
         self._values[node] = total
         return calls
+
+
+def _pass_by_position(call: Call, parameters: Mapping[str, Any]) -> None:
+    """`parameters` has the method's, with their defaults. The call's args start with the object and the method."""
+    for name, default in list(parameters.items())[len(call.args) - 2 :]:
+        if call.kwargs:
+            call.args.append(call.kwargs.pop(name, default))
 
 
 def _target(node: fx.Node) -> type[AtenOp] | str:

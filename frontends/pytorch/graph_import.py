@@ -55,11 +55,15 @@ class GraphImporter:
         self.former_writes: list[Operation] = []
         """The ops that stand for in-place ones of the model."""
         self._values: dict[Value, Any] = {}
+        self._inlined: set[Graph] = set()
         self._enclosing: LocationAttr | None = None
         self._is_in_autocast = False
 
     def inline(self, graph: Graph, inputs: Sequence[Any]) -> list[Any]:
         """Add the graph's ops. Inputs and outputs are SSA values, StateReads or constants."""
+        if graph in self._inlined:  # A file could make the program grow exponentially.
+            raise ScopeIRError("a graph is passed on as a value; export the model again")
+        self._inlined.add(graph)
         self._values.update(zip(graph.inputs, inputs, strict=True))
         for call in graph.calls:
             try:
@@ -86,7 +90,8 @@ class GraphImporter:
         ]
 
     def _add(self, call: Call) -> None:
-        assert not isinstance(call.target, UnknownOp)
+        if isinstance(call.target, UnknownOp):
+            raise ScopeIRError(f"unknown op '{call.target.kind}'; import the library that registers it first")
         if not isinstance(call.target, str) and call.target.name in _DROPPED:
             return
         args = self.resolve(call.args)
@@ -222,7 +227,14 @@ class GraphImporter:
     def _hinted(self, types: list[Attribute], body: Graph, inputs: list[Any], *_: Any, **__: Any) -> Any:
         return self.inline(body, inputs)
 
-    def _call_method(self, types: list[Attribute], receiver: SSAValue, method: str, *args: Any) -> Any:
+    def _call_method(
+        self, types: list[Attribute], receiver: SSAValue, method: str, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        if kwargs:
+            raise ScopeIRError(
+                f"the method '{method}' is called with keywords, whose order is not recorded; "
+                "pass its arguments by position, or the model itself to scopeir.from_torch"
+            )
         return self.builder.insert(CallOp.from_call(receiver, method, args, types)).results
 
 

@@ -165,6 +165,6 @@ def keep_copies(document: Document, entries: Sequence[StateEntry]) -> None:
                 )
         if objects[name] is value:
             warn(
-                f"the object '{name}' cannot be copied, since its class has no def_pickle; the program shares it "
+                f"the object '{name}' cannot be copied, since no def_pickle keeps its state; the program shares it "
                 "with the model, unless to_module(objects=...) is given another"
             )

@@ -153,6 +153,12 @@ def real_object(value: Any) -> Any:
     return getattr(fake, "real_obj", fake)
 
 
+def method_parameters(value: Any, method: str) -> dict[str, Any]:
+    """The defaults of a method's parameters by name, without `self`; nothing if export kept no object."""
+    schema = getattr(getattr(real_object(value), method, None), "schema", None)
+    return {each.name: each.default_value for each in schema.arguments[1:]} if schema else {}
+
+
 def replayed_on_fakes(module: fx.GraphModule, inputs: Sequence[Any]) -> dict[fx.Node, Any]:
     """What each node gives, with new fakes of the objects; nothing if the graph cannot be run so."""
     from torch._library.fake_class_registry import maybe_to_fake_obj

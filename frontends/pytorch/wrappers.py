@@ -63,6 +63,8 @@ def _on_cloned_arguments(call: Call) -> list[Call]:
     groups = [value if isinstance(value := kwargs.get(name), list) else [value] for name in written]
     sources = [value for group in groups for value in group]
     count = len(call.results) - len(sources)
+    if count < 0:
+        raise ScopeIRError(f"'{call.target}' has too few results; export the model again")
     copies = iter(call.results[count:])
     for name, group in zip(written, groups):
         fresh = [next(copies) for _ in group]

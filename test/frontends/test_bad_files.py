@@ -140,6 +140,36 @@ def test_faults_inside_an_archive(content, message, member, path, value, expecte
     assert expected in message(changed(content, member, path, value))
 
 
+def test_a_graph_cannot_be_used_twice(content, message):
+    def graph(inputs, nodes):
+        metas = dict.fromkeys(inputs, meta)
+        return {
+            "inputs": [tensor(name) for name in inputs],
+            "nodes": nodes,
+            "outputs": [],
+            "tensor_values": metas,
+        }
+
+    def inlined(*arguments):
+        inputs = [{"name": "", "arg": each} for each in (arguments[0], {"as_none": True}, *arguments[1:])]
+        return {
+            "target": "torch.ops.higher_order.invoke_subgraph",
+            "inputs": inputs,
+            "outputs": [],
+            "metadata": {},
+        }
+
+    def tensor(name):
+        return {"as_tensor": {"name": name}}
+
+    members = members_of(content)
+    outer = members[MODEL]["graph_module"]["graph"]
+    meta = outer["tensor_values"]["input"]
+    twice = graph(["body"], [inlined(tensor("body"))] * 2)
+    outer["nodes"].append(inlined({"as_graph": {"graph": twice}}, {"as_graph": {"graph": graph([], [])}}))
+    assert "passed on as a value" in message(packed(members))
+
+
 def test_a_later_minor_version_is_read_until_it_uses_something_new(content, message, tmp_path):
     later = changed(content, MODEL, "schema_version minor", 99)
     (tmp_path / "later.pt2").write_bytes(later)

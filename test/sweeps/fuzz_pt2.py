@@ -191,7 +191,13 @@ def main():
         (work / "corpus" / f"seed-{number}").write_bytes(generator.randbytes(6))
     with atheris.instrument_imports(include=["scopeir.frontends", "scopeir.core.archive"]):
         import scopeir.frontends.pytorch.archives  # noqa: F401
-    limits = [f"-max_total_time={options.seconds}", "-timeout=60", "-rss_limit_mb=1500", "-max_len=21"]
+    limits = [
+        f"-max_total_time={options.seconds}",
+        "-timeout=60",
+        "-rss_limit_mb=1500",
+        "-max_len=21",
+        "-len_control=0",
+    ]
     atheris.Setup([sys.argv[0], *limits, f"-artifact_prefix={work}/", str(work / "corpus")], checker(work))
     atheris.Fuzz()
 

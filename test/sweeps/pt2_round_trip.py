@@ -16,7 +16,7 @@ import tempfile
 import warnings
 from pathlib import Path
 
-sys.path[:0] = [str(Path(__file__).parent), str(Path(__file__).parents[1] / "support")]
+sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
 
 import models
 import torch
@@ -76,11 +76,12 @@ def database_trials(path, names, every):
 
     for name, cases in list(entries().items())[::every]:
         for case in cases(1, None) if not names or name in names else ():
-            model, inputs = case.make()
-            yield (
-                f"{name} {case.variant}",
-                compare(lambda m=model, i=inputs: torch.export.export(m, tuple(i)), path),
-            )
+
+            def export(case=case):
+                model, inputs = case.make()
+                return torch.export.export(model, tuple(inputs))
+
+            yield f"{name} {case.variant}", compare(export, path)
 
 
 def main():

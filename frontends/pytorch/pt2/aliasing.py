@@ -12,7 +12,9 @@ from ....dialects.model.placement import ObservedTensor
 
 _RESHAPES = ("reshape", "reshape_as", "flatten")
 _KEPT_IF_UNCHANGED = ("contiguous", "type_as", "sum_to_size", "to_dense", "dequantize")
-DECIDED_BY_STRIDES = frozenset((*_RESHAPES, *_KEPT_IF_UNCHANGED, "ravel", "to"))
+DECIDED_BY_STRIDES = frozenset((*_RESHAPES, *_KEPT_IF_UNCHANGED, "ravel", "to", "cartesian_prod", "einsum"))
+VIEWS_WITHOUT_COMPLEX_NUMBERS = frozenset(("conj_physical", "resolve_conj", "resolve_neg"))
+"""Only complex tensors, and the parts of them, give these ops anything to do."""
 
 
 def gave_view(
@@ -21,6 +23,9 @@ def gave_view(
     """None where the strides do not tell. A change of dtype is for the caller to notice."""
     if name in _RESHAPES:
         return _can_view(source, result.shape)
+    if name == "einsum":  # Of one tensor, it is a view unless it sums.
+        labels = [letter for letter in arguments["equation"].partition("->")[0] if letter.isalpha()]
+        return len(result.shape) == len(source.shape) - len(labels) + len(set(labels))
     if name == "ravel":
         return is_contiguous(source.shape, source.strides)
     if (source.shape, source.offset, source.device) != (result.shape, result.offset, result.device):

@@ -20,7 +20,7 @@ from ..held_tensors import unknown_number_error
 from ..module_stacks import StackReader, split_stack
 from ..wrappers import unwrapped
 from . import encoding
-from .aliasing import DECIDED_BY_STRIDES, gave_view
+from .aliasing import DECIDED_BY_STRIDES, VIEWS_WITHOUT_COMPLEX_NUMBERS, gave_view
 from .custom_ops import registered_op_class
 from .encoding import Malformed, checked, decoded, integer, real, text, variant
 
@@ -93,7 +93,7 @@ class GraphReader:
         self._entry: Any = None
         self._values: dict[str, Value] = {}
         self._depth = 0
-        self._has_objects = False
+        self._has_objects = self._has_complex_numbers = False
 
     def read(self, entry: Any) -> Graph:
         if self._depth >= MAX_NESTING // 2:
@@ -119,6 +119,7 @@ class GraphReader:
             meta = self._entry["tensor_values"][content["name"]]
             value = self._values[content["name"]] = Value(encoding.type_of_tensor(meta))
             self._metas[value] = meta
+            self._has_complex_numbers |= "complex" in encoding.DTYPE_CODES[meta["dtype"]]
         elif kind == "as_custom_obj":
             self._has_objects = True
             class_name = text(content["class_fqn"]).removeprefix("__torch__.torch.classes.")
@@ -177,14 +178,15 @@ class GraphReader:
             if [result.type for result in call.results] == [NONE]:
                 call.results = []
             return unwrapped(call, lambda value: encoding.observed(self._metas[value]))
-        if (
-            isinstance(target, type)
-            and target.stem in DECIDED_BY_STRIDES
-            and target.schema.namespace == "aten"
-        ):
-            source, result = (
-                encoding.observed(self._metas[v]) for v in (call.kwargs["self"], call.results[0])
-            )
-            if source is not None and result is not None:
-                call.aliases = gave_view(target.stem, source, result, call.kwargs)
+        if isinstance(target, type) and target.schema.namespace == "aten":
+            call.aliases = self._aliases(target.stem, call)
         return [call]
+
+    def _aliases(self, name: str, call: Call) -> bool | None:
+        if name in VIEWS_WITHOUT_COMPLEX_NUMBERS:
+            return None if self._has_complex_numbers else True
+        if name not in DECIDED_BY_STRIDES:
+            return None
+        sources = call.kwargs.get("tensors") or [call.kwargs["self"]]
+        source, result = (encoding.observed(self._metas[each]) for each in (sources[0], call.results[0]))
+        return None if source is None or result is None else gave_view(name, source, result, call.kwargs)

@@ -14,6 +14,7 @@ import scopeir
 from scopeir.api.program import document_of
 from scopeir.backends.pt2 import write_pt2
 from scopeir.core.errors import ScopeIRWarning
+from scopeir.runtime.objects import copied
 
 if not (Path(torch.__file__).parent / "lib" / "libtorchbind_test.so").exists():
     pytest.skip("this torch has no libtorchbind_test.so", allow_module_level=True)
@@ -97,7 +98,7 @@ def test_an_attribute_through_text_and_a_second_export(route, tmp_path):
     assert_same(again.to_module()(x, n=n, m=m), expected)
 
 
-@pytest.mark.parametrize("route", ROUTES[:4])
+@pytest.mark.parametrize("route", ROUTES)
 def test_an_input_beside_none(route, tmp_path):
     x, n, m = torch.randn(3, 3)
     program = through_files(captured(route, Argument(), (x, foo(), None), {"m": m, "n": n}), tmp_path)
@@ -264,6 +265,31 @@ def test_writing_a_pt2_keeps_the_object(tmp_path):
     model, x = Holder(lambda self, x: self.foo.add_tensor(x), foo=foo()), torch.randn(3)
     write_pt2(document_of(scopeir.from_torch(model, (x,))), tmp_path / "model.pt2")
     assert_same(torch.export.load(tmp_path / "model.pt2").module()(x), model(x))
+
+
+def test_an_object_is_shared_unless_its_copy_is_faithful():
+    class Forgetful:
+        def __init__(self, count):
+            self.count = count
+
+        def __obj_flatten__(self):
+            return (("count", torch.tensor(self.count)),)
+
+        def __deepcopy__(self, memo):
+            return Forgetful(0)
+
+    kept = [Forgetful(1), classes._FooGetterSetter(1, 2)]
+    assert all(copied(each) is each for each in kept)
+    assert all(copied(each) is not each for each in (Forgetful(0), foo()))
+
+
+def test_a_method_called_with_keywords(monkeypatch):
+    fake = torch._library.fake_class_registry.find_fake_class(
+        "__torch__.torch.classes._TorchScriptTesting._Foo"
+    )
+    monkeypatch.setattr(fake, "add_tensor", lambda self, _1: _1 * 2)
+    model, x = Holder(lambda self, x: self.foo.add_tensor(_1=x), foo=foo()), torch.randn(3)
+    assert_same(scopeir.from_torch(model, (x,)).to_module()(x), foo().add_tensor(x))
 
 
 def test_wrong_objects_are_named(tmp_path):

@@ -173,6 +173,16 @@ def test_views_and_copies_are_told_apart_by_strides():
         assert found == shares or (found is None and name == "to"), (source.stride(), name, arguments)
 
 
+def test_rarer_views_are_observed_as_in_the_exported_program(load):
+    class Rare(nn.Module):
+        def forward(self, x):
+            sums = [torch.einsum(equation, x) for equation in ("ij->ji", "ii->i", "ii", "...j->j", "ij")]
+            return sums, x.resolve_conj(), torch.cartesian_prod(x[0]), x.sum_to_size(2, 2), x.type_as(x)
+
+    export = torch.export.export(Rare(), (torch.ones(2, 2),))
+    assert body(load(export)) == body(scopeir.from_torch(export))
+
+
 def test_a_write_through_reshape_survives_functionalization(load):
     class Reshapes(nn.Module):
         def forward(self, x):
