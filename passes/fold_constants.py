@@ -27,7 +27,7 @@ from .cleanup.memory import PINNED, REBOUND, RETURNED, WRITTEN
 from .cleanup.state import State, retire_unread
 
 _UNDEFINED = ("empty", "new_empty", "_empty")
-_KINDS_BY_PRECEDENCE = ("parameter", "buffer")
+_STATE_DICT_KINDS = ("parameter", "buffer")
 
 
 def _size(value: SSAValue) -> float:
@@ -60,7 +60,7 @@ class _Folder:
                 self._reads[state.original(op.symbol)].append(op)
         self._constant: dict[Operation, None] = {}
         self._kept: set[Operation] = set()
-        self.replaced: set[str] = set()
+        self._replaced: dict[ParamOp, None] = {}
 
     def fold(self, function: FuncOp) -> None:
         self._memory = self._state.memory[function]
@@ -77,8 +77,23 @@ class _Folder:
             )
             growth = int(sum(map(_size, group.outputs))) - freed
             if group.outputs and growth <= self._budget and (values := self._evaluate(group)) is not None:
-                self._budget -= max(growth, 0)
+                self._budget -= growth
                 self._replace(group, values)
+
+    def retire(self) -> None:
+        """What nothing reads any more goes, but the state_dict keeps as many entries as the budget allows."""
+        sizes = {
+            param: self._state.weights[param.symbol].size
+            for param in self._replaced
+            if not self._reads[param]
+        }
+        retired = []
+        for param in sorted(sizes, key=sizes.__getitem__):
+            if param.kind in _STATE_DICT_KINDS and sizes[param] <= self._budget:
+                self._budget -= sizes[param]
+            else:
+                retired.append(param.symbol)
+        retire_unread(self._state.module, self._state.weights, retired)
 
     def _find_constants(self, block: Block) -> None:
         for op in block_ops(block):
@@ -175,7 +190,7 @@ class _Folder:
 
     def _replace(self, group: _Group, values: dict[SSAValue, Any]) -> None:
         kinds = {param.kind for param in group.params}
-        kind = next((each for each in _KINDS_BY_PRECEDENCE if each in kinds), "constant")
+        kind = next((each for each in _STATE_DICT_KINDS if each in kinds), "constant")
         sources = _sources(group)
         for value in group.outputs:
             op: Any = value.owner
@@ -193,7 +208,7 @@ class _Folder:
             if is_unused(op):
                 erase_op(op)
         for param in group.params:
-            self.replaced.add(param.symbol)
+            self._replaced[param] = None
             for read in filter(is_unused, self._reads[param]):
                 erase_op(read)
             self._reads[param] = [read for read in self._reads[param] if read.parent is not None]
@@ -235,10 +250,11 @@ def _sources(group: _Group) -> dict[SSAValue, list[Operation]]:
 class FoldConstants(ModulePass):
     """Computes, once, the ops that depend only on weights and constants.
 
-    Each result becomes a new weight `<scope>.folded_<op>`, whose location lists the folded ops, and a weight
-    that nothing reads any more is removed. The weights grow by at most `max-growth` bytes in all. It leaves
-    alone state that the program writes, tensors that are written or returned, random and custom ops, plain
-    views of weights, autocast regions, other devices than the CPU, and ops whose weights are not at hand.
+    Each result becomes a new weight `<scope>.folded_<op>`, whose location lists the folded ops; changing a
+    weight that it came from no longer changes it. The weights grow by at most `max-growth` bytes in all: a
+    parameter or buffer that nothing reads any more is removed if keeping it would pass that limit. The pass leaves alone state
+    that the program writes, tensors that are written or returned, random and custom ops, plain views of weights,
+    autocast regions, other devices than the CPU, and ops whose weights are not at hand.
     """
 
     name = "fold-constants"
@@ -250,4 +266,4 @@ class FoldConstants(ModulePass):
         folder = _Folder(state, self.max_growth)
         for function in state.memory:
             folder.fold(function)
-        retire_unread(op, state.weights, folder.replaced)
+        folder.retire()

@@ -59,6 +59,8 @@ def _is_core(op: Operation) -> bool:
 def core_remedy(kind: str) -> str:
     if kind.startswith("mge."):
         return "run the passes 'convert-mge-to-aten' and 'decompose'"
+    if kind.startswith(("quantized.", "aten.quantize_per_", "aten.dequantize")):
+        return "run the passes 'expand-quantized{arithmetic=true}', which changes rounding, and 'decompose'"
     allow = f"accept it with allow={kind}"
     return allow if kind.startswith("bind.") else f"run the pass 'decompose'; if that leaves it, {allow}"
 

@@ -16,6 +16,7 @@ from xdsl.ir import Attribute
 from ..core.errors import ScopeIRError, first_line
 from ..core.strides import dense_strides
 from ..dialects.aten.ops import AtenOp
+from ..dialects.types import tensor_info, tensor_type
 from .operators import run_op
 from .values import TORCH_DTYPES, type_of
 
@@ -68,7 +69,7 @@ class MetaKernels:
                     settings.enter_context(torch.autocast(device_type, TORCH_DTYPES[dtype], enabled))
                 values = run_op(op, [_fake(each, "as_strided" in op.name) for each in operands])
             numbers = tuple(value if isinstance(value, int | float | complex) else None for value in values)
-            return MetaResults(tuple(map(type_of, values)), numbers)
+            return MetaResults(_reliable_types(op, operands, tuple(map(type_of, values))), numbers)
         except ScopeIRError:
             return MetaResults()
         except Exception as error:
@@ -76,6 +77,18 @@ class MetaKernels:
                 words in str(error) for words in ("no fake impl", "data is not allocated", "data pointer")
             )
             return MetaResults(failure=None if cannot_tell else first_line(error))
+
+
+def _reliable_types(
+    op: AtenOp, operands: Sequence[Any], types: tuple[Attribute, ...]
+) -> tuple[Attribute, ...] | None:
+    """Leaves out what torch's meta kernels get wrong, or what depends on strides."""
+    if op.stem.startswith("multilabel_margin_loss") and len(operands[0].shape) < 2:
+        return None
+    if op.stem in ("embedding_bag", "_embedding_bag", "_embedding_bag_forward_only"):
+        scratch = [info for each in types[1:] if (info := tensor_info(each))]
+        return (types[0], *(tensor_type([None] * len(info.shape), info.dtype) for info in scratch))
+    return types
 
 
 def _fake(operand: Any, has_large_storage: bool) -> Any:

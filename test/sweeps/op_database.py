@@ -63,11 +63,14 @@ def _observe(module, args):
     return {"outputs": tree_leaves(outputs), "inputs": args, "state": dict(module.state_dict())}
 
 
-def _compare(found, expected, case, tolerances):
+def _compare(found, expected, case, stage):
+    tolerances = _TOLERANCES.get(stage, {})
     for part, wanted in expected.items():
         got = found[part]
         if part == "state":
-            got, wanted = [got[name] for name in wanted], list(wanted.values())
+            # Folding may replace a weight by one with a new name.
+            names = [name for name in wanted if name in got or stage != "inference"]
+            got, wanted = [got[name] for name in names], [wanted[name] for name in names]
         assert len(got) == len(wanted), f"{len(got)} {part} instead of {len(wanted)}"
         for a, b in zip(got, wanted):
             if not isinstance(b, torch.Tensor | float | complex):
@@ -112,7 +115,7 @@ def _run_stage(program, stage, case, expected, matched):
     except Exception as error:
         return _failure(error)
     try:
-        _compare(found, expected, case, _TOLERANCES.get(stage, {}))
+        _compare(found, expected, case, stage)
         strays = [node for node in program.nodes() if not all(is_within(s, SCOPE) for s in node.scopes)]
         assert not strays, f"{strays[0].kind} left the layer's scope"
     except (AssertionError, TypeError, KeyError, AttributeError) as error:
