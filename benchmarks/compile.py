@@ -53,7 +53,7 @@ def compare_compile_times(cases: dict[str, Callable[[], Case]]) -> list[float]:
     for name, make in cases.items():
         case = make()
         program, exported = scopeir.from_torch(*case).run_passes("core-aten"), theirs(case)
-        peer, own = cpu_seconds(lambda case=case: theirs(case), repeats=2), warm_seconds(ours, case, 2)
+        peer, own = cpu_seconds(lambda case=case: theirs(case), repeats=1), warm_seconds(ours, case, 1)
         gains.append(peer / own)
         count = sum(hasattr(node.target, "tags") for node in exported.graph.nodes)
         print(f"| {name} | {peer:.2f} | {own:.3f} | {peer / own:.1f}x | {count} | {len(program.nodes())} |")

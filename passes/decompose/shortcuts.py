@@ -100,6 +100,14 @@ def _convolution(call: Call, builder: ProgramBuilder, args: dict[str, Any]) -> S
     return _emit(call, builder, "aten.convolution", *leading, False, [0] * (len(shape) - 2), groups)
 
 
+def _max_pool(call: Call, builder: ProgramBuilder, args: dict[str, Any]) -> Sequence[SSAValue] | None:
+    """Its meta kernel branches on sizes, which a trace with dynamic ones cannot follow."""
+    if call.is_quantized:
+        return None
+    types = [*call.result_types, tensor_type(call.results[0].shape, "int64")]
+    return builder.call(op_class(f"{call.op_class.name}_with_indices"), (), args, types).results[:1]
+
+
 SHORTCUTS: dict[str, Shortcut] = {
     f"aten.{name}": shortcut
     for names, shortcut in (
@@ -107,6 +115,7 @@ SHORTCUTS: dict[str, Shortcut] = {
         (("reshape", "_unsafe_view", "_reshape_alias"), _reshape),
         (("as_strided_copy",), _strided_copy),
         (("batch_norm",), _batch_norm),
+        (("max_pool2d", "max_pool3d"), _max_pool),
         (("conv1d", "conv2d", "conv3d"), _convolution),
         (("to.dtype", "to.device", "to.dtype_layout", "to.other", "type_as"), _convert),
         (("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"), _dropout),

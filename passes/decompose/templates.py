@@ -71,6 +71,8 @@ def _make_template(call: Call) -> Template | str:
     op = call.op_in(call.new_builder())
     if rule is None or reads_storage(op):
         return "it has no decomposition"
+    if call.is_quantized:
+        return "torch's decompositions do not hold for quantized tensors"
     if call.device != "cpu" and "dropout" not in schema.name and effects_of(op).is_random:
         return "its kernel on this device draws other random numbers than its decomposition"
     if schema.namespace == "aten" and schema.name in _RECURRENT:

@@ -21,6 +21,7 @@ from .stand_ins import Setting, stand_ins
 from .template import MAX_STEPS, Call, Declined, Undecomposable
 from .torch_private import FakeTensor, TorchDispatchMode, aten_form_of_prim, fake_mode, real_tensors
 
+_RESHAPES = ("aten.view", "aten.reshape", "aten._unsafe_view")
 _NO_OPS_IF_SAME_TYPE = {
     f"aten.{name}" for name in ("view", "reshape", "_unsafe_view", "expand", "alias", "detach", "lift_fresh")
 }
@@ -107,6 +108,11 @@ class _Recorder(TorchDispatchMode):
             self._track(returned, self._argument(args[0]))
             return returned
 
+        if called.name in _RESHAPES:  # A -1 would be ambiguous where a dynamic size turns out to be 0.
+            args = (
+                args[0],
+                [found if type(found) is int else given for given, found in zip(args[1], returned.shape)],
+            )
         named = {name: self._argument(value) for name, value in kwargs.items()}
         named = {name: value for name, value in named.items() if _SPELLED_DEFAULTS.get(name, ...) != value}
         if "device" in called.schema.by_name and self._call.device != self._call.source_device:

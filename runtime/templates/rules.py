@@ -112,6 +112,23 @@ def _isin(x: torch.Tensor, choices: torch.Tensor, **options: Any) -> Any:
     )
 
 
+@_rule("roll")
+def _roll(x: torch.Tensor, shifts: Any, dims: Any = ()) -> Any:
+    """torch's rule divides by a size, which a dynamic one of 0 does not survive."""
+    if not dims:
+        return _roll(x.flatten(), shifts, [0]).view(x.shape)
+    for shift, dim in zip(shifts, dims, strict=True):
+        x = x.index_select(dim, (torch.arange(x.shape[dim], device=x.device) - shift) % x.shape[dim])
+    return x
+
+
+@_rule("multilabel_margin_loss_forward")
+def _multilabel_margin_loss(x: torch.Tensor, *rest: Any) -> Any:
+    """For one sample, torch's rule gives another shape than its kernel."""
+    rule = core_decompositions()[aten.multilabel_margin_loss_forward.default]
+    return rule(x, *rest) if x.dim() == 2 else NotImplemented
+
+
 @_rule("sort.stable")
 def _sort(x: torch.Tensor, *, stable: bool | None, dim: int = -1, descending: bool = False) -> Any:
     return NotImplemented if stable else aten.sort.default(x, dim, descending)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from xdsl.ir import Attribute, Block, SSAValue
 
+from ...core.dtypes import DTYPES
 from ...core.weights import Weight, WeightStore
 from ...core.xdsl_private import block_ops, operands_of
 from ...dialects.aten.binding import Binding
@@ -47,6 +48,11 @@ class Call(NamedTuple):
             type(each) is TensorInfo and all(type(size) is int for size in each.shape)
             for each in self.operands
         )
+
+    @property
+    def is_quantized(self) -> bool:
+        tensors = [each for each in (*self.operands, *self.results) if type(each) is TensorInfo]
+        return any(DTYPES[each.dtype].is_quantized for each in tensors)
 
     @property
     def result_types(self) -> list[Attribute]:

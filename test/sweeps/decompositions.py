@@ -80,7 +80,7 @@ def _lowered(program, note=""):
     for node in program.run_passes("name-scopes").nodes():
         is_check = node.kind.startswith(("aten._assert", "aten.sym_constrain"))
         if isinstance(node.op, scopeir.AtenOp) and not is_core(node.op.schema) and not is_check:
-            left_whole[node.kind].add(note + reasons[node.kind] if node.kind in reasons else "")
+            left_whole[node.kind].add(note + reasons.get(node.kind, "no decomposition"))
     return program
 
 
@@ -205,14 +205,15 @@ CHECKS = {
 
 
 def _unlisted():
-    listed = re.findall(r"`([\w.*]+)`", MANUAL.read_text("utf-8").partition("## Ops that stay whole")[2])
+    listed = re.findall(r"`([\w*]+)`", MANUAL.read_text("utf-8").partition("| Why | Ops |")[2])
     names = {kind: kind.split(".")[1] for kind in left_whole}
-    return [kind for kind in sorted(names) if not any(fnmatch.fnmatch(names[kind], each) for each in listed)]
+    own = [kind for kind in sorted(names) if kind.startswith("aten.")]
+    return [kind for kind in own if not any(fnmatch.fnmatch(names[kind], each) for each in listed)]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("entries", nargs="*", help="such as add or nn.Conv2d (default: all)")
+    parser.add_argument("entries", nargs="*", help="such as add or 'nn.Conv*' (default: all)")
     parser.add_argument("--checks", nargs="+", choices=CHECKS, default=list(CHECKS))
     parser.add_argument("--samples", type=int, default=2, help="samples of each entry")
     options = parser.parse_args()
@@ -221,7 +222,8 @@ def main():
     torch.set_num_threads(1)
     counts = collections.defaultdict(collections.Counter)
     for name, cases in entries().items():
-        for case in cases(options.samples, None) if name in (options.entries or [name]) else ():
+        is_chosen = any(fnmatch.fnmatchcase(name, pattern) for pattern in options.entries or ["*"])
+        for case in cases(options.samples, None) if is_chosen else ():
             is_checked = case.variant not in ("inplace", "out") and case.has_defined_values
             for check in options.checks if is_checked else ():
                 try:
@@ -236,7 +238,7 @@ def main():
                     )
     unlisted = _unlisted()
     for kind in unlisted:
-        print(f"not listed: {kind} {'; '.join(sorted(left_whole[kind] - {''}))[:200]}")
+        print(f"not listed: {kind} {'; '.join(sorted(left_whole[kind]))[:300]}")
     for check, count in counts.items():
         print(check, dict(count))
     return 1 if unlisted or any(count["failed"] for count in counts.values()) else 0
