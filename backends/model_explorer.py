@@ -41,7 +41,6 @@ def write_model_explorer(document: Document, path: PathLike, label: str, annotat
         "nodes": graph.nodes,
         "groupNodeAttributes": graph.layers,
         "nodeLabelsToHide": [],  # Or the viewer would hide a layer's op that is called like a constant.
-        "layoutConfigs": {"keepLayersWithASingleChild": True},
     }
     write_text(path, json.dumps({"label": label, "graphs": [content]}) + "\n")
 

@@ -15,8 +15,20 @@ from ...dialects.aten.ops import AtenOp
 from ...dialects.aten.schema import Argument
 from ...dialects.model.control_flow import CondOp, WhileLoopOp, yielded
 from ...dialects.model.declarations import GetOp
+from ...dialects.types import TensorInfo
+from .counted_loop import CountedLoopOp
 from .scalars import scalar_op
-from .spelling import BOOL, FLOAT, INT, SCALAR_TYPE_CODES, float_literal, op_location, torch_type
+from .spelling import (
+    BOOL,
+    FLOAT,
+    INT,
+    SCALAR_DTYPES,
+    SCALAR_TYPE_CODES,
+    float_literal,
+    op_location,
+    torch_type,
+    value_tensor_type,
+)
 
 _NUMBER_TYPES = {"int": INT, "float": FLOAT, "bool": BOOL}
 _CONVERSIONS = {
@@ -75,7 +87,7 @@ class BodyWriter:
 
     def call(self, kind: str, operands: Sequence[Value], name: str, result_type: str, location: str) -> Value:
         result = self.new_value(name, result_type)
-        self.write(_op_text(kind, operands, [result], location))
+        self.write(op_text(kind, operands, [result], location))
         return result
 
     def constant(self, value: Any) -> Value:
@@ -116,7 +128,7 @@ class BodyWriter:
             key = (_list_type(argument), *items)
             if key not in self._constants:
                 result = self._constants[key] = self.new_value("list", key[0])
-                self.write_first(_op_text("prim.ListConstruct", items, [result], _UNKNOWN))
+                self.write_first(op_text("prim.ListConstruct", items, [result], _UNKNOWN))
             return self._constants[key]
         return self._constant_item(base, value)
 
@@ -136,6 +148,23 @@ class BodyWriter:
             _CONVERSIONS.get((value.type, wanted), kind), [value], value.name[1:], wanted, location
         )
 
+    def boxed(self, value: Value, location: str) -> Value:
+        """A number as a tensor without dimensions; a tensor as it is."""
+        dtype = SCALAR_DTYPES.get(value.type.removeprefix("!torch."))
+        if dtype is None:
+            return value
+        number, none = self.converted(value, INT, location) if dtype == "bool" else value, self.constant(None)
+        operands = [number, self.constant(SCALAR_TYPE_CODES[dtype]), none, none, none]
+        tensor = value_tensor_type(TensorInfo((), dtype))
+        return self.call("aten.scalar_tensor", operands, value.name[1:], tensor, location)
+
+    def unboxed(self, tensor: Value, value: SSAValue, location: str) -> Value:
+        """`tensor` in the type of `value`, which may be a number."""
+        wanted = self.type_of(value)
+        if wanted in _NUMBER_TYPES.values():
+            return self.call("aten.item", [tensor], tensor.name[1:], wanted, location)
+        return self.converted(tensor, wanted, location)
+
     def write_block(self, block: Block) -> list[Value]:
         """All but the terminator, whose operands are returned."""
         for op in block_ops(block)[:-1]:
@@ -146,7 +175,9 @@ class BodyWriter:
             elif isinstance(op, CondOp):
                 self._write_cond(op)
             elif isinstance(op, WhileLoopOp):
-                self._write_loop(op)
+                self._write_while(op)
+            elif isinstance(op, CountedLoopOp):
+                self._write_counted(op)
         return [self.values[value] for value in yielded(block)]
 
     def _results(self, op: Operation) -> list[Value]:
@@ -174,7 +205,7 @@ class BodyWriter:
             or self._variable_argument(argument, binding.constants[argument.name], remaining, location)
             for argument, constant in zip(op.schema.arguments, constants)
         ]
-        self.write(_op_text(op.name, operands, self._results(op), location))
+        self.write(op_text(op.name, operands, self._results(op), location))
 
     def _variable_argument(
         self, argument: Argument, value: Any, remaining: Iterator[Value], location: str
@@ -199,7 +230,7 @@ class BodyWriter:
             self.values[op.results[0]] = self.converted(args[0], self.type_of(op.results[0]), location)
             return
         operands = [self.converted(each, _NUMBER_TYPES[spelled[1]], location) for each in args]
-        self.write(_op_text(spelled[0], operands, self._results(op), location))
+        self.write(op_text(spelled[0], operands, self._results(op), location))
 
     def _as_results(self, op: Operation, values: Sequence[Value], location: str) -> list[Value]:
         return [
@@ -210,35 +241,58 @@ class BodyWriter:
         location = op_location(op, self._with_sources)
         condition = self.converted(self.values[op.operands[0]], BOOL, location)
         results = self._results(op)
-        head, _, tail = _op_text("prim.If", [condition], results, location).partition(" : ")
+        head, _, tail = op_text("prim.If", [condition], results, location).partition(" : ")
         for block, opening in zip(op.blocks, (head + " ({", "}, {")):
             self.write(opening)
             self._indent += "  "
             values = self._as_results(op, self.write_block(block), location)
-            self.write(_op_text("prim.If.yield", values, [], location))
+            self.write(op_text("prim.If.yield", values, [], location))
             self._indent = self._indent[:-2]
         self.write("}) : " + tail)
 
-    def _write_loop(self, op: WhileLoopOp) -> None:
+    def _run(self, block: Block, arguments: Sequence[Value], location: str) -> list[Value]:
+        for argument, value in zip(block.args, arguments):
+            self.values[argument] = self.converted(value, self.type_of(argument), location)
+        return self.write_block(block)
+
+    def _write_while(self, op: WhileLoopOp) -> None:
         """The dialect's loop is told before each round whether to go on, so the condition is written twice."""
         location, (condition, body) = op_location(op, self._with_sources), op.blocks
 
-        def run(block: Block, state: Sequence[Value]) -> list[Value]:
-            for argument, value in zip(block.args, state):
-                self.values[argument] = self.converted(value, self.type_of(argument), location)
-            return self.write_block(block)
-
         def with_condition(values: Sequence[Value]) -> list[Value]:
             state = self._as_results(op, values, location)
-            return [self.converted(run(condition, state)[0], BOOL, location), *state]
+            return [self.converted(self._run(condition, state, location)[0], BOOL, location), *state]
 
-        operands = [self.constant(2**63 - 1), *with_condition([self.values[each] for each in op.operands])]
-        head, _, tail = _op_text("prim.Loop", operands, self._results(op), location).partition(" : ")
+        starts, *state = with_condition([self.values[each] for each in op.operands])
+        # torch-mlir ignores the condition of a loop that is known to start, so that must not fold to a constant.
+        flag = self.boxed(starts, location)
+        flag = self.call("aten.logical_or", [flag, flag], "starts", flag.type, location)
+        operands = [self.constant(2**63 - 1), self.converted(flag, BOOL, location), *state]
+        self._write_loop(op, operands, lambda values: with_condition(self._run(body, values[1:], location)))
+
+    def _write_counted(self, op: CountedLoopOp) -> None:
+        location, go_on = op_location(op, self._with_sources), self.constant(True)
+        count, *initial = [self.values[each] for each in op.operands]
+        self._write_loop(
+            op,
+            [count, go_on, *self._as_results(op, initial, location)],
+            lambda values: [
+                go_on,
+                *self._as_results(op, self._run(op.blocks[0], values, location), location),
+            ],
+        )
+
+    def _write_loop(
+        self, op: Operation, operands: list[Value], write_round: Callable[[list[Value]], list[Value]]
+    ) -> None:
+        """`operands` are the most rounds, whether to start, and the carried values."""
+        location = op_location(op, self._with_sources)
+        head, _, tail = op_text("prim.Loop", operands, self._results(op), location).partition(" : ")
         arguments = [self.new_value("round", INT), *(self.new_value("carried", v.type) for v in operands[2:])]
         self.write(head + " ({")
         self.write(f"^bb0({', '.join(f'{each.name}: {each.type} {location}' for each in arguments)}):")
         self._indent += "  "
-        self.write(_op_text("prim.Loop.condition", with_condition(run(body, arguments[1:])), [], location))
+        self.write(op_text("prim.Loop.condition", write_round(arguments), [], location))
         self._indent = self._indent[:-2]
         self.write("}) : " + tail)
 
@@ -248,7 +302,7 @@ def _list_type(argument: Argument) -> str:
     return f"!torch.list<optional<{item}>>" if argument.has_holes else f"!torch.list<{item}>"
 
 
-def _op_text(kind: str, operands: Sequence[Value], results: Sequence[Value], location: str) -> str:
+def op_text(kind: str, operands: Sequence[Value], results: Sequence[Value], location: str) -> str:
     names, types = ", ".join([each[0] for each in operands]), ", ".join([each[1] for each in operands])
     if len(results) == 1:
         return f'{results[0][0]} = "torch.{kind}"({names}) : ({types}) -> {results[0][1]} {location}'

@@ -1,13 +1,14 @@
-"""Turns each scan and map into a while loop over its rows, the one kind of loop that torch-mlir has."""
+"""Turns each scan and map into a loop that counts its rows."""
 
 from __future__ import annotations
 
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...core.xdsl_private import block_ops, clone_op, insert_op, operands_of
-from ...dialects.model.control_flow import ScanOp, WhileLoopOp, YieldOp, yielded
-from ...dialects.types import BOOL, INT, info_of
-from .rewrites import Rewriter
+from ...dialects.model.control_flow import ScanOp, YieldOp, yielded
+from ...dialects.types import INT, info_of
+from .counted_loop import CountedLoopOp
+from .rewriter import Rewriter
 
 
 def scans_to_loops(root: Operation, rewriter: Rewriter | None = None) -> None:
@@ -23,7 +24,7 @@ def _has_static_rows(op: ScanOp) -> bool:
 
 
 def _loop(rewriter: Rewriter, op: ScanOp) -> list[SSAValue]:
-    """The loop carries the row's index, the scan's own values and the stacked results."""
+    """The loop carries the scan's own values and the stacked results."""
     operands, (scanned,) = operands_of(op), op.blocks
     count = rewriter.size(operands[op.carried], 0)
     stacks = [
@@ -32,10 +33,7 @@ def _loop(rewriter: Rewriter, op: ScanOp) -> list[SSAValue]:
         )
         for result in op.results[op.carried :]
     ]
-    types = [INT, *op.result_types]
-    condition, body = Block(arg_types=types), Block(arg_types=types)
-    with rewriter.inside(condition):
-        rewriter.insert(YieldOp.of([rewriter.call("sym.lt", BOOL, condition.args[0], count)]))
+    body = Block(arg_types=[INT, *op.result_types])
     with rewriter.inside(body):
         index, *state = body.args
         values: dict[SSAValue, SSAValue] = dict(zip(scanned.args, state[: op.carried]))
@@ -48,6 +46,7 @@ def _loop(rewriter: Rewriter, op: ScanOp) -> list[SSAValue]:
             rewriter.call("aten.select_scatter", stack.type, stack, row, 0, index)
             for stack, row in zip(state[op.carried :], results[op.carried :])
         ]
-        rewriter.insert(YieldOp.of([rewriter.sym("add", index, 1), *results[: op.carried], *filled]))
-    initial = [rewriter.call("sym.constant", INT, 0), *operands[: op.carried], *stacks]
-    return list(rewriter.insert(WhileLoopOp.around(initial, types, [condition, body])).results[1:])
+        rewriter.insert(YieldOp.of([*results[: op.carried], *filled]))
+    rounds = count if isinstance(count, SSAValue) else rewriter.call("sym.constant", INT, count)
+    loop = CountedLoopOp.around([rounds, *operands[: op.carried], *stacks], op.result_types, [body])
+    return list(rewriter.insert(loop).results)

@@ -16,9 +16,8 @@ from ...dialects.aten.constants import quoted
 from ...dialects.model.declarations import params_of
 from ...dialects.model.signature import read_signature
 from ...dialects.structure import entry_function
-from ...dialects.types import TensorInfo, tensor_info
 from .body import BodyWriter, Value
-from .spelling import SCALAR_TYPE_CODES, boundary_info, name_location, value_tensor_type
+from .spelling import boundary_info, name_location, value_tensor_type
 from .weights import WeightTable
 
 ENTRY = "main"
@@ -72,35 +71,20 @@ class TorchModuleText:
         )
         named = [*zip([each.name for each in inputs], arguments), *known.items()]
         for each, value, argument in zip(inputs, self._function.args, arguments):
-            if tensor_info(each.type) is None:
-                argument = body.call(
-                    "aten.item", [argument], each.name, body.type_of(value), name_location(each.name)
-                )
-            body.values[value] = argument
+            body.values[value] = body.unboxed(argument, value, name_location(each.name))
 
         written = [
             inputs[target].name if isinstance(target, int) else target for target in self.signature.writes
         ]
         names = [*self.signature.output_names, *written]
         values = body.write_block(self._function.body.block)
-        results = []
-        for name, value, result_type in zip(names, values, self._function.function_type.outputs):
-            if tensor_info(result_type) is None:
-                value = _as_tensor(body, value, name, boundary_info(result_type).dtype)
-            results.append((name, value))
+        results = [(name, body.boxed(value, name_location(name))) for name, value in zip(names, values)]
         return _function_text(ENTRY, named, body, results)
 
     def _initial_state_text(self) -> str:
         body = BodyWriter(self.table.read, self._with_sources)
         results = [(name, self.table.read(body, self.table.stored_names[name])) for name in self.state]
         return _function_text("initial_state", [], body, results)
-
-
-def _as_tensor(body: BodyWriter, number: Value, name: str, dtype: str) -> Value:
-    location, none = name_location(name), body.constant(None)
-    number = body.converted(number, "!torch.int", location) if dtype == "bool" else number
-    operands = [number, body.constant(SCALAR_TYPE_CODES[dtype]), none, none, none]
-    return body.call("aten.scalar_tensor", operands, name, value_tensor_type(TensorInfo((), dtype)), location)
 
 
 def _function_text(

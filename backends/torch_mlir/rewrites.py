@@ -2,45 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from itertools import accumulate
 from math import isfinite
-from typing import Any, TypeAlias
+from typing import Any
 
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 
-from ...core.rewriter import Sweep
-from ...core.xdsl_private import erase_op
 from ...dialects.aten.ops import AtenOp, create_op
 from ...dialects.aten.schema import Schema
-from ...dialects.types import BOOL, INT, info_of, scalar_kind, tensor_info, tensor_type
-from .scalars import argument_kinds, scalar_op
+from ...dialects.types import BOOL, INT, info_of, scalar_kind, tensor_type
+from .rewriter import RULES, Replacement, Rewriter, category, number_as_tensor, rule
 from .spelling import SCALAR_DTYPES
-from .support import registered_kinds
-
-Replacement: TypeAlias = "Sequence[SSAValue] | None"
-"""The values that take over an op's results; None leaves the op as it is."""
-
-_RULES: dict[str, Callable[[Rewriter, AtenOp], Replacement]] = {}
-_CATEGORIES = ("bool", "int", "float", "complex")
-_DEFAULT_DTYPES = {"bool": "bool", "int": "int64", "float": "float32", "complex": "complex64"}
-_SCALAR_OVERLOADS = {
-    **{f"aten.{name}.Tensor": f"aten.{name}.Scalar" for name in ("add", "sub", "mul", "div")},
-    "aten.div.Tensor_mode": "aten.div.Scalar_mode",
-}
-_TENSOR_OPS_FOR_SYM = {
-    **{name: f"aten.{name}.Tensor" for name in ("eq", "ne", "lt", "le", "gt", "ge", "add", "sub", "mul")},
-    **{name: f"aten.{name}" for name in ("abs", "neg", "floor", "ceil", "round", "sqrt", "log2")},
-    **{name: f"aten.bitwise_{name}.Tensor" for name in ("and", "or", "xor")},
-    **{"lshift": "aten.bitwise_left_shift.Tensor", "rshift": "aten.bitwise_right_shift.Tensor"},
-    **{"max": "aten.maximum", "min": "aten.minimum", "pow": "aten.pow.Tensor_Tensor"},
-    **{"mod": "aten.remainder.Tensor", "floordiv": "aten.floor_divide", "select": "aten.where.self"},
-    "not": "aten.logical_not",
-}
 
 
 def has_rule(schema: Schema) -> bool:
-    return schema.kind in _RULES or schema.namespace == "sym"
+    return schema.kind in RULES or schema.namespace == "sym"
 
 
 def rewrite_for_torch_mlir(root: Operation) -> None:
@@ -50,126 +26,29 @@ def rewrite_for_torch_mlir(root: Operation) -> None:
             rewriter.replace(op, values)
 
 
-class Rewriter(Sweep):
-    def rewritten(self, op: AtenOp) -> Replacement:
-        if op.schema.namespace == "sym":
-            return _arithmetic(self, op)
-        if (rule := _RULES.get(op.name)) is not None and (values := rule(self, op)) is not None:
-            return values
-        return _without_numbers(self, op) if _takes_number_for_tensor(op) else None
-
-    def call(self, kind: str, result: Attribute, /, *args: Any, **kwargs: Any) -> SSAValue:
-        """Insert an op with one result. Its own rule applies."""
-        op = create_op(kind, *args, results=[result], **kwargs)
-        values = self.rewritten(op)
-        if values is None:
-            return self.insert(op).results[0]
-        erase_op(op)
-        return values[0]
-
-    def size(self, tensor: SSAValue, dim: int) -> int | SSAValue:
-        size = info_of(tensor).shape[dim]
-        return self.call("aten.size.int", INT, tensor, dim) if size is None else size
-
-    def sym(self, name: str, left: Any, right: Any) -> Any:
-        if type(left) is int and type(right) is int:
-            return {"add": left + right, "mul": left * right}[name]
-        return self.call(f"sym.{name}", INT, left, right)
-
-    def as_tensor(self, number: Any, dtype: str) -> SSAValue:
-        return self.call("aten.full", tensor_type((), dtype), [], number, dtype=dtype)
-
-    def cast(self, tensor: SSAValue, dtype: str) -> SSAValue:
-        info = info_of(tensor)
-        if info.dtype == dtype:
-            return tensor
-        return self.call("aten.to.dtype", tensor_type(info.shape, dtype), tensor, dtype)
-
-
-def _rule(names: str) -> Callable[[Callable[[Rewriter, AtenOp], Replacement]], None]:
-    return lambda function: _RULES.update({f"aten.{name}": function for name in names.split()})
-
-
-def _is_number(value: Any) -> bool:
-    if isinstance(value, SSAValue):
-        return scalar_kind(value.type) is not None
-    return isinstance(value, bool | int | float | complex)
-
-
-def _takes_number_for_tensor(op: AtenOp) -> bool:
-    if "numbers" not in op.schema.tags or op.name not in registered_kinds():
-        return False
-    by_name = op.schema.by_name
-    return any(by_name[name].base == "Tensor" and _is_number(value) for name, value in op.args.items())
-
-
-def _category(dtype: str) -> str:
-    return next((name for name in _CATEGORIES if name in dtype), "int")
-
-
-def _number_as_tensor(rewriter: Rewriter, number: Any, beside: Sequence[Any]) -> SSAValue:
-    """A tensor that promotes as the number does: only if it is of a higher category."""
-    kind = scalar_kind(number.type) if isinstance(number, SSAValue) else type(number).__name__
-    assert kind is not None
-    dtypes = [info_of(each).dtype for each in beside if isinstance(each, SSAValue) and tensor_info(each.type)]
-    fitting = [dtype for dtype in dtypes if _CATEGORIES.index(_category(dtype)) >= _CATEGORIES.index(kind)]
-    return rewriter.as_tensor(number, fitting[0] if fitting else _DEFAULT_DTYPES[kind])
-
-
-def _without_numbers(rewriter: Rewriter, op: AtenOp) -> Replacement:
-    args = op.args
-    if op.name in _SCALAR_OVERLOADS and not _is_number(args["self"]):
-        return [rewriter.call(_SCALAR_OVERLOADS[op.name], op.results[0].type, **args)]
-    for name, value in args.items():
-        if op.schema.by_name[name].base == "Tensor" and _is_number(value):
-            args[name] = _number_as_tensor(rewriter, value, op.operands)
-    return rewriter.insert(create_op(op.name, results=op.result_types, **args)).results
-
-
-def _arithmetic(rewriter: Rewriter, op: AtenOp) -> Replacement:
-    """What the dialect cannot compute on numbers is computed on tensors without dimensions."""
-    args, kinds, result = list(op.args.values()), argument_kinds(op), scalar_kind(op.results[0].type)
-    if op.stem in ("int", "float", "floor", "ceil", "trunc", "round", "constant"):
-        if kinds == [result] and isinstance(args[0], SSAValue):
-            return args
-        if op.stem == "constant":
-            return None
-    if scalar_op(op) is not None or result not in SCALAR_DTYPES or "complex" in kinds:
-        return None
-    is_real = "float" in kinds or result == "float"
-    dtype = "float64" if is_real else "int64" if "int" in kinds or result == "int" else "bool"
-    dtypes = ["bool", dtype, dtype] if op.stem == "select" else [dtype] * len(args)
-    tensors = [rewriter.as_tensor(*pair) for pair in zip(args, dtypes)]
-    value = tensors[0]
-    if op.stem == "truediv" or op.stem in _TENSOR_OPS_FOR_SYM:
-        value_type = tensor_type((), "bool" if result == "bool" else dtype)
-        value = rewriter.call(_TENSOR_OPS_FOR_SYM.get(op.stem, "aten.div.Tensor"), value_type, *tensors)
-    return [rewriter.call("aten.item", op.results[0].type, rewriter.cast(value, SCALAR_DTYPES[result]))]
-
-
-@_rule("_assert_tensor_metadata sym_constrain_range sym_constrain_range_for_size")
+@rule("_assert_tensor_metadata sym_constrain_range sym_constrain_range_for_size")
 def _hint(rewriter: Rewriter, op: AtenOp) -> Replacement:
     return []
 
 
-@_rule("_assert_async.msg _assert_async")
+@rule("_assert_async.msg _assert_async")
 def _assert_async(rewriter: Rewriter, op: AtenOp) -> Replacement:
     holds = rewriter.call("aten.item", BOOL, rewriter.cast(op.operands[0], "bool"))
     rewriter.insert(create_op("aten._assert_scalar", holds, op.args.get("assert_msg", ""), results=[]))
     return []
 
 
-@_rule("_assert_scalar")
+@rule("_assert_scalar")
 def _assert_scalar(rewriter: Rewriter, op: AtenOp) -> Replacement:
     return [] if op.args["self"] is True else None
 
 
-@_rule("sym_size.int")
+@rule("sym_size.int")
 def _size(rewriter: Rewriter, op: AtenOp) -> Replacement:
     return [rewriter.call("aten.size.int", INT, **op.args)]
 
 
-@_rule("sym_numel numel")
+@rule("sym_numel numel")
 def _numel(rewriter: Rewriter, op: AtenOp) -> Replacement:
     count: Any = 1
     for dim in range(len(info_of(op.operands[0]).shape)):
@@ -177,7 +56,7 @@ def _numel(rewriter: Rewriter, op: AtenOp) -> Replacement:
     return [count if isinstance(count, SSAValue) else rewriter.call("sym.constant", INT, count)]
 
 
-@_rule("_local_scalar_dense item")
+@rule("_local_scalar_dense item")
 def _item(rewriter: Rewriter, op: AtenOp) -> Replacement:
     (tensor,), result = op.operands, op.results[0].type
     dtype = SCALAR_DTYPES.get(scalar_kind(result) or "")
@@ -186,33 +65,33 @@ def _item(rewriter: Rewriter, op: AtenOp) -> Replacement:
     return [rewriter.call("aten.item", result, rewriter.cast(tensor, dtype))]
 
 
-@_rule("_to_copy to.device to.other to.dtype_layout type_as")
+@rule("_to_copy to.device to.other to.dtype_layout type_as")
 def _conversion(rewriter: Rewriter, op: AtenOp) -> Replacement:
     """Values have no device and no layout there, so only the dtype is left to convert."""
     return [rewriter.cast(op.operands[0], info_of(op.results[0]).dtype)]
 
 
-@_rule("alias clone lift_fresh_copy lift_fresh detach contiguous")
+@rule("alias clone lift_fresh_copy lift_fresh detach contiguous")
 def _identity(rewriter: Rewriter, op: AtenOp) -> Replacement:
     return op.operands if op.operands[0].type == op.results[0].type else None
 
 
-@_rule("full full_like scalar_tensor zeros ones")
+@rule("full full_like scalar_tensor zeros ones empty.memory_format empty_strided empty_permuted")
 def _filled(rewriter: Rewriter, op: AtenOp) -> Replacement:
     """All become `full`, with its dtype stated and a value of that dtype."""
     args, (shape, dtype) = op.args, info_of(op.results[0])
     value = args.get("fill_value", args.get("s", int(op.stem == "ones")))
     if type(value) in (bool, int, float) and (
-        dtype == "bool" or _category(dtype) == "float" or isfinite(value)
+        dtype == "bool" or category(dtype) == "float" or isfinite(value)
     ):
-        value = {"bool": bool, "int": int}.get(_category(dtype), float)(value)
+        value = {"bool": bool, "int": int}.get(category(dtype), float)(value)
     if op.stem == "full_like":
         args["size"] = [rewriter.size(args["self"], dim) for dim in range(len(shape))]
     full = create_op("aten.full", args.get("size", []), value, dtype=dtype, results=op.result_types)
     return rewriter.insert(full).results
 
 
-@_rule("squeeze.dims")
+@rule("squeeze.dims")
 def _squeeze(rewriter: Rewriter, op: AtenOp) -> Replacement:
     value = op.operands[0]
     shape, dtype = info_of(value)
@@ -224,13 +103,13 @@ def _squeeze(rewriter: Rewriter, op: AtenOp) -> Replacement:
     return [value] if value.type == op.results[0].type else None
 
 
-@_rule("bitwise_or.Scalar bitwise_xor.Scalar")
-def _bitwise(rewriter: Rewriter, op: AtenOp) -> Replacement:
-    other = _number_as_tensor(rewriter, op.args["other"], op.operands)
+@rule("bitwise_or.Scalar bitwise_xor.Scalar fmod.Scalar")
+def _only_on_tensors(rewriter: Rewriter, op: AtenOp) -> Replacement:
+    other = number_as_tensor(rewriter, op.args["other"], op.operands)
     return [rewriter.call(f"aten.{op.stem}.Tensor", op.results[0].type, op.operands[0], other)]
 
 
-@_rule("split_with_sizes split.sizes split.Tensor chunk")
+@rule("split_with_sizes split.sizes split.Tensor chunk")
 def _split(rewriter: Rewriter, op: AtenOp) -> Replacement:
     tensor, dim = op.operands[0], op.args["dim"]
     if op.name in ("aten.split_with_sizes", "aten.split.sizes"):
@@ -250,16 +129,85 @@ def _split(rewriter: Rewriter, op: AtenOp) -> Replacement:
     ]
 
 
-@_rule("unbind.int")
+@rule("unbind.int")
 def _unbind(rewriter: Rewriter, op: AtenOp) -> Replacement:
     tensor, dim = op.args.values()
     return [rewriter.call("aten.select.int", each.type, tensor, dim, i) for i, each in enumerate(op.results)]
 
 
-@_rule("_native_batch_norm_legit_no_training")
+@rule("_native_batch_norm_legit_no_training")
 def _batch_norm(rewriter: Rewriter, op: AtenOp) -> Replacement:
     normalized = rewriter.call(
         "aten.batch_norm", op.results[0].type, **op.args, training=False, cudnn_enabled=False
     )
-    unused = [(result.type, info_of(result)) for result in op.results[1:]]
-    return [normalized, *(rewriter.call("aten.zeros", t, info.shape, dtype=info.dtype) for t, info in unused)]
+    return [normalized, *(rewriter.filled(unused.type, 0) for unused in op.results[1:])]
+
+
+@rule("softmax.int log_softmax.int")
+def _softmax(rewriter: Rewriter, op: AtenOp) -> Replacement:
+    if (dtype := op.args["dtype"]) is None:
+        return None
+    return rewriter.again(op, self=rewriter.cast(op.operands[0], dtype), dtype=None)
+
+
+@rule("arange arange.start arange.start_step")
+def _arange(rewriter: Rewriter, op: AtenOp) -> Replacement:
+    shape, dtype = info_of(op.results[0])
+    if dtype not in ("int8", "uint8"):
+        return None
+    wide = rewriter.call(op.name, tensor_type(shape, "int64"), **(op.args | {"dtype": "int64"}))
+    return [rewriter.cast(wide, dtype)]
+
+
+@rule("cat")
+def _cat(rewriter: Rewriter, op: AtenOp) -> Replacement:
+    """torch skips empty tensors of any rank, and promotes the others."""
+    dtype = info_of(op.results[0]).dtype
+    parts = [each for each in op.operands[: len(op.args["tensors"])] if 0 not in info_of(each).shape]
+    if len(parts) == len(op.operands) and all(info_of(each).dtype == dtype for each in parts):
+        return None
+    return rewriter.again(op, tensors=[rewriter.cast(each, dtype) for each in parts]) if parts else None
+
+
+@rule("gather index_select scatter.src scatter.value scatter_add scatter_reduce.two")
+def _along_a_dimension(rewriter: Rewriter, op: AtenOp) -> Replacement:
+    args = op.args
+    dim, rank = args["dim"], len(info_of(args["self"]).shape)
+    if type(dim) is not int or (dim >= 0 and info_of(args["index"]).dtype == "int64"):
+        return None
+    return rewriter.again(op, dim=dim % max(rank, 1), index=rewriter.cast(args["index"], "int64"))
+
+
+@rule("scatter.reduce")
+def _scatter_reduce(rewriter: Rewriter, op: AtenOp) -> Replacement:
+    args = op.args | {"reduce": "sum" if op.args["reduce"] == "add" else "prod"}
+    return [rewriter.call("aten.scatter_reduce.two", op.results[0].type, **args)]
+
+
+@rule("max_pool2d_with_indices max_pool3d_with_indices avg_pool2d avg_pool3d")
+def _pool(rewriter: Rewriter, op: AtenOp) -> Replacement:
+    """The lowerings need a batch, and a number for each dimension in each list."""
+    args, image = op.args, op.operands[0]
+    count = 2 if "2d" in op.stem else 3
+    args["stride"] = args["stride"] or args["kernel_size"]
+    args |= {name: value * count for name, value in args.items() if type(value) is list and len(value) == 1}
+    if len(info_of(image).shape) == count + 2:
+        return rewriter.again(op, **args)
+    types = [tensor_type((1, *info_of(each).shape), info_of(each).dtype) for each in (image, *op.results)]
+    args["self"] = rewriter.call("aten.unsqueeze", types[0], image, 0)
+    pooled = rewriter.insert(create_op(op.name, results=types[1:], **args)).results
+    return [rewriter.call("aten.squeeze.dim", old.type, new, 0) for old, new in zip(op.results, pooled)]
+
+
+@rule("erfc special_erfc")
+def _erfc(rewriter: Rewriter, op: AtenOp) -> Replacement:
+    result = op.results[0].type
+    return [rewriter.call("aten.rsub.Scalar", result, rewriter.call("aten.erf", result, op.operands[0]), 1)]
+
+
+@rule("sort.stable")
+def _sort(rewriter: Rewriter, op: AtenOp) -> Replacement:
+    args = op.args
+    if args.pop("stable"):
+        return None
+    return rewriter.insert(create_op("aten.sort", results=op.result_types, **args)).results

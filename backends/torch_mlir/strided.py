@@ -21,7 +21,7 @@ from ...dialects.model.signature import read_signature
 from ...dialects.structure import module_of
 from ...dialects.types import info_of, tensor_type
 from ...passes.cleanup.layouts import ContiguousValues
-from .rewrites import Rewriter
+from .rewriter import Rewriter
 from .support import STRIDED_KINDS
 
 _VIEWS_AT_SAME_OFFSET = {
@@ -52,7 +52,7 @@ def strided_to_indexing(function: FuncOp) -> None:
 
 class _Memory:
     def __init__(self, function: FuncOp) -> None:
-        self.contiguous = ContiguousValues(function)
+        self.contiguous = ContiguousValues(function, ())
         self._params = params_of(module_of(function))
         self._inputs = dict(zip(function.args, read_signature(function).inputs))
 
@@ -71,6 +71,9 @@ class _Memory:
         return value if is_usable and self._owns_its_memory(value) else None
 
     def _owns_its_memory(self, value: SSAValue) -> bool:
+        # These give a new tensor, or all of their operand's memory.
+        while isinstance(value, OpResult) and value.op.name in ("aten.contiguous", "aten.permute"):
+            value = value.op.operands[0]
         if isinstance(value, BlockArgument):
             return value in self._inputs and self._inputs[value].placement == CONTIGUOUS
         assert isinstance(value, OpResult)

@@ -27,6 +27,7 @@ from ...dialects.model.signature import read_signature
 from ...dialects.structure import computing_ops
 from ...dialects.types import info_of
 from ...passes.cleanup.layouts import value_depends_on_strides
+from .counted_loop import CountedLoopOp
 from .scalars import SPELLED_KINDS
 from .spelling import SCALAR_TYPE_CODES, torch_type
 
@@ -45,7 +46,7 @@ _LOWERED_WHOLE = _kinds("""
 _PARTLY_LOWERED = _kinds("conv1d conv2d conv3d max_pool2d batch_norm layer_norm dropout")
 _BETTER_DECOMPOSED = _kinds("""
     addmm native_layer_norm native_group_norm upsample_bilinear2d.vec upsample_nearest2d.vec
-    _adaptive_avg_pool2d _adaptive_avg_pool3d adaptive_avg_pool1d
+    _adaptive_avg_pool2d _adaptive_avg_pool3d adaptive_avg_pool1d reflection_pad3d masked_scatter
 """)
 """Core ops whose lowering is partial, or differs from torch's kernel."""
 
@@ -115,7 +116,7 @@ def _obstacle(op: Operation) -> str | None:
             return " on a tensor whose strides are not certain"
         if (constant := _odd_constant(op.binding)) is not None:
             return f" with {constant}"
-    elif not isinstance(op, CondOp | WhileLoopOp):
+    elif not isinstance(op, CondOp | WhileLoopOp | CountedLoopOp):
         return ""
     types = [value.type for value in (*op.operands, *op.results)]
     return next((f" on {each}" for each in types if torch_type(each) is None), None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from math import prod
 
 from ...core.document import Document
 from ...core.dtypes import DTYPES
@@ -11,7 +12,7 @@ from ...dialects.aten.constants import quoted
 from ...dialects.model.declarations import params_of
 from ...dialects.model.state import required_weights
 from ...dialects.types import TensorInfo
-from .body import BodyWriter, Value
+from .body import BodyWriter, Value, op_text
 from .spelling import builtin_tensor_type, identifier, name_location, value_tensor_type
 
 PARAMETER_SCOPE = "model"
@@ -46,14 +47,20 @@ class WeightTable:
         """Write the ops that give the weight, at the start of the function."""
         weight, info, location = self.weights[name], self.info(name), name_location(name)
         value = body.new_value(name, value_tensor_type(info))
-        if weight.size:
+        # IREE crashes when it folds a resource of one element.
+        is_inline = prod(weight.shape) <= (0 if self.as_parameters else 1)
+        if not is_inline:
             self.used[name] = weight
-        if self.as_parameters and weight.size:
+        if self.as_parameters and not is_inline:
             loaded = body.new_value(f"{name}.global", builtin_tensor_type(info, keeps_sign=False))
             body.write_first(f"{loaded.name} = util.global.load {_symbol(name)} : {loaded.type} {location}")
             op = f'"torch_c.from_builtin_tensor"({loaded.name}) : ({loaded.type})'
+        elif weight.dtype == "bool" and not is_inline:
+            return _read_mask(body, name, info, value)
         else:
-            elements = f"dense_resource<{identifier(name)}>" if weight.size else "dense<>"
+            elements = (
+                f"dense<{_inline_text(weight)}>" if is_inline else f"dense_resource<{identifier(name)}>"
+            )
             literal = f"{elements} : {builtin_tensor_type(info, keeps_sign=True)}"
             op = f'"torch.vtensor.literal"() <{{value = {literal}}}> : ()'
         body.write_first(f"{value.name} = {op} -> {value.type} {location}")
@@ -80,6 +87,25 @@ class WeightTable:
             )
             lead = '",\n'
         yield '"\n    }\n  }\n#-}\n'
+
+
+def _read_mask(body: BodyWriter, name: str, info: TensorInfo, value: Value) -> Value:
+    """IREE crashes on a resource of booleans, so they are stored as bytes."""
+    stored, location, zero = TensorInfo(info.shape, "int8"), name_location(name), body.constant(0)
+    data = body.new_value(f"{name}.bytes", value_tensor_type(stored))
+    literal = f"dense_resource<{identifier(name)}> : {builtin_tensor_type(stored, keeps_sign=True)}"
+    body.write_first(
+        f'{data.name} = "torch.vtensor.literal"() <{{value = {literal}}}> : () -> {data.type} {location}'
+    )
+    body.write_first(op_text("aten.ne.Scalar", [data, zero], [value], location))
+    return value
+
+
+def _inline_text(weight: Weight) -> str:
+    if not weight.size:
+        return ""
+    data = dense_bytes(weight)
+    return str(bool(data[0])).lower() if weight.dtype == "bool" else f'"0x{data.hex()}"'
 
 
 def _symbol(name: str) -> str:

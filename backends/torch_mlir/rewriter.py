@@ -1,0 +1,149 @@
+"""The rewriter that applies the rules of `rewrites`, and turns Python numbers into tensors where it must."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from xdsl.ir import Attribute, SSAValue
+
+from ...core.rewriter import Sweep
+from ...core.xdsl_private import erase_op
+from ...dialects.aten.ops import AtenOp, create_op
+from ...dialects.types import INT, info_of, scalar_kind, tensor_info, tensor_type
+from .scalars import argument_kinds, scalar_op
+from .spelling import SCALAR_DTYPES
+from .support import registered_kinds
+
+Replacement: TypeAlias = "Sequence[SSAValue] | None"
+"""The values that take over an op's results; None leaves the op as it is."""
+
+RULES: dict[str, Callable[[Rewriter, AtenOp], Replacement]] = {}
+_CATEGORIES = ("bool", "int", "float", "complex")
+_DEFAULT_DTYPES = {"bool": "bool", "int": "int64", "float": "float32", "complex": "complex64"}
+_SCALAR_OVERLOADS = {
+    **{f"aten.{name}.Tensor": f"aten.{name}.Scalar" for name in ("add", "sub", "mul", "div")},
+    "aten.div.Tensor_mode": "aten.div.Scalar_mode",
+}
+_TENSOR_OPS_FOR_SYM = {
+    **{name: f"aten.{name}.Tensor" for name in ("eq", "ne", "lt", "le", "gt", "ge", "add", "sub", "mul")},
+    **{name: f"aten.{name}" for name in ("abs", "neg", "floor", "ceil", "round", "sqrt", "log2")},
+    **{name: f"aten.bitwise_{name}.Tensor" for name in ("and", "or", "xor")},
+    **{"lshift": "aten.bitwise_left_shift.Tensor", "rshift": "aten.bitwise_right_shift.Tensor"},
+    **{"max": "aten.maximum", "min": "aten.minimum", "pow": "aten.pow.Tensor_Tensor"},
+    **{"mod": "aten.remainder.Tensor", "floordiv": "aten.floor_divide", "select": "aten.where.self"},
+    "not": "aten.logical_not",
+}
+
+
+class Rewriter(Sweep):
+    def rewritten(self, op: AtenOp) -> Replacement:
+        if op.schema.namespace == "sym":
+            return _arithmetic(self, op)
+        if op.results and all(_is_empty(each) for each in op.results) and op.name != "aten.full":
+            return [self.filled(each.type, 0) for each in op.results]  # Many lowerings crash on these.
+        if (apply := RULES.get(op.name)) is not None and (values := apply(self, op)) is not None:
+            return values
+        return _without_numbers(self, op) if _takes_number_for_tensor(op) else None
+
+    def call(self, kind: str, result: Attribute, /, *args: Any, **kwargs: Any) -> SSAValue:
+        """Insert an op with one result. Its own rule applies."""
+        op = create_op(kind, *args, results=[result], **kwargs)
+        values = self.rewritten(op)
+        if values is None:
+            return self.insert(op).results[0]
+        erase_op(op)
+        return values[0]
+
+    def size(self, tensor: SSAValue, dim: int) -> int | SSAValue:
+        size = info_of(tensor).shape[dim]
+        return self.call("aten.size.int", INT, tensor, dim) if size is None else size
+
+    def sym(self, name: str, left: Any, right: Any) -> Any:
+        if type(left) is int and type(right) is int:
+            return {"add": left + right, "mul": left * right}[name]
+        return self.call(f"sym.{name}", INT, left, right)
+
+    def as_tensor(self, number: Any, dtype: str) -> SSAValue:
+        return self.call("aten.full", tensor_type((), dtype), [], number, dtype=dtype)
+
+    def filled(self, tensor: Attribute, value: Any) -> SSAValue:
+        """Of a type with static sizes."""
+        shape, dtype = tensor_info(tensor) or ((), "")
+        return self.call("aten.full", tensor, shape, value, dtype=dtype)
+
+    def again(self, op: AtenOp, /, **changes: Any) -> Sequence[SSAValue]:
+        """Insert the same op with other arguments. No rule applies."""
+        return self.insert(create_op(op.name, results=op.result_types, **(op.args | changes))).results
+
+    def cast(self, tensor: SSAValue, dtype: str) -> SSAValue:
+        info = info_of(tensor)
+        if info.dtype == dtype:
+            return tensor
+        return self.call("aten.to.dtype", tensor_type(info.shape, dtype), tensor, dtype)
+
+
+def rule(names: str) -> Callable[[Callable[[Rewriter, AtenOp], Replacement]], None]:
+    return lambda function: RULES.update({f"aten.{name}": function for name in names.split()})
+
+
+def _is_empty(value: SSAValue) -> bool:
+    info = tensor_info(value.type)
+    return info is not None and 0 in info.shape and None not in info.shape
+
+
+def _is_number(value: Any) -> bool:
+    if isinstance(value, SSAValue):
+        return scalar_kind(value.type) is not None
+    return isinstance(value, bool | int | float | complex)
+
+
+def _takes_number_for_tensor(op: AtenOp) -> bool:
+    if "numbers" not in op.schema.tags or op.name not in registered_kinds():
+        return False
+    by_name = op.schema.by_name
+    return any(by_name[name].base == "Tensor" and _is_number(value) for name, value in op.args.items())
+
+
+def category(dtype: str) -> str:
+    return next((name for name in _CATEGORIES if name in dtype), "int")
+
+
+def number_as_tensor(rewriter: Rewriter, number: Any, beside: Sequence[Any]) -> SSAValue:
+    """A tensor that promotes as the number does: only if it is of a higher category."""
+    kind = scalar_kind(number.type) if isinstance(number, SSAValue) else type(number).__name__
+    assert kind is not None
+    dtypes = [info_of(each).dtype for each in beside if isinstance(each, SSAValue) and tensor_info(each.type)]
+    fitting = [dtype for dtype in dtypes if _CATEGORIES.index(category(dtype)) >= _CATEGORIES.index(kind)]
+    return rewriter.as_tensor(number, fitting[0] if fitting else _DEFAULT_DTYPES[kind])
+
+
+def _without_numbers(rewriter: Rewriter, op: AtenOp) -> Replacement:
+    args = op.args
+    if op.name in _SCALAR_OVERLOADS and not _is_number(args["self"]):
+        return [rewriter.call(_SCALAR_OVERLOADS[op.name], op.results[0].type, **args)]
+    for name, value in args.items():
+        if op.schema.by_name[name].base == "Tensor" and _is_number(value):
+            args[name] = number_as_tensor(rewriter, value, op.operands)
+    return rewriter.again(op, **args)
+
+
+def _arithmetic(rewriter: Rewriter, op: AtenOp) -> Replacement:
+    """What the dialect cannot compute on numbers is computed on tensors without dimensions."""
+    args, kinds, result = list(op.args.values()), argument_kinds(op), scalar_kind(op.results[0].type)
+    if op.stem in ("int", "float", "floor", "ceil", "trunc", "round", "constant"):
+        if kinds == [result] and isinstance(args[0], SSAValue):
+            return args
+        if op.stem == "constant":
+            return None
+    if scalar_op(op) is not None or result not in SCALAR_DTYPES or "complex" in kinds:
+        return None
+    is_real = "float" in kinds or result == "float"
+    dtype = "float64" if is_real else "int64" if "int" in kinds or result == "int" else "bool"
+    dtypes = ["bool", dtype, dtype] if op.stem == "select" else [dtype] * len(args)
+    tensors = [rewriter.as_tensor(*pair) for pair in zip(args, dtypes)]
+    value = tensors[0]
+    if op.stem == "truediv" or op.stem in _TENSOR_OPS_FOR_SYM:
+        value_type = tensor_type((), "bool" if result == "bool" else dtype)
+        value = rewriter.call(_TENSOR_OPS_FOR_SYM.get(op.stem, "aten.div.Tensor"), value_type, *tensors)
+    return [rewriter.call("aten.item", op.results[0].type, rewriter.cast(value, SCALAR_DTYPES[result]))]

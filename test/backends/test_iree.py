@@ -1,0 +1,114 @@
+"""Programs compiled by the real IREE, against eager. test/sweeps/handoff.py has the larger models."""
+
+import json
+
+import handoff_cases
+import models
+import numpy as np
+import pytest
+import torch
+from eager import assert_same
+from handoff_tools import run_with_iree_tools
+from torch import nn
+
+import scopeir
+from scopeir.api.program import document_of
+from scopeir.backends.iree.module import IreeModule
+
+TOLERANCES = {"rtol": 1e-4, "atol": 1e-4}
+
+
+def fresh(case):
+    torch.manual_seed(0)
+    return case()
+
+
+def captured(case):
+    return scopeir.from_torch(*fresh(case), dynamic_shapes=getattr(case, "dynamic_shapes", None))
+
+
+@pytest.mark.parametrize(
+    ("case", "other_shape"),
+    [
+        (handoff_cases.stateful, (5, 4)),
+        (handoff_cases.sizes, (2, 7)),
+        (handoff_cases.branching, (3, 4)),
+        (handoff_cases.odd, (2, 3, 3)),
+    ],
+)
+@torch.no_grad()
+def test_matches_eager_over_several_calls(case, other_shape):
+    compiled, (model, (first, *rest)) = scopeir.compile_with_iree(captured(case)), fresh(case)
+    for x in (first, -first, torch.randn(other_shape)):
+        ours, theirs = x.clone(), x.clone()
+        assert_same(compiled(ours, *rest), model(theirs, *rest), **TOLERANCES)
+        assert_same(ours, theirs)
+    assert_same(compiled.state_dict(), dict(model.state_dict()), **TOLERANCES)
+    with pytest.raises(scopeir.ScopeIRError, match="must have shape"):
+        compiled(torch.zeros(1), *rest)
+
+
+@pytest.mark.parametrize("weights", ["embedded", "parameters"])
+@torch.no_grad()
+def test_the_calling_convention_holds_for_irees_own_tools(weights, tmp_path):
+    path = tmp_path / "out.mlir"
+    scopeir.export(captured(handoff_cases.stateful), path, weights=weights)
+    options = [f"--parameters=model={tmp_path / 'out.safetensors'}"] if weights == "parameters" else []
+    model, (x,) = fresh(handoff_cases.stateful)
+    state = run_with_iree_tools(path, [], 1, *options, function="initial_state")
+    y, mean, *written = run_with_iree_tools(path, [x, *state], 4, *options)
+    expected = model(x)
+    np.testing.assert_allclose(y, expected["y"], **TOLERANCES)
+    np.testing.assert_allclose(mean, expected["mean"], **TOLERANCES)
+    new_total, new_x = sorted(written, key=np.ndim)
+    np.testing.assert_allclose(new_total, model.total, **TOLERANCES)
+    np.testing.assert_allclose(new_x, x, **TOLERANCES)
+
+
+@torch.no_grad()
+def test_a_narrow_gpt2_matches_eager():
+    model, args, kwargs = models.gpt2(1)
+    compiled = scopeir.compile_with_iree(scopeir.from_torch(model, args, kwargs))
+    assert_same(compiled(*args), model(*args), **TOLERANCES)
+
+
+def test_an_observed_value_is_what_its_op_made():
+    program = scopeir.from_torch(lambda x: (x * 2).relu_() + 1, (torch.randn(4),))
+    before, x = str(program), torch.tensor([-2.0, -1, 1, 2])
+    module = IreeModule(document_of(program), [node.op.results[0] for node in program.nodes()[:2]])
+    assert_same(module.run([x]), ([(x * 2).relu() + 1], [x * 2, (x * 2).relu()]))
+    assert str(program) == before
+
+
+def test_the_map_has_all_layers_of_dispatches_that_share_an_executable(tmp_path):
+    blocks = [nn.Sequential(nn.Linear(16, 16), nn.Tanh(), nn.Sigmoid()) for _ in range(3)]
+    program = scopeir.from_torch(nn.Sequential(*blocks), (torch.randn(8, 16),))
+    scopeir.export(program, tmp_path / "out.mlir", weights="parameters", dispatch_map=tmp_path / "map.json")
+    entries = [each for each in json.loads((tmp_path / "map.json").read_text()) if len(each["layers"]) > 1]
+    assert [each["layers"] for each in entries] == [[f"{i}.0", f"{i}.1", f"{i}.2"] for i in range(3)]
+    assert entries[1]["ops"] == ["1.0.linear", "1.1.tanh", "1.2.sigmoid"]
+    assert len({each["dispatch"] for each in entries}) == 3
+    assert len({each["executable"] for each in entries}) == 1
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "%b, %c = aten.linalg_qr(%a) : tensor<2x2xf32>, tensor<2x2xf32>",
+        '%c = aten.signbit(%a) : tensor<2x2xi1> loc("größe"("net.py":4:0))\n'
+        "%b = aten.mul.Tensor(%a, %c) : tensor<2x2xf32>",
+    ],
+)
+def test_a_compile_error_names_the_layer(call):
+    program = scopeir.parse(f"""
+        func.func @forward(%x: tensor<2x2xf32>) -> tensor<2x2xf32> {{
+          %a = aten.add.Tensor(%x, 1) : tensor<2x2xf32> loc("stem"("net.py":3:0))
+          {call} loc("größe"("net.py":4:0))
+          func.return %b : tensor<2x2xf32>
+        }}""")
+    with pytest.raises(
+        scopeir.ScopeIRError, match=r"IREE cannot compile 'größe\.(linalg_qr|signbit)'"
+    ) as caught:
+        scopeir.compile_with_iree(program)
+    assert "in layer 'größe' (net.py:4)" in str(caught.value)
+    assert "stem" not in str(caught.value)
