@@ -101,7 +101,7 @@ class StackWatcher:
 
     def _current(self, frame: FrameType | None) -> _Entry:
         stack, depths = self._stack, self._depths
-        fresh = []
+        fresh: list[FrameType] = []
         while frame is not None and frame not in depths:
             if _IS_WATCHED[frame.f_code.co_filename]:
                 fresh.append(frame)

@@ -164,7 +164,7 @@ def _elements(geometry: Geometry) -> int:
 
 def _size(call: Call) -> float:
     """A bound on the elements of the operands, and of a tensor made from sizes alone."""
-    asked = [
+    asked: list[Any] = [
         math.prod(value) if type(value) is tuple else value
         for name in ("size", "repeats", "end", "n")
         if isinstance(value := call.constants.get(name), int | float | tuple)

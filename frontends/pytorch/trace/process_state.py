@@ -21,6 +21,7 @@ from .torch_private import (
     SEEDING_FUNCTION,
     VALIDATION_SWITCH,
     as_parameter,
+    calls_tolist,
     is_compiling_higher_order_op,
     is_script_object_method,
     without_python_source,
@@ -59,7 +60,7 @@ def _guarded_script_call(call: Callable[..., Any]) -> Callable[..., Any]:
             recorder.refuse(
                 f"'{script.name}' is a method of a script object, whose state a trace cannot follow"
             )
-        if script.inlined_graph.findNode("prim::tolist") is not None:
+        if calls_tolist(script):
             recorder.refuse(reads_values(f".tolist() in the TorchScript of '{script.name}'"))
         return call(script, *args, **kwargs)
 

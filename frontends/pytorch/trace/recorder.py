@@ -12,7 +12,6 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, NoReturn
 
 import torch
-from torch import nn
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import SSAValue
 
@@ -34,12 +33,12 @@ from .samples import Call, Outcome, Result, map_results
 from .stand_ins import Geometry, Memory, Slot, new_stand_in, stand_in_slot
 from .state_reads import StateReads
 from .torch_private import (
-    NO_TORCH_FUNCTION,
     SET_DATA,
     DispatchMode,
     attention_settings,
     composite_kernel,
     function_modes_off,
+    has_own_rules,
     is_any_autocast_enabled,
     keys_of_the_caller,
     modes_off,
@@ -141,10 +140,8 @@ class Recorder(DispatchMode):
 
     def check_tensor(self, tensor: torch.Tensor) -> None:
         cls = type(tensor)
-        if cls is not torch.Tensor and cls is not nn.Parameter:
-            is_inert = cls.__torch_function__ is NO_TORCH_FUNCTION
-            if not (is_inert and cls.__torch_dispatch__ is torch.Tensor.__torch_dispatch__):
-                self.refuse(f"{cls.__name__} is a tensor subclass, whose own rules a trace would leave out")
+        if cls is not torch.Tensor and has_own_rules(cls):
+            self.refuse(f"{cls.__name__} is a tensor subclass, whose own rules a trace would leave out")
         if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
             self.refuse("sparse, nested and quantized tensors cannot be traced")
 

@@ -83,7 +83,7 @@ def new_stand_in(slot: Slot) -> torch.Tensor:
     tensor = tensor_without_data(shape, strides, offset, dtype, device)
     if is_conj or is_neg:
         set_lazy_bits(tensor, is_conj, is_neg)
-    tensor.__dict__[_SLOT] = slot
+    setattr(tensor, _SLOT, slot)
     return tensor
 
 
@@ -93,5 +93,5 @@ def stand_in_slot(value: Any) -> Slot | None:
 
 
 def make_real(stand_in: torch.Tensor, value: torch.Tensor) -> None:
-    del stand_in.__dict__[_SLOT]
+    delattr(stand_in, _SLOT)
     swap_contents(stand_in, value.detach())

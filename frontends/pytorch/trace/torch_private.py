@@ -18,7 +18,6 @@ _Key = torch._C.DispatchKey
 _KeySet = torch._C.DispatchKeySet
 _AUTOCAST_KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA", "xpu": "AutocastXPU", "mps": "AutocastMPS"}
 
-NO_TORCH_FUNCTION = torch._C._disabled_torch_function_impl
 COMPILER_FLAGS = ("_is_compiling_flag", "_is_exporting_flag")
 """In `torch.compiler`."""
 SEEDING_FUNCTION = "_manual_seed_impl"
@@ -135,6 +134,18 @@ def composite_kernel(operator: OpOverload) -> Callable[..., Any]:
 def is_script_object_method(method: Any) -> bool:
     """Whether a ScriptMethod is a torchbind object's, and so has no graph."""
     return method.owner._type().qualified_name().startswith("__torch__.torch.classes.")
+
+
+def calls_tolist(script: Any) -> bool:
+    return script.inlined_graph.findNode("prim::tolist") is not None
+
+
+def has_own_rules(cls: Any) -> bool:
+    """Whether a subclass of Tensor changes what functions or ops do, as Parameter does not."""
+    return (
+        cls.__torch_function__ is not torch._C._disabled_torch_function_impl
+        or cls.__torch_dispatch__ is not torch._C._disabled_torch_dispatch_impl
+    )
 
 
 def without_python_source(script: Any) -> Any:
