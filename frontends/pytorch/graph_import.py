@@ -73,11 +73,11 @@ class GraphImporter:
         return self.resolve(graph.outputs)
 
     def resolve(self, argument: Any) -> Any:
-        if type(argument) is Value:
+        kind = type(argument)
+        if kind is Value:
             argument = self._values[argument]
-        if type(argument) is StateRead:
-            return self.builder.read(str(argument))
-        return [self.resolve(item) for item in argument] if isinstance(argument, list | tuple) else argument
+            return self.builder.read(str(argument)) if type(argument) is StateRead else argument
+        return [self.resolve(item) for item in argument] if kind is list else argument
 
     def as_value(self, value: Any) -> SSAValue:
         """A constant becomes an op, where only a value can stand."""

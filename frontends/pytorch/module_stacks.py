@@ -10,6 +10,7 @@ from functools import cached_property
 from xdsl.dialects.builtin import LocationAttr
 
 from ...core.errors import ScopeIRError
+from ...core.performance import Memo
 from ...core.provenance import CallLabels, make_location, scope_of_call
 from .sources import user_frame
 
@@ -36,22 +37,32 @@ class StackReader:
         self._sequentials: set[str] = set()
         self._labels = CallLabels()
         self._calls: dict[tuple[str, str, str], str] = {}
+        self._steps: dict[tuple[tuple[str, ...], tuple[str, str, str]], str | None] = {}
+        self._sources = Memo(user_frame)
 
     def location(self, stack: Iterable[tuple[str, str, str]], stack_trace: str | None) -> LocationAttr | None:
         """`stack` has a key, a path and a class for each call, outermost first. None if it is empty."""
-        active: list[str] = []
-        for key, recorded_path, class_name in stack:
-            path = self._true_path(recorded_path, class_name)
-            if path is None:
-                continue
-            # The key ends in @1, @2, ... for later calls of a module, so it tells calls apart.
-            call = (active[0] if active else "", key, path)
-            if call not in self._calls:
-                is_same_call = active and scope_of_call(active[0]) == path
-                self._calls[call] = active[0] if is_same_call else self._labels.enter(path, active)
-                self._scopes.setdefault(path, short_class_name(class_name))
-            active.insert(0, self._calls[call])
-        return make_location(active[0], *user_frame(stack_trace)) if active else None
+        active: tuple[str, ...] = ()
+        for frame in stack:
+            step = active[:1], frame
+            if step not in self._steps:
+                self._steps[step] = self._enter(frame, active)
+            if (label := self._steps[step]) is not None:
+                active = (label, *active)
+        return make_location(active[0], *self._sources[stack_trace]) if active else None
+
+    def _enter(self, frame: tuple[str, str, str], active: tuple[str, ...]) -> str | None:
+        key, recorded_path, class_name = frame
+        path = self._true_path(recorded_path, class_name)
+        if path is None:
+            return None
+        # The key ends in @1, @2, ... for later calls of a module, so it tells calls apart.
+        call = (active[0] if active else "", key, path)
+        if call not in self._calls:
+            is_same_call = active and scope_of_call(active[0]) == path
+            self._calls[call] = active[0] if is_same_call else self._labels.enter(path, active)
+            self._scopes.setdefault(path, short_class_name(class_name))
+        return self._calls[call]
 
     def _true_path(self, path: str, class_name: str) -> str | None:
         """`blocks.slice(1, None, None).0` is `blocks.1`. None for a frame that is no module of the model."""
@@ -104,12 +115,17 @@ def split_stack(serialized: str) -> list[tuple[str, str, str]]:
     for piece in serialized.split(";"):
         pieces.append(piece)
         commas += piece.count(",")
-        if commas >= 2:
+        if commas == 2 and len(pieces) == 1:
+            key, path, class_name = piece.split(",")
+            frames.append((key, path, class_name))
+        elif commas >= 2:
             *parts, class_name = ";".join(pieces).split(",")
             # A key is an address, or else repeats the path.
             cut = 1 if _ADDRESS.fullmatch(parts[0]) else len(parts) // 2
             frames.append((",".join(parts[:cut]), ",".join(parts[cut:]), class_name))
-            pieces, commas = [], 0
-            if len(frames) > MAX_MODULE_DEPTH:
-                raise ScopeIRError(f"modules nest more than {MAX_MODULE_DEPTH} deep")
+        else:
+            continue
+        pieces, commas = [], 0
+    if len(frames) > MAX_MODULE_DEPTH:
+        raise ScopeIRError(f"modules nest more than {MAX_MODULE_DEPTH} deep")
     return frames

@@ -12,10 +12,14 @@ from xdsl.ir import SSAValue
 
 from ...core.document import Document
 from ...core.errors import ScopeIRError
+from ...core.xdsl_private import nested_ops
+from ...dialects.aliasing import AliasClasses
 from ...dialects.builder import ProgramBuilder
+from ...dialects.effects import ALIASES
 from ...dialects.model.placement import Placement
 from ...dialects.model.signature import Input, Parameter, Signature
 from ...dialects.model.trees import LEAF, Tree
+from ...dialects.structure import entry_function
 from ...dialects.types import tensor_info
 from .graph import Export, InputRole
 from .graph_import import GraphImporter, StateRead, scope_remaining_ops
@@ -62,6 +66,14 @@ def import_program(
     results = _describe_outputs(export, builder, signature, outputs)
     document = builder.finish(results, signature, route)
     scope_remaining_ops(document.module)
+    _forget_aliasing(
+        document,
+        [
+            argument
+            for argument, role, placement in zip(builder.inputs, roles, placements)
+            if role.sizes and placement.strides is not None
+        ],
+    )
     if any(role.kind == "token" for role in export.inputs):
         refuse_hidden_writes(document, signature, importer.former_writes, export.plain_classes)
     return document
@@ -163,6 +175,17 @@ def _at_any_size(placement: Placement) -> Placement:
     return dataclasses.replace(
         placement, strides=None, dim_order=None if list(order) == sorted(order) else order
     )
+
+
+def _forget_aliasing(document: Document, inputs: Sequence[SSAValue]) -> None:
+    """These inputs had gaps, but are declared dense. What was a copy of one may now be a view."""
+    if inputs:
+        function = entry_function(document.module)
+        aliases = AliasClasses(function)
+        classes = set(map(aliases.representative, inputs))
+        for op in nested_ops(function):
+            if ALIASES in op.attributes and aliases.representative(op.operands[0]) in classes:
+                del op.attributes[ALIASES]
 
 
 def _ranges(export: Export, symbols: dict[str, str]) -> dict[str, tuple[int, int | None]]:

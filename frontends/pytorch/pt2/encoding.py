@@ -116,12 +116,22 @@ def dynamic_sizes(sizes: list[Any]) -> tuple[str, ...]:
 
 
 def _example_size(size: Any) -> int | None:
+    if "as_int" in size:
+        return _count(size["as_int"])
     static = static_size(size)
     hint = None if static is not None else size["as_expr"].get("hint")
     return static if hint is None else _count(hint["as_int"])
 
 
-def type_of_tensor(meta: Any) -> Attribute:
+def type_of_tensor(meta: Any, known: dict[Any, Attribute]) -> Attribute:
+    """`known` remembers the types without dynamic sizes; a model has few."""
+    key = (meta["dtype"], meta["layout"], *[size.get("as_int") for size in meta["sizes"]])
+    if key not in known or None in key:
+        known[key] = _type_of_tensor(meta)
+    return known[key]
+
+
+def _type_of_tensor(meta: Any) -> Attribute:
     if (layout := decoded(LAYOUT_CODES, meta["layout"])) != "strided":
         raise ScopeIRError(f"{layout} tensors are not supported; convert with to_dense() before exporting")
     if len(checked(meta["sizes"], list)) > MAX_RANK:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from xdsl.dialects.builtin import LocationAttr
+from xdsl.ir import Attribute
 
 from ....core.errors import ScopeIRError
 from ....core.limits import MAX_NESTING
@@ -90,6 +91,7 @@ class GraphReader:
             lambda key: stacks.location(split_stack(text(key[0])), text(key[1]))
         )
         self._metas: dict[Value, Any] = {}
+        self._types: dict[Any, Attribute] = {}
         self._entry: Any = None
         self._values: dict[str, Value] = {}
         self._depth = 0
@@ -117,7 +119,7 @@ class GraphReader:
     def _define(self, kind: str, content: Any) -> Value:
         if kind == "as_tensor":
             meta = self._entry["tensor_values"][content["name"]]
-            value = self._values[content["name"]] = Value(encoding.type_of_tensor(meta))
+            value = self._values[content["name"]] = Value(encoding.type_of_tensor(meta, self._types))
             self._metas[value] = meta
             self._has_complex_numbers |= "complex" in encoding.DTYPE_CODES[meta["dtype"]]
         elif kind == "as_custom_obj":

@@ -10,8 +10,9 @@ from xdsl.ir import Attribute
 from ....core.archive import Archive
 from ....core.errors import ScopeIRError, warn
 from ....core.performance import Memo
-from ....core.weights import Weight
+from ....core.weights import Storage, Weight
 from ....dialects.bind import ObjectType
+from ....dialects.model.placement import ObservedTensor
 from ....dialects.types import tensor_info
 from ..state_records import State
 from . import encoding
@@ -24,6 +25,7 @@ def read_state(archive: Archive, model: str, wanted: Mapping[str, tuple[str, Att
     """`wanted` has the kind and the type of each piece of state that the graph takes, by name."""
     storages = Memo(archive.storage, len(archive.members) + 1)
     state: dict[str, State] = {}
+    types: dict[Any, Attribute] = {}
     for folder in ("weights", "constants"):
         config = f"data/{folder}/{model}_{folder}_config.json"
         if config not in archive and (legacy := f"data/{folder}/{model}.pt") in archive:
@@ -41,13 +43,17 @@ def read_state(archive: Archive, model: str, wanted: Mapping[str, tuple[str, Att
                 )
                 state[name] = State(name, kind, expected, name)
             elif not entry["use_pickle"]:
-                state[name] = _tensor(name, kind, entry["tensor_meta"], member, storages[member])
+                meta = entry["tensor_meta"]
+                found = encoding.observed(meta, name, member)
+                state[name] = _tensor(
+                    name, kind, encoding.type_of_tensor(meta, types), found, storages[member]
+                )
             elif expected is not None or folder == "weights":
                 raise pickled_error(archive, member, f"the tensor {name!r}")
     for name, (_, expected) in wanted.items():
         if name not in state:
             raise ScopeIRError(f"the graph reads {name!r}, which the archive does not hold; export it again")
-        if state[name].type != expected:
+        if state[name].type is not expected and state[name].type != expected:
             raise ScopeIRError(
                 f"{name!r} is stored as {state[name].type}, but the graph takes {expected}; export it again"
             )
@@ -62,8 +68,9 @@ def pickled_error(archive: Archive, member: str, content: str) -> ScopeIRError:
     )
 
 
-def _tensor(name: str, kind: str, meta: Any, member: str, storage: Any) -> State:
-    value_type, found = encoding.type_of_tensor(meta), encoding.observed(meta, name, member)
+def _tensor(
+    name: str, kind: str, value_type: Attribute, found: ObservedTensor | None, storage: Storage
+) -> State:
     info = tensor_info(value_type)
     if found is None or info is None or None in info.shape:
         raise Malformed(f"the sizes of {name!r} are not numbers")
@@ -74,6 +81,6 @@ def _tensor(name: str, kind: str, meta: Any, member: str, storage: Any) -> State
         return State(name, kind, value_type, (found[1:], info.dtype), found)
     if not weight.fits_storage():
         raise ScopeIRError(
-            f"member {member!r} has {storage.size:,} bytes, too few for {name!r}; copy or save the file again"
+            f"member {found.storage!r} has {storage.size:,} bytes, too few for {name!r}; copy or save the file again"
         )
     return State(name, kind, value_type, (found[1:], info.dtype), found, weight)

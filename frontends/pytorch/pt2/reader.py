@@ -173,8 +173,9 @@ def _wanted_state(specs: Sequence[tuple[str, Any]], graph: Graph) -> dict[str, t
         if kind in _STATE_INPUTS:
             is_transient = kind == "buffer" and not spec["persistent"]
             ours = "transient" if is_transient else kind if kind in ("parameter", "buffer") else "constant"
-            if wanted.setdefault(spec[f"{kind}_name"], (ours, value.type))[1] != value.type:
-                raise Malformed("the graph takes one weight with two types")
+            entry = ours, value.type
+            if wanted.setdefault(spec[f"{kind}_name"], entry) != entry:
+                raise Malformed("the graph takes one weight in two ways")
     return wanted
 
 

@@ -196,6 +196,25 @@ def test_a_write_through_reshape_survives_functionalization(load):
     assert_same(program.to_module()(x), x + 1)
 
 
+@pytest.mark.parametrize("passes", ["", "functionalize"])
+def test_a_dynamic_input_with_gaps_is_right_or_refused(passes, load):
+    class Writes(nn.Module):
+        def forward(self, x):
+            x.contiguous().add_(1)
+            return x * 2
+
+    shapes = ({0: torch.export.Dim.DYNAMIC},)
+    program = load(torch.export.export(Writes(), (torch.ones(4, 2)[:, 1],), dynamic_shapes=shapes))
+    assert "aten.aliases" not in str(program)
+    for make in (lambda: torch.ones(3), lambda: torch.ones(3, 2)[:, 1]):
+        try:
+            result = program.clone().run_passes(passes).to_module()(make())
+        except scopeir.ScopeIRError:
+            assert passes or not make().is_contiguous()
+        else:
+            assert_same(result, Writes()(make()))
+
+
 def test_reading_needs_no_torch_and_infers_custom_schemas(tmp_path):
     forms = ["plain", "functional"]
     for form in forms:
