@@ -15,7 +15,13 @@ if TYPE_CHECKING:
     from .dialects.types import tensor_type
     from .passes.contracts import SpecViolationError
     from .passes.decompose import Decompose
+    from .reports.compare import Comparison, compare
+    from .reports.diff import Diff, diff
     from .reports.dump import model_info
+    from .reports.extraction import extract, extract_test
+    from .reports.intermediates import intermediate_values
+    from .reports.nonfinite import NonfiniteNode, find_nonfinite
+    from .reports.profile import Profile, profile
 
 __version__ = "0.1.0"
 
@@ -23,42 +29,64 @@ __version__ = "0.1.0"
 _HOMES = {
     "ATenDialectVerifier": ".api.verifiers",
     "AtenOp": ".dialects.aten.ops",
+    "Comparison": ".reports.compare",
     "Decompose": ".passes.decompose",
+    "Diff": ".reports.diff",
     "Node": ".api.program",
+    "NonfiniteNode": ".reports.nonfinite",
+    "Profile": ".reports.profile",
     "Program": ".api.program",
     "ScopeIRError": ".core.errors",
     "ScopeIRWarning": ".core.errors",
     "SpecViolationError": ".passes.contracts",
     "Verifier": ".api.verifiers",
+    "compare": ".reports.compare",
     "compile_with_iree": ".api.exporting",
     "create_op": ".dialects.aten.ops",
+    "diff": ".reports.diff",
     "export": ".api.exporting",
+    "extract": ".reports.extraction",
+    "extract_test": ".reports.extraction",
+    "find_nonfinite": ".reports.nonfinite",
     "from_megengine": ".api.megengine",
     "from_torch": ".api.pytorch",
+    "intermediate_values": ".reports.intermediates",
     "load": ".api.loading",
     "model_info": ".reports.dump",
     "parse": ".api.loading",
+    "profile": ".reports.profile",
     "tensor_type": ".dialects.types",
 }
 
 __all__ = [
     "ATenDialectVerifier",
     "AtenOp",
+    "Comparison",
     "Decompose",
+    "Diff",
     "Node",
+    "NonfiniteNode",
+    "Profile",
     "Program",
     "ScopeIRError",
     "ScopeIRWarning",
     "SpecViolationError",
     "Verifier",
+    "compare",
     "compile_with_iree",
     "create_op",
+    "diff",
     "export",
+    "extract",
+    "extract_test",
+    "find_nonfinite",
     "from_megengine",
     "from_torch",
+    "intermediate_values",
     "load",
     "model_info",
     "parse",
+    "profile",
     "tensor_type",
 ]
 

@@ -7,11 +7,14 @@ from ..core.errors import ScopeIRError, first_line
 from ..dialects.model.signature import read_signature
 from ..dialects.structure import entry_function
 from ..runtime.trees import collect_leaves
+from .exporting import compile_with_iree
 from .program import Program
 
 
-def named_outputs(program: Program, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    module = program.to_module()
+def named_outputs(
+    program: Program, args: Sequence[Any], kwargs: Mapping[str, Any], backend: str = "torch"
+) -> dict[str, Any]:
+    module = compile_with_iree(program) if backend == "iree" else program.to_module()
     try:
         returned = module(*args, **kwargs)
     except ScopeIRError:

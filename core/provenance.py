@@ -23,6 +23,7 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.ir import Attribute, Operation
 
+from .limits import MAX_NESTING
 from .performance import Memo
 from .xdsl_private import UNKNOWN_LOCATION, string_attribute, unchecked_attribute
 
@@ -158,3 +159,9 @@ def merge_locations(locations: Iterable[LocationAttr]) -> LocationAttr:
     if len(parts) <= 1:
         return next(iter(parts.values()), UNKNOWN_LOCATION)
     return FusedLoc(tuple(parts.values()), NoneAttr())
+
+
+def enclosing_calls(call: str) -> list[str]:
+    """The label of a call and those around it, outermost first, without the root's."""
+    parts = call.split(".", MAX_NESTING) if call else []
+    return [".".join(parts[:length]) for length in range(1, len(parts) + 1)]

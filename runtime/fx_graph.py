@@ -12,7 +12,7 @@ from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from ..core.diagnostics import op_error
 from ..core.names import kind_of
-from ..core.provenance import origin_of, scope_of_call
+from ..core.provenance import enclosing_calls, origin_of, scope_of_call
 from ..core.xdsl_private import block_ops, nested_ops, operands_of
 from ..dialects.aten.ops import AtenOp
 from ..dialects.bind import CallOp
@@ -122,9 +122,7 @@ class _GraphBuilder:
         if meta is None:
             meta = self._metas[id(op.location)] = {}
             if (origin := origin_of(op)) is not None:
-                parts = origin.call.split(".") if origin.call else []
-                calls = [".".join(parts[:length]) for length in range(len(parts) + 1)]
-                paths = [(call, scope_of_call(call)) for call in calls]
+                paths = [(call, scope_of_call(call)) for call in ("", *enclosing_calls(origin.call))]
                 meta["nn_module_stack"] = {
                     f"L__self__{call}": (path, self._scopes.get(path, "torch.nn.Module"))
                     for call, path in paths

@@ -22,7 +22,7 @@ from ...runtime.trees import take_apart
 from ...runtime.values import DTYPE_NAMES
 from .call_stack import StackWatcher, scope_table
 from .errors import model_code_error
-from .example_call import describe_call
+from .example_call import carries_own_scopes, describe_call
 from .exported import LiveModel, import_exported
 from .fx_reader import LOCATION
 from .model_state import StateEntry, model_state, module_paths
@@ -52,7 +52,7 @@ def capture_by_export(
     )
     by_id = {id(module): module for _, module in modules}
     watcher = StackWatcher(modules)
-    has_own_stacks = isinstance(model, fx.GraphModule) or hasattr(model, "_scopeir_runner")
+    has_own_stacks = carries_own_scopes(model)
 
     def record_location(node: fx.Node, stand_ins: Mapping[int, nn.Module]) -> None:
         if has_own_stacks and node.meta.get("nn_module_stack", {}).keys() - {"L__self__"}:

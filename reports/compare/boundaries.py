@@ -1,0 +1,100 @@
+"""The tensors that enter and leave each call of a module, found from the ops' provenance."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, OpResult, SSAValue
+
+from ...core.performance import Memo
+from ...core.provenance import enclosing_calls, origins
+from ...core.xdsl_private import block_ops, operands_of
+from ...dialects.model.declarations import GetOp
+from ...dialects.structure import is_computing
+from ...dialects.types import tensor_info
+
+
+class Side(NamedTuple):
+    call: str
+    """The module's path, with its call indices."""
+    is_output: bool
+
+
+@dataclass
+class Crossing:
+    side: Side
+    values: dict[SSAValue, None] = field(default_factory=dict)
+    is_exact: bool = True
+    """False if an op was merged across this side, so that the values may have no counterpart elsewhere."""
+
+
+class Boundaries:
+    """`at[op, has_run]` lists what crosses just before an op, or just after it."""
+
+    def __init__(self, function: FuncOp) -> None:
+        self.crossings: dict[Side, Crossing] = {}
+        self.at: dict[tuple[Operation, bool], list[Crossing]] = {}
+        self._calls = Memo[str, frozenset[str]](lambda call: frozenset(enclosing_calls(call)))
+        last: dict[str, Operation] = {}
+        for op, has_run in _in_order_of_running(function):
+            calls = self._calls_of(op)
+            if has_run:
+                last.update(dict.fromkeys(calls, op))
+                self._note_results(op, calls)
+                continue
+            for call in sorted(calls, key=len):
+                if Side(call, False) not in self.crossings:
+                    self.at.setdefault((op, False), []).append(self._crossing(call, False))
+            self._note_operands(op, calls)
+            self._note_merge(op)
+        for call in sorted(last, key=len, reverse=True):
+            self.at.setdefault((last[call], True), []).append(self._crossing(call, True))
+        self.present = {
+            crossing.side for crossings in self.at.values() for crossing in crossings if crossing.values
+        }
+
+    def _crossing(self, call: str, is_output: bool) -> Crossing:
+        side = Side(call, is_output)
+        return self.crossings.get(side) or self.crossings.setdefault(side, Crossing(side))
+
+    def _calls_of(self, op: Operation | None) -> frozenset[str]:
+        """A merged op gives the value of the last of its origins. A region's terminator is part of its op."""
+        if op is not None and not is_computing(op):
+            op = op.parent_op()
+        found = () if op is None else origins(op.location)
+        return self._calls[found[-1].call if found else ""]
+
+    def _note_operands(self, op: Operation, calls: frozenset[str]) -> None:
+        for value in operands_of(op):
+            producer = value.op if isinstance(value, OpResult) else value.owner.parent_op()
+            if tensor_info(value.type) and not isinstance(producer, GetOp):
+                for call in calls - self._calls_of(producer):
+                    self._crossing(call, False).values[value] = None
+
+    def _note_results(self, op: Operation, calls: frozenset[str]) -> None:
+        for value in op.results:
+            if tensor_info(value.type):
+                for users in {self._calls_of(use.operation) for use in value.uses}:
+                    for call in calls - users:
+                        self._crossing(call, True).values[value] = None
+
+    def _note_merge(self, op: Operation) -> None:
+        around = [self._calls[origin.call] for origin in origins(op.location)]
+        for call in frozenset.union(*around) if len(around) > 1 else ():
+            if call not in around[-1]:
+                self._crossing(call, True).is_exact = False
+            if call not in around[0] and Side(call, False) in self.crossings:
+                self._crossing(call, False).is_exact = False
+
+
+def _in_order_of_running(root: Operation) -> Iterator[tuple[Operation, bool]]:
+    """As the interpreter's steps, without the ops that give no tensor: export moves sizes to the front."""
+    for region in root.regions:
+        for op in block_ops(region.block):
+            if is_computing(op) and (not op.results or any(tensor_info(each.type) for each in op.results)):
+                yield op, False
+                yield from _in_order_of_running(op)
+                yield op, True

@@ -1,0 +1,51 @@
+"""One module of a program as a program of its own, and as a ready test."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..api.program import Program, aten_document
+from ..core.errors import ScopeIRError
+from ..passes.extract import extract as extract_part
+from .subjects import Arguments, Keywords, ProgramLike, as_program, call_for, steps_with_progress
+
+
+def extract(program: ProgramLike, scope: str, call: int = 0) -> Program:
+    """One call of the module at `scope`, with only its weights. The program is not changed."""
+    document = aten_document(as_program(program))
+    return Program(extract_part(document.module, document.weights, scope, call).document)
+
+
+def extract_test(
+    program: ProgramLike, scope: str, args: Arguments = None, kwargs: Keywords = None, *, call: int = 0
+) -> tuple[Program, dict[str, Any], dict[str, Any]]:
+    """`extract`, with what the module is given when the whole program runs on this call, and what it gives.
+
+    Returns the program, its inputs by name and its outputs by name.
+    """
+    import torch
+
+    from ..api.running import named_outputs
+    from ..dialects.model.signature import read_signature
+    from ..dialects.structure import entry_function
+    from ..runtime.interpreter import Interpreter, copies_of
+
+    document = aten_document(as_program(program, args, kwargs))
+    part, first_op, sources = extract_part(document.module, document.weights, scope, call)
+    interpreter = Interpreter(document, *call_for(document, args, kwargs))
+    recorded: dict[Any, Any] = {}
+    has_begun = False
+    with torch.no_grad():
+        for op, _ in steps_with_progress(interpreter):
+            has_begun |= op is first_op
+            if has_begun:
+                fresh = [value for value in sources if value not in recorded and value in interpreter.values]
+                recorded.update(zip(fresh, copies_of([interpreter.values[value] for value in fresh])))
+                if len(recorded) == len(sources):
+                    break
+    if not has_begun:
+        raise ScopeIRError(f"{scope!r} does not run on these inputs; give inputs that reach it")
+    names = [each.name for each in read_signature(entry_function(part.module)).inputs]
+    inputs = [recorded[value] for value in sources]
+    extracted = Program(part)
+    return extracted, dict(zip(names, inputs)), named_outputs(extracted, copies_of(inputs), {})

@@ -1,0 +1,322 @@
+"""The first op whose result holds a NaN or an infinity."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+from typing import Any, Literal, NamedTuple
+
+import torch
+from xdsl.ir import Operation, OpResult, SSAValue
+
+from ..api.program import Node
+from ..core.document import Document
+from ..core.names import name_of
+from ..core.xdsl_private import operands_of
+from ..dialects.aten.ops import AtenOp
+from ..dialects.effects import effects_of
+from ..dialects.model.control_flow import RegionOp, yielded
+from ..dialects.model.declarations import GetOp, params_of
+from ..runtime.interpreter import Interpreter
+from ..runtime.values import DTYPE_NAMES
+from .subjects import (
+    Arguments,
+    Keywords,
+    ProgramLike,
+    as_program,
+    call_for,
+    named_document,
+    steps_with_progress,
+)
+from .tables import json_ready, shown_scope, table
+
+_UNINITIALISED = ("empty", "new_empty", "resize_")
+# An infinite constant in one of these is how a mask is written.
+_FILLS = (
+    "full",
+    "new_full",
+    "fill",
+    "masked_fill",
+    "where",
+    "scalar_tensor",
+    "pad",
+    "constant_pad_nd",
+    "scatter",
+)
+_SELECTS = ("where", "masked_fill")
+_FLIPS_SIGN = ("neg", "abs", "sub", "rsub", "mul", "div")
+
+
+@dataclasses.dataclass(frozen=True)
+class TensorStatistics:
+    """`min`, `max` and `mean` are over the finite elements, and NaN if there are none."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    nans: int
+    infs: int
+    min: float
+    max: float
+    mean: float
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class NonfiniteNode(Node):
+    """A node whose result is not finite. `str()` describes it."""
+
+    cause: Literal["computation", "weight", "input"]
+    culprit: str | None
+    """The weight or the input that was already not finite."""
+    inputs: tuple[TensorStatistics, ...]
+    results: tuple[TensorStatistics, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = {
+            name: getattr(self, name) for name in ("name", "kind", "scope", "source", "cause", "culprit")
+        }
+        tensors = {
+            name: [dataclasses.asdict(each) for each in getattr(self, name)] for name in ("inputs", "results")
+        }
+        return json_ready(fields | tensors)
+
+    def __str__(self) -> str:
+        what = "NaN" if any(each.nans for each in self.results) else "inf"
+        cause = "a bad computation" if self.culprit is None else f"a bad {self.cause}, '{self.culprit}'"
+        rows = [
+            [
+                role,
+                s.name,
+                f"{s.dtype}{list(s.shape)}",
+                str(s.nans),
+                str(s.infs),
+                *(f"{n:.4g}" for n in (s.min, s.max, s.mean)),
+            ]
+            for role, group in (("input", self.inputs), ("result", self.results))
+            for s in group
+        ]
+        return "\n".join(
+            [
+                f"first {what}: {self.name} ({self.kind})",
+                f"module: {shown_scope(self.scope or '')}",
+                f"source: {self.source or 'unknown'}",
+                f"cause: {cause}",
+                table(("", "tensor", "type", "NaNs", "infs", "min", "max", "mean"), rows, left=3),
+            ]
+        )
+
+
+def find_nonfinite(
+    program: ProgramLike, args: Arguments = None, kwargs: Keywords = None
+) -> NonfiniteNode | None:
+    """The first op that gives a NaN or an infinity on these inputs (by default, seeded random ones), or None.
+
+    These are no findings: uninitialised tensors, an infinity that is written as a mask, -inf from the logarithm
+    of 0 or in an input or buffer while it does no harm, and a value that a `where` on the same line discards.
+    """
+    return search_nonfinite(program, args, kwargs)[0]
+
+
+def search_nonfinite(
+    program: ProgramLike, args: Arguments, kwargs: Keywords
+) -> tuple[NonfiniteNode | None, dict[str, Any]]:
+    """The finding, and the outputs by name if the run got that far."""
+    document = named_document(as_program(program, args, kwargs))
+    call = call_for(document, args, kwargs)
+    interpreter = Interpreter(document, *call)
+    with torch.no_grad():
+        suspect = _Search(document, interpreter).run()
+        finding = None if suspect is None else _described(suspect, Interpreter(document, *call))
+    return finding, dict(zip(interpreter.signature.output_names, interpreter.outputs))
+
+
+class _Suspect(NamedTuple):
+    op: Operation
+    step: int
+    cause: Literal["computation", "weight", "input"] = "computation"
+    culprit: str | None = None
+    is_mask: bool = False
+    """It is meant to be infinite, even in an output."""
+    is_guarded: bool = False
+
+
+def _is_finite(value: Any) -> bool:
+    if not isinstance(value, torch.Tensor):
+        return not isinstance(value, float) or math.isfinite(value)
+    if not (value.is_floating_point() or value.is_complex()) or value.is_meta:
+        return True
+    # A sum is one pass without a new tensor. It may overflow, so a failure is checked exactly.
+    value = _as_real(value)
+    return math.isfinite(value.sum(dtype=torch.promote_types(value.dtype, torch.float32))) or bool(
+        value.isfinite().all()
+    )
+
+
+def _as_real(value: Any) -> torch.Tensor:
+    tensor = torch.as_tensor(value)
+    if tensor.is_complex():
+        return torch.view_as_real(tensor.resolve_conj())
+    return (
+        tensor.dequantize()
+        if tensor.is_quantized
+        else tensor.float()
+        if tensor.element_size() == 1
+        else tensor
+    )
+
+
+def _faults(values: list[Any]) -> set[str]:
+    tests = {"nan": torch.isnan, "+inf": torch.isposinf, "-inf": torch.isneginf}
+    return {
+        name
+        for value in values
+        if not _is_finite(value)
+        for name, test in tests.items()
+        if test(_as_real(value)).any()
+    }
+
+
+class _Search:
+    def __init__(self, document: Document, interpreter: Interpreter) -> None:
+        self._interpreter = interpreter
+        self._params = params_of(document.module)
+        self._tolerated: dict[SSAValue, _Suspect] = {}
+        """For each group of values that share memory and are not finite, where that began."""
+
+    def run(self) -> _Suspect | None:
+        values, group = self._interpreter.values, self._interpreter.aliases.representative
+        bad_sources: list[tuple[SSAValue, Any]] = []
+        for step, (op, has_run) in enumerate(steps_with_progress(self._interpreter)):
+            effects = effects_of(op)
+            if isinstance(op, RegionOp) or (effects.aliases and not effects.writes and not _may_copy(op)):
+                continue
+            operands = operands_of(op)
+            if not has_run:  # The op may overwrite the evidence.
+                written = [operands[index] for index in effects.writes]
+                bad_sources = [
+                    (each, values[each].clone()) for each in written if not _is_finite(values[each])
+                ]
+                continue
+            if isinstance(op, AtenOp) and op.schema.name.startswith(_UNINITIALISED):
+                if not effects.writes:
+                    values[op.results[0]].zero_()
+                continue
+            made = [*op.results, *(operands[index] for index in effects.writes)]
+            if not (faults := _faults([values[each] for each in made])):
+                continue
+            read = [
+                (each, values[each]) for index, each in enumerate(operands) if index not in effects.writes
+            ]
+            suspect, is_finding = self._judge(
+                op, step, faults, [*bad_sources, *(pair for pair in read if not _is_finite(pair[1]))]
+            )
+            if is_finding:
+                return suspect
+            self._tolerated.update(dict.fromkeys(map(group, made), suspect))
+        returned = zip(yielded(self._interpreter.function.body.block), self._interpreter.outputs)
+        harmful = [self._tolerated.get(group(value)) for value, output in returned if not _is_finite(output)]
+        return min(
+            (each for each in harmful if each and not each.is_mask), key=lambda each: each.step, default=None
+        )
+
+    def _judge(
+        self, op: Operation, step: int, faults: set[str], bad: list[tuple[SSAValue, Any]]
+    ) -> tuple[_Suspect, bool]:
+        """Whom to blame for a result that is not finite, and whether to stop there."""
+        name = op.schema.name.removesuffix("_") if isinstance(op, AtenOp) else ""
+        earlier = []
+        for value, content in bad:
+            if (known := self._tolerated.get(self._interpreter.aliases.representative(value))) is not None:
+                earlier.append(known)
+            elif (source := self._source_of(value)) is not None:
+                cause, culprit, kind = source
+                suspect = _Suspect(op, step, cause, culprit, is_mask=kind in ("constant", "transient"))
+                if kind == "parameter" or _faults([content]) - (
+                    {"+inf", "-inf"} if kind == "constant" else {"-inf"}
+                ):
+                    return suspect, True
+                earlier.append(suspect)
+        first = min(earlier, key=lambda each: (each.is_mask, each.step), default=None)
+        if first is not None and first.is_guarded:
+            return first, name in _SELECTS
+        inherited = _faults([content for _, content in bad])
+        if "nan" not in faults:
+            if name.startswith(_FILLS) and not bad:
+                return _Suspect(op, step, is_mask=True), False
+            if first is not None and (faults <= inherited or name.startswith((*_FLIPS_SIGN, *_FILLS))):
+                return first, False
+            if name in ("log", "log2", "log10") and faults == {"-inf"}:
+                return _Suspect(op, step), False
+        if _is_discarded_on_its_line(op):
+            return _Suspect(op, step, is_guarded=True), False
+        is_own_fault = first is None or first.is_mask or "softmax" in name or "attention" in name
+        return (_Suspect(op, step) if first is None or is_own_fault else first), True
+
+    def _source_of(self, value: SSAValue) -> tuple[Literal["weight", "input"], str, str] | None:
+        """The weight or the input of which a value is a view: which of the two, its name and its kind."""
+        while isinstance(value, OpResult) and not isinstance(value.op, GetOp):
+            operand = dict(effects_of(value.op).aliases).get(value.index)
+            if operand is None:
+                return None
+            value = value.op.operands[operand]
+        if isinstance(value, OpResult) and isinstance(value.op, GetOp):
+            return "weight", value.op.symbol, self._params[value.op.symbol].kind
+        arguments = self._interpreter.function.args
+        names = {argument: each.name for argument, each in zip(arguments, self._interpreter.signature.inputs)}
+        return ("input", names[value], "input") if value in names else None
+
+
+def _may_copy(op: Operation) -> bool:
+    return not effects_of(op).is_alias_certain or op.name.startswith("aten.view.dtype")
+
+
+def _is_discarded_on_its_line(op: Operation) -> bool:
+    """As in `where(x > 0, log(x), 0)`, and inside the decompositions of softmax, elu and softplus."""
+    waiting, seen = [op], set()
+    while waiting:
+        users = {use.operation for result in waiting.pop().results for use in result.uses} - seen
+        seen |= users
+        for user in users:
+            if not isinstance(user, AtenOp) or user.location != op.location:
+                return False
+            if not user.schema.name.startswith(_SELECTS):
+                if "pointwise" not in user.schema.tags or not user.results[0].first_use:
+                    return False
+                waiting.append(user)
+    return bool(seen)
+
+
+def _described(suspect: _Suspect, interpreter: Interpreter) -> NonfiniteNode:
+    """Runs the program again up to the op, so that the search need keep no tensor."""
+    steps = itertools.islice(interpreter.steps(), suspect.step - 1, None)
+    names = {value: each.name for value, each in zip(interpreter.function.args, interpreter.signature.inputs)}
+
+    def statistics(values: Any) -> tuple[TensorStatistics, ...]:
+        next(steps)
+        return tuple(
+            _statistics(names.get(value) or _name_of(value), interpreter.values[value])
+            for value in values
+            if isinstance(interpreter.values[value], torch.Tensor | float)
+        )
+
+    op = suspect.op
+    inputs = statistics(operands_of(op))
+    results = statistics(op.results or [op.operands[index] for index in effects_of(op).writes])
+    return NonfiniteNode(op, suspect.cause, suspect.culprit, inputs, results)
+
+
+def _name_of(value: SSAValue) -> str:
+    if not isinstance(value, OpResult):
+        return "loop value"
+    return value.op.symbol if isinstance(value.op, GetOp) else name_of(value.op) or value.op.name
+
+
+def _statistics(name: str, value: Any) -> TensorStatistics:
+    tensor, real = torch.as_tensor(value), _as_real(value)
+    finite = real[real.isfinite()].double()
+    figures = [
+        float(reduce(finite)) if len(finite) else math.nan for reduce in (torch.min, torch.max, torch.mean)
+    ]
+    counts = int(real.isnan().sum()), int(real.isinf().sum())
+    return TensorStatistics(name, tuple(tensor.shape), DTYPE_NAMES[tensor.dtype], *counts, *figures)

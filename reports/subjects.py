@@ -1,0 +1,82 @@
+"""What every debugging tool starts from: a named program and a call of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from xdsl.ir import Operation
+
+from ..api.loading import load
+from ..api.program import Program, aten_document
+from ..core.document import Document
+from ..core.errors import ScopeIRError
+from ..core.files import PathLike
+from ..core.names import name_of
+from ..dialects.model.signature import read_signature
+from ..dialects.structure import computing_ops, entry_function
+from ..passes.name_scopes import name_scopes
+
+if TYPE_CHECKING:
+    from ..runtime.interpreter import Interpreter
+
+ProgramLike: TypeAlias = "Program | PathLike"
+Arguments: TypeAlias = Sequence[Any] | None
+Keywords: TypeAlias = Mapping[str, Any] | None
+
+_progress: ContextVar[Callable[[int, int], None] | None] = ContextVar("progress", default=None)
+
+
+def as_program(source: ProgramLike, args: Arguments = None, kwargs: Keywords = None) -> Program:
+    if isinstance(source, Program):
+        return source
+    if not isinstance(source, str) and not hasattr(source, "__fspath__"):
+        raise ScopeIRError(
+            f"expected a Program or a path, got a {type(source).__name__}; capture it with from_torch"
+        )
+    return load(source, args, kwargs)
+
+
+def named_document(program: Program) -> Document:
+    """In the aten dialect, with a name on every op: the program's own document if it is so, else a copy."""
+    document = aten_document(program)
+    if not all(map(name_of, computing_ops(document.module))):
+        document = document.clone()
+        name_scopes(document.module)
+    return document
+
+
+def call_for(document: Document, args: Arguments, kwargs: Keywords) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The call that was given, or else seeded random inputs."""
+    import torch
+
+    from ..runtime.inputs import call_with, random_inputs
+
+    if args is None and kwargs is None:
+        signature = read_signature(entry_function(document.module))
+        return call_with(signature, random_inputs(signature))
+    return (args,) if isinstance(args, torch.Tensor) else tuple(args or ()), dict(kwargs or {})
+
+
+@contextmanager
+def progress_shown_by(show: Callable[[int, int], None]) -> Iterator[None]:
+    """`show` is told how many ops of how many have run."""
+    token = _progress.set(show)
+    try:
+        yield
+    finally:
+        _progress.reset(token)
+
+
+def steps_with_progress(interpreter: Interpreter) -> Iterator[tuple[Operation, bool]]:
+    show = _progress.get()
+    if show is None:
+        yield from interpreter.steps()
+        return
+    positions = {op: index + 1 for index, op in enumerate(interpreter.ops)}
+    for op, has_run in interpreter.steps():
+        if has_run:
+            show(positions[op], len(positions))
+        yield op, has_run

@@ -1,0 +1,38 @@
+"""`opt-tool --check-numerics`: runs the program after each pass, against the program that was read."""
+
+from __future__ import annotations
+
+import argparse
+
+from ..api.program import Program, aten_document
+from ..core.document import Document
+from ..core.errors import Diagnostic, ScopeIRError
+from ..dialects.model.signature import read_signature
+from ..dialects.structure import entry_function
+from ..passes.manager import AfterPass
+from ..reports.compare import compare
+from ..reports.tables import shown_scope
+from ..runtime.inputs import call_with, inputs_by_name, random_inputs
+from .inputs import example_inputs
+
+
+def numerics_observer(document: Document, options: argparse.Namespace) -> AfterPass:
+    reference = Program(document.clone())
+    examples = example_inputs(options.inputs, options.shapes)
+
+    def check(name: str, _seconds: float) -> None:
+        nonlocal reference, examples
+        if name == "extract":  # It is meant to give another program.
+            reference, examples = Program(document.clone()), None
+            return
+        signature = read_signature(entry_function(aten_document(reference).module))
+        flat = random_inputs(signature) if examples is None else inputs_by_name(signature, examples)
+        result = compare(reference, Program(document), *call_with(signature, flat))
+        if not result.outputs_match:
+            layer, last = shown_scope(result.first_divergence or ""), result.layers[-1]
+            note = f"the outputs differ by up to {last.max_error:.3g}, which is {last.relative_error:.2g} of their range"
+            raise ScopeIRError(
+                Diagnostic(f"the pass '{name}' changed the result, first in layer '{layer}'", notes=(note,))
+            )
+
+    return check

@@ -1,0 +1,46 @@
+"""Find the first layer at which two programs compute different values.
+
+With one file and --backend iree, compares IREE with torch.
+"""
+
+from __future__ import annotations
+
+import argparse
+
+from ..inputs import add_input_options, example_inputs, load_program, program_and_call
+from ..results import add_json_option, progress_bar, show_result
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("reference", metavar="A", help="the reference")
+    parser.add_argument("candidate", metavar="B", nargs="?", help="the candidate")
+    add_input_options(parser)
+    parser.add_argument(
+        "--tolerance",
+        type=float,
+        help="of the largest error over the largest magnitude (default: 1e-4 for float32)",
+    )
+    parser.add_argument(
+        "--backend",
+        choices=("torch", "iree"),
+        default="torch",
+        help="what runs the candidate (default: torch)",
+    )
+    add_json_option(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    if options.candidate is None and options.backend == "torch":
+        options.usage_error("give two files, or one with --backend iree")
+    from ...reports.compare import compare
+
+    reference, args, kwargs = program_and_call(options.reference, options)
+    candidate = options.candidate or reference
+    if options.candidate and (examples := example_inputs(options.inputs, options.shapes, options.seed)):
+        candidate = load_program(options.candidate, examples)
+    with progress_bar("comparing"):
+        result = compare(
+            reference, candidate, args, kwargs, tolerance=options.tolerance, backend=options.backend
+        )
+    show_result(options, result, result.to_dict())
+    return int(result.first_divergence is not None)
