@@ -16,7 +16,7 @@ from ..dialects.model.declarations import params_of
 from ..dialects.model.placement import Placement
 from ..dialects.model.signature import Signature
 from ..dialects.structure import CAPTURE, module_of, module_text_attribute
-from .overlap import address_of, geometry_of, sharing_memory
+from .overlap import address_of, geometry_of, sharing_memory, tensors_held_by
 from .torch_private import storage_id
 
 Target = str | int
@@ -63,6 +63,7 @@ class Boundary:
         if self._signature.writes or (copied and self._writes_in_graph):
             everything: dict[Target, Any] = {**dict(enumerate(inputs)), **state}
             tensors = {key: value for key, value in everything.items() if isinstance(value, torch.Tensor)}
+            self._refuse_held_targets(everything, tensors)
             for group in self._overlaps:
                 self._check_group([target for target in group if target in tensors], tensors)
             self._refuse_new_overlap(tensors, copied if self._writes_in_graph else set())
@@ -103,6 +104,24 @@ class Boundary:
             return tensor
         order = sorted(range(len(shape)), key=lambda dim: -strides[dim])
         return torch.empty_permuted(shape, order, dtype=tensor.dtype, device=tensor.device).copy_(tensor)
+
+    def _refuse_held_targets(
+        self, everything: Mapping[Target, Any], tensors: Mapping[Target, torch.Tensor]
+    ) -> None:
+        """An object that already holds a written tensor would see the write too late."""
+        for owner in everything.keys() - tensors.keys():
+            held: dict[Any, torch.Tensor] = {
+                (owner, index): each for index, each in enumerate(tensors_held_by(everything[owner]))
+            }
+            targets: dict[Any, torch.Tensor] = {
+                each: tensors[each] for each in self._signature.writes if held
+            }
+            for pair in sharing_memory(targets | held, targets):
+                if len(written := [each for each in pair if each in targets]) == 1:
+                    raise ScopeIRError(
+                        f"{self._name(owner)} holds memory of {self._name(written[0])}, which the program writes; "
+                        "give the object a clone"
+                    )
 
     def _check_group(self, group: list[Target], tensors: Mapping[Target, torch.Tensor]) -> None:
         if torch.compiler.is_dynamo_compiling():

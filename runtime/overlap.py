@@ -10,7 +10,7 @@ import torch
 
 from ..core.strides import extent
 from ..dialects.geometry import Geometry
-from .torch_private import storage_id
+from .torch_private import pytree, storage_id
 
 Key = TypeVar("Key")
 
@@ -28,6 +28,14 @@ def address_of(tensor: torch.Tensor, elements: int = 0) -> tuple[Hashable, Any]:
         return storage_id(tensor), (tensor.storage_offset() + elements) * size
     except (RuntimeError, NotImplementedError):  # It has no storage: it is sparse, or wrapped by vmap.
         return id(tensor), 0
+
+
+def tensors_held_by(value: object) -> list[torch.Tensor]:
+    """What a torchbind object shows through `__obj_flatten__`, which every traceable class has."""
+    flatten = getattr(value, "__obj_flatten__", None) if isinstance(value, torch.ScriptObject) else None
+    return [
+        each for each in pytree.tree_leaves(flatten() if flatten else ()) if isinstance(each, torch.Tensor)
+    ]
 
 
 def sharing_memory(

@@ -4,9 +4,10 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from ...core.diagnostics import op_error
 from ...core.performance import collector_paused
 from ...core.xdsl_private import block_ops, insert_op, nested_ops
-from ...dialects.aten.ops import SchemaOp
+from ...dialects.aten.ops import AtenOp, SchemaOp
 from ...dialects.effects import effects_of
 from ...dialects.structure import entry_function
 from .copies import ViewRemoval
@@ -14,19 +15,26 @@ from .rewrite import FunctionRewrite
 
 
 def functionalize(module: ModuleOp, remove_views: bool = False) -> None:
-    function = entry_function(module)
-    ops = nested_ops(function)
+    writers = [op for op in nested_ops(module) if isinstance(op, AtenOp) and effects_of(op).writes]
     with collector_paused():
-        if any(effects_of(op).writes for op in ops if not op.regions):
-            rewrite = FunctionRewrite(function, ops)
-            rewrite.run()
-            top = module.body.block
-            known = {op.declared_class for op in block_ops(top) if isinstance(op, SchemaOp)}
-            for op_type in rewrite.tracker.declared:
-                if op_type not in known:
-                    insert_op(SchemaOp.declare(op_type.schema), top, top.first_op)
+        if writers:
+            _remove_writes(module, writers)
         if remove_views:
-            ViewRemoval(function).run()
+            ViewRemoval(entry_function(module)).run()
+
+
+def _remove_writes(module: ModuleOp, writers: list[AtenOp]) -> None:
+    function, top = entry_function(module), module.body.block
+    ops = nested_ops(function)
+    inside = set(ops)
+    if (stray := next((op for op in writers if op not in inside), None)) is not None:
+        raise op_error(stray, f"only @{function.sym_name.data} can be functionalized; inline this code there")
+    rewrite = FunctionRewrite(function, ops)
+    rewrite.run()
+    known = {op.declared_class for op in block_ops(top) if isinstance(op, SchemaOp)}
+    for op_type in rewrite.tracker.declared:
+        if op_type not in known:
+            insert_op(SchemaOp.declare(op_type.schema), top, top.first_op)
 
 
 @dataclass(frozen=True)

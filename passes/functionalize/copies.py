@@ -45,6 +45,8 @@ class ViewRemoval:
         self._sweep = Sweep()
         self._bases: dict[SSAValue, SSAValue] = {}
         """For a former view, the value whose memory it shared."""
+        self._shifted: set[SSAValue] = set()
+        """The former views that may start later in memory than that value."""
         for value, each in zip(function.args, read_signature(function).inputs):
             self._layouts.declare(value, each.placement)
 
@@ -82,7 +84,7 @@ class ViewRemoval:
             self._restore_layouts(op)
         if values is None:
             if not emit.drifted.isdisjoint(operands):
-                emit.drifted.update(op.results)
+                emit.drifted.update(filter(is_tensor, op.results))
                 op.attributes.pop(ALIASES, None)
             return
         if op.name != "aten.as_strided_scatter" or operands[0] in emit.drifted:
@@ -93,6 +95,8 @@ class ViewRemoval:
             self._layouts.copy(new, old)
             if old in self._bases:
                 self._bases[new] = self._bases[old]
+            if old in self._shifted:
+                self._shifted.add(new)
             if old in self._devices:
                 self._devices[new] = self._devices[old]
         self._sweep.replace(op, values)
@@ -110,6 +114,8 @@ class ViewRemoval:
                 self._layouts.take_view(op.results[result], source, path)
                 if path and all(step.moves_only for step in path):
                     self._bases[op.results[result]] = self._bases.get(source, source)
+                    if source in self._shifted or any(map(_shifts, path)):
+                        self._shifted.add(op.results[result])
         return is_view
 
     def _copies(self, op: AtenOp, effects: Effects, is_view: bool | None) -> Sequence[SSAValue] | None:
@@ -176,20 +182,23 @@ class ViewRemoval:
     def _strided(self, op: AtenOp) -> SSAValue:
         """It addresses the storage of its operand, which a copy does not have."""
         emit, args, result = self._emit, op.args, op.results[0].type
-        source = args["self"]
+        source = op.operands[0]
         kind = "aten.as_strided_scatter" if "src" in args else "aten.as_strided_copy"
         if source not in emit.drifted:
             return emit.build(op_class(kind), (), args, [result]).results[0]
         base, geometry = self._bases.get(source, source), self._layouts.geometry.get(source)
         if args["storage_offset"] is None and geometry is not None:
             args["storage_offset"] = geometry.offset
-        if args["storage_offset"] is None or ("src" in args and geometry is None):
+        is_offset_known = args["storage_offset"] is not None or not (
+            source in self._shifted or base in emit.drifted
+        )
+        if not is_offset_known or ("src" in args and geometry is None):
             raise Refusal(_UNKNOWN_STRIDES)
-        args["self"] = base if base not in emit.drifted else self._storage_of(base, args)
+        storage = args["self"] = base if base not in emit.drifted else self._storage_of(base, args)
         if "src" not in args:
             return emit.build(op_class(kind), (), args, [result]).results[0]
         assert geometry is not None
-        written = emit.build(op_class(kind), (), args, [args["self"].type]).results[0]
+        written = emit.build(op_class(kind), (), args, [storage.type]).results[0]
         return emit.call("aten.as_strided_copy", written, *_strided_args(geometry), result=result)
 
     def _storage_of(self, base: SSAValue, args: dict[str, Any]) -> SSAValue:
@@ -207,6 +216,10 @@ class ViewRemoval:
 _UNKNOWN_STRIDES = (
     "depends on strides that copies do not keep; take it of a contiguous tensor, or leave out remove-views"
 )
+
+
+def _shifts(step: steps.Step) -> bool:
+    return step.args[2] is not None if isinstance(step, steps.Strided) else step.is_scatter
 
 
 def _strided_args(geometry: Geometry) -> tuple[list[int], list[int], int]:

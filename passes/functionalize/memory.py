@@ -88,7 +88,7 @@ class View:
             self.anchor = parent.anchor if step.moves_only else self
 
     def path_from(self, top: View) -> list[View]:
-        path = [self]
+        path: list[View] = [self]
         while path[-1] is not top:
             assert path[-1].parent is not None
             path.append(path[-1].parent)
@@ -150,10 +150,8 @@ class Memory:
                 offset = Formula("aten.sym_storage_offset", (self.read(parent),))
         if storage.valid_parts is not None:
             start = parent_offset if offset is None else offset
-            is_known = (
-                start is not None and steps.is_constant((sizes, strides, start)) and anchor is storage.root
-            )
-            reach = Geometry(sizes, strides, start) if is_known else None
+            is_known = steps.is_constant((sizes, strides)) and anchor is storage.root
+            reach = Geometry(sizes, strides, start) if is_known and isinstance(start, int) else None
             if reach is None or not any(part.contains(reach) for part in storage.valid_parts):
                 raise Refusal(f"may reach from {storage.name} into memory that it shares; pass a clone of it")
         if steps.is_constant((sizes, strides)) and not Geometry(sizes, strides).overlaps_itself:

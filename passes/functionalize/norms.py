@@ -9,13 +9,13 @@ from xdsl.ir import SSAValue
 
 from ...dialects.aten.ops import AtenOp, op_class
 from ...dialects.types import info_of, tensor_type
-from .emitter import Emitter
+from .emitter import Emitter, retyped
 
 _NORMS = ("aten.batch_norm", "aten.native_batch_norm", "aten.instance_norm")
 
 
 def functional_norm(
-    emit: Emitter, op: AtenOp, current_args: Callable[[], dict[str, Any]]
+    emit: Emitter, op: AtenOp, current_args: Callable[[], dict[str, Any]], device: str | None
 ) -> list[SSAValue] | None:
     """The op's results and then the new statistics; None for any other op."""
     if op.name not in _NORMS:
@@ -28,7 +28,7 @@ def functional_norm(
     if op.name == "aten.instance_norm":
         return _instance_norm(emit, op, args)
     args.pop("cudnn_enabled", None)
-    saved = tensor_type(info_of(statistics[0]).shape, "float64" if dtype == "float64" else "float32")
+    saved = statistics[0].type if device is None or dtype == "float64" else retyped(statistics[0], "float32")
     types = [*op.result_types, saved, saved][:3] + [value.type for value in statistics]
     values = emit.build(op_class("aten._native_batch_norm_legit_functional"), (), args, types).results
     return [*values[: len(op.results)], *values[3:]]
@@ -37,7 +37,7 @@ def functional_norm(
 def _instance_norm(emit: Emitter, op: AtenOp, args: dict[str, Any]) -> list[SSAValue]:
     """Each statistic moves towards its mean over the batch."""
     without = args | {"running_mean": None, "running_var": None}
-    found = list(emit.build(type(op), (), without, op.result_types).results)
+    found: list[SSAValue] = list(emit.build(type(op), (), without, op.result_types).results)
     data = emit.convert(args["input"], info_of(args["running_mean"]).dtype)
     shape, dtype = info_of(data)
     each = tensor_type(shape[:2], dtype)

@@ -170,7 +170,8 @@ class RegionRewrite:
         blocks = [region.detach_block(0) for region in op.regions]
         new = self.tracker.emit.insert(op_type.around(operands, types, blocks, **properties))
         new.attributes = op.attributes
-        self.tracker.emit.before = op.next_op
+        self.tracker.emit.move_to(op.next_op or new)
+        self.tracker.emit.location = op.location
         erase_op(op)
         end, results = position + len(before), list(new.results)
         last = len(results) - len(rows)

@@ -117,7 +117,7 @@ class FunctionRewrite:
         paths = steps_of(op, [(result, current[operand]) for result, operand in pairs]) if is_view else None
         is_tracked = False
         for index, (position, operand) in enumerate(pairs):
-            result, source, path = op.results[position], operands[operand], paths and paths[index]
+            result, source, path = op.results[position], operands[operand], paths[index] if paths else None
             tracker.layouts.take_view(result, source, path)
             if not tracker.aliases.is_written(source):
                 continue

@@ -223,7 +223,9 @@ def _cuts(op: AtenOp, name: str, how: Any, dim: int, size: Size) -> list[Size] |
     if isinstance(how, SSAValue) and how.type != INT and info_of(how).shape:
         return None
     if name in ("split", "chunk"):
-        length = how if name == "split" else compute("floordiv", compute("add", size, how - 1), how)
+        length = (
+            how if name == "split" else compute("floordiv", compute("add", size, compute("sub", how, 1)), how)
+        )
         return [compute("mul", index, length) for index in later]
     length, longer = compute("floordiv", size, count), compute("mod", size, count)
     return [compute("add", compute("mul", index, length), compute("min", index, longer)) for index in later]

@@ -15,6 +15,7 @@ from torch import nn
 import scopeir
 
 SHAPES = [(6,), (4, 4), (3, 4), (2, 3, 4), (2, 1, 6), (4, 2), (2, 2, 2, 3)]
+SPLITS = ("split", "unsafe_split", "chunk", "tensor_split")
 EXTERNALS = ("a", "b", "self.buffer", "self.attribute")
 
 
@@ -120,9 +121,7 @@ class _Author:
             lambda: f"{x}[{lead}{at}:{self.pick(['', -1, size + 2])}:{self.number(1, 2)}]",
             lambda: f"{x}[{lead}:{at + 1}]",
             lambda: f"{x}.narrow({dim - rank}, {at - self.pick([0, size])}, {self.number(1, size - at)})",
-            lambda: (
-                f"{x}.{self.pick(['split', 'unsafe_split', 'chunk', 'tensor_split'])}({at + 1}, {dim})[{self.number(-1, 1)}]"
-            ),
+            lambda: f"{x}.{self.pick(SPLITS)}({at + 1}, {dim})[{self.number(-1, 1)}]",
             lambda: f"{x}.{self.pick([f'split([{at}, {size - at}]', f'tensor_split([{at}]'])}, {dim})[1]",
             lambda: f"{x}.unbind({dim})[{at}]",
             lambda: f"{x}.diagonal({self.number(-1, 1)}, {dim}, {(dim + 1) % max(rank, 1)})",
@@ -130,12 +129,11 @@ class _Author:
             lambda: f"{x}.{self.pick(['transpose', 'movedim', 'swapaxes'])}({dim}, {other})",
             lambda: f"{x}.{self.pick(['t()', 'mT', 'ravel()', 'flatten()', 'contiguous()', 'squeeze()'])}",
             lambda: f"{x}.{self.pick(['view', 'reshape'])}({self.factors(t.numel())})",
-            lambda: (
-                f"{x}.{self.pick([f'flatten({min(dim, other)}, {max(dim, other)})', f'unflatten({dim}, {self.factors(size)})'])}"
-            ),
+            lambda: f"{x}.flatten({min(dim, other)}, {max(dim, other)})",
             lambda: f"{x}.{self.pick(['unsqueeze', 'squeeze'])}({dim})",
             lambda: f"{x}.unsqueeze({dim}).expand({[*t.shape[:dim], self.number(1, 3), *t.shape[dim:]]})",
             lambda: f"{x}.unfold({dim}, {at + 1}, {self.number(1, 3)})",
+            lambda: f"{x}.unflatten({dim}, {self.factors(size)})",
             lambda: self.strided(x, t),
             lambda: (
                 f"{x}.view(torch.{self.pick(['int32', 'int16', 'uint8']) if t.is_floating_point() else 'int32'})"

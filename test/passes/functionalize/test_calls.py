@@ -139,7 +139,10 @@ def test_objects():
         return self.fifo.pop()
 
     model, args = case(write_then_push)
-    module = scopeir.from_torch(model, args).run_passes("functionalize").to_module()
-    assert_same(module(args[0].clone()), model(*args))
+    program = scopeir.from_torch(model, args).run_passes("functionalize")
+    assert_same(program.to_module()(args[0].clone()), model(*args))
+    model.fifo.push(args[0])
+    with pytest.raises(scopeir.ScopeIRError, match="'fifo' holds memory of the input 'h'"):
+        program.to_module(objects={"fifo": model.fifo})(*args)
     with pytest.raises(scopeir.ScopeIRError, match="an object may hold"):
         scopeir.from_torch(*case(push_then_write)).run_passes("functionalize")

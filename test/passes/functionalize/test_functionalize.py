@@ -181,22 +181,28 @@ WRITES = {
     "dropout after a write": lambda x: x.add_(F.dropout((x * 2).t().cumsum_(0), 0.5).t()),
     "rrelu": lambda x: F.rrelu(x, training=True, inplace=True),
     "metadata": resized,
+    "set_": lambda x: torch.empty(0).set_(x[1]).add_(1),
+    "an out of the wrong size": lambda x: x.add_(torch.mul(x, 2, out=torch.empty(3))),
+    "overlapping windows, idempotent": lambda x: x.unfold(1, 3, 1).relu_(),
     "a custom op": custom_op_on_views,
 }
 
 
+@pytest.mark.filterwarnings("ignore:An output with one or more elements was resized")
 @pytest.mark.parametrize("name", WRITES)
 def test_kinds_of_write(name, tmp_path):
     check(on_input(WRITES[name]), folder=tmp_path)
 
 
 @pytest.mark.parametrize("norm", [nn.BatchNorm2d, nn.InstanceNorm2d])
-def test_hidden_writes(norm):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_hidden_writes(norm, dtype):
     def case():
-        return norm(3, affine=True, track_running_stats=True), (torch.randn(2, 3, 4, 5) + 1,)
+        return norm(3, affine=True, track_running_stats=True, dtype=dtype), (
+            torch.randn(2, 3, 4, 5, dtype=dtype) + 1,
+        )
 
-    program = assert_matches_eager(case, "functionalize", calls=3)
-    assert not any(effects_of(node.op).writes for node in program.nodes())
+    assert_matches_eager(case, "functionalize,verify-functional,verify-shapes", calls=3)
 
 
 def test_autocast_leaves_the_twin_alone():
@@ -288,5 +294,6 @@ def test_refusals_name_the_line(write, message):
 
 def test_imports_no_torch():
     text = "func.func @forward(%x: tensor<2xf32>) {\n  %y = aten.relu_(%x) : tensor<2xf32>\n  func.return\n}"
-    code = f"import scopeir, sys; scopeir.parse({text!r}).run_passes({REMOVE_VIEWS!r}); sys.exit('torch' in sys.modules)"
+    work = f"scopeir.parse({text!r}).run_passes({REMOVE_VIEWS!r})"
+    code = f"import scopeir, sys; {work}; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
