@@ -123,7 +123,7 @@ class _Call:
         return {name: self.current(value) for name, value in self.args.items()}
 
     def rewrite(self) -> None:
-        twin, device = forms.twin_of(self.op_type), self.tracker.devices.get(self.targets[0])
+        twin = forms.twin_of(self.op_type)
         if self.name == "copy_":
             self._copy()
         elif self.name == "zero_":
@@ -135,7 +135,7 @@ class _Call:
             )
         elif self.name == "fill_diagonal_" and self._is_plain_diagonal():
             self._fill_diagonal()
-        elif (found := norms.functional_norm(self.emit, self.op, self.current_args, device)) is not None:
+        elif (found := norms.functional_norm(self.emit, self.op, self.current_args)) is not None:
             self._name(found[0])
             self._finish(found)
         elif twin is None or not self._draws_like_twin() or not self._call_twin(twin):
