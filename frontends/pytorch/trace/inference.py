@@ -296,6 +296,10 @@ def _from_few_channels(call: Call) -> Outcome:
     return Outcome(map_results(enlarged, outcome.returned), {})
 
 
+def _form(shape: tuple[int, ...]) -> list[int]:
+    return [min(size, 2) for size in shape]
+
+
 def _with_layout_of_miniature(call: Call, outcome: Outcome) -> Outcome:
     """Meta's shapes, in the order of dimensions that the real kernel chooses."""
     found = iter(leaves_of(_real(_miniature(call)[0]).returned))
@@ -305,7 +309,7 @@ def _with_layout_of_miniature(call: Call, outcome: Outcome) -> Outcome:
         if type(result) is not Result or result.shares is not None:
             return result
         shape = result.geometry.shape
-        if type(small) is not Result or [size > 1 for size in small.geometry.shape] != [n > 1 for n in shape]:
+        if type(small) is not Result or _form(small.geometry.shape) != _form(shape):
             raise RuntimeError("the miniature has another form")
         return Result(reshaped(small.geometry, shape))
 
