@@ -252,9 +252,9 @@ class FoldConstants(ModulePass):
 
     Each result becomes a new weight `<scope>.folded_<op>`, whose location lists the folded ops; changing a
     weight that it came from no longer changes it. The weights grow by at most `max-growth` bytes in all: a
-    parameter or buffer that nothing reads any more is removed if keeping it would pass that limit. The pass leaves alone state
-    that the program writes, tensors that are written or returned, random and custom ops, plain views of weights,
-    autocast regions, other devices than the CPU, and ops whose weights are not at hand.
+    parameter or buffer that nothing reads any more is removed if keeping it would pass that limit. The pass
+    leaves alone state that the program writes, tensors that are written or returned, random and custom ops,
+    plain views of weights, autocast regions, other devices than the CPU, and ops whose weights are not at hand.
     """
 
     name = "fold-constants"

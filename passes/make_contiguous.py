@@ -244,9 +244,10 @@ class MakeContiguous(ModulePass):
     Values and names do not change. A `view` that the new strides might break gets a contiguous copy of its
     operand, and a `reshape` that copied still does wherever that can be seen. Where strides decide values
     (`as_strided`, random draws, a write through a view), the old layout is rebuilt from `permute` and `clone`.
-    So the program computes what the model did on the layouts that it was captured with, whatever a call passes.
-    It refuses what that cannot keep right: such a tensor that is itself written, or that has gaps or overlaps.
-    Needs neither weights nor torch.
+    So the program computes what the model did on the layouts that it was captured with, whatever a call passes;
+    an output that was a view of such a tensor may become a copy. It refuses what it cannot keep right: a tensor
+    whose strides decide values and that is itself written or has gaps, and one that shares written memory with
+    another. Needs neither weights nor torch.
     """
 
     name = "make-contiguous"

@@ -30,7 +30,7 @@ READS = [
     *(_formatted(method, torch.channels_last) for method in ("clone", "contiguous", "to")),
     _formatted("clone", torch.contiguous_format),
 ]
-WRITES = [lambda x, y: x.add_(1), lambda x, y: x.mul_(y.sum()), lambda x, y: x[0].fill_(3)]
+WRITES = [lambda x, y: x.add_(1), lambda x, y: x.mul_(y.max()), lambda x, y: x[0].fill_(3)]
 
 
 class RandomProgram(nn.Module):
@@ -84,7 +84,7 @@ def _observe(module, x):
     for call in range(2):
         torch.manual_seed(call)
         outputs += module(x)
-        values.append([tensor.clone() for tensor in (*outputs, x)])
+        values.append([tensor.clone() for tensor in (x, *outputs)])
     state = [getattr(module, name, torch.empty(1)) for name in ("weight", "buffer")]
     return values, _sharing(outputs, [x, *state])
 
@@ -104,6 +104,12 @@ def check_program(seed, pipelines, capture="auto"):
                 raise
             refused.append((passes, error.diagnostics[0].message))
             continue
-        assert_same(found, expected, msg=lambda text, passes=passes: f"{passes}: {text}")
+        wanted = expected
+        if (
+            "make-contiguous" in passes
+        ):  # An output may become a copy, which the second call no longer changes.
+            count = len(expected[0]) - 1
+            found, wanted = ([first, second[0], second[-count:]] for first, second in (found, expected))
+        assert_same(found, wanted, msg=lambda text, passes=passes: f"{passes}: {text}")
         assert sharing <= expected_sharing, f"{passes}: new sharing {sharing - expected_sharing}"
     return refused
