@@ -184,36 +184,46 @@ class CallContract(NamedTuple):
     """Groups of inputs (by index) and state (by name) whose overlap, as placed, is compiled in."""
     aliased_outputs: list[list[str | int]]
     """Pairs of an output's index and the written input or state of which it is a view in eager."""
+    reshaped_inputs: list[Any]
+    """For an input that `t_` or the like changes: its index and strides, and then its new shape, its new strides
+    and by how much its start moves."""
 
     @staticmethod
     def of(function: FuncOp) -> CallContract:
-        def is_list(value: Any, is_item: Any) -> bool:
+        def is_list(value: Any, is_item: Any = lambda item: type(item) is int and item >= 0) -> bool:
             return type(value) is tuple and all(map(is_item, value))
 
-        def is_index(value: Any) -> bool:
-            return type(value) is int and value >= 0
+        def is_target(value: Any) -> bool:
+            return type(value) is str or (type(value) is int and 0 <= value < len(function.args))
 
-        def is_group(value: Any) -> bool:
-            return is_list(
-                value, lambda each: type(each) is str or (is_index(each) and each < len(function.args))
-            )
-
-        def is_pair(value: Any) -> bool:
-            return type(value) is tuple and len(value) == 2 and is_index(value[0]) and is_group(value[1:])
+        def fits(name: str, entry: Any) -> bool:
+            match name, entry:
+                case "fixed_layouts", int():
+                    return True
+                case "overlaps", _:
+                    return is_list(entry, is_target)
+                case "aliased_outputs", (int(index), target):
+                    return index >= 0 and is_target(target)
+                case "reshaped_inputs", (int(index), before, shape, strides, int()) if is_target(index):
+                    info = tensor_info(function.args[index].type)
+                    is_typed = info is not None and all(map(is_list, (before, shape, strides)))
+                    return is_typed and (len(info_of(function.args[index]).shape), len(shape)) == (
+                        len(before),
+                        len(strides),
+                    )
+            return False
 
         fields = []
-        for name, is_item, example in zip(
-            CallContract._fields,
-            (is_index, is_group, is_pair),
-            ("[0, 2]", '[[0, "cache"]]', '[[0, "cache"]]'),
-        ):
+        for name in CallContract._fields:
             try:
-                value = from_attribute(function.attributes.get(f"model.{name}", _EMPTY))
+                entries = from_attribute(function.attributes.get(f"model.{name}", _EMPTY))
             except ScopeIRError:
-                value = None
-            if not is_list(value, is_item):
-                raise op_error(function, f"'model.{name}' must look like {example}, with inputs that exist")
-            fields.append([list(each) if type(each) is tuple else each for each in value or ()])
+                entries = None
+            if type(entries) is not tuple or not all(fits(name, entry) for entry in entries):
+                raise op_error(
+                    function, f"'model.{name}' does not fit the function; functionalize the original again"
+                )
+            fields.append([list(entry) if type(entry) is tuple else entry for entry in entries])
         return CallContract(*fields)
 
     def store(self, function: FuncOp) -> None:

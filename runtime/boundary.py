@@ -33,7 +33,7 @@ class Boundary:
             for index, target in contract.aliased_outputs
             if target in slots and int(index) < signature.outputs.leaf_count
         }
-        self._overlaps = contract.overlaps
+        self._overlaps, self._reshaped = contract.overlaps, contract.reshaped_inputs
         self._group_of = {target: index for index, group in enumerate(self._overlaps) for target in group}
         self._placements: dict[Target, Placement] = {
             i: each.placement for i, each in enumerate(signature.inputs)
@@ -59,6 +59,16 @@ class Boundary:
             self._with_captured_layout(index, value) if isinstance(value, torch.Tensor) else value
             for index, value in enumerate(inputs)
         ]
+        for index, strides, *_ in self._reshaped:
+            value = inputs[index]
+            if (
+                not same_strides(value.shape, strides, value.stride())
+                or sum(each is value for each in inputs) > 1
+            ):
+                raise ScopeIRError(
+                    f"the program changes the shape of {self._name(index)}, so it must have the strides "
+                    f"{strides} that it was captured with, and be passed once"
+                )
         copied = {index for index, value in enumerate(inputs) if prepared[index] is not value}
         if self._signature.writes or (copied and self._writes_in_graph):
             everything: dict[Target, Any] = {**dict(enumerate(inputs)), **state}
@@ -157,7 +167,17 @@ class Boundary:
     def finish(
         self, inputs: Sequence[Any], state: Mapping[str, Any], results: Sequence[Any]
     ) -> Sequence[Any]:
-        """Copy the trailing results to where they belong, and return the outputs."""
+        """Leave inputs and state as eager would, and return the outputs."""
+        outputs = self._write_back(inputs, state, results)
+        for index, _, shape, strides, shift in self._reshaped:
+            tensor = inputs[index]
+            outputs = [each.view_as(each) if each is tensor else each for each in outputs]
+            tensor.as_strided_(shape, strides, tensor.storage_offset() + shift)
+        return outputs
+
+    def _write_back(
+        self, inputs: Sequence[Any], state: Mapping[str, Any], results: Sequence[Any]
+    ) -> Sequence[Any]:
         writes = self._signature.writes
         if not writes:
             return results

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
@@ -41,6 +42,7 @@ class Externals:
         self._fixed_layouts = layout_bound_inputs(function, tracker.aliases)
         self._overlaps: list[list[str | int]] = []
         self._views: dict[External, View] = {}
+        self._reshaped: list[Any] = []
         written = written_values(ops)
         by_storage: dict[object, list[External]] = {}
         for each in self._find(ops):
@@ -212,6 +214,7 @@ class Externals:
             sorted({*known.fixed_layouts, *self._fixed_layouts}),
             known.overlaps + [group for group in self._overlaps if not changed.keys().isdisjoint(group)],
             known.aliased_outputs + aliases,
+            known.reshaped_inputs + self._reshaped,
         ).store(self._function)
 
     def _settle(self, storage: Storage, is_visible: bool) -> None:
@@ -237,12 +240,28 @@ class Externals:
                 "give the object a clone",
             )
         final = tracker.view_of(each.values[0])
-        if final is not view and not (final.is_static and relation(view, final) == "same"):
+        if final is view or (final.is_static and relation(view, final) == "same"):
+            return
+        before, after = (
+            storage.geometry,
+            final.elements() if final.is_static and final.storage is storage else None,
+        )
+        is_shared = each.placement.storage is not None
+        if (
+            isinstance(each.target, str)
+            or is_shared
+            or view.parent is not None
+            or before is None
+            or after is None
+        ):
             raise op_error(
                 tracker.rebinders[view.tensor],
-                f"changes the shape or strides of {each.name}, and only values can be written back; "
-                "use the op without the underscore",
+                f"changes the shape or strides of {each.name}, which only an input of static shape and with "
+                "memory of its own allows, within that memory; use the op without the underscore",
             )
+        self._reshaped.append(
+            [each.target, before.strides, after.shape, after.strides, after.offset - before.offset]
+        )
 
 
 def _is_same_tensor(first: External, second: External) -> bool:

@@ -115,6 +115,19 @@ def test_another_layout_is_refused_only_where_it_matters(passes):
                 module_of(function, torch.ones(2, 3), passes=passes, capture=capture)(x)
 
 
+@pytest.mark.parametrize("capture", ["trace", "export"])
+@pytest.mark.parametrize("passes", ["functionalize", "functionalize{remove-views=true}", "core-aten"])
+def test_an_input_that_changes_shape(capture, passes, tmp_path):
+    def function(x):
+        before = x.view(2, 3)
+        x.t_()[1].add_(1)
+        return before, x
+
+    assert_matches_eager(
+        lambda: (function, (torch.randn(2, 3),)), passes, calls=1, folder=tmp_path, capture=capture
+    )
+
+
 def test_the_module_exports_again():
     model, x = Counter(), torch.tensor([1.0, 2.0])
     exported = torch.export.export(module_of(Counter(), x), (x,)).module()

@@ -283,7 +283,7 @@ def test_new_ops_keep_the_scope_and_line_of_their_cause():
         (lambda x: x.unfold(1, 3, 1).add_(1), "several elements share memory"),
         (lambda x: x[:, 1:].add_(x[:, :-1]), "'other' shares memory with what it writes"),
         (lambda x: accumulate(x, x, []), "shares memory with what it writes"),
-        (lambda x: x.unsqueeze_(0), "changes the shape or strides of the input 'x'"),
+        (lambda x: x.resize_(5, 6), "changes the shape or strides of the input 'x'"),
     ],
 )
 def test_refusals_name_the_line(write, message):
