@@ -5,12 +5,13 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from ..core.document import Document
 from ..core.errors import ScopeIRError, did_you_mean, file_error
-from ..core.files import PathLike, write_text
+from ..core.files import PathLike, atomic_output
 from ..core.performance import collector_paused
 from .program import Program, aten_document, document_of
 
@@ -98,15 +99,16 @@ def _export_torch_mlir(
         raise file_error(path, "the text and the dispatch map need two different files")
     document = aten_document(program).clone()
     prepare(document)
-    text, dispatches = TorchModuleText(document, as_parameters), None
-    if map_path is not None:
-        from ..backends.iree.dispatch_map import dispatch_map
+    text = TorchModuleText(document, as_parameters)
+    with ExitStack() as outputs:
+        if map_path is not None:
+            from ..backends.iree.dispatch_map import dispatch_map
 
-        # IREE fuses differently when it knows the weights' values, so it gets them in the form that is exported.
-        dispatches = dispatch_map(document, "".join(TorchModuleText(document, as_parameters, False).pieces()))
-    write_files(text, path, document.weights.source)
-    if map_path is not None:
-        write_text(map_path, json.dumps(dispatches, indent=2, ensure_ascii=False) + "\n")
+            # IREE fuses differently when it knows the weights' values, so it gets them in the form that is exported.
+            pieces = TorchModuleText(document, as_parameters, with_sources=False).pieces()
+            content = json.dumps(dispatch_map(document, "".join(pieces)), indent=2) + "\n"
+            outputs.enter_context(atomic_output(map_path)).write_text(content)
+        write_files(text, path, document.weights.source)
 
 
 def _export_model_explorer(program: Program, path: PathLike) -> None:

@@ -8,10 +8,9 @@ from __future__ import annotations
 import re
 from collections import Counter
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from xdsl.dialects.builtin import LocationAttr
-from xdsl.ir import Attribute
 
 from ..core.limits import MAX_NESTING
 from ..core.provenance import file_location, name_location
@@ -28,7 +27,7 @@ ALIAS = r"[#!][A-Za-z_][\w$-]*+(?![.<])"
 _TEXT = r'[^"\\\n\v\f]*+'
 _ANY_DEFINITION = re.compile(rf"{ALIAS}\s*+=", re.ASCII).search
 _NEXT_DEFINITION = re.compile(
-    rf'(?:[^"#!/]++|{STRING}|//[^\n]*+|(?!{ALIAS}\s*+=).)*+({ALIAS})\s*+=', re.ASCII
+    rf'(?:[^"#!/]++|{STRING}|//[^\n]*+|(?!{ALIAS}\s*+=)[#!/])*+({ALIAS})\s*+=', re.ASCII
 ).match
 _PLAIN_DEFINITION = re.compile(
     rf'\s*+(\#\w++) = loc\("({_TEXT})"(?::(\d{{1,9}}):(\d{{1,9}})|\((\#\w++)\))?\)', re.ASCII
@@ -39,7 +38,7 @@ _BRACKETS = re.compile(rf"{STRING}|//[^\n]*+|->|>=|<=|([(\[{{<])|([)\]}}>])").fi
 
 @dataclass(slots=True)
 class Alias:
-    value: Attribute
+    value: Any
     start: int
     """Where the value's text begins."""
     size: int

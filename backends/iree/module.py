@@ -39,7 +39,8 @@ class IreeModule:
         self, document: Document, observed: Sequence[SSAValue] = (), flags: Sequence[str] = ()
     ) -> None:
         """`observed` are tensors that ops of the entry block make; `run` gives what each held after its op."""
-        require("iree.compiler"), require("iree.runtime")
+        require("iree.compiler")
+        require("iree.runtime")
         self._signature = read_signature(entry_function(document.module))
         self._checker = CallChecker(self._signature)
         with collector_paused():

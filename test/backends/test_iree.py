@@ -80,15 +80,16 @@ def test_an_observed_value_is_what_its_op_made():
     assert str(program) == before
 
 
-def test_the_map_has_all_layers_of_dispatches_that_share_an_executable(tmp_path):
+@pytest.mark.parametrize("weights", ["embedded", "parameters"])
+def test_the_map_has_all_layers_of_dispatches_that_share_an_executable(weights, tmp_path):
     blocks = [nn.Sequential(nn.Linear(16, 16), nn.Tanh(), nn.Sigmoid()) for _ in range(3)]
     program = scopeir.from_torch(nn.Sequential(*blocks), (torch.randn(8, 16),))
-    scopeir.export(program, tmp_path / "out.mlir", weights="parameters", dispatch_map=tmp_path / "map.json")
+    scopeir.export(program, tmp_path / "out.mlir", weights=weights, dispatch_map=tmp_path / "map.json")
     entries = [each for each in json.loads((tmp_path / "map.json").read_text()) if len(each["layers"]) > 1]
     assert [each["layers"] for each in entries] == [[f"{i}.0", f"{i}.1", f"{i}.2"] for i in range(3)]
     assert entries[1]["ops"] == ["1.0.linear", "1.1.tanh", "1.2.sigmoid"]
     assert len({each["dispatch"] for each in entries}) == 3
-    assert len({each["executable"] for each in entries}) == 1
+    assert len({each["executable"] for each in entries}) == (1 if weights == "parameters" else 3)
 
 
 @pytest.mark.parametrize(

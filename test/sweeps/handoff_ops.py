@@ -64,8 +64,8 @@ def _in_child(work):
 def _verdict(case, path, covered, lower_only):
     try:
         program = scopeir.from_torch(*case.make())
-    except Exception:
-        return "not captured", ""
+    except scopeir.ScopeIRError as error:
+        return "not captured", error.diagnostics[0].message
     try:
         scopeir.export(program, path)
     except scopeir.ScopeIRError as error:
