@@ -14,7 +14,7 @@ from xdsl.ir import Operation, OpResult, SSAValue
 from ..api.program import document_of
 from ..core.document import Document
 from ..core.names import NAME, kind_of
-from ..core.provenance import enclosing_calls, scope_of
+from ..core.provenance import common_prefix, enclosing_calls, scope_of
 from ..core.weights import Weight
 from ..core.xdsl_private import nested_ops, operands_of
 from ..dialects.aten.ops import AtenOp
@@ -61,6 +61,8 @@ class _Module:
     path: str
     lines: list[str] = dataclasses.field(default_factory=list)
     """Its state and its own ops, without paths, names or source lines."""
+    wiring: dict[str, None] = dataclasses.field(default_factory=dict)
+    """Which of its children and own ops feed which."""
     weights: dict[str, Weight] = dataclasses.field(default_factory=dict)
     children: dict[str, _Module] = dataclasses.field(default_factory=dict)
 
@@ -79,6 +81,9 @@ class _ModuleTree:
         self._modules = {"": self.root}
         self._params = params_of(document.module)
         self._texts: dict[int, str] = {}
+        self._own_names = {
+            (name.rpartition(".")[0], each.tied_to): name for name, each in self._params.items()
+        }
         for path in scopes_of(document.module):
             self._module(path)
         stored = required_weights(document, allow_missing=not needs_weights)
@@ -93,12 +98,15 @@ class _ModuleTree:
         function = entry_function(document.module)
         self.root.lines.append(f"inputs ({', '.join(self._text(each.type) for each in function.args)})")
         self._places: dict[SSAValue, tuple[int, str | None, str]] = {
-            value: (index - len(function.args), None, "") for index, value in enumerate(function.args)
+            value: (index - len(function.args), None, f"input{index}")
+            for index, value in enumerate(function.args)
         }
         self._counts: dict[str, int] = {}
-        for position, op in enumerate(nested_ops(function)):
+        for position, op in enumerate(nested_ops(function), 1):
             if is_computing(op):
                 self._add(op, position)
+            elif op is function.get_return_op():
+                self._note_wiring(op, "", "the output")
             elif (
                 isinstance(op, GetOp)
                 and op.symbol in stored
@@ -135,8 +143,26 @@ class _ModuleTree:
         types = ", ".join(self._text(result.type) for result in op.results)
         self._module(scope).lines.append(f"{kind_of(op)}({arguments}){attributes} : {types}")
         count = self._counts[scope] = self._counts.get(scope, -1) + 1
+        self._note_wiring(op, scope, f"%{count}")
         for index, result in enumerate(op.results):
             self._places[result] = (position, scope, f"{count}" + (f"#{index}" if index else ""))
+
+    def _note_wiring(self, op: Operation, scope: str, own_name: str) -> None:
+        """Each value that goes from one module to another is noted in the module that contains both."""
+        for index, value in enumerate(operands_of(op)):
+            _, home, number = self._places.get(value, (0, scope, ""))
+            if home != scope or not is_computing(op):
+                parent = common_prefix((scope, home or ""))
+
+                def member(path: str, own: str, parent: str = parent) -> str:
+                    return own if path == parent else path[len(parent) :].lstrip(".").partition(".")[0]
+
+                target = member(scope, f"operand {index} of {own_name}")
+                self._module(parent).wiring[f"{target} takes {member(home or '', f'%{number}')}"] = None
+
+    def _state_name(self, symbol: str, scope: str) -> str:
+        """Relative to the module, under the module's own name for it if it is tied."""
+        return self._own_names.get((scope, symbol), symbol).removeprefix(f"{scope}.")
 
     def _operand_names(self, op: Operation, scope: str) -> tuple[str, ...]:
         """A value from another module is known only by its age among the op's others, so a new layer changes none."""
@@ -149,7 +175,7 @@ class _ModuleTree:
         for value, (age, home, number) in zip(operands_of(op), places):
             if isinstance(value, OpResult) and isinstance(value.op, GetOp):
                 names.append(
-                    "constant" if "lifted_" in value.op.symbol else value.op.symbol.rpartition(".")[2]
+                    "constant" if "lifted_" in value.op.symbol else self._state_name(value.op.symbol, scope)
                 )
             else:
                 names.append(number if home == scope else f"in{ages.get(age, '')}")
@@ -162,6 +188,9 @@ def _compare(first: _Module, second: _Module, result: Diff, by_value: bool) -> N
         other = second.weights.get(key)
         if other is not None and weight.shape == other.shape and not _have_same_values(weight, other):
             details.append(f"the values of {key} differ")
+    # An added or removed child rewires its neighbours, which is no further news.
+    if not details and first.children.keys() == second.children.keys():
+        details += _changed_lines(list(first.wiring), list(second.wiring))
     if details:
         result.changed.append(second.path)
         result.details[second.path] = details

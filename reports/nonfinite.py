@@ -13,6 +13,7 @@ from xdsl.ir import Operation, OpResult, SSAValue
 from ..api.program import Node
 from ..core.document import Document
 from ..core.names import name_of
+from ..core.provenance import origin_of, origins
 from ..core.xdsl_private import operands_of
 from ..dialects.aten.ops import AtenOp
 from ..dialects.effects import effects_of
@@ -38,6 +39,7 @@ _FILLS = (
     "new_full",
     "fill",
     "masked_fill",
+    "index_fill",
     "where",
     "scalar_tensor",
     "pad",
@@ -244,6 +246,8 @@ class _Search:
         if "nan" not in faults:
             if name.startswith(_FILLS) and not bad:
                 return _Suspect(op, step, is_mask=True), False
+            if faults == {"-inf"} and isinstance(op, AtenOp) and -math.inf in op.binding.given.values():
+                return first or _Suspect(op, step), False
             if first is not None and (faults <= inherited or name.startswith((*_FLIPS_SIGN, *_FILLS))):
                 return first, False
             if name in ("log", "log2", "log10") and faults == {"-inf"}:
@@ -261,7 +265,9 @@ class _Search:
                 return None
             value = value.op.operands[operand]
         if isinstance(value, OpResult) and isinstance(value.op, GetOp):
-            return "weight", value.op.symbol, self._params[value.op.symbol].kind
+            param = self._params[value.op.symbol]
+            # A pass that folds a mask into a weight leaves the ops' locations on it.
+            return "weight", param.symbol, "transient" if origin_of(param) else param.kind
         arguments = self._interpreter.function.args
         names = {argument: each.name for argument, each in zip(arguments, self._interpreter.signature.inputs)}
         return ("input", names[value], "input") if value in names else None
@@ -278,9 +284,9 @@ def _is_discarded_on_its_line(op: Operation) -> bool:
         users = {use.operation for result in waiting.pop().results for use in result.uses} - seen
         seen |= users
         for user in users:
-            if not isinstance(user, AtenOp) or user.location != op.location:
+            if not isinstance(user, AtenOp) or origin_of(op) not in (None, *origins(user.location)):
                 return False
-            if not user.schema.name.startswith(_SELECTS):
+            if not (user.schema.name.startswith(_SELECTS) or user.schema.name.endswith("_like")):
                 if "pointwise" not in user.schema.tags or not user.results[0].first_use:
                     return False
                 waiting.append(user)

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import nn
-from xdsl.ir import Operation
+from xdsl.ir import OpResult, SSAValue
 
 from ...api.program import aten_document
+from ...core.document import Document
 from ...core.errors import ScopeIRError
 from ...core.provenance import enclosing_calls, origins, scope_of_call
 from ...frontends.pytorch.example_call import FunctionModule
@@ -21,8 +21,6 @@ from .boundaries import Side
 from .errors import INCOMPARABLE, SAME, Error, error_between, matched_errors
 from .observations import Follower, IreeRun, Observation, ProgramRun, called_paths, run_model
 
-_ADDED_NOISE_DB = 6.0
-"""A layer adds error if its noise is more than twice what it was given."""
 _OUTPUTS = Side("", True)
 
 
@@ -102,47 +100,79 @@ def compare(
         raise ScopeIRError(f"backend must be 'torch' or 'iree', got {backend!r}")
     document = aten_document(as_program(candidate, args, kwargs))
     call = call_for(document, args, kwargs)
-    checks: list[_Check] = []
-
-    def note(side: Side, errors: Sequence[tuple[Error, str]], is_exact: bool = True) -> None:
-        found = [
-            _Check(side, e, e.relative / max(e.tolerance if tolerance is None else tolerance, 1e-300), at)
-            for e, at in errors
-        ]
-        worst = max(found, key=lambda check: check.excess, default=None)
-        if worst is not None and (is_exact or worst.excess <= 1):
-            checks.append(worst)
-
-    def check(expected: Observation) -> None:
-        if (found := follower.take(expected.side)) is not None:
-            errors = matched_errors(expected.tensors, found.tensors)
-            blamed = [
-                (error, _to_blame(found.side, found.producers[index])) for index, error in errors.items()
-            ]
-            note(expected.side, blamed, expected.is_exact and found.is_exact)
-
+    if callable(reference):
+        model = reference if isinstance(reference, nn.Module) else FunctionModule(reference)
+    else:
+        model = aten_document(as_program(reference, *call))
     with torch.no_grad():
         run = (IreeRun if backend == "iree" else ProgramRun)(document, *call)
-        if callable(reference):
-            model = reference if isinstance(reference, nn.Module) else FunctionModule(reference)
-            paths = called_paths(model)
+        checks = _SideBySide(run, tolerance).follow(model, *call)
+        culprit = _first_divergence(checks)
+        adding = [culprit] if culprit else []
+        if culprit is not None and backend == "torch":
+            # Error that is inherited can grow. So run again, giving each layer the reference's own inputs.
+            isolated = _SideBySide(ProgramRun(document, *call), tolerance, corrects=True).follow(model, *call)
+            adding += [check for check in isolated if check.excess > 1]
+    return Comparison(culprit and culprit.blamed, checks[-1].excess <= 1, _layers(checks, adding))
+
+
+class _SideBySide:
+    """Checks a run against a reference. With `corrects`, the run goes on from the reference's values."""
+
+    def __init__(self, run: ProgramRun | IreeRun, tolerance: float | None, corrects: bool = False) -> None:
+        self._run = run
+        self._tolerance = tolerance
+        self._corrects = corrects
+        self._checks: list[_Check] = []
+
+    def follow(
+        self, reference: nn.Module | Document, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> list[_Check]:
+        run = self._run
+        if isinstance(reference, nn.Module):
+            paths = called_paths(reference)
             follower = Follower(run, lambda side: scope_of_call(side.call) in paths)
-            outputs, written = run_model(model, *call, check), {}
+            outputs, written = (
+                run_model(reference, args, kwargs, lambda seen: self._check(seen, follower)),
+                {},
+            )
         else:
-            leader = ProgramRun(aten_document(as_program(reference, *call)), *call)
+            leader = ProgramRun(reference, args, kwargs)
             follower = Follower(run, leader.boundaries.present.__contains__)
-            for observation in leader:
-                check(observation)
+            for seen in leader:
+                self._check(seen, follower)
             outputs, written = leader.outputs, leader.written
         follower.finish()
         shared = [key for key in written if key in run.written]
-        ours, theirs = (
-            [*outputs, *(written[key] for key in shared)],
-            [*run.outputs, *(run.written[key] for key in shared)],
-        )
-        note(_OUTPUTS, [(error, "") for error in _final_errors(ours, theirs)])
-    culprit = _first_divergence(checks)
-    return Comparison(culprit and culprit.blamed, checks[-1].excess <= 1, _layers(checks, culprit))
+        ours = [*outputs, *(written[key] for key in shared)]
+        theirs = [*run.outputs, *(run.written[key] for key in shared)]
+        self._note(_OUTPUTS, [(error, "") for error in _final_errors(ours, theirs)], is_exact=True)
+        return self._checks
+
+    def _check(self, expected: Observation, follower: Follower) -> None:
+        if (found := follower.take(expected.side)) is None:
+            return
+        matches = matched_errors(expected.tensors, found.tensors)
+        is_exact = expected.is_exact and found.is_exact
+        blamed = [
+            (error, _to_blame(found.side, found.values[index])) for index, (_, error) in matches.items()
+        ]
+        self._note(expected.side, blamed, is_exact)
+        if self._corrects and is_exact and isinstance(self._run, ProgramRun):
+            for index, (counterpart, error) in matches.items():
+                if error is not SAME:
+                    self._run.overwrite(found.values[index], expected.tensors[counterpart])
+
+    def _note(self, side: Side, errors: Sequence[tuple[Error, str]], is_exact: bool) -> None:
+        def excess(error: Error) -> float:
+            return error.relative / max(
+                error.tolerance if self._tolerance is None else self._tolerance, 1e-300
+            )
+
+        checks = [_Check(side, error, excess(error), blamed) for error, blamed in errors]
+        worst = max(checks, key=lambda check: check.excess, default=None)
+        if worst is not None and (is_exact or worst.excess <= 1):
+            self._checks.append(worst)
 
 
 def _final_errors(expected: Sequence[Any], found: Sequence[Any]) -> list[Error]:
@@ -152,9 +182,9 @@ def _final_errors(expected: Sequence[Any], found: Sequence[Any]) -> list[Error]:
     return [SAME, *map(error_between, ours, theirs)] if len(ours) == len(theirs) else [INCOMPARABLE]
 
 
-def _to_blame(side: Side, producer: Operation | None) -> str:
+def _to_blame(side: Side, value: SSAValue) -> str:
     """A wrong input is its producer's fault. A fused op stands for several layers, and goes by its first."""
-    found = () if producer is None else origins(producer.location)
+    found = origins(value.op.location) if isinstance(value, OpResult) else ()
     if side.is_output and len(found) < 2:
         return scope_of_call(side.call)
     return found[0].scope if found else ""
@@ -172,32 +202,17 @@ def _first_divergence(checks: Sequence[_Check]) -> _Check | None:
     return None
 
 
-def _layers(checks: Sequence[_Check], culprit: _Check | None) -> tuple[LayerComparison, ...]:
-    given: dict[str, float] = {}
-    containing: set[str] = set()
-    noisiest = math.inf
+def _layers(checks: Sequence[_Check], adding: Sequence[_Check]) -> tuple[LayerComparison, ...]:
+    adding_calls = {check.side.call for check in adding if check.side.is_output}
+    adding_scopes = {check.blamed for check in adding if not check.side.is_output}
+    containing = {call for check in adding for call in ("", *enclosing_calls(check.side.call)[:-1])}
     layers = []
-    for check in checks:
-        call, error = check.side.call, check.error
-        if not check.side.is_output:
-            given[call] = error.sqnr
-            continue
+    for (call, is_output), error, excess, _ in checks:
         scope = scope_of_call(call)
-        is_culprit = culprit is not None and (
-            check is culprit or (scope == culprit.blamed and not culprit.side.is_output)
-        )
-        if is_culprit:
+        if call in adding_calls or scope in adding_scopes:
             status = "adds"
-        elif check.excess <= 1:
-            status = "same"
-        elif call in containing:
-            status = "contains"
         else:
-            status = "adds" if error.sqnr < given.get(call, noisiest) - _ADDED_NOISE_DB else "inherits"
-        if status == "adds":
-            containing.update(["", *enclosing_calls(call)[:-1]])
-        noisiest = min(noisiest, error.sqnr)
-        layers.append(
-            LayerComparison(scope, call, status, error.largest, error.relative, error.cosine, error.sqnr)
-        )
+            status = "same" if excess <= 1 else "contains" if call in containing else "inherits"
+        if is_output:
+            layers.append(LayerComparison(scope, call, status, *error[:4]))
     return tuple(layers)

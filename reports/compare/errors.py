@@ -62,14 +62,19 @@ def error_between(reference: torch.Tensor, candidate: torch.Tensor) -> Error:
     return Error(largest, largest / max(float(wanted.abs().max()), 1e-6), cosine, sqnr, tolerance)
 
 
-def matched_errors(reference: Sequence[torch.Tensor], candidate: Sequence[torch.Tensor]) -> dict[int, Error]:
-    """By the candidate's index. Passes reorder, add and drop boundary values, so the closest of a shape pair up."""
+def matched_errors(
+    reference: Sequence[torch.Tensor], candidate: Sequence[torch.Tensor]
+) -> dict[int, tuple[int, Error]]:
+    """For the candidate's indices, the reference's index and the error.
+
+    Passes reorder, add and drop the values at a boundary, so the closest of each shape pair up.
+    """
     groups: dict[tuple[object, ...], tuple[list[int], list[int]]] = {}
     for side, tensors in enumerate((reference, candidate)):
         for index, tensor in enumerate(tensors):
             is_number = tensor.is_floating_point() or tensor.is_quantized or tensor.is_complex()
             groups.setdefault((tensor.shape, is_number or tensor.dtype), ([], []))[side].append(index)
-    errors: dict[int, Error] = {}
+    errors: dict[int, tuple[int, Error]] = {}
     for ours, theirs in groups.values():
         pairs = (
             [(a, b) for a in ours for b in theirs]
@@ -81,5 +86,5 @@ def matched_errors(reference: Sequence[torch.Tensor], candidate: Sequence[torch.
         for error, a, b in sorted(tried, key=lambda entry: entry[0].relative):
             if a not in taken and b not in errors:
                 taken.add(a)
-                errors[b] = error
+                errors[b] = a, error
     return errors

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import nn
-from xdsl.ir import Operation, OpResult, SSAValue
+from xdsl.ir import OpResult, SSAValue
 
 from ...core.document import Document
 from ...core.errors import ScopeIRError
@@ -23,6 +23,7 @@ from ...frontends.pytorch.model_state import model_state, module_paths
 from ...frontends.pytorch.snapshot import attributes_restored
 from ...runtime.call_check import CallChecker
 from ...runtime.interpreter import Interpreter, copies_of
+from ...runtime.overlap import geometry_of
 from ...runtime.torch_private import pytree
 from ...runtime.trees import open_container
 from ..subjects import steps_with_progress
@@ -32,7 +33,8 @@ from .boundaries import Boundaries, Crossing, Side
 class Observation(NamedTuple):
     side: Side
     tensors: list[torch.Tensor]
-    producers: list[Operation | None]
+    values: Sequence[SSAValue] = ()
+    """For each tensor, in a program."""
     is_exact: bool = True
 
 
@@ -41,8 +43,7 @@ def _observed(
 ) -> Observation:
     present = [value for value in crossing.values if isinstance(values.get(value), torch.Tensor)]
     tensors = [values[value].clone() if is_written(value) else values[value] for value in present]
-    producers = [value.op if isinstance(value, OpResult) else None for value in present]
-    return Observation(crossing.side, tensors, producers, crossing.is_exact)
+    return Observation(crossing.side, tensors, present, crossing.is_exact)
 
 
 class ProgramRun:
@@ -65,6 +66,19 @@ class ProgramRun:
             **dict(enumerate(interpreter.inputs)),
             **{n: interpreter.state[n] for n in interpreter.written_state},
         }
+
+    def overwrite(self, value: SSAValue, tensor: torch.Tensor) -> None:
+        """Go on with another run's tensor in the place of our own."""
+        values = self._interpreter.values
+        if (own := values.get(value)) is None or geometry_of(own).overlaps_itself:
+            return
+        tensor = tensor.dequantize() if tensor.is_quantized else tensor
+        if own.is_quantized:
+            values[value] = own.clone().copy_(tensor.float())
+        elif self._interpreter.aliases.is_written(value):
+            own.copy_(tensor)
+        else:
+            values[value] = own.new_empty_strided(own.shape, own.stride()).copy_(tensor)
 
 
 class IreeRun:
@@ -149,7 +163,7 @@ def run_model(
             call = origins(watcher.location())[0].call
             tensors = _tensors_in(value)
             if call:
-                report(Observation(Side(call, is_output), tensors, [None] * len(tensors)))
+                report(Observation(Side(call, is_output), tensors))
 
     leaves, nesting = pytree.tree_flatten((tuple(args), dict(kwargs)))
     args, kwargs = pytree.tree_unflatten(copies_of(leaves), nesting)

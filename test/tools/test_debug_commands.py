@@ -1,0 +1,99 @@
+import json
+from pathlib import Path
+
+import models
+import numpy as np
+import pytest
+
+import scopeir
+from scopeir.tools import cli, opt_tool
+
+WRONG_PASS = """
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+from scopeir import create_op
+
+class Wrong(ModulePass):
+    name = "relu-to-abs"
+
+    def apply(self, ctx, module):
+        *_, op = (op for op in module.walk() if op.name == "aten.relu")
+        Rewriter.replace_op(op, create_op("aten.abs", op.args["self"], results=op.result_types))
+"""
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    model, args, _ = models.two_blocks()
+    scopeir.from_torch(model, args).save("good.mlir")
+    model.image_block2.conv.bias.data[0] = float("nan")
+    scopeir.from_torch(model, args).save("bad.mlir")
+
+    def run(command, status=0):
+        assert cli.main(command.split()) == status
+        out = capsys.readouterr().out
+        return json.loads(out, parse_constant=pytest.fail) if "--json" in command else out
+
+    return run
+
+
+def test_check_finite_and_save_values(run):
+    assert "no NaN or inf" in run("run good.mlir --check-finite -o y.npz")
+    assert "first NaN: image_block2.conv.conv2d" in run("run bad.mlir --check-finite", 1)
+    assert run("run bad.mlir --check-finite --json", 1)["nonfinite"]["culprit"] == "image_block2.conv.bias"
+    run("run good.mlir --save-values *.relu")
+    assert list(np.load("good.values.npz")) == ["image_block1.relu.relu", "image_block2.relu.relu", "output"]
+
+
+def test_compare_and_diff(run):
+    assert run("compare good.mlir good.mlir").endswith("no divergence\n")
+    assert run("compare good.mlir bad.mlir --json", 1)["first_divergence"] == "image_block2.conv"
+    assert run("diff good.mlir bad.mlir") == "no difference\n"
+    assert run("diff good.mlir bad.mlir --weights --json", 1)["changed"] == ["image_block2.conv"]
+
+
+def test_the_iree_backend(run):
+    pytest.importorskip("iree.compiler")
+    run("run good.mlir -o y.npz")
+    assert "as expected" in run("run good.mlir --backend iree --expect y.npz")
+    result = run("compare good.mlir --backend iree --json")
+    assert result["first_divergence"] is None
+    assert "image_block2.conv" in [layer["scope"] for layer in result["layers"]]
+
+
+def test_an_extracted_layer_is_a_ready_test(run):
+    command = run("extract good.mlir --scope image_block2 -o layer.mlir --with-test").partition(
+        "with: scopeir "
+    )[2]
+    assert "as expected" in run(command)
+    run("extract bad.mlir --scope image_block2 -o layer.mlir")
+    assert "'output' differs" in run(command, 1)
+
+
+def test_profile_and_its_trace(run):
+    result = run("profile good.mlir --json --trace trace.json --repeats 2")
+    modules = {each["scope"]: each for each in result["modules"]}
+    assert modules[""]["seconds"] == pytest.approx(sum(op["seconds"] for op in result["ops"]))
+    assert modules["image_block1"]["flops"] == 2 * 4 * 8 * 8 * 27
+    spans = {
+        each["name"]: (each["ts"], each["ts"] + each["dur"])
+        for each in json.loads(Path("trace.json").read_text())["traceEvents"]
+    }
+    starts, ends = zip(
+        *(spans[name] for name in ("(root)", "image_block2", "image_block2.conv", "image_block2.conv.conv2d"))
+    )
+    assert (list(starts), list(ends)) == (sorted(starts), sorted(ends, reverse=True))
+    assert spans["image_block1"][1] == spans["image_block2"][0]
+    assert "image_block1.relu " not in run("profile good.mlir --depth 1")
+
+
+def test_check_numerics_names_the_pass_and_the_layer(run, capsys):
+    Path("wrong.py").write_text(WRONG_PASS)
+    options = ["--check-numerics", "--load-pass-plugin", "wrong.py", "good.mlir"]
+    assert opt_tool.main([*options, "-p", "inference,extract{scope=image_block1},dce"]) == 0
+    assert opt_tool.main([*options, "-p", "functionalize,relu-to-abs,decompose"]) == 1
+    assert (
+        "the pass 'relu-to-abs' changed the result, first in layer 'image_block2.relu'"
+        in capsys.readouterr().err
+    )
