@@ -151,6 +151,10 @@ def _state(exported: ExportedProgram, live: LiveModel | None) -> tuple[list[Stat
         else:
             kind = "transient" if spec.persistent is False else _STATE_KINDS.get(spec.kind, "constant")
             entries[name] = StateEntry(name, kind, value)
+    for name, value in {} if live else exported.state_dict.items():  # Strict export takes only what it reads.
+        entries.setdefault(
+            name, StateEntry(name, "parameter" if isinstance(value, torch.nn.Parameter) else "buffer", value)
+        )
     objects = {id(entry.value) for entry in entries.values() if isinstance(entry.value, torch.ScriptObject)}
     entries |= {name: entry for name, entry in attributes.items() if id(entry.value) in objects}
     # Of a tied tensor's names, the state_dict's first comes first, whichever one export chose to read.

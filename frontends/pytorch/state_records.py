@@ -10,6 +10,7 @@ from xdsl.ir import Attribute
 from ...core.errors import ScopeIRError
 from ...core.weights import Weight
 from ...dialects.builder import ProgramBuilder
+from ...dialects.model.declarations import PARAM_KINDS
 from ...dialects.model.placement import CONTIGUOUS, ObservedTensor, Placement, place
 from ...dialects.structure import ENTRY
 
@@ -34,7 +35,7 @@ def in_model_order(state: Sequence[State], module_paths: Sequence[str]) -> list[
 
     def position(each: State) -> tuple[int, ...]:
         owner = modules.get(each.name.rpartition(".")[0], len(modules))
-        return each.kind in ("transient", "constant"), owner, each.kind != "parameter"
+        return each.kind in ("transient", "constant"), owner, PARAM_KINDS.index(each.kind)
 
     return sorted(state, key=position)
 

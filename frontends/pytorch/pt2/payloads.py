@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 from xdsl.ir import Attribute
@@ -32,9 +32,9 @@ def read_state(archive: Archive, model: str, wanted: Mapping[str, tuple[str, Att
             raise pickled_error(archive, legacy, f"the {folder}, as torch 2.8 saved them")
         for name, entry in checked(archive.read_json(config)["config"], dict).items():
             member = f"data/{folder}/{text(entry['path_name'])}"
-            default_kind = (
-                "constant" if folder == "constants" else "parameter" if entry["is_param"] else "buffer"
-            )
+            if folder == "constants" and name not in wanted:
+                continue
+            default_kind = "parameter" if entry["is_param"] else "buffer"
             kind, expected = wanted.get(text(name), (default_kind, None))
             if isinstance(expected, ObjectType):
                 warn(
@@ -48,7 +48,7 @@ def read_state(archive: Archive, model: str, wanted: Mapping[str, tuple[str, Att
                 state[name] = _tensor(
                     name, kind, encoding.type_of_tensor(meta, types), found, storages[member]
                 )
-            elif expected is not None or folder == "weights":
+            else:
                 raise pickled_error(archive, member, f"the tensor {name!r}")
     for name, (_, expected) in wanted.items():
         if name not in state:
@@ -57,8 +57,16 @@ def read_state(archive: Archive, model: str, wanted: Mapping[str, tuple[str, Att
             raise ScopeIRError(
                 f"{name!r} is stored as {state[name].type}, but the graph takes {expected}; export it again"
             )
-    # The file groups tensors by their storage; the graph takes them in the model's order.
-    return [state[name] for name in dict.fromkeys((*wanted, *state))]
+    # The file lists storages in the model's order, but the tensors of one storage in any order.
+    taken = {name: index for index, name in enumerate(wanted)}
+    groups: dict[Hashable, list[State]] = {}
+    for each in state.values():
+        groups.setdefault(each.observed.storage if each.observed else each.name, []).append(each)
+    return [
+        each
+        for group in groups.values()
+        for each in sorted(group, key=lambda each: taken.get(each.name, len(taken)))
+    ]
 
 
 def pickled_error(archive: Archive, member: str, content: str) -> ScopeIRError:

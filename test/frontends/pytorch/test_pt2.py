@@ -67,6 +67,13 @@ def test_a_transformer(load):
     assert_same(program.to_module()(*args), model(*args))
 
 
+def test_strict_export_keeps_the_state_that_it_does_not_read(load):
+    model = exported_cases.Stateful().eval()
+    export = torch.export.export(model, (torch.ones(3, 4),), strict=True)
+    for program in (load(export), scopeir.from_torch(export)):
+        assert program.state_dict().keys() == model.state_dict().keys()
+
+
 def test_state_is_shared_as_in_the_model(load):
     program = load(exported(exported_cases.stateful))
     weights = document_of(program).weights
