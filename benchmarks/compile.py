@@ -97,7 +97,7 @@ def fresh() -> bool:
 def llama_405b() -> Case:
     import transformers
 
-    sizes = {
+    sizes: dict[str, Any] = {
         "hidden_size": 16384,
         "intermediate_size": 53248,
         "num_attention_heads": 128,
@@ -122,7 +122,8 @@ def peak_bytes(call: Callable[[], Any]) -> int:
         activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True
     ) as profile:
         call()
-    events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
+    recorded: Any = profile.profiler
+    events = [event for event in recorded.kineto_results.events() if event.name() == "[memory]"]
     return max(
         itertools.accumulate(event.nbytes() for event in sorted(events, key=lambda each: each.start_ns()))
     )

@@ -19,6 +19,7 @@ from ...dialects.aten.table import overloads_of, table_schema
 from ...dialects.context import weights_of
 from ...dialects.effects import effects_of
 from ..dce import eliminate_dead_code
+from ..functionalize import functionalize
 from ..inline_autocast import inline_autocast
 from .views import mend_views
 
@@ -39,24 +40,31 @@ def decompose(
 
     `weights` receives the tensor constants of decompositions. Returns, by kind, why a decomposition was not used.
     """
-    from .lowering import Lowering
-
     by_name = {_op_name(op): rule for op, rule in (rules or {}).items()}
 
     def find_rule(schema: Schema) -> Callable[..., Any] | None:
         return next((by_name[name] for name in _names_of(schema) if name in by_name), None)
 
     inline_autocast(module, weights)
-    if any(isinstance(op, AtenOp) and effects_of(op).writes for op in nested_ops(module)):
-        from ..functionalize import functionalize
-
+    calls = _distinct_calls(module)
+    if any(effects_of(op).writes for op in calls):
         functionalize(module)
+        calls = _distinct_calls(module)
+    if all(is_kept(op.schema) and find_rule(op.schema) is None for op in calls):
+        eliminate_dead_code(module)
+        return {}
+    from .lowering import Lowering  # It imports torch.
+
     lowering = Lowering(module, is_kept, find_rule, weights)
     lowering.run()
     eliminate_dead_code(module)
     contiguous = table_schema("aten.contiguous")
     mend_views(module, lowering.sizes, keeps_contiguous=contiguous is not None and is_kept(contiguous))
     return lowering.left_whole
+
+
+def _distinct_calls(module: ModuleOp) -> list[AtenOp]:
+    return list({op.binding: op for op in nested_ops(module) if isinstance(op, AtenOp)}.values())
 
 
 def op_names(ops: Any) -> tuple[str, ...]:

@@ -47,7 +47,7 @@ class Lowering(Stamper):
         return self._is_kept(schema) or schema.kind == "aten.contiguous" or not has_decomposition(schema)
 
     def _template_for(self, call: Call) -> Template | None:
-        return self._templates[call, call.op_class in self._expanding]
+        return self._templates[call, any(outer.op_class is call.op_class for outer in self._expanding)]
 
     def _choose(self, call: Call, is_nested: bool) -> Template | None:
         """`is_nested`: the call stems from the decomposition of the same op, so a caller's rule is through."""

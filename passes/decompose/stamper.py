@@ -37,7 +37,7 @@ class Stamper(ABC):
         self._device = self._source_device = "cpu"
         self._source: AtenOp
         """The op of the program that is being replaced."""
-        self._expanding: list[type[AtenOp]] = []
+        self._expanding: list[Call] = []
         self._open_blocks: list[Block] = []
         self._integers: dict[int, SSAValue] = {}
         """A value that holds each integer, by its code."""
@@ -94,14 +94,16 @@ class Stamper(ABC):
     ) -> list[SSAValue] | None:
         """Emit the decomposition and return its results, or None if the op stays whole."""
         expanding = self._expanding
-        if len(expanding) > _MAX_DEPTH:
-            return None
         call = self._describe(op_class, binding, operands, types, {})
+        if (
+            len(expanding) > _MAX_DEPTH or call in expanding
+        ):  # Two rules can be written in terms of each other.
+            return None
         template = self._template_for(call)
         if template is None:
             return None
         values = [*operands, *map(self._read_constant, template.constants)]
-        expanding.append(op_class)
+        expanding.append(call)
         for step_class, step_binding, positions, result_types in template.steps:
             step = step_class, step_binding, [values[position] for position in positions], result_types
             results = None if self._stays[step_class] else self._expand(*step)

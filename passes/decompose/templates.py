@@ -22,6 +22,7 @@ from ...runtime.templates.rules import rule_for
 from ...runtime.templates.stand_ins import Setting, settings_for
 from ...runtime.templates.template import MAX_STEPS, Call, Declined, Template, Undecomposable, template_of
 from ..cleanup.layouts import reads_storage
+from ..functionalize import functionalize
 from .shortcuts import SHORTCUTS
 
 _CAPACITY = 4096
@@ -50,8 +51,6 @@ def traced_template(call: Call, function: Callable[..., Any], settings: Sequence
 def _without_writes(builder: ProgramBuilder, results: Sequence[SSAValue]) -> Template:
     if not any(effects_of(op).writes for op in block_ops(builder.body)):
         return template_of(builder.body, results, builder.weights)
-    from ..functionalize import functionalize
-
     inputs = [Input(f"operand{index}", value.type) for index, value in enumerate(builder.inputs)]
     document = builder.finish(results, Signature.flat(inputs, len(results)), "trace")
     functionalize(document.module)

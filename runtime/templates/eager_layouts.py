@@ -67,7 +67,9 @@ def eager_layouts(function: FuncOp) -> dict[SSAValue, EagerLayout]:
                 operands = [known[value] for value in operands_of(op)]
                 key = (op.binding, *operands, *map(type, operands))
                 found = results[key] if key in results else results.setdefault(key, _run(op, operands))
-            unknown = [value for region in op.regions for block in region.blocks for value in block.args]
+            unknown: list[SSAValue] = [
+                value for region in op.regions for block in region.blocks for value in block.args
+            ]
             if found is None or len(found) != len(op.results):
                 unknown += op.results
             else:

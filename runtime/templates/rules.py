@@ -129,6 +129,10 @@ def _multilabel_margin_loss(x: torch.Tensor, *rest: Any) -> Any:
     return rule(x, *rest) if x.dim() == 2 else NotImplemented
 
 
+_rule("fmax")(lambda a, b: torch.where(b.isnan() | (a > b), a, b))
+_rule("fmin")(lambda a, b: torch.where(b.isnan() | (a < b), a, b))
+
+
 @_rule("sort.stable")
 def _sort(x: torch.Tensor, *, stable: bool | None, dim: int = -1, descending: bool = False) -> Any:
     return NotImplemented if stable else aten.sort.default(x, dim, descending)

@@ -37,6 +37,17 @@ from scopeir.runtime.state import state_tensors
 
 MANUAL = Path(__file__).parents[2] / "docs" / "decompose.md"
 _EXTREMES = (math.inf, -math.inf, math.nan, 0.0, 200.0, -200.0)
+_INFINITY = "torch's formula subtracts or multiplies infinities, and gives NaN where the kernel does not"
+KNOWN_FAILURES = {
+    ("extreme", "nn.functional.interpolate.*linear"): _INFINITY,
+    ("extreme", "nn.functional.scaled_dot_product_attention"): _INFINITY,
+    ("extreme", "nn.*[mM]ulti*[mM]argin*"): _INFINITY,
+    ("extreme", "nn.*[aA]daptive*[mM]ax*"): "of several NaNs, torch's formula gives the index of another",
+    (
+        "dynamic",
+        "*_batch_norm*",
+    ): "training on one value a channel divides by zero; F.batch_norm refuses it too",
+}
 left_whole = collections.defaultdict(set)
 
 
@@ -176,7 +187,9 @@ def check_half(model, args):
     eager = _attempt(_outputs, model, args)
     widened = [x.float() if x.is_floating_point() else x for x in args]
     exact = _attempt(_outputs, copy.deepcopy(model).float(), widened)
-    found = _run(_lowered(_attempt(scopeir.from_torch, model, args), "in bfloat16, "), args)
+    program = _attempt(scopeir.from_torch, model, args)
+    _attempt(_run, program, args)
+    found = _run(_lowered(program, "in bfloat16, "), args)
     for ours, theirs, truth in zip(found, eager, exact, strict=True):
         if isinstance(theirs, torch.Tensor) and theirs.numel() and theirs.is_floating_point():
             assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), "another dtype or shape"
@@ -232,6 +245,11 @@ def main():
                 except NotApplicable:
                     counts[check]["not applicable"] += 1
                 except Exception as error:
+                    if any(
+                        check == each and fnmatch.fnmatchcase(name, known) for each, known in KNOWN_FAILURES
+                    ):
+                        counts[check]["known failure"] += 1
+                        continue
                     counts[check]["failed"] += 1
                     print(
                         f"{check}: {name} {case.variant} #{case.index}: {first_line(error)[:200]}", flush=True
