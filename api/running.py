@@ -1,14 +1,16 @@
 """Runs a program for a caller that wants flat, named outputs."""
 
+from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..core.errors import ScopeIRError, first_line
 from ..dialects.model.signature import read_signature
 from ..dialects.structure import entry_function
+from ..runtime.interpreter import Interpreter
 from ..runtime.trees import collect_leaves
 from .exporting import compile_with_iree
-from .program import Program
+from .program import Program, aten_document
 
 
 def named_outputs(
@@ -20,6 +22,8 @@ def named_outputs(
     except ScopeIRError:
         raise
     except Exception as error:
+        if backend == "torch":  # Op by op, the same failure comes with its layer and its line.
+            deque(Interpreter(aten_document(program), args, kwargs).steps(), maxlen=0)
         raise ScopeIRError(f"the program failed on these inputs: {first_line(error)}") from error
     leaves: list[Any] = []
     collect_leaves(

@@ -192,7 +192,10 @@ def _input_name(value: SSAValue, scope: str, inside: set[Operation]) -> str:
     else:
         uses = [use for use in value.uses if use.operation in inside and isinstance(use.operation, AtenOp)]
         roles = [use.operation.binding.operand_arguments[use.index].name for use in uses]  # pyright: ignore
-        name = next((role for role in reversed(roles) if role not in ("self", "other", "tensors")), "input")
+        name = next(
+            (role for role in reversed(roles) if role not in ("self", "other", "tensors", "mat1", "mat2")),
+            "input",
+        )
     return re.sub(r"\W|\A(?=\d)", "_", name)
 
 

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import json
+from collections.abc import Iterator
 from typing import Any
 
 import torch
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
 from ..core.errors import ScopeIRError
 from ..core.figures import format_count
 from ..core.files import PathLike, write_text
 from ..core.names import kind_of, name_of
 from ..core.provenance import enclosing_calls, origin_of, scope_of
-from ..passes.costs import op_costs
+from ..dialects.costs import flops_of
 from ..runtime.interpreter import Interpreter
 from .subjects import (
     Arguments,
@@ -102,7 +103,7 @@ class Profile:
 
     def _events(self) -> list[dict[str, Any]]:
         def event(name: str, category: str, start: int, end: int, **args: Any) -> dict[str, Any]:
-            # Eighths of a microsecond are exact as floats, so that a child never sticks out of its parent.
+            # Eighths of a microsecond are exact as floats, so a child never sticks out of its parent.
             return {
                 "name": name,
                 "cat": category,
@@ -134,30 +135,16 @@ class Profile:
 def profile(
     program: ProgramLike, args: Arguments = None, kwargs: Keywords = None, *, repeats: int = 5
 ) -> Profile:
-    """Time each op's kernel on one call (by default, seeded random inputs): the best of `repeats`, after a warm-up."""
+    """Time each op's kernel on one call (by default, seeded random inputs): the best of `repeats` warm runs."""
     if repeats < 1:
         raise ScopeIRError(f"repeats must be at least 1, got {repeats}")
     document = named_document(as_program(program, args, kwargs))
     call = call_for(document, args, kwargs)
-    runs: list[list[tuple[Operation, int]]] = []
     with torch.no_grad():
-        for _ in range(1 + repeats):
-            interpreter = Interpreter(document, *call)
-            runs.append(
-                [
-                    (op, interpreter.nanoseconds)
-                    for op, has_run in steps_with_progress(interpreter)
-                    if has_run and not op.regions
-                ]
-            )
-
-    costs = op_costs(document)
-    counts: dict[Operation, int] = {}
-    for op, _ in runs[-1]:
-        counts[op] = counts.get(op, 0) + 1
-    flops = {cost.op: cost.flops.matrix // counts.get(cost.op, 1) for cost in costs if cost.flops}
+        flops = _flops_of_each_step(Interpreter(document, *call))  # Also the warm-up.
+        runs = [_times_of_each_step(Interpreter(document, *call)) for _ in range(repeats)]
     ops = []
-    for samples in zip(*runs[1:]):
+    for work, *samples in zip(flops, *runs):
         op, origin = samples[0][0], origin_of(samples[0][0])
         place = (scope_of(op) or "", origin.call if origin else "", origin.source if origin else None)
         ops.append(
@@ -166,10 +153,28 @@ def profile(
                 kind_of(op),
                 *place,
                 min(time for _, time in samples) / 1e9,
-                flops.get(op, 0),
+                work,
             )
         )
     return Profile(tuple(ops), _rolled_up(ops))
+
+
+def _kernel_steps(interpreter: Interpreter) -> Iterator[Operation]:
+    return (op for op, has_run in steps_with_progress(interpreter) if has_run and not op.regions)
+
+
+def _times_of_each_step(interpreter: Interpreter) -> list[tuple[Operation, int]]:
+    return [(op, interpreter.nanoseconds) for op in _kernel_steps(interpreter)]
+
+
+def _flops_of_each_step(interpreter: Interpreter) -> list[int]:
+    """From the sizes of this run, which the types may leave dynamic."""
+
+    def shape_of(value: SSAValue) -> tuple[int, ...] | None:
+        tensor = interpreter.values.get(value)
+        return tuple(tensor.shape) if isinstance(tensor, torch.Tensor) else None
+
+    return [work.matrix if (work := flops_of(op, shape_of)) else 0 for op in _kernel_steps(interpreter)]
 
 
 def _rolled_up(ops: list[OpTime]) -> dict[str, ModuleTime]:

@@ -38,6 +38,12 @@ class CallChecker:
             self._by_keyword.setdefault(parameter.name, parameter)
 
     def flat_inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        leaves = self.unchecked_inputs(args, kwargs)
+        self.check(leaves)
+        return leaves
+
+    def unchecked_inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """Checks the names and the nesting, but not the types."""
         if len(args) > len(self._positional):
             raise ScopeIRError(f"the program takes {self._usage()}, got {len(args)} positional inputs")
         given = {parameter.name: value for parameter, value in zip(self._positional, args)}
@@ -57,7 +63,6 @@ class CallChecker:
                 raise ScopeIRError(
                     f"the input '{parameter.name}' is missing; the program takes {self._usage()}"
                 )
-        self.check(leaves)
         return leaves
 
     def _usage(self) -> str:

@@ -27,10 +27,18 @@ def numerics_observer(document: Document, options: argparse.Namespace) -> AfterP
             return
         signature = read_signature(entry_function(aten_document(reference).module))
         flat = random_inputs(signature) if examples is None else inputs_by_name(signature, examples)
-        result = compare(reference, Program(document), *call_with(signature, flat))
+        result = compare(
+            reference,
+            Program(document),
+            *call_with(signature, flat),
+            tolerance=vars(options).get("tolerance"),
+        )
         if not result.outputs_match:
             layer, last = shown_scope(result.first_divergence or ""), result.layers[-1]
-            note = f"the outputs differ by up to {last.max_error:.3g}, which is {last.relative_error:.2g} of their range"
+            note = (
+                f"the outputs differ by up to {last.max_error:.3g}, which is {last.relative_error:.2g} of their "
+                "largest magnitude; --tolerance allows more"
+            )
             raise ScopeIRError(
                 Diagnostic(f"the pass '{name}' changed the result, first in layer '{layer}'", notes=(note,))
             )

@@ -11,6 +11,7 @@ from torch import nn
 from xdsl.ir import OpResult, SSAValue
 
 from ...api.program import aten_document
+from ...api.pytorch import from_torch
 from ...core.document import Document
 from ...core.errors import ScopeIRError
 from ...core.provenance import enclosing_calls, origins, scope_of_call
@@ -98,8 +99,14 @@ def compare(
     """
     if backend not in ("torch", "iree"):
         raise ScopeIRError(f"backend must be 'torch' or 'iree', got {backend!r}")
+    if tolerance is not None and not tolerance >= 0:
+        raise ScopeIRError(f"the tolerance must be 0 or more, got {tolerance}")
     document = aten_document(as_program(candidate, args, kwargs))
     call = call_for(document, args, kwargs)
+    if isinstance(reference, torch.jit.ScriptModule | torch.export.ExportedProgram):
+        reference = from_torch(
+            reference, *call
+        )  # These take no hooks, so only as programs do they show their layers.
     if callable(reference):
         model = reference if isinstance(reference, nn.Module) else FunctionModule(reference)
     else:

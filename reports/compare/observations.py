@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -12,20 +13,24 @@ from torch import nn
 from xdsl.ir import OpResult, SSAValue
 
 from ...core.document import Document
+from ...core.dtypes import DTYPES
 from ...core.errors import ScopeIRError
 from ...core.provenance import origins
 from ...core.xdsl_private import block_ops
 from ...dialects.model.signature import read_signature
 from ...dialects.structure import entry_function
+from ...dialects.types import tensor_info
 from ...frontends.pytorch.call_stack import StackWatcher
 from ...frontends.pytorch.errors import model_code_error
 from ...frontends.pytorch.model_state import model_state, module_paths
 from ...frontends.pytorch.snapshot import attributes_restored
 from ...runtime.call_check import CallChecker
+from ...runtime.inputs import call_with
 from ...runtime.interpreter import Interpreter, copies_of
 from ...runtime.overlap import geometry_of
 from ...runtime.torch_private import pytree
 from ...runtime.trees import open_container
+from ...runtime.values import TORCH_DTYPES
 from ..subjects import steps_with_progress
 from .boundaries import Boundaries, Crossing, Side
 
@@ -46,11 +51,30 @@ def _observed(
     return Observation(crossing.side, tensors, present, crossing.is_exact)
 
 
+def _in_its_precision(
+    document: Document, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Sequence[Any], Mapping[str, Any]]:
+    """One call serves a model in float32 and its copy in half precision."""
+    signature = read_signature(entry_function(document.module))
+    given = CallChecker(signature).unchecked_inputs(args, kwargs)
+    cast = list(given)
+    for index, (each, value) in enumerate(zip(signature.inputs, given)):
+        info = tensor_info(each.type)
+        if (
+            info
+            and DTYPES[info.dtype].is_float
+            and isinstance(value, torch.Tensor)
+            and value.is_floating_point()
+        ):
+            cast[index] = value.to(TORCH_DTYPES[info.dtype])
+    return (args, kwargs) if all(map(operator.is_, given, cast)) else call_with(signature, cast)
+
+
 class ProgramRun:
     """Iterating runs the program. Afterwards `outputs` has its flat outputs, and `written` what it changed."""
 
     def __init__(self, document: Document, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        self._interpreter = Interpreter(document, args, kwargs)
+        self._interpreter = Interpreter(document, *_in_its_precision(document, args, kwargs))
         self.boundaries = Boundaries(self._interpreter.function)
         self.outputs: Sequence[Any] = ()
         self.written: dict[str | int, Any] = {}
@@ -148,7 +172,12 @@ def _tensors_in(value: Any) -> list[torch.Tensor]:
 
 def called_paths(model: nn.Module) -> set[str]:
     """Containers such as a ModuleList are never called, so no hook reports them."""
-    return {path for path, module in module_paths(model) if type(module).forward is not nn.Module.forward}
+    hooked = [
+        (path, module)
+        for path, module in module_paths(model)
+        if not isinstance(module, torch.jit.ScriptModule)
+    ]
+    return {path for path, module in hooked if type(module).forward is not nn.Module.forward}
 
 
 def run_model(
@@ -171,6 +200,9 @@ def run_model(
         undo.callback(watcher.close)
         undo.enter_context(attributes_restored(modules))
         _restore_later(undo, (entry.value for entry in model_state(modules) if entry.kind != "parameter"))
+        # The fused path of torch's transformer layers passes nested tensors, and skips the hooks inside.
+        undo.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
+        torch.backends.mha.set_fastpath_enabled(False)
         undo.callback(torch.set_rng_state, torch.get_rng_state())
         torch.default_generator.manual_seed(0)
         for module in model.modules():

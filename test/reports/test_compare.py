@@ -124,3 +124,24 @@ def test_live_values_do_not_grow_with_depth(monkeypatch):
             scopeir.compare(reference, program.clone().run_passes("decompose"))
         peaks.append(max(counts))
     assert peaks[0] == peaks[1]
+
+
+def test_a_transformer_encoder_with_padding():
+    layer = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
+    model, args = (
+        nn.TransformerEncoder(layer, 2).eval(),
+        (torch.randn(1, 3, 4), None, torch.tensor([[False, False, True]])),
+    )
+    assert scopeir.compare(model, scopeir.from_torch(model, args), args).first_divergence is None
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_other_kinds_of_reference_and_precision():
+    model, args, _ = models.two_blocks()
+    program = scopeir.from_torch(model, args)
+    for reference in (torch.jit.trace(model, args), torch.export.export(model, args)):
+        result = scopeir.compare(reference, program, args)
+        assert (result.first_divergence, result.layers[0].scope) == (None, "image_block1.conv")
+    half = scopeir.from_torch(model.bfloat16(), (args[0].bfloat16(),))
+    assert scopeir.compare(program, half, args).first_divergence == "image_block1.conv"
+    assert scopeir.compare(program, half, args, tolerance=0.05).first_divergence is None

@@ -136,9 +136,8 @@ def main():
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     with tempfile.TemporaryDirectory() as folder:
-        return int(
-            not all([check(name, options.routes, options.pipelines, Path(folder)) for name in options.models])
-        )  # noqa: C419
+        passed = [check(name, options.routes, options.pipelines, Path(folder)) for name in options.models]
+    return int(not all(passed))
 
 
 if __name__ == "__main__":

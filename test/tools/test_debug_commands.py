@@ -4,6 +4,7 @@ from pathlib import Path
 import models
 import numpy as np
 import pytest
+import torch
 
 import scopeir
 from scopeir.tools import cli, opt_tool
@@ -97,3 +98,15 @@ def test_check_numerics_names_the_pass_and_the_layer(run, capsys):
         "the pass 'relu-to-abs' changed the result, first in layer 'image_block2.relu'"
         in capsys.readouterr().err
     )
+
+
+def test_flops_follow_the_inputs_of_a_dynamic_program():
+    sizes = ({0: torch.export.Dim("batch")},)
+    program = scopeir.from_torch(torch.nn.Linear(4, 4), (torch.ones(2, 4),), dynamic_shapes=sizes)
+    assert scopeir.profile(program, (torch.ones(100, 4),)).modules[""].flops == 3200
+
+
+def test_a_failing_op_is_located(run, capsys):
+    Path("good.mlir").write_text(Path("good.mlir").read_text().replace("padding = [1, 1]", "groups = 2"))
+    assert cli.main(["run", "good.mlir"]) == 1
+    assert "in layer 'image_block1.conv'" in capsys.readouterr().err

@@ -136,7 +136,7 @@ def capture_script(
         )
     if frozen is not None and not any(frozen.classes):
         warn(
-            "saving this frozen module lost its module paths, so every op is at the root; to keep them, save it unfrozen"
+            "saving this frozen module lost its module paths, so all ops are at the root; save it unfrozen to keep them"
         )
     return document
 

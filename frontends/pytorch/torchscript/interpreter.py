@@ -77,6 +77,7 @@ class _Frame:
     label: str
     source: tuple[str, int] | None
     """The last line of the user's that has run here, or else the caller's."""
+    is_torch_layer: bool = False
     values: dict[int, Any] = dataclasses.field(default_factory=dict)
 
 
@@ -110,7 +111,9 @@ class Interpreter:
         active = [frame.label for frame in reversed(self._frames)]
         label = caller.label if receiver.path == caller.path else self._labels.enter(receiver.path, active)
         return self._run_frame(
-            _Frame(receiver.path, label, caller.source), self._methods[key][1], [receiver, *args]
+            _Frame(receiver.path, label, caller.source, key[0].startswith("__torch__.torch.nn.")),
+            self._methods[key][1],
+            [receiver, *args],
         )
 
     def _run_frame(self, frame: _Frame, block: _Block, args: Sequence[Any]) -> Any:
@@ -188,6 +191,10 @@ class Interpreter:
         assert spelled is not None
         return [any(has_type(value, each) for each in split_types(spelled[1]))]
 
+    def _is_grad_enabled(self, step: _Step) -> list[bool]:
+        """torch's attention layers ask only to choose a fused kernel, which no pass could look into."""
+        return [self._frames[-1].is_torch_layer]
+
     def _enter(self, step: _Step, manager: Any) -> list[Any]:
         """The grad mode and the profiler do not change what is computed."""
         name = str(step.node.inputsAt(0).type()).rpartition(".")[2]
@@ -204,6 +211,7 @@ _STRUCTURE: dict[str, Callable[..., Sequence[Any]]] = {
     "prim::Loop": Interpreter._loop,
     "prim::RaiseException": Interpreter._raise,
     "prim::isinstance": Interpreter._is_instance,
+    "aten::is_grad_enabled": Interpreter._is_grad_enabled,
     "prim::Enter": Interpreter._enter,
     "prim::Exit": Interpreter._enter,
     "prim::GetAttr": lambda self, step, owner: [self._attributes.get(owner, step.node.s("name"))],

@@ -46,14 +46,16 @@ class Operators:
         kind = node.kind()
         if kind in _REFUSED:
             raise ScopeIRError(_REFUSED[kind])
+        if kind in ("aten::tensor", "aten::as_tensor") and isinstance(inputs[0], list):
+            return _tensor_from_list(str(node.inputsAt(0).type()), *inputs[:3])
         schema, target, is_dispatched = self._operator(kind, node.schema())
+        has_container = any(isinstance(each, list | dict) for each in inputs[:2])
         if (
-            not is_dispatched
-            and kind in ON_CONTAINERS
-            and any(isinstance(each, list | dict) for each in inputs[:2])
-        ):  # noqa: SIM102
-            if not isinstance(inputs[0], torch.Tensor | str):
-                return ON_CONTAINERS[kind](*inputs)
+            kind in ON_CONTAINERS
+            and has_container
+            and not (is_dispatched or isinstance(inputs[0], torch.Tensor | str))
+        ):
+            return ON_CONTAINERS[kind](*inputs)
         if target is None:
             raise ScopeIRError(f"the TorchScript operator '{kind}' is not supported")
         tensors = [each for each in flat_results(list(inputs)) if isinstance(each, torch.Tensor)]
@@ -113,3 +115,11 @@ def _call(target: Any, schema: Any, inputs: Sequence[Any]) -> Any:
         else:
             args.append(value)
     return target(*args, **kwargs)
+
+
+def _tensor_from_list(list_type: str, data: list[Any], dtype_code: int | None, device: Any) -> torch.Tensor:
+    dtype = torch.int64 if "int" in list_type else None
+    if dtype_code is not None:
+        with modes_off():
+            dtype = torch.ops.aten.empty.memory_format([0], dtype=dtype_code).dtype
+    return torch.tensor(data, dtype=dtype, device=device)

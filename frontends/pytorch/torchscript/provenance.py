@@ -21,7 +21,7 @@ def class_name(script_type: str) -> str:
 def _first_user_place(source_range: str) -> tuple[str, int] | None:
     for scripted_file, scripted_line, traced_file, traced_line in _PLACE.findall(source_range):
         file = scripted_file or traced_file
-        if not file.startswith(("code/__torch__", "<string>")) and (path := user_path(file)) is not None:
+        if not file.startswith(("code/__torch__", "<string>")) and (path := user_path(file)):
             return path, int(scripted_line or traced_line)
     return None
 

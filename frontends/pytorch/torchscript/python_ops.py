@@ -40,7 +40,6 @@ ALWAYS: dict[str, Callable[..., Any]] = {
     "aten::str": _text,
     "aten::percentFormat": lambda template, *values: f"{template} % {tuple(map(_text, values))}",
     "aten::is_scripting": lambda: True,
-    "aten::is_grad_enabled": lambda: False,
     "aten::wait": lambda value: value,
     "aten::_unwrap_optional": lambda value: value,
     "prim::unchecked_unwrap_optional": lambda value: value,

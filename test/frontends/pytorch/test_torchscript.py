@@ -149,7 +149,18 @@ def test_torch_layers(how):
 
     model, args = Layers().eval(), (torch.randn(2, 3, 4),)
     script = MAKERS[how](model, args)
-    assert_same(scopeir.from_torch(script, args).to_module()(*args), script(*args))
+    assert_same(scopeir.from_torch(script, args).run_passes("core-aten").to_module()(*args), script(*args))
+
+
+def literals(x):
+    return (
+        x[:, [0, 2]] * torch.tensor([1.0, 2.0]) + torch.tensor(x.shape) + torch.tensor([3], dtype=torch.half)
+    )
+
+
+def test_tensors_from_lists():
+    x = torch.randn(2, 3)
+    assert_same(scopeir.from_torch(torch.jit.script(literals), (x,)).to_module()(x), literals(x))
 
 
 def branch_on_data(x):
