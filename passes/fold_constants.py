@@ -1,9 +1,11 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -26,7 +28,11 @@ from .cleanup.functions import is_unused
 from .cleanup.memory import PINNED, REBOUND, RETURNED, WRITTEN
 from .cleanup.state import State, retire_unread
 
-_UNDEFINED = ("empty", "new_empty", "_empty")
+if TYPE_CHECKING:
+    from ..runtime.meta import MetaKernels
+
+# Their values are undefined, or they check no bounds and could copy the process's memory into a weight.
+_NEVER_FOLDED = re.compile(r"^(new)?_?empty|^_reshape_alias|^_sparse|unsafe(?!_view)")
 _STATE_DICT_KINDS = ("parameter", "buffer")
 
 
@@ -111,7 +117,7 @@ class _Folder:
         operands = operands_of(op)
         if not isinstance(op, AtenOp) or not all(value.owner in self._constant for value in operands):
             return False
-        if op.is_declared or op.stem.startswith(_UNDEFINED):
+        if op.is_declared or _NEVER_FOLDED.search(op.stem):
             return False
         if not effects_of(op).is_pure or op.binding.given.get("device") not in (None, "cpu"):
             return False
@@ -155,6 +161,21 @@ class _Folder:
                     group.params[self._state.original(value.owner.symbol)] = None
         return list(groups.values())
 
+    @cached_property
+    def _kernels(self) -> MetaKernels:
+        from ..runtime.meta import MetaKernels
+
+        return MetaKernels()
+
+    def _has_true_types(self, op: AtenOp, arguments: list[Any]) -> bool:
+        from ..runtime.meta import MetaTensor
+
+        stand_ins = [
+            MetaTensor(tuple(argument.shape), info.dtype) if (info := tensor_info(value.type)) else argument
+            for value, argument in zip(operands_of(op), arguments)
+        ]
+        return self._kernels.results(op, stand_ins).types == tuple(op.result_types)
+
     def _evaluate(self, group: _Group) -> dict[SSAValue, Any] | None:
         """None if a kernel fails or contradicts a type; that is left for the run, which may never get there."""
         import torch
@@ -176,7 +197,11 @@ class _Folder:
                     if isinstance(value.owner, GetOp) and value not in values:
                         values[value] = self._state.tensor(self._state.original(value.owner.symbol))
                 try:
-                    results = run_op(op, [values[value] for value in operands])
+                    arguments = [values[value] for value in operands]
+                    # The limits rest on the declared types, which a text can get wrong.
+                    if op.schema.namespace == "aten" and not self._has_true_types(op, arguments):
+                        return None
+                    results = run_op(op, arguments)
                     if list(map(type_of, results)) != list(op.result_types):
                         return None
                 except Exception:
@@ -188,9 +213,20 @@ class _Folder:
                         values.pop(value, None)
         return values
 
+    def _kinds(self, group: _Group) -> dict[Any, str]:
+        """What comes from an entry of the state_dict is one too, so that loading the old entries fails."""
+        kinds: dict[Any, str] = {}
+        for op in group.ops:
+            owners = [value.owner for value in operands_of(op)]
+            found = {
+                self._state.original(each.symbol).kind if isinstance(each, GetOp) else kinds[each]
+                for each in owners
+            }
+            kinds[op] = next((kind for kind in _STATE_DICT_KINDS if kind in found), "constant")
+        return kinds
+
     def _replace(self, group: _Group, values: dict[SSAValue, Any]) -> None:
-        kinds = {param.kind for param in group.params}
-        kind = next((each for each in _STATE_DICT_KINDS if each in kinds), "constant")
+        kinds = self._kinds(group)
         sources = _sources(group)
         for value in group.outputs:
             op: Any = value.owner
@@ -202,7 +238,7 @@ class _Folder:
                 inherit_user_name(op, new)
             else:
                 name = f"{scope_of(op) or ''}.folded_{stem_of(op).lstrip('_')}".removeprefix(".")
-                new = self._store(name, values[value], kind, cursor)
+                new = self._store(name, values[value], kinds[op], cursor)
             value.replace_all_uses_with(new.results[0])
         for op in reversed(group.ops):
             if is_unused(op):

@@ -1,4 +1,4 @@
-// RUN: opt-tool %s --split-input-file -p fold-constants,verify-shapes | filecheck %s
+// RUN: opt-tool %s --split-input-file -p fold-constants | filecheck %s
 
 // The view stays, so that four numbers are stored and not four million.
 // CHECK: model.param @b.folded_sin {kind = "constant"} : tensor<4xf32> loc(fused["b", "a"])
@@ -16,7 +16,7 @@ func.func @forward(%x: tensor<4xf32>) -> tensor<1000000x4xf32> {
 
 // -----
 
-// Too large, random, written, returned, without weights, failing: nothing is folded.
+// Too large (also where the type says otherwise), random, written, returned, without weights, failing: nothing is folded.
 // CHECK: model.param @w
 // CHECK-NOT: folded
 // CHECK: func.return
@@ -24,6 +24,8 @@ model.param @w : tensor<4xf32>
 func.func @forward(%x: tensor<4xf32>) -> (tensor<4xf32>, tensor<4xf32>) {
   %huge = aten.zeros([1000000000000, 4]) : tensor<1000000000000x4xf32>
   %a = aten.add.Tensor(%huge, %x) : tensor<1000000000000x4xf32>
+  %untrue = aten.ones([100000, 100000]) : tensor<4xf32>
+  %e = aten.addcmul(%x, %untrue, %x) : tensor<4xf32>
   %random = aten.rand([4]) : tensor<4xf32>
   %written = aten.zeros([4]) : tensor<4xf32>
   %b = aten.add_.Tensor(%written, %random) : tensor<4xf32>
@@ -34,4 +36,15 @@ func.func @forward(%x: tensor<4xf32>) -> (tensor<4xf32>, tensor<4xf32>) {
   %failing = aten.remainder.Scalar(%one, 0) : tensor<4xi64>
   %d = aten.add.Tensor(%c, %failing) : tensor<4xf32>
   func.return %returned, %d : tensor<4xf32>, tensor<4xf32>
+}
+
+// -----
+
+// This op checks no bounds, so it is left for the run.
+// CHECK: aten._reshape_alias_copy
+func.func @forward(%x: tensor<4xf32>) -> tensor<4xf32> {
+  %small = aten.ones([1]) : tensor<1xf32>
+  %beyond = aten._reshape_alias_copy(%small, [4], [1]) : tensor<4xf32>
+  %y = aten.add.Tensor(%x, %beyond) : tensor<4xf32>
+  func.return %y : tensor<4xf32>
 }

@@ -120,6 +120,18 @@ def test_a_folded_tensor_is_stored_contiguous_and_keeps_its_strides():
     assert "aten.exp" not in kinds(program) and "dim_order" not in str(program)
 
 
+def test_only_what_comes_from_a_parameter_becomes_one():
+    def function(m, x):
+        steps = torch.arange(3.0)
+        return x * (steps + m.w) + steps.exp()
+
+    def case():
+        return Model(function, w=nn.Parameter(torch.randn(3))), (torch.randn(3),)
+
+    program = assert_matches_eager(case, "fold-constants")
+    assert list(program.state_dict()) == ["w", "folded_add"] and "@folded_exp" in str(program)
+
+
 def test_fold_views_keeps_what_other_strides_would_need():
     def function(x):
         x.add_(1)
