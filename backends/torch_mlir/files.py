@@ -21,9 +21,15 @@ def write_files(text: TorchModuleText, path: PathLike, source: WeightSource | No
         with outputs.enter_context(atomic_output(path)).open("wb") as file:
             for piece in text.pieces():
                 file.write(piece.encode("utf-8", "backslashreplace"))
-        if text.table.as_parameters:
+        if text.table.as_parameters and text.table.used:
             weights_path = _weights_path(path)
             if not _is_in_place(text.table, weights_path, source):
+                if weights_path.exists() and not _reads_parameters(path):
+                    raise file_error(
+                        weights_path,
+                        "this file is in the way of the export's weights, and belongs to no earlier export",
+                        "export under another name, or remove it",
+                    )
                 write_weights(outputs.enter_context(atomic_output(weights_path)), _stored(text.table))
 
 
@@ -31,6 +37,16 @@ def _weights_path(path: PathLike) -> Path:
     if is_special_file(path) or Path(path).suffix == ".safetensors":
         raise file_error(path, "the weights cannot go beside this path", "name a file that ends in .mlir")
     return Path(path).with_suffix(".safetensors")
+
+
+def _reads_parameters(path: PathLike) -> bool:
+    """Whether the file is an earlier export of this kind, which starts with its parameters."""
+    try:
+        with open(path, "rb") as file:
+            head = file.read(4096)
+    except OSError:
+        return False
+    return head.startswith(b"module {\n  util.global private ")
 
 
 def _fills_its_storage(weight: Weight) -> bool:

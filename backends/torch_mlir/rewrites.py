@@ -211,3 +211,67 @@ def _sort(rewriter: Rewriter, op: AtenOp) -> Replacement:
     if args.pop("stable"):
         return None
     return rewriter.insert(create_op("aten.sort", results=op.result_types, **args)).results
+
+
+@rule("index_put")
+def _index_put(rewriter: Rewriter, op: AtenOp) -> Replacement:
+    """The lowering counts negative positions from the wrong end."""
+    tensor, indices = op.args["self"], op.args["indices"]
+    if any(index is not None and info_of(index).dtype in ("bool", "uint8") for index in indices):
+        return _masked_put(rewriter, op)
+    for dim, index in enumerate(indices):
+        if index is not None:
+            wide = rewriter.cast(index, "int64")
+            indices[dim] = rewriter.call("aten.remainder.Scalar", wide.type, wide, rewriter.size(tensor, dim))
+    return rewriter.again(op, indices=indices)
+
+
+def _masked_put(rewriter: Rewriter, op: AtenOp) -> Replacement:
+    """`x[mask] = v`, where every chosen place gets the same. torch-mlir would take the mask for positions."""
+    tensor, indices, values, adds = op.args.values()
+    given = [(dim, index) for dim, index in enumerate(indices) if index is not None]
+    if len(given) != 1 or info_of(given[0][1]).dtype != "bool":
+        return None
+    (first, mask), result = given[0], op.results[0].type
+    trailing = len(info_of(tensor).shape) - first - len(info_of(mask).shape)
+    shape, dtype = info_of(values)
+    while shape[:1] == (1,) and len(shape) > trailing:
+        shape = shape[1:]
+        values = rewriter.call("aten.squeeze.dim", tensor_type(shape, dtype), values, 0)
+    if len(shape) > trailing:
+        return None
+    for _ in range(trailing):
+        mask = rewriter.call("aten.unsqueeze", tensor_type((*info_of(mask).shape, 1), "bool"), mask, -1)
+    values = rewriter.cast(values, info_of(tensor).dtype)
+    values = rewriter.call("aten.add.Tensor", result, tensor, values) if adds else values
+    return [rewriter.call("aten.where.self", result, mask, values, tensor)]
+
+
+@rule("pow.Tensor_Scalar")
+def _integer_power(rewriter: Rewriter, op: AtenOp) -> Replacement:
+    (base, exponent), result = op.args.values(), op.results[0].type
+    dtype = info_of(op.results[0]).dtype
+    if category(dtype) != "int" or type(exponent) is not int or exponent < 1:
+        return None
+    power = base = rewriter.cast(base, dtype)
+    for bit in bin(exponent)[3:]:
+        power = rewriter.call("aten.mul.Tensor", result, power, power)
+        power = rewriter.call("aten.mul.Tensor", result, power, base) if bit == "1" else power
+    return [power]
+
+
+@rule("clamp clamp.Tensor")
+def _clamp(rewriter: Rewriter, op: AtenOp) -> Replacement:
+    promoted = rewriter.cast(op.operands[0], info_of(op.results[0]).dtype)
+    return None if promoted is op.operands[0] else rewriter.again(op, self=promoted)
+
+
+@rule("maximum minimum")
+def _extremum(rewriter: Rewriter, op: AtenOp) -> Replacement:
+    """The lowering is a comparison that falls to the second operand, and so loses a NaN in the first."""
+    first, result = op.operands[0], op.results[0].type
+    if category(info_of(first).dtype) != "float":
+        return None
+    is_nan = rewriter.call("aten.isnan", tensor_type(info_of(first).shape, "bool"), first)
+    first = rewriter.cast(first, info_of(op.results[0]).dtype)
+    return [rewriter.call("aten.where.self", result, is_nan, first, rewriter.again(op)[0])]

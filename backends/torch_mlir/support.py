@@ -114,12 +114,19 @@ def _obstacle(op: Operation) -> str | None:
             return ""
         if value_depends_on_strides(op) and not effects_of(op).is_random:
             return " on a tensor whose strides are not certain"
+        if op.stem in ("index", "index_put") and _has_mask(op):
+            return " with a boolean mask"
         if (constant := _odd_constant(op.binding)) is not None:
             return f" with {constant}"
     elif not isinstance(op, CondOp | WhileLoopOp | CountedLoopOp):
         return ""
     types = [value.type for value in (*op.operands, *op.results)]
     return next((f" on {each}" for each in types if torch_type(each) is None), None)
+
+
+def _has_mask(op: AtenOp) -> bool:
+    """torch-mlir would take it for a list of positions."""
+    return any(each is not None and info_of(each).dtype in ("bool", "uint8") for each in op.args["indices"])
 
 
 def _odd_constant(binding: Binding) -> str | None:

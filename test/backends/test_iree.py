@@ -72,6 +72,16 @@ def test_a_narrow_gpt2_matches_eager():
     assert_same(compiled(*args), model(*args), **TOLERANCES)
 
 
+def test_what_torch_mlir_would_lower_wrongly_is_right():
+    def function(x, positions):
+        return x.index_put((positions,), x[:2] * 2), x.log().maximum(x), x.minimum(x.log()), positions**3
+
+    args = torch.tensor([1.0, -2, 3, -4]), torch.tensor([-1, 1])
+    assert_same(
+        scopeir.compile_with_iree(scopeir.from_torch(function, args))(*args), function(*args), **TOLERANCES
+    )
+
+
 def test_an_observed_value_is_what_its_op_made():
     program = scopeir.from_torch(lambda x: (x * 2).relu_() + 1, (torch.randn(4),))
     before, x = str(program), torch.tensor([-2.0, -1, 1, 2])

@@ -89,6 +89,22 @@ def test_the_programs_own_weights_are_never_overwritten(tmp_path):
     assert not (tmp_path / "net.txt").exists()
 
 
+def test_only_an_earlier_exports_weights_are_replaced(tmp_path, capsys):
+    program = stateful()
+    for _ in range(2):
+        exported(program, tmp_path, weights="parameters")
+    program.save(tmp_path / "net.mlir")
+    saved = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(scopeir.ScopeIRError, match="in the way"):
+        scopeir.export(program, tmp_path / "net.mlir", weights="parameters")
+    assert (
+        main(["export", str(tmp_path / "net.mlir"), "--to", "torch-mlir", "-o", str(tmp_path / "net.mlir")])
+        == 1
+    )
+    assert "its own input" in capsys.readouterr().err
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == saved
+
+
 def test_unsupported_ops_are_listed_by_layer_and_nothing_is_written(tmp_path):
     program = scopeir.parse("""
         aten.schema "my::op(Tensor x) -> Tensor"
@@ -124,6 +140,11 @@ REWRITTEN = {
 def test_what_torch_mlir_lacks_is_rewritten(name, tmp_path):
     exported(scopeir.from_torch(REWRITTEN[name], (torch.randn(2, 4),)), tmp_path)
     assert "torch." not in run_tool("torch-mlir-opt", tmp_path / "out.mlir", TO_LINALG)
+
+
+def test_a_mask_is_not_passed_off_as_positions(tmp_path):
+    with pytest.raises(scopeir.ScopeIRError, match="aten.index.Tensor with a boolean mask"):
+        exported(scopeir.from_torch(lambda x: x[x > 0], (torch.randn(4),)), tmp_path)
 
 
 def test_a_loop_that_is_known_to_start_keeps_its_condition(tmp_path):

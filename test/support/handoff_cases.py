@@ -77,6 +77,8 @@ class Odd(nn.Module):
         y = getattr(self, 'größe "1"')(x[None])[0] @ self.main
         a, b = y.unbind(0)
         windows = (x * 2).as_strided((2, 2), (3, 1), 1)
+        b = b.clone()
+        b[b > 0] = 5
         squeezed = a[None, :, None].squeeze((0, 2))
         return (
             torch.cat([squeezed - b, self.empty]),

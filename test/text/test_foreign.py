@@ -133,6 +133,7 @@ def doubling(first, form, count):
         ('"my.op"() {a = #my.attr<[1} : () -> ()', "never closed"),
         ('"my.op"() {a = dense<zebra> : tensor<1xf32>} : () -> ()', "expected numbers"),
         ("%c = arith.constant dense<0> : tensor<1000000x1000000xi64>", "repeat one value"),
+        ('"my.op"() : () -> ()\n"' + '\\"' * 200_000 + "\n#a = 1", "string"),
         (RESOURCES[:-20], "is the file complete"),
     ],
     ids=lambda value: value[:24],

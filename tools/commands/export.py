@@ -6,7 +6,9 @@ torch-mlir: the `torch` dialect, with the entry function `main`. model-explorer:
 from __future__ import annotations
 
 import argparse
+import os
 
+from ...core.errors import file_error
 from ..inputs import add_input_options, example_inputs, load_program
 
 
@@ -33,6 +35,14 @@ def run(options: argparse.Namespace) -> int:
 
     if options.to != "torch-mlir" and (options.weights != "embedded" or options.dispatch_map):
         options.usage_error("--weights and --dispatch-map need --to torch-mlir")
+    if (
+        os.path.exists(options.output)
+        and os.path.exists(options.file)
+        and os.path.samefile(options.file, options.output)
+    ):
+        raise file_error(
+            options.output, "the export would replace its own input", "name another file after -o"
+        )
     program = load_program(options.file, example_inputs(options.inputs, options.shapes, options.seed))
     export(program, options.output, options.to, weights=options.weights, dispatch_map=options.dispatch_map)
     return 0
