@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import heapq
 import warnings
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 _EXCERPT_WIDTH = 200
+_MAX_COMPARED_NAMES = 200
 
 
 @dataclass(eq=False)
@@ -28,7 +30,9 @@ class SourceText:
         offset = min(offset, len(self.content))
         index = bisect_right(self._line_starts, offset) - 1
         start, end = self._line_starts[index : index + 2]
-        return Position(self.name, index + self.first_line, offset - start + 1, self.content[start : end - 1])
+        first, last = max(start, offset - _EXCERPT_WIDTH), min(end - 1, offset + 1 + _EXCERPT_WIDTH)
+        line, column = index + self.first_line, offset - start + 1
+        return Position(self.name, line, column, self.content[first:last], first - start)
 
 
 @dataclass(frozen=True)
@@ -39,17 +43,18 @@ class Position:
     line: int = 0
     column: int = 0
     line_text: str | None = None
+    omitted: int = 0
+    """How many characters of a very long line come before `line_text`."""
 
     def __str__(self) -> str:
         return ":".join(str(part) for part in (self.file, self.line, self.column) if part)
 
     def excerpt(self) -> list[str]:
-        """The line and a caret under the column; a very long line is cut around the column."""
+        """The line and a caret under the column."""
         if self.line_text is None:
             return []
-        start = max(0, self.column - 1 - _EXCERPT_WIDTH)
-        shown = self.line_text[start : self.column + _EXCERPT_WIDTH].replace("\t", " ").rstrip("\r")
-        return [printable(shown), " " * (self.column - 1 - start) + "^"]
+        shown = self.line_text.replace("\t", " ").rstrip("\r")
+        return [printable(shown), " " * (self.column - 1 - self.omitted) + "^"]
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,7 @@ class Diagnostic:
         lines = [self.message]
         if self.position is not None:
             lines = [f"{self.position}: error: {self.message}", *self.position.excerpt()]
-        return "\n".join([*lines, *(f"note: {note}" for note in self.notes)])
+        return printable("\n".join([*lines, *(f"note: {note}" for note in self.notes)]))
 
 
 class ScopeIRError(Exception):
@@ -85,7 +90,7 @@ class ScopeIRWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, ScopeIRWarning, stacklevel=3)
+    warnings.warn(printable(message), ScopeIRWarning, stacklevel=3)
 
 
 def file_error(path: object, message: str, *notes: str) -> ScopeIRError:
@@ -97,7 +102,13 @@ def did_you_mean(name: str, candidates: Iterable[str]) -> str:
     """A clause such as "; did you mean 'x'?" to append to a message, or nothing."""
     from difflib import get_close_matches
 
-    near = get_close_matches(name[:200], list(candidates), n=3, cutoff=0.6)
+    name, candidates = name[:200], list(candidates)
+    if len(candidates) > _MAX_COMPARED_NAMES:  # difflib is slow, so it gets those with most pairs in common.
+        pairs = set(pairwise(name))
+        candidates = heapq.nsmallest(
+            _MAX_COMPARED_NAMES, candidates, key=lambda each: len(pairs.symmetric_difference(pairwise(each)))
+        )
+    near = get_close_matches(name, candidates, n=3, cutoff=0.6)
     return f"; did you mean {' or '.join(map(repr, near))}?" if near else ""
 
 
@@ -109,4 +120,6 @@ def first_line(error: BaseException) -> str:
 
 def printable(text: str) -> str:
     """Text from a file, without the control characters that would drive a terminal."""
+    if text.replace("\n", "").isprintable():
+        return text
     return "".join(char if char.isprintable() or char == "\n" else "\ufffd" for char in text)

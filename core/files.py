@@ -2,9 +2,12 @@
 
 import codecs
 import os
+import re
 import stat
+import time
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias
 
@@ -12,6 +15,7 @@ from .errors import ScopeIRError, file_error
 
 PathLike: TypeAlias = "str | os.PathLike[str]"
 
+_ABANDONED_AFTER_SECONDS = 3600
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -20,11 +24,16 @@ _BYTE_ORDER_MARKS = (
 )
 
 
-def decode_text(data: bytes, name: str) -> str:
+def text_encoding(head: bytes) -> str:
     """UTF-8, or UTF-16 as a PowerShell redirect writes it."""
-    encoding = next((codec for mark, codec in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and len(data) >= 4 and data[:4].count(0) == 2:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    encoding = next((codec for mark, codec in _BYTE_ORDER_MARKS if head.startswith(mark)), "utf-8")
+    if encoding == "utf-8" and len(head) >= 4 and head[:4].count(0) == 2:
+        return "utf-16-be" if head[0] == 0 else "utf-16-le"
+    return encoding
+
+
+def decode_text(data: bytes, name: str) -> str:
+    encoding = text_encoding(data)
     try:
         return data.decode(encoding)
     except UnicodeDecodeError as error:
@@ -40,9 +49,29 @@ def os_error(action: str, path: PathLike, error: OSError) -> ScopeIRError:
     return file_error(path, f"cannot {action} the file: {(error.strerror or str(error)).lower()}")
 
 
+def scratch_prefix(path: Path) -> str:
+    return f".{path.name[:40]}.{zlib.crc32(os.fsencode(path.name)):08x}"
+
+
 def scratch_path(path: Path) -> Path:
     """An unused name in the folder of `path`, from which a rename is atomic."""
-    return path.with_name(f".{path.name[:40]}.{os.urandom(6).hex()}.tmp")
+    return path.with_name(f"{scratch_prefix(path)}{os.urandom(6).hex()}.tmp")
+
+
+def remove_abandoned_scratch(*paths: Path) -> None:
+    """What killed saves of these files, all in one folder, left. A younger file may be another process's."""
+    prefixes = "|".join(re.escape(scratch_prefix(path)) for path in paths)
+    is_scratch = re.compile(rf"(?:{prefixes})[0-9a-f]{{12}}\.tmp").fullmatch
+    with suppress(OSError):
+        for name in filter(is_scratch, os.listdir(paths[0].parent)):
+            scratch = paths[0].with_name(name)
+            if time.time() - scratch.lstat().st_ctime > _ABANDONED_AFTER_SECONDS:
+                scratch.unlink()
+
+
+def refuse_folder(path: PathLike) -> None:
+    if os.path.isdir(path) or not os.path.basename(path):
+        raise file_error(path, "cannot write the file: this names a directory", "add a file's name to it")
 
 
 def flush_to_disk(path: Path) -> None:
@@ -65,6 +94,7 @@ def atomic_output(path: PathLike) -> Iterator[Path]:
     if is_special_file(path):
         yield Path(path)
         return
+    refuse_folder(path)
     target = Path(os.path.realpath(path))
     scratch = scratch_path(target)
     try:

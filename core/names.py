@@ -10,6 +10,7 @@ from .xdsl_private import string_attribute
 
 NAME = "model.name"
 _CLASH_SUFFIX = re.compile(r"\[[0-9]+\]\Z")
+_MAX_SSA_NAME_LENGTH = 400  # A name is printed at each use, so a long one would multiply the text.
 _UNREGISTERED = "builtin.unregistered"
 _SSA_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_$.-]*")
 _NOT_IN_SSA_NAME = re.compile(r"[^A-Za-z0-9_$.-]")
@@ -60,7 +61,7 @@ def user_name_of(op: Operation) -> str | None:
 
 def ssa_name(name: str) -> str:
     """The nearest valid SSA name: `0.conv[1]` becomes `_0.conv_1`."""
-    name = name.removesuffix("]").replace("[", "_")
+    name = name[:_MAX_SSA_NAME_LENGTH].removesuffix("]").replace("[", "_")
     if _SSA_NAME.fullmatch(name):
         return name
     name = _NOT_IN_SSA_NAME.sub("_", name)

@@ -57,12 +57,18 @@ class WeightFile:
         header = json.loads(bytes(self.file.view(8, length)))
         views = json.loads((header.pop("__metadata__", None) or {}).get(_VIEWS, "{}"))
         weights: dict[str, Weight] = {}
+        stored_bytes = 0
         for name, entry in header.items():
             start, end = _integers(entry["data_offsets"])
             shape = _integers(entry["shape"])
             if 8 + length + end > self.file.size:
                 self.truncated.add(name)
                 continue
+            stored_bytes += end - start
+            if start > end or stored_bytes > self.file.size:  # A save would write each copy.
+                raise self._damaged(
+                    f"the bytes of '{name}' overlap another tensor's, or end before they start"
+                )
             storage = FileStorage(self.file, 8 + length + start, end - start)
             weights[name] = Weight(storage, _DTYPE_NAMES[entry["dtype"]], shape, dense_strides(shape))
         storages = {name: weight.storage for name, weight in weights.items()}

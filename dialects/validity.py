@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from xdsl.dialects.func import FuncOp
 
 _MAX_REPORTED = 20
+_MAX_HINTS = 3
 
 
 def check_module(module: ModuleOp) -> None:
@@ -125,7 +126,7 @@ class _Checker:
 
     def _check_read(self, op: GetOp) -> None:
         param = self._params.get(op.symbol)
-        if param is None and len(self.faults) < _MAX_REPORTED:
+        if param is None and len(self.faults) < _MAX_HINTS:
             hint = did_you_mean(op.symbol, self._params)
             raise VerifyException(f"undefined symbol @{op.symbol}: no model.param declares it{hint}")
         op.verify_against(param)
@@ -142,9 +143,10 @@ class _Checker:
             blocks = list(region.blocks)
             # Between blocks, dominance decides; that is left to the tools that own such IR.
             shared = [] if len(blocks) == 1 else [value for block in blocks for value in _values_of(block)]
+            visible.update(shared)
             for block in blocks:
-                visible.update(shared)
                 self._check_block(block, visible, depth + 1)
+                visible.update(_values_of(block) if shared else ())
                 last = block.last_op
                 if (
                     is_registered

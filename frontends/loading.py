@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import io
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from contextlib import nullcontext
+from typing import IO, Any
 
 from ..core.document import Document
 from ..core.errors import SourceText, file_error
@@ -44,13 +44,15 @@ def text_document(source: SourceText, allow_unregistered: bool) -> Document:
     return Document(module, open_weights(module, source.name))
 
 
-def read_file(source: PathLike | bytes, name: str, size: int | None = None) -> bytes:
+def read_file(source: PathLike | bytes | IO[bytes], name: str, size: int | None = None) -> bytes:
     """The first `size` bytes, or all of them up to the limit on a text."""
+    if isinstance(source, bytes):
+        return source[:size]
     try:
-        with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
+        with open(source, "rb") if isinstance(source, str | os.PathLike) else nullcontext(source) as file:
             if size is not None:
                 return file.read(size)
-            is_too_large = not isinstance(source, bytes) and os.fstat(file.fileno()).st_size > MAX_TEXT_BYTES
+            is_too_large = file is not source and os.fstat(file.fileno()).st_size > MAX_TEXT_BYTES
             chunks: list[bytes] = []
             while not is_too_large and (chunk := file.read(1 << 24)):
                 chunks.append(chunk)

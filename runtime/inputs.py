@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 
 from ..core.dtypes import DTYPES
 from ..core.errors import ScopeIRError, did_you_mean
+from ..core.limits import MAX_RANDOM_ELEMENTS
 from ..core.strides import dense_strides
 from ..dialects.model.signature import Input, Signature
 from ..dialects.model.sizes import parse_size_expression
@@ -68,6 +70,11 @@ def inputs_by_name(signature: Signature, tensors: Mapping[str, Any]) -> list[Any
 
 def random_tensor(shape: Sequence[int], dtype: str, generator: torch.Generator) -> torch.Tensor:
     """Standard normal; integers are 0 or 1, which are valid as token ids, indices and masks."""
+    if min(shape, default=0) < 0 or math.prod(max(size, 1) for size in shape) > MAX_RANDOM_ELEMENTS:
+        raise ScopeIRError(
+            f"a random input may have at most {MAX_RANDOM_ELEMENTS:,} elements, and no negative size; "
+            "give the inputs in a file, with --inputs"
+        )
     if DTYPES[dtype].is_float or DTYPES[dtype].is_complex:
         source = torch.complex64 if DTYPES[dtype].is_complex else torch.float32
         return torch.randn(shape, generator=generator, dtype=source).to(TORCH_DTYPES[dtype])

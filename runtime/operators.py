@@ -11,11 +11,12 @@ import torch
 
 from ..core.diagnostics import op_error
 from ..core.errors import ScopeIRError
+from ..core.limits import MAX_INTEGER_BITS
 from ..core.performance import Memo
 from ..dialects.aten.ops import AtenOp, op_class, op_class_for_schema
 from ..dialects.aten.schema import Schema
 from ..dialects.effects import ON_COPIES
-from ..dialects.model.sizes import bounded_power
+from ..dialects.model.sizes import bounded_power, bounded_shift
 from .inferred_ops import called_by_name
 from .on_copies import call_on_copies, mutating_overload
 from .torch_private import OpOverload, find_operator, operator_schema, operator_tags
@@ -29,30 +30,38 @@ def _identity(value: Any) -> Any:
 SYM_FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{
         name: getattr(operator, name)
-        for name in "add sub mul truediv floordiv mod lshift rshift eq ne lt le gt ge xor neg abs".split()  # noqa: SIM905
+        for name in "add sub mul truediv floordiv mod rshift eq ne lt le gt ge xor neg abs".split()  # noqa: SIM905
     },
     **{name: getattr(torch, f"sym_{name}") for name in ("max", "min", "not", "float", "int", "sqrt")},
     **{name: getattr(math, name) for name in ("ceil", "floor", "trunc", "log2")},
     "and": operator.and_,
     "or": operator.or_,
     "pow": bounded_power,
+    "lshift": bounded_shift,
     "round": round,
     "select": torch.sym_ite,
     "constant": _identity,
 }
 
-# A program computes on tensors. These would let a file reach the disk, other processes or the terminal.
-_FORBIDDEN_OPS = {"aten.from_file", "aten._print", "aten.set_data"}
-_FORBIDDEN_NAMESPACES = (
-    "debugprims",
-    "c10d",
-    "_c10d",
-    "symm_mem",
-    "profiler",
-    "static_runtime",
-    "inductor",
-    "fsdp",
-)
+# A program computes on tensors. These would let a file reach the disk, other processes, the terminal,
+# Python's objects, addresses in memory or torch's own settings.
+_FORBIDDEN_OPS = {
+    *("aten.from_file", "aten._print", "aten.set_data", "aten._cufft_set_plan_cache_max_size"),
+    *("export.access_subclass_inner_tensor", "mkldnn.data_ptr"),
+}
+_FORBIDDEN_NAMESPACES = {
+    *(
+        "c10d",
+        "c10d_functional",
+        "_c10d_functional",
+        "_c10d_functional_autograd",
+        "_dtensor",
+        "symm_mem",
+        "fsdp",
+    ),
+    *("debugprims", "debug_mode_ops", "profiler", "static_runtime", "streams"),
+    *("inductor", "inductor_prims", "_inductor_test", "_inductor_debug", "dynamo", "pipelining"),
+}
 
 
 def op_class_of(target: OpOverload) -> type[AtenOp]:
@@ -78,9 +87,7 @@ def sym_op_class(function: Callable[..., Any]) -> type[AtenOp] | None:
 def _find_target(schema: Schema) -> Callable[..., Any]:
     if schema.namespace == "sym":
         return SYM_FUNCTIONS[schema.name]
-    if f"{schema.namespace}.{schema.name}" in _FORBIDDEN_OPS or schema.namespace.startswith(
-        _FORBIDDEN_NAMESPACES
-    ):
+    if f"{schema.namespace}.{schema.name}" in _FORBIDDEN_OPS or schema.namespace in _FORBIDDEN_NAMESPACES:
         raise ScopeIRError(
             f"'{schema.kind}' acts outside the program, so it is never run; remove it from the model"
         )
@@ -137,4 +144,6 @@ def run_op(op: AtenOp, operands: Sequence[Any]) -> list[Any]:
     """Run one op on real or meta tensors. Returns a value for each of its results."""
     target, args, kwargs = torch_call(op, operands)
     returned = target(*args, **kwargs)
+    if type(returned) is int and returned.bit_length() > MAX_INTEGER_BITS:
+        raise OverflowError("the result is too large for a size")
     return flat_results(returned) if op.schema.results else []

@@ -11,12 +11,14 @@ import numpy as np
 import torch
 
 from ..core.errors import ScopeIRError, file_error, first_line
-from ..core.files import PathLike, atomic_output, os_error
+from ..core.files import PathLike, atomic_output, is_special_file, os_error
 from ..core.weight_file import WeightFile, write_weights
 from .values import WeightMaker, tensor_of
 
 
 def read_tensors(path: PathLike) -> dict[str, torch.Tensor]:
+    if is_special_file(path):
+        raise file_error(path, "tensors cannot be read from a pipe or a device", "save them as a file first")
     try:
         with open(path, "rb") as file:
             head = file.read(9)

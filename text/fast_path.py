@@ -76,6 +76,7 @@ class LineReader:
         self._function_types: dict[str, Any] = {}
         self._attributes: dict[str, dict[str, Attribute]] = {}
         self._locations: dict[str, LocationAttr] = {}
+        self._tried_until = 0
 
     def forget_ops(self) -> None:
         self._calls.clear()
@@ -85,6 +86,9 @@ class LineReader:
         """Append ops from `position` on; returns where the parser must take over."""
         source = self._parser.source
         content = source.content
+        if position < self._tried_until:  # A match reads the whole line, so each op on it must not try again.
+            return position
+        self._tried_until = content.find("\n", position) % (len(content) + 1)
         while (line := _LINE.match(content, position)) is not None:
             try:
                 op = self._read(line)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from itertools import chain, count
 from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr
@@ -13,14 +15,29 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr
 from ..core.diagnostics import op_error
 from ..core.document import Document
 from ..core.errors import file_error, warn
-from ..core.files import PathLike, flush_to_disk, is_special_file, os_error, scratch_path, write_text
+from ..core.files import (
+    PathLike,
+    flush_to_disk,
+    is_special_file,
+    os_error,
+    refuse_folder,
+    remove_abandoned_scratch,
+    scratch_path,
+    scratch_prefix,
+    text_encoding,
+    write_text,
+)
 from ..core.weight_file import WeightFile, write_weights
 from ..core.weights import WeightStore
+from ..dialects.aten.constants import quoted
 from ..dialects.model.declarations import params_of
 from ..dialects.model.state import required_weights
 from ..dialects.structure import WEIGHTS, module_text_attribute
 from ..dialects.types import tensor_info
 from .printer import print_module
+
+_WEIGHTS_ATTRIBUTE = re.compile(rf'{re.escape(WEIGHTS)}"?\s*+=\s*+("[^"\n]*+")')
+_HEAD_BYTES = 4096
 
 
 def open_weights(module: ModuleOp, text_path: PathLike) -> WeightStore:
@@ -29,8 +46,10 @@ def open_weights(module: ModuleOp, text_path: PathLike) -> WeightStore:
     if reference is None:
         return WeightStore(why_empty=f"the text names no weights file in its attribute {WEIGHTS}")
     path = Path(text_path).parent / reference
-    # A download cache links both files to one folder of blobs, so the text's real folder counts too.
     folders = (os.path.realpath(Path(text_path).parent), Path(os.path.realpath(text_path)).parent)
+    # A save through a link writes beside the real text, while a download cache links each file to a blob.
+    if os.path.islink(text_path) and os.path.isfile(folders[1] / reference):
+        path = folders[1] / reference
     if "\0" in reference or not any(Path(os.path.realpath(path)).is_relative_to(each) for each in folders):
         raise op_error(
             module,
@@ -48,19 +67,23 @@ def open_weights(module: ModuleOp, text_path: PathLike) -> WeightStore:
 def save_document(document: Document, path: PathLike, generic: bool = False) -> None:
     """Write the text, and the weights beside it. At every moment the path holds a whole, consistent pair."""
     module = document.module
-    write_weights_to = None if is_special_file(path) else _weights_writer(document)
-    if write_weights_to is None:
-        if WEIGHTS in module.attributes and document.weights.why_empty and not is_special_file(path):
-            warn(f"{path} is written without weights: {document.weights.why_empty}")
+    if is_special_file(path):
         write_text(path, print_module(module, generic))
+        return
+    refuse_folder(path)
+    earlier_reference = _reference_in_replaced_text(path)
+    write_weights_to = _weights_writer(document)
+    if write_weights_to is None:
+        write_text(path, print_module(module, generic))
+        _warn_of_absent_weights(document, path, earlier_reference is not None)
         return
 
     text_path = Path(os.path.realpath(path))
-    weights_path = text_path.with_suffix(".safetensors")
-    if weights_path == text_path:
+    if text_path.suffix == ".safetensors":
         raise file_error(
             path, "that name is needed for the weights", "save the text under a name that ends in .mlir"
         )
+    weights_path = _weights_path(text_path, earlier_reference)
 
     def text_naming(weights: Path) -> str:
         module.attributes[WEIGHTS] = StringAttr(weights.name)
@@ -74,16 +97,62 @@ def save_document(document: Document, path: PathLike, generic: bool = False) -> 
         if isinstance(error, OSError):
             raise os_error("write", path, error) from None
         raise
+    remove_abandoned_scratch(text_path, weights_path)
+
+
+def _reference_in_replaced_text(path: PathLike) -> str | None:
+    """The weights that the text now at `path` names, as a string literal. A binary file is not replaced."""
+    try:
+        with open(path, "rb") as file:
+            data = file.read(_HEAD_BYTES)
+            encoding = text_encoding(data)
+            if encoding == "utf-8" and b"\0" in data:
+                raise file_error(
+                    path,
+                    "this is a binary file, such as a model, and the text would replace it",
+                    "save the text under a name that ends in .mlir; to write a .pt2, use export",
+                )
+            found = _WEIGHTS_ATTRIBUTE.search((data + file.read()).decode(encoding, "replace"))
+    except OSError:
+        return None
+    return found[1] if found else None
+
+
+def _weights_path(text_path: Path, earlier_reference: str | None) -> Path:
+    """`net.safetensors`, unless that exists and is not the replaced text's: a checkpoint, or another text's."""
+    usual = text_path.with_suffix(".safetensors")
+    stems = chain([text_path.stem, text_path.name], (f"{text_path.name}.{index}" for index in count(2)))
+
+    def is_ours(path: Path) -> bool:
+        # After a killed save, the text names a scratch file.
+        spellings = (quoted(path.name), quoted(f"./{path.name}"), quoted(scratch_prefix(path))[:-1])
+        return earlier_reference is not None and earlier_reference.startswith(spellings)
+
+    candidates = (text_path.with_name(f"{stem}.safetensors") for stem in stems)
+    chosen = next(path for path in candidates if is_ours(path) or not os.path.lexists(path))
+    if chosen != usual and not is_ours(chosen):
+        warn(f"'{usual}' exists and is not this text's, so it is kept; the weights go to '{chosen.name}'")
+    return chosen
+
+
+def _warn_of_absent_weights(document: Document, path: PathLike, replaced_a_pair: bool) -> None:
+    reference = module_text_attribute(document.module, WEIGHTS)
+    if document.weights.why_empty and (reference is not None or replaced_a_pair):
+        kept = (
+            "" if reference is None else f"; it still names '{reference}', and will use any file of that name"
+        )
+        warn(f"{path} is written without weights: {document.weights.why_empty}{kept}")
 
 
 def _weights_writer(document: Document) -> Callable[[Path], None] | None:
     store = document.weights
     declared = {name for name, param in params_of(document.module).items() if tensor_info(param.type)}
-    if declared.isdisjoint(store) and not (declared and store.source):
+    if not declared or (store.source is None and declared.isdisjoint(store)):
         return None
     source = store.source
     is_whole_file = isinstance(source, WeightFile) and not store.is_modified and declared.issuperset(store)
     if is_whole_file and isinstance(source, WeightFile) and source.file.is_still_at_its_path():
+        required_weights(document, allow_missing=True)
         return lambda path: _link_or_copy(Path(source.file.path), path)
     weights = required_weights(document, allow_missing=source is None)
     return lambda path: write_weights(path, weights)
@@ -114,7 +183,7 @@ def _replace_pair(
         write_weights_to(new_weights)
         if new_weights.stat().st_nlink == 1:
             flush_to_disk(new_weights)
-        if weights_path.exists() and os.path.samefile(new_weights, weights_path):
+        if weights_path.exists() and os.path.samestat(new_weights.stat(), weights_path.lstat()):
             write_text(text_path, text_naming(weights_path))
             return
         if not (text_path.exists() and weights_path.exists()):

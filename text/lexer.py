@@ -2,14 +2,23 @@
 
 import re
 
+from xdsl.utils.exceptions import ParseError
 from xdsl.utils.lexer import Token
 from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLiteral
+
+from ..core.limits import MAX_NUMBER_LENGTH
 
 
 class Lexer(MLIRLexer):
     # Possessive: xDSL's patterns take exponential time on an unclosed string, and memory on long gaps.
     _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
     _whitespace_regex = re.compile(r"(?://[^\n]*+|\s++)*+", re.ASCII)
+
+    def _lex_number(self, start_pos: int) -> MLIRToken:
+        token = super()._lex_number(start_pos)
+        if self.pos - start_pos > MAX_NUMBER_LENGTH:
+            raise ParseError(token.span, f"a number may have at most {MAX_NUMBER_LENGTH} characters")
+        return token
 
     def _lex_string_literal(self, start_pos: int) -> MLIRToken:
         """MLIR's tools escape non-ASCII text, which xDSL would take for bytes."""

@@ -6,20 +6,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from xdsl.dialects.builtin import LocationAttr, TensorType, UnregisteredOp
+from xdsl.dialects.builtin import IntegerType, LocationAttr, TensorType, UnregisteredOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue, TypeAttribute
 from xdsl.parser import Parser, ParserState
 from xdsl.utils.lexer import Input, Span
 
 from ..core.diagnostics import remember_text_position
 from ..core.errors import Diagnostic, ScopeIRError, SourceText
-from ..core.limits import MAX_NESTING, MAX_RANK
+from ..core.limits import MAX_INTEGER_BITS, MAX_NESTING, MAX_NUMBER_LENGTH, MAX_RANK
 from ..core.xdsl_private import insert_op, set_name_hint
 from ..dialects.aten.ops import SchemaOp, suggest_op
 from ..dialects.context import STANDARD_DIALECTS, ProgramContext
 from .fast_path import LineReader
 from .foreign import ForeignSyntaxParser
 from .lexer import Lexer
+
+_SHAPE_LIMITS = f"a tensor may have at most {MAX_RANK} dimensions, each below 2**63"
 
 
 class _ScopedValues(dict[str, tuple[SSAValue, ...]]):
@@ -151,8 +153,21 @@ class ProgramParser(ForeignSyntaxParser):
             parsed = super().parse_optional_type()
         if isinstance(parsed, TensorType):
             if len(parsed.shape) > MAX_RANK or max(parsed.get_shape(), default=0) >= 2**63:
-                self.raise_error(f"a tensor may have at most {MAX_RANK} dimensions, each below 2**63", start)
+                self.raise_error(_SHAPE_LIMITS, start)
             return self.shared_type(parsed)
+        return parsed
+
+    def _parse_optional_shape_delimiter(self) -> str | None:
+        # The rest of a shape is one token, which xDSL reads again after each dimension.
+        if self._current_token.span.len > MAX_NUMBER_LENGTH:
+            self.raise_error(_SHAPE_LIMITS)
+        return super()._parse_optional_shape_delimiter()
+
+    def _parse_optional_integer_or_float_type(self) -> TypeAttribute | None:
+        start = self.pos
+        parsed = super()._parse_optional_integer_or_float_type()
+        if isinstance(parsed, IntegerType) and parsed.bitwidth > MAX_INTEGER_BITS:
+            self.raise_error(f"an integer type may have at most {MAX_INTEGER_BITS} bits", start)
         return parsed
 
     def shared_type(self, parsed: Any) -> Any:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from ..core.errors import Diagnostic, Position, SourceText
 
 _EXPECTATION = re.compile(
-    r"expected-(error|note|warning|remark)(-re)?\s*(?:@\s*([+-]\d{1,9}|above|below))?\s*\{\{(.*)\}\}"
+    r"expected-(error|note|warning|remark)(-re)?\s*+(?:@\s*([+-]\d{1,9}|above|below))?\s*+\{\{(.*)\}\}"
 )
 
 

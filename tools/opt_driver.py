@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import argparse
 import inspect
+import os
 import re
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from xdsl.passes import ModulePass
 
@@ -19,7 +20,7 @@ from ..frontends.file_kinds import HEAD_BYTES, file_kind
 from ..frontends.loading import load_document, read_file, text_document
 from ..passes.pipeline import option_types, parse_pipeline
 from ..passes.registry import PassRegistry, passes_in
-from ..text.files import save_document
+from ..text.files import open_weights, save_document
 from ..text.printer import print_module
 from .running import report, write_output
 
@@ -42,7 +43,7 @@ class OptDriver:
             return 0
         self._passes = [each for text in options.pipelines for each in parse_pipeline(text, self._registry)]
         name = _STDIN if options.input == "-" else options.input
-        source = sys.stdin.buffer.read() if options.input == "-" else options.input
+        source = read_file(sys.stdin.buffer, name) if options.input == "-" else options.input
         if options.split_input_file or options.verify_diagnostics:
             status = self._run_parts(read_file(source, name), name)
         else:
@@ -67,6 +68,8 @@ class OptDriver:
                 examples = example_inputs(options.inputs, options.shapes)
             args, names = (None, None) if examples is None else (tuple(examples.values()), list(examples))
             document = load_document(source, name, args, None, names, options.allow_unregistered_dialect)
+            if name == _STDIN and (text_path := _redirected_text(source)) is not None:
+                document.weights = open_weights(document.module, text_path)
         self._transform(document)
         with self._timed("write"):
             if options.output != "-":
@@ -116,7 +119,7 @@ class OptDriver:
 
         def print_after(name: str, _seconds: float) -> None:
             text = print_module(document.module, options.print_op_generic)
-            print(f"// -----// IR Dump After {name} //----- //\n{text}", file=sys.stderr)
+            write_output(f"// -----// IR Dump After {name} //----- //\n{text}\n", sys.stderr)
 
         if options.print_ir_after_all:
             observers.append(print_after)
@@ -131,6 +134,15 @@ class OptDriver:
         start = time.process_time()
         yield
         self._seconds.append((step, time.process_time() - start))
+
+
+def _redirected_text(content: str | bytes) -> str | None:
+    """The path behind `opt-tool < net.mlir`, where the system tells it: the weights lie beside that file."""
+    with suppress(OSError):
+        path = os.path.realpath(f"/proc/self/fd/{sys.stdin.fileno()}")
+        if os.path.isfile(path) and file_kind(read_file(content, _STDIN, HEAD_BYTES), _STDIN) == "text":
+            return path
+    return None
 
 
 def _plugin_passes(path: str) -> list[type[ModulePass]]:

@@ -6,6 +6,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable
+from typing import TextIO
 
 from ..core.errors import ScopeIRError, ScopeIRWarning, first_line, printable
 
@@ -17,14 +18,16 @@ def report(tool: str, error: ScopeIRError) -> None:
         print(printable(str(fault) if fault.position else f"{tool}: error: {fault}"), file=sys.stderr)
 
 
-def write_output(text: str) -> None:
-    """To standard output, as UTF-8 whatever the locale."""
-    if not hasattr(sys.stdout, "buffer"):
-        sys.stdout.write(text)
+def write_output(text: str, stream: TextIO | None = None) -> None:
+    """To standard output by default, as UTF-8 whatever the locale. A terminal gets no control characters."""
+    stream = stream or sys.stdout
+    text = printable(text.expandtabs()) if stream.isatty() else text
+    if not hasattr(stream, "buffer"):
+        stream.write(text)
         return
-    sys.stdout.flush()
-    sys.stdout.buffer.write(text.encode("utf-8", "backslashreplace"))
-    sys.stdout.buffer.flush()
+    stream.flush()
+    stream.buffer.write(text.encode("utf-8", "backslashreplace"))
+    stream.buffer.flush()
 
 
 def run_command(tool: str, work: Callable[[], int]) -> int:
@@ -33,7 +36,7 @@ def run_command(tool: str, work: Callable[[], int]) -> int:
         with warnings.catch_warnings():
             warnings.simplefilter("default", ScopeIRWarning)
             warnings.showwarning = lambda message, *_, **__: print(
-                f"{tool}: warning: {message}", file=sys.stderr
+                printable(f"{tool}: warning: {message}"), file=sys.stderr
             )
             status = work()
         sys.stdout.flush()

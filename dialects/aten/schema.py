@@ -180,10 +180,11 @@ def _default(text: str, base: str) -> Any:
         if "[" in text[1:]:
             raise ValueError
         return tuple(_default(item, base) for item in _split_group(text, 1)[0])
+    if base in _ENUM_DEFAULTS:  # The runtime looks the name up in torch, so it must be a known one.
+        choices, name = _ENUM_DEFAULTS[base], "int64" if text == "long" else text
+        return choices[int(name) if name.isdigit() else choices.index(name)]
     if text.startswith(('"', "'")):
         return re.sub(r"\\(.)", lambda escape: {"n": "\n", "t": "\t"}.get(escape[1], escape[1]), text[1:-1])
-    if base in _ENUM_DEFAULTS:
-        return _ENUM_DEFAULTS[base][int(text)] if text.isdigit() else text
     if text.endswith("j"):
         return complex(text)
     return int(text) if base != "float" and text.lstrip("-").isdigit() else float(text)

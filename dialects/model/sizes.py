@@ -5,19 +5,40 @@ from __future__ import annotations
 import ast
 import math
 import operator
-import warnings
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from ...core.errors import ScopeIRError
-from ...core.limits import MAX_NESTING, MAX_SIZE_EXPRESSION_LENGTH
+from ...core.limits import MAX_INTEGER_BITS, MAX_NESTING, MAX_SIZE_EXPRESSION_LENGTH
 from ...core.performance import Memo
+
+# Python's parser warns about strings and about `1or`, and silencing that would not be thread-safe.
+_HAS_PLAIN_TOKENS = re.compile(
+    r"(?:[^\W\d]\w*+|(?>[0-9]*\.[0-9]+|[0-9]+\.?)(?:[eE][-+]?[0-9]++)?+(?!\w)|[-+*/%<>=!(),\s])*+"
+).fullmatch
 
 
 def bounded_power(base: Any, exponent: Any) -> Any:
-    if isinstance(base, int) and isinstance(exponent, int) and base.bit_length() * exponent > 4096:
+    if (
+        isinstance(base, int)
+        and isinstance(exponent, int)
+        and base.bit_length() * exponent > MAX_INTEGER_BITS
+    ):
         raise OverflowError("the power is too large for a size")
     return base**exponent
+
+
+def bounded_shift(value: Any, bits: Any) -> Any:
+    if isinstance(bits, int) and bits > MAX_INTEGER_BITS:
+        raise OverflowError("the shift is too large for a size")
+    return value << bits
+
+
+def _bounded_round(value: Any, digits: Any = None) -> Any:
+    if digits is not None and abs(digits) > MAX_INTEGER_BITS:
+        raise OverflowError("too many digits")
+    return round(value, digits)
 
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -45,7 +66,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "abs": abs,
     "int": int,
     "float": float,
-    "round": round,
+    "round": _bounded_round,
     "floor": math.floor,
     "ceil": math.ceil,
     "trunc": math.trunc,
@@ -58,11 +79,9 @@ class SizeExpression:
         self.text = text
         self.names: set[str] = set()
         try:
-            if len(text) > MAX_SIZE_EXPRESSION_LENGTH:
+            if len(text) > MAX_SIZE_EXPRESSION_LENGTH or not _HAS_PLAIN_TOKENS(text):
                 raise ValueError
-            with warnings.catch_warnings(action="ignore"):
-                tree = ast.parse(text.strip(), mode="eval").body
-            self._evaluate = self._compile(tree, 0)
+            self._evaluate = self._compile(ast.parse(text.strip(), mode="eval").body, 0)
         except (SyntaxError, ValueError, KeyError, RecursionError, MemoryError):
             raise ScopeIRError(
                 f"cannot read the size expression {text[:80]!r}; it may hold names, numbers, arithmetic, "

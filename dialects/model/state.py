@@ -22,7 +22,8 @@ def required_weights(document: Document, allow_missing: bool = False) -> dict[st
         if info is None:
             continue
         weight = store.get(param.tied_to or name) or store.get(name)
-        if weight is None and allow_missing:
+        is_cut_off = weight is None and name in getattr(store.source, "truncated", ())
+        if weight is None and allow_missing and not is_cut_off:
             continue
         if weight is not None and (weight.shape, weight.dtype) == info:
             weights[name] = weight
@@ -33,7 +34,7 @@ def required_weights(document: Document, allow_missing: bool = False) -> dict[st
             faults.append(
                 op_diagnostic(param, f"'{name}' is {found} in {place}, but is declared as {declared}")
             )
-        elif name in getattr(store.source, "truncated", ()):
+        elif is_cut_off:
             faults.append(op_diagnostic(param, f"'{name}' is cut off: {place} is truncated"))
         else:
             faults.append(op_diagnostic(param, f"'{name}' is missing from {place}"))

@@ -4,6 +4,7 @@ import gc
 import logging
 import warnings
 import weakref
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -71,7 +72,8 @@ def test_threads_compile_their_own_programs(routes):
 def test_nothing_of_a_finished_compile_stays_alive(capture):
     def live_ops():
         gc.collect()
-        return sum(issubclass(type(each), Operation) for each in gc.get_objects())
+        counts = Counter(map(type, gc.get_objects()))  # issubclass would ask every subclass of Operation.
+        return sum(count for cls, count in counts.items() if Operation in cls.__mro__)
 
     compiled(3, capture)[2].to_module()
     before, weights = live_ops(), []
