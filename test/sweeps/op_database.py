@@ -95,7 +95,7 @@ def _failure(error):
 
 
 def _anonymous_text(program):
-    """Names do not change what a program computes, and a weight that changes gets a new symbol."""
+    """The text without names, which do not change what it computes, and with a checksum of each weight."""
     numbers = {}
     text = re.sub(r'model\.capture = "\w+"| \{model\.name = "[^"]*"\}', "", str(program))
     return re.sub(r"%[\w.$-]+", lambda name: f"%{numbers.setdefault(name[0], len(numbers))}", text)
