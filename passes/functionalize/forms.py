@@ -12,7 +12,7 @@ from ...core.performance import Memo
 from ...dialects.aten.ops import AtenOp, op_class, op_class_for_schema
 from ...dialects.aten.schema import Argument, Schema
 from ...dialects.aten.table import overloads_of
-from ...dialects.effects import ON_COPIES
+from ...dialects.effects import ON_COPIES, hidden_writes
 from ...dialects.types import scalar_kind, tensor_info
 from .layouts import is_elementwise
 
@@ -44,7 +44,7 @@ _WEAK = {"bool": "bool", "int": "int64", "float": "float32", "complex": "complex
 def _find_twin(schema: Schema) -> type[AtenOp] | None:
     """Overload names do not match up, so go by the arguments."""
     written = [each for each in schema.arguments if each.is_written]
-    if any(each.is_list for each in written):
+    if hidden_writes(schema.name) or any(each.is_list for each in written):
         return None
     if "out" in schema.tags:
         name, kept = schema.name, [each for each in schema.arguments if not each.is_written]

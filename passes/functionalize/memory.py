@@ -300,8 +300,8 @@ def _check_reach(view: View) -> None:
     is_inside = strided.parent.is_whole
     if is_inside and storage.name is not None and (root := storage.geometry) is not None:
         reach = view.elements() or strided.elements()
-        if reach is not None and 0 not in reach.shape:
-            is_inside = root.contains(reach)
+        if reach is not None:
+            is_inside = 0 in reach.shape or root.contains(reach)
         else:
             is_inside = root.is_dense and root.offset == 0
     if not is_inside:

@@ -180,6 +180,9 @@ WRITES = {
     "random, with gaps": lambda x: x[:, :5].normal_(),
     "dropout after a write": lambda x: x.add_(F.dropout((x * 2).t().cumsum_(0), 0.5).t()),
     "rrelu": lambda x: F.rrelu(x, training=True, inplace=True),
+    "hidden writes and outs": lambda x: torch.native_batch_norm(
+        x * 2, None, None, x[0], x[1], True, 0.1, 1e-5, out=(torch.empty(4, 6), x[2], x[3])
+    ),
     "metadata": resized,
     "set_": lambda x: torch.empty(0).set_(x[1]).add_(1),
     "an out of the wrong size": lambda x: x.add_(torch.mul(x, 2, out=torch.empty(3))),
