@@ -18,6 +18,7 @@ from ..core.provenance import enclosing_calls, is_within, origins, scope_of, sco
 from ..core.strides import dense_dim_order
 from ..core.weights import WeightStore
 from ..core.xdsl_private import clone_op, nested_ops, operands_of
+from ..dialects.aliasing import AliasClasses
 from ..dialects.aten.ops import AtenOp
 from ..dialects.builder import ProgramBuilder
 from ..dialects.context import weights_of
@@ -27,6 +28,7 @@ from ..dialects.model.declarations import GetOp, params_of, scopes_of
 from ..dialects.model.placement import Placement
 from ..dialects.model.signature import Input, Signature, read_signature
 from ..dialects.structure import CAPTURE, computing_ops, entry_function, module_text_attribute
+from ..dialects.types import INT, tensor_info
 from ..dialects.validity import check_module
 from .cleanup.layouts import is_strict_view
 
@@ -88,12 +90,20 @@ def extract(module: ModuleOp, weights: WeightStore, scope: str, call: int = 0) -
         for target, value in zip(whole.writes, returned[whole.outputs.leaf_count :])
         if isinstance(target, str) and target in names and value in values
     }
-    outputs = [
-        result
-        for op in ops
-        for result in op.results
-        if result not in written and any(use.operation not in inside for use in result.uses)
-    ] or list(ops[-1].results)
+    outputs = (
+        [
+            result
+            for op in ops
+            for result in op.results
+            if result not in written
+            and any(
+                use.operation not in inside and not _serves_another(op, use.operation, scope)
+                for use in result.uses
+            )
+        ]
+        or [*filter(AliasClasses(function).is_written, sources)]
+        or list(ops[-1].results)
+    )
     inputs = _describe_inputs(module, function, whole, scope, sources, inside)
     signature = Signature.flat(inputs, len(outputs))
     signature.writes = list(written.values())
@@ -130,6 +140,16 @@ def _ops_of_call(function: FuncOp, scope: str, call: int) -> list[Operation]:
                 f"this call of {scope!r} spans several regions; extract the module around the control flow",
             )
     return ops
+
+
+def _serves_another(op: Operation, user: Operation, scope: str) -> bool:
+    """Whether the op was merged with its like from another module, and the user is that module's."""
+    others = [
+        each.scope
+        for each in origins(op.location)
+        if not (is_within(each.scope, scope) or is_within(scope, each.scope))
+    ]
+    return any(is_within(scope_of(user) or "", other) for other in others)
 
 
 def _lies_in(op: Operation, others: dict[Operation, None]) -> bool:
@@ -184,6 +204,8 @@ def _describe_inputs(
 
 def _input_name(value: SSAValue, scope: str, inside: set[Operation]) -> str:
     """After the sibling module that made the value, or else after the argument that it is passed as."""
+    if tensor_info(value.type) is None:
+        return "size" if value.type == INT else "value"
     made_in = (scope_of(value.op) if isinstance(value, OpResult) else None) or ""
     sibling = next((path for path in enclosing_calls(made_in) if not is_within(scope, path)), None)
     if sibling is not None:

@@ -92,7 +92,8 @@ class Profile:
             ("module", "ops", *columns),
             [[shown_scope(m.scope), str(m.ops), *figures(m.seconds, m.flops)] for m in shown],
         )
-        return f"{modules}\n\n{table(('slowest ops', *columns), [[op.name, *figures(op.seconds, op.flops)] for op in slowest])}"
+        ops = table(("slowest ops", *columns), [[op.name, *figures(op.seconds, op.flops)] for op in slowest])
+        return f"{modules}\n\n{ops}"
 
     def __str__(self) -> str:
         return self.table()

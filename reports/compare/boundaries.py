@@ -70,7 +70,8 @@ class Boundaries:
     def _note_operands(self, op: Operation, calls: frozenset[str]) -> None:
         for value in operands_of(op):
             producer = value.op if isinstance(value, OpResult) else value.owner.parent_op()
-            if tensor_info(value.type) and not isinstance(producer, GetOp):
+            # Weights and the program's own inputs are nobody's result.
+            if tensor_info(value.type) and not isinstance(producer, GetOp | FuncOp):
                 for call in calls - self._calls_of(producer):
                     self._crossing(call, False).values[value] = None
 

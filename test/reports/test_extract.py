@@ -76,3 +76,19 @@ def test_an_input_keeps_the_layout_that_a_view_needs():
 def test_an_unknown_scope_suggests_near_ones(scope, hint):
     with pytest.raises(scopeir.ScopeIRError, match=f"did you mean {hint}"):
         scopeir.extract(scopeir.from_torch(*models.two_blocks()), scope)
+
+
+def test_ops_shared_with_other_layers_are_no_outputs():
+    model, args, _ = models.llama(3)
+    program = scopeir.from_torch(model, args).run_passes("decompose,cse")
+    assert list(scopeir.extract_test(program, "model.layers.1", args)[2]) == ["output"]
+
+
+def test_a_module_that_only_writes_its_input_returns_it():
+    class ClearFirst(nn.Module):
+        def forward(self, x):
+            x[0].zero_()
+            return x
+
+    program = scopeir.from_torch(nn.Sequential(nn.Tanh(), ClearFirst(), nn.ReLU()), (torch.ones(2),))
+    assert_same(scopeir.extract(program, "1").to_module()(torch.ones(2)), torch.tensor([0.0, 1.0]))

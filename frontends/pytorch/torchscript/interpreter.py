@@ -16,7 +16,7 @@ from ....core.provenance import CallLabels, first_call, make_location
 from ..errors import located_error
 from ..trace.torch_private import modes_off
 from .attributes import Attributes, ModuleRef
-from .operators import Operators
+from .operators import Operators, holds_only_numbers
 from .provenance import FrozenPaths, constant_name, user_source
 from .python_ops import ALWAYS, has_type, split_types, tuple_maker
 from .torch_private import (
@@ -157,12 +157,7 @@ class Interpreter:
                 value = torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None)
                 return [self._operators.as_number(value, is_python_number=True)]
             name = constant_name(output)
-            if (
-                isinstance(value, torch.Tensor)
-                and value.dim() == 0
-                and name is None
-                and not value.is_quantized
-            ):
+            if isinstance(value, torch.Tensor) and name is None and holds_only_numbers(value):
                 return [self._operators.as_number(value.clone())]
         if name is not None:
             self._attributes.name_constant(value, name)

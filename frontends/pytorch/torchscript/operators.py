@@ -28,6 +28,12 @@ _REFUSED = {
 }
 
 
+def holds_only_numbers(tensor: torch.Tensor) -> bool:
+    """Whether it is small enough to be a number or a shape that a trace has put in a tensor."""
+    is_shape = tensor.dtype is torch.int64 and tensor.numel() <= 8
+    return (tensor.dim() == 0 or is_shape) and not tensor.is_quantized
+
+
 class Operators:
     def __init__(self) -> None:
         self._known: dict[str, tuple[Any, Any, bool]] = {}
@@ -65,7 +71,7 @@ class Operators:
             with modes_off():
                 result = _call(target, schema, inputs)
             for each in flat_results(result):
-                if isinstance(each, torch.Tensor) and each.dim() == 0:
+                if isinstance(each, torch.Tensor) and holds_only_numbers(each):
                     self.as_number(each)
             if all(
                 id(each) in self._numbers for each in flat_results(result) if isinstance(each, torch.Tensor)
@@ -83,7 +89,8 @@ class Operators:
         if "numbers" not in op_class_of(target).schema.tags or len(inputs) < 2:
             return inputs
         first, second = inputs[:2]
-        if id(second) in self._numbers and isinstance(first, torch.Tensor) and "copy" not in schema.name:
+        is_number = id(second) in self._numbers and second.dim() == 0
+        if is_number and isinstance(first, torch.Tensor) and "copy" not in schema.name:
             with modes_off():
                 number = second.item()
                 probe = torch.empty(first.shape[:1], dtype=first.dtype, device="meta")

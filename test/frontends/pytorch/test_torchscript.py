@@ -191,3 +191,11 @@ def test_data_is_never_baked_in(function):
         scopeir.ScopeIRError, match=f"test_torchscript.py:{function.__code__.co_firstlineno + 1}: error"
     ):
         scopeir.from_torch(torch.jit.script(function), (torch.ones(3),))
+
+
+def test_a_trace_may_compute_sizes_in_tensors():
+    def cropped(x):
+        return x[:, : torch.min(torch.tensor((x.shape[0], x.shape[1])))] + torch.tensor([1, 2])
+
+    x = torch.randn(2, 3)
+    assert_same(scopeir.from_torch(torch.jit.trace(cropped, x), (x,)).to_module()(x), cropped(x))
