@@ -58,11 +58,11 @@ class AliasTable:
 
     def read(self) -> None:
         content = self._content
-        if not ("#" in content or "!" in content) or _ANY_DEFINITION(content) is None:
+        if not ("#" in content or "!" in content):
             return
         position = 0
         between: list[tuple[int, int]] = []
-        while (head := _NEXT_DEFINITION(content, position)) is not None:
+        while (head := self._next_definition(position)) is not None:
             start = head.start(1)
             between.append((position, start))
             position = self._read_plain_locations(start)
@@ -72,6 +72,15 @@ class AliasTable:
         # A use takes at least two characters, so short aliases cannot pass the limit.
         if any(alias.size > 2 * EXPANSION_FACTOR for alias in self.aliases.values()):
             self._check_uses([*between, (position, len(content))])
+
+    def _next_definition(self, position: int) -> re.Match[str] | None:
+        """Strings and comments end with their line, so the slower, exact search starts on the first likely one."""
+        likely = _ANY_DEFINITION(self._content, position)
+        if likely is None:
+            return None
+        return _NEXT_DEFINITION(
+            self._content, max(self._content.rfind("\n", position, likely.start()), position)
+        )
 
     def _check_uses(self, spans: list[tuple[int, int]]) -> None:
         uses = Counter(use for span in spans for use in _USES(self._content, *span))

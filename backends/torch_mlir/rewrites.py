@@ -275,3 +275,23 @@ def _extremum(rewriter: Rewriter, op: AtenOp) -> Replacement:
     is_nan = rewriter.call("aten.isnan", tensor_type(info_of(first).shape, "bool"), first)
     first = rewriter.cast(first, info_of(op.results[0]).dtype)
     return [rewriter.call("aten.where.self", result, is_nan, first, rewriter.again(op)[0])]
+
+
+@rule("constant_pad_nd")
+def _pad(rewriter: Rewriter, op: AtenOp) -> Replacement:
+    """A negative padding crops, which IREE cannot do. So pad first, and then slice."""
+    tensor, pads, value = op.args.values()
+    if not all(type(pad) is int for pad in pads) or min(pads, default=0) >= 0:
+        return None
+    shape, dtype = info_of(op.results[0])
+    crops = {
+        len(shape) - 1 - i // 2: (max(-pads[i], 0), max(-pads[i + 1], 0)) for i in range(0, len(pads), 2)
+    }
+    sizes = [None if size is None else size + sum(crops.get(dim, ())) for dim, size in enumerate(shape)]
+    tensor = rewriter.call(op.name, tensor_type(sizes, dtype), tensor, [max(pad, 0) for pad in pads], value)
+    for dim, (before, after) in crops.items():
+        sizes[dim] = shape[dim]
+        tensor = rewriter.call(
+            "aten.slice.Tensor", tensor_type(sizes, dtype), tensor, dim, before, -after or None
+        )
+    return [tensor]

@@ -74,7 +74,14 @@ def test_a_narrow_gpt2_matches_eager():
 
 def test_what_torch_mlir_would_lower_wrongly_is_right():
     def function(x, positions):
-        return x.index_put((positions,), x[:2] * 2), x.log().maximum(x), x.minimum(x.log()), positions**3
+        padded = nn.functional.pad(x, (2, -1))
+        return (
+            padded,
+            x.index_put((positions,), x[:2] * 2),
+            x.log().maximum(x),
+            x.minimum(x.log()),
+            positions**3,
+        )
 
     args = torch.tensor([1.0, -2, 3, -4]), torch.tensor([-1, 1])
     assert_same(
