@@ -25,7 +25,7 @@ from ..dialects.types import scalar_kind, tensor_info
 from ..frontends.pytorch.export_capture import run_export, torch_silenced
 from ..frontends.pytorch.torch_private import EXPORT_LOCK, assume, dynamic_integer, is_serializable
 from ..frontends.pytorch.trace.process_state import GATE
-from ..runtime.call_check import CallChecker
+from ..runtime.call_check import CallChecker, named_sizes
 from ..runtime.executor import build_module
 from ..runtime.inputs import call_with, example_sizes, random_inputs
 from ..runtime.trees import put_together
@@ -160,14 +160,9 @@ def _assume_sizes(signature: Signature, flat: Sequence[Any]) -> None:
             [value] if info is None else [value.shape[n] for n, size in enumerate(info.shape) if size is None]
         )
         found += zip(each.dims, own)
-    sizes: dict[str, Any] = {}
-    for text, size in sorted(found, key=lambda entry: not entry[0].isidentifier()):
-        expression = parse_size_expression(text)
-        if len(unknown := expression.names - sizes.keys()) == 1:  # A derived size is linear in its one root.
-            (name,) = unknown
-            at_zero, at_one = (expression.evaluate({**sizes, name: value}) for value in (0, 1))
-            sizes[name] = (size - at_zero) // (at_one - at_zero or 1)
-        if len(unknown) <= 1:
+    sizes = named_sizes(found)
+    for text, size in found:
+        if (expression := parse_size_expression(text)).names <= sizes.keys():
             assume(expression.evaluate(sizes) == size)
     for name, (low, high) in signature.ranges.items():
         if name in sizes:

@@ -79,17 +79,12 @@ class CallChecker:
             self._check_sizes(dynamic)
 
     def _check_sizes(self, dynamic: list[tuple[str, Any, str]]) -> None:
-        sizes: dict[str, int] = {}
-        for text, size, place in sorted(dynamic, key=lambda entry: not entry[0].isidentifier()):
+        sizes = named_sizes([(text, size) for text, size, _ in dynamic])
+        for text, size, place in dynamic:
             expression = parse_size_expression(text)
-            unknown = expression.names - sizes.keys()
-            if len(unknown) == 1:  # A derived size is linear in its one root.
-                (name,) = unknown
-                at_zero, at_one = (expression.evaluate({**sizes, name: value}) for value in (0, 1))
-                sizes[name] = int((size - at_zero) // (at_one - at_zero or 1))
-            if len(unknown) <= 1 and expression.evaluate(sizes) != size:
-                known = ", ".join(f"{name} = {sizes[name]}" for name in sorted(expression.names - unknown))
-                raise ScopeIRError(f"{place} must be {text}{f', with {known}' if known else ''}; got {size}")
+            if expression.names <= sizes.keys() and expression.evaluate(sizes) != size:
+                known = ", ".join(f"{name} = {sizes[name]}" for name in sorted(expression.names))
+                raise ScopeIRError(f"{place} must be {text}, with {known}; got {size}")
         for name, (low, high) in self._signature.ranges.items():
             if name in sizes and (sizes[name] < low or (high is not None and sizes[name] > high)):
                 bounds = f"at least {low}" if high is None else f"from {low} to {high}"
@@ -100,6 +95,18 @@ class CallChecker:
             if guard.names <= sizes.keys() and not guard.evaluate(sizes):
                 values = ", ".join(f"{name} = {sizes[name]}" for name in sorted(guard.names))
                 raise ScopeIRError(f"the program was captured for sizes with {guard.text}, got {values}")
+
+
+def named_sizes(found: Sequence[tuple[str, Any]]) -> dict[str, Any]:
+    """The value of each name, from pairs of a size expression and the size, real or symbolic, that it stands for."""
+    sizes: dict[str, Any] = {}
+    for text, size in sorted(found, key=lambda entry: not entry[0].isidentifier()):
+        expression = parse_size_expression(text)
+        if len(unknown := expression.names - sizes.keys()) == 1:  # A derived size is linear in its one root.
+            (name,) = unknown
+            at_zero, at_one = (expression.evaluate({**sizes, name: value}) for value in (0, 1))
+            sizes[name] = (size - at_zero) // (at_one - at_zero or 1)
+    return sizes
 
 
 def _check_type(each: Input, value: Any) -> list[tuple[Any, str]]:

@@ -31,7 +31,7 @@ def numerics_observer(document: Document, options: argparse.Namespace) -> AfterP
             reference,
             Program(document),
             *call_with(signature, flat),
-            tolerance=vars(options).get("tolerance"),
+            tolerance=options.tolerance,
         )
         if not result.outputs_match:
             layer, last = shown_scope(result.first_divergence or ""), result.layers[-1]

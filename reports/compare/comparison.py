@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -199,14 +200,17 @@ def _to_blame(side: Side, value: SSAValue) -> str:
 
 def _first_divergence(checks: Sequence[_Check]) -> _Check | None:
     """A small fault may pass the tolerance only some layers later, so take the greatest leap up to there."""
-    culprit, greatest_leap, level = None, 0.0, 0.01
-    for check in checks:
-        if check.excess / level > greatest_leap:
-            culprit, greatest_leap = check, check.excess / level
-        if check.excess > 1:
-            return culprit
-        level = max(level, check.excess)
-    return None
+    end = next((index for index, check in enumerate(checks) if check.excess > 1), None)
+    if end is None:
+        return None
+    culprit, greatest_leap = checks[end], 0.0
+    # Errors below a hundredth of the tolerance there are rounding.
+    level = culprit.error.relative / culprit.excess / 100 if culprit.excess < math.inf else 1e-6
+    for check in checks[: end + 1]:
+        if check.error.relative / level > greatest_leap:
+            culprit, greatest_leap = check, check.error.relative / level
+        level = max(level, check.error.relative)
+    return culprit
 
 
 def _layers(checks: Sequence[_Check], adding: Sequence[_Check]) -> tuple[LayerComparison, ...]:

@@ -58,7 +58,7 @@ def error_between(reference: torch.Tensor, candidate: torch.Tensor) -> Error:
     signal, noise = float(wanted.norm()), float(difference.norm())
     cosine = float(wanted @ found) / max(signal * float(found.norm()), _NEGLIGIBLE)
     sqnr = 20 * math.log10(signal / noise) if signal and noise else -math.inf
-    tolerance = _DEFAULT_TOLERANCES.get(reference.dtype, 1e-4)
+    tolerance = max(_DEFAULT_TOLERANCES.get(each.dtype, 1e-4) for each in (reference, candidate))
     return Error(largest, largest / max(float(wanted.abs().max()), 1e-6), cosine, sqnr, tolerance)
 
 

@@ -143,5 +143,5 @@ def test_other_kinds_of_reference_and_precision():
         result = scopeir.compare(reference, program, args)
         assert (result.first_divergence, result.layers[0].scope) == (None, "image_block1.conv")
     half = scopeir.from_torch(model.bfloat16(), (args[0].bfloat16(),))
-    assert scopeir.compare(program, half, args).first_divergence == "image_block1.conv"
-    assert scopeir.compare(program, half, args, tolerance=0.05).first_divergence is None
+    assert scopeir.compare(program, half, args).first_divergence is None
+    assert scopeir.compare(program, half, args, tolerance=1e-4).first_divergence == "image_block1.conv"

@@ -110,3 +110,9 @@ def test_a_failing_op_is_located(run, capsys):
     Path("good.mlir").write_text(Path("good.mlir").read_text().replace("padding = [1, 1]", "groups = 2"))
     assert cli.main(["run", "good.mlir"]) == 1
     assert "in layer 'image_block1.conv'" in capsys.readouterr().err
+
+
+def test_outputs_never_replace_the_weights(run):
+    before = Path("good.safetensors").read_bytes()
+    run("run good.mlir -o good.safetensors", 1)
+    assert Path("good.safetensors").read_bytes() == before

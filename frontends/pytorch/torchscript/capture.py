@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import io
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -36,6 +37,7 @@ from .torch_private import (
     traced_inputs,
 )
 
+_FILE_ACCESS = re.compile(rb"\b(?:torch|aten)\s*+\.\s*+(?:save|from_file)\b")
 _QUANTIZING = ("quantized::", "aten::quantize", "aten::dequantize")
 _NEEDS_EXAMPLE = (
     "TorchScript is read by running it on an example, and this module holds none; pass args=(...), "
@@ -51,6 +53,10 @@ def load_script(
     input_names: Sequence[str] | None,
 ) -> Document:
     """`torch.jit.load` runs code from the file."""
+    args = (args,) if isinstance(args, torch.Tensor) else tuple(args or ())
+    with Archive(source, name) as archive:
+        _refuse_file_access(archive)
+        args = args if args or kwargs else stored_inputs(archive)
     try:
         with (
             warnings.catch_warnings(action="ignore"),
@@ -62,11 +68,21 @@ def load_script(
         raise file_error(
             name, f"torch cannot load this TorchScript file: {first_line(error)}", advice
         ) from None
-    args = (args,) if isinstance(args, torch.Tensor) else tuple(args or ())
-    if not args and not kwargs:
-        with Archive(source, name) as archive:
-            args = stored_inputs(archive)
     return capture_script(module, args, dict(kwargs or {}), input_names)
+
+
+def _refuse_file_access(archive: Archive) -> None:
+    """A tripwire and no guarantee: the loader runs each `__setstate__`, and with it whatever that calls."""
+    for member in archive.members:
+        if (
+            member.startswith("code/")
+            and member.endswith(".py")
+            and _FILE_ACCESS.search(archive.read(member))
+        ):
+            raise archive.error(
+                f"the code in '{member}' reads or writes files, so the module is not loaded",
+                "`scopeir dump` shows that code without running it",
+            )
 
 
 def capture_script(

@@ -199,3 +199,14 @@ def test_a_trace_may_compute_sizes_in_tensors():
 
     x = torch.randn(2, 3)
     assert_same(scopeir.from_torch(torch.jit.trace(cropped, x), (x,)).to_module()(x), cropped(x))
+
+
+def test_a_file_whose_code_touches_files_is_not_loaded(tmp_path):
+    class Saving(nn.Module):
+        def forward(self, x):
+            torch.save(x, "copy.pt")
+            return x
+
+    torch.jit.script(Saving()).save(tmp_path / "net.pt")
+    with pytest.raises(scopeir.ScopeIRError, match="reads or writes files"):
+        scopeir.load(tmp_path / "net.pt", args=(torch.ones(1),))
