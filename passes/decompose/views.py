@@ -13,7 +13,7 @@ from ...core.strides import dense_strides, same_strides
 from ...core.xdsl_private import nested_ops, operands_of, set_operands
 from ...dialects.aten.ops import AtenOp, create_op
 from ...dialects.devices import functions_of
-from ...dialects.effects import effects_of
+from ...dialects.effects import ON_COPIES, effects_of
 from ...dialects.model.declarations import GetOp, params_of
 from ...dialects.model.placement import Placement
 from ...dialects.model.signature import read_signature
@@ -43,7 +43,7 @@ def _needs_contiguous(op_class: type[AtenOp]) -> bool:
     if schema.kind in _NEED_CONTIGUOUS or schema.kind in _REINTERPRETING:
         return True
     is_inner_kernel = schema.kind.startswith("aten._") and schema.tags.isdisjoint(
-        ("core", "composite", "random")
+        ("core", "composite", "random", ON_COPIES)
     )
     return is_inner_kernel and bool(schema.results) and schema.results[0].alias is None
 

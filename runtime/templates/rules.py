@@ -133,6 +133,27 @@ _rule("fmax")(lambda a, b: torch.where(b.isnan() | (a > b), a, b))
 _rule("fmin")(lambda a, b: torch.where(b.isnan() | (a < b), a, b))
 
 
+@_rule("gru_cell")
+def _gru_cell(
+    x: torch.Tensor, state: torch.Tensor, w_ih: Any, w_hh: Any, b_ih: Any = None, b_hh: Any = None
+) -> Any:
+    """The composite writes into slices of its gates, which takes a scatter each to undo."""
+    from_x = torch.nn.functional.linear(x, w_ih, b_ih).chunk(3, 1)
+    from_state = torch.nn.functional.linear(state, w_hh, b_hh).chunk(3, 1)
+    reset, update = ((from_state[gate] + from_x[gate]).sigmoid() for gate in (0, 1))
+    new = (from_x[2] + from_state[2] * reset).tanh()
+    return (state - new) * update + new
+
+
+@_rule("lstm_cell")
+def _lstm_cell(x: torch.Tensor, state: Any, w_ih: Any, w_hh: Any, b_ih: Any = None, b_hh: Any = None) -> Any:
+    """As for `gru_cell`."""
+    gates = torch.nn.functional.linear(state[0], w_hh, b_hh) + torch.nn.functional.linear(x, w_ih, b_ih)
+    admit, forget, candidate, emit = gates.chunk(4, 1)
+    cell = forget.sigmoid() * state[1] + admit.sigmoid() * candidate.tanh()
+    return emit.sigmoid() * cell.tanh(), cell
+
+
 @_rule("sort.stable")
 def _sort(x: torch.Tensor, *, stable: bool | None, dim: int = -1, descending: bool = False) -> Any:
     return NotImplemented if stable else aten.sort.default(x, dim, descending)
