@@ -1,36 +1,24 @@
-"""The first op whose result holds a NaN or an infinity."""
+"""Runs a program until a value is not finite, and tells a fault from a mask."""
 
 from __future__ import annotations
 
-import dataclasses
-import itertools
 import math
 from typing import Any, Literal, NamedTuple
 
 import torch
 from xdsl.ir import Operation, OpResult, SSAValue
 
-from ..api.program import Node
-from ..core.document import Document
-from ..core.names import name_of
-from ..core.provenance import origin_of, origins
-from ..core.xdsl_private import operands_of
-from ..dialects.aten.ops import AtenOp
-from ..dialects.effects import effects_of
-from ..dialects.model.control_flow import RegionOp, yielded
-from ..dialects.model.declarations import GetOp, params_of
-from ..runtime.interpreter import Interpreter
-from ..runtime.values import DTYPE_NAMES
-from .subjects import (
-    Arguments,
-    Keywords,
-    ProgramLike,
-    as_program,
-    call_for,
-    named_document,
+from ...core.document import Document
+from ...core.provenance import origin_of, origins
+from ...core.xdsl_private import operands_of
+from ...dialects.aten.ops import AtenOp
+from ...dialects.effects import effects_of
+from ...dialects.model.control_flow import RegionOp, yielded
+from ...dialects.model.declarations import GetOp, params_of
+from ...runtime.interpreter import Interpreter
+from ..subjects import (
     steps_with_progress,
 )
-from .tables import json_ready, shown_scope, table
 
 _UNINITIALISED = ("empty", "new_empty", "resize_")
 # An infinite constant in one of these is how a mask is written.
@@ -50,90 +38,7 @@ _SELECTS = ("where", "masked_fill")
 _FLIPS_SIGN = ("neg", "abs", "sub", "rsub", "mul", "div")
 
 
-@dataclasses.dataclass(frozen=True)
-class TensorStatistics:
-    """`min`, `max` and `mean` are over the finite elements, and NaN if there are none."""
-
-    name: str
-    shape: tuple[int, ...]
-    dtype: str
-    nans: int
-    infs: int
-    min: float
-    max: float
-    mean: float
-
-
-@dataclasses.dataclass(frozen=True, repr=False)
-class NonfiniteNode(Node):
-    """A node whose result is not finite. `str()` describes it."""
-
-    cause: Literal["computation", "weight", "input"]
-    culprit: str | None
-    """The weight or the input that was already not finite."""
-    inputs: tuple[TensorStatistics, ...]
-    results: tuple[TensorStatistics, ...]
-
-    def to_dict(self) -> dict[str, Any]:
-        fields = {
-            name: getattr(self, name) for name in ("name", "kind", "scope", "source", "cause", "culprit")
-        }
-        tensors = {
-            name: [dataclasses.asdict(each) for each in getattr(self, name)] for name in ("inputs", "results")
-        }
-        return json_ready(fields | tensors)
-
-    def __str__(self) -> str:
-        what = "NaN" if any(each.nans for each in self.results) else "inf"
-        cause = "a bad computation" if self.culprit is None else f"a bad {self.cause}, '{self.culprit}'"
-        rows = [
-            [
-                role,
-                s.name,
-                f"{s.dtype}{list(s.shape)}",
-                str(s.nans),
-                str(s.infs),
-                *(f"{n:.4g}" for n in (s.min, s.max, s.mean)),
-            ]
-            for role, group in (("input", self.inputs), ("result", self.results))
-            for s in group
-        ]
-        return "\n".join(
-            [
-                f"first {what}: {self.name} ({self.kind})",
-                f"module: {shown_scope(self.scope or '')}",
-                f"source: {self.source or 'unknown'}",
-                f"cause: {cause}",
-                table(("", "tensor", "type", "NaNs", "infs", "min", "max", "mean"), rows, left=3),
-            ]
-        )
-
-
-def find_nonfinite(
-    program: ProgramLike, args: Arguments = None, kwargs: Keywords = None
-) -> NonfiniteNode | None:
-    """The first op that gives a NaN or an infinity on these inputs (by default, seeded random ones), or None.
-
-    These are no findings: uninitialised tensors, an infinity that is written as a mask, -inf from the logarithm
-    of 0 or in an input or buffer while it does no harm, and a value that a `where` on the same line discards.
-    """
-    return search_nonfinite(program, args, kwargs)[0]
-
-
-def search_nonfinite(
-    program: ProgramLike, args: Arguments, kwargs: Keywords
-) -> tuple[NonfiniteNode | None, dict[str, Any]]:
-    """The finding, and the outputs by name if the run got that far."""
-    document = named_document(as_program(program, args, kwargs))
-    call = call_for(document, args, kwargs)
-    interpreter = Interpreter(document, *call)
-    with torch.no_grad():
-        suspect = _Search(document, interpreter).run()
-        finding = None if suspect is None else _described(suspect, Interpreter(document, *call))
-    return finding, dict(zip(interpreter.signature.output_names, interpreter.outputs))
-
-
-class _Suspect(NamedTuple):
+class Suspect(NamedTuple):
     op: Operation
     step: int
     cause: Literal["computation", "weight", "input"] = "computation"
@@ -149,13 +54,13 @@ def _is_finite(value: Any) -> bool:
     if not (value.is_floating_point() or value.is_complex()) or value.is_meta:
         return True
     # A sum is one pass without a new tensor. It may overflow, so a failure is checked exactly.
-    value = _as_real(value)
+    value = as_real(value)
     return math.isfinite(value.sum(dtype=torch.promote_types(value.dtype, torch.float32))) or bool(
         value.isfinite().all()
     )
 
 
-def _as_real(value: Any) -> torch.Tensor:
+def as_real(value: Any) -> torch.Tensor:
     tensor = torch.as_tensor(value)
     if tensor.is_complex():
         return torch.view_as_real(tensor.resolve_conj())
@@ -175,18 +80,18 @@ def _faults(values: list[Any]) -> set[str]:
         for value in values
         if not _is_finite(value)
         for name, test in tests.items()
-        if test(_as_real(value)).any()
+        if test(as_real(value)).any()
     }
 
 
-class _Search:
+class Search:
     def __init__(self, document: Document, interpreter: Interpreter) -> None:
         self._interpreter = interpreter
         self._params = params_of(document.module)
-        self._tolerated: dict[SSAValue, _Suspect] = {}
+        self._tolerated: dict[SSAValue, Suspect] = {}
         """For each group of values that share memory and are not finite, where that began."""
 
-    def run(self) -> _Suspect | None:
+    def run(self) -> Suspect | None:
         values, group = self._interpreter.values, self._interpreter.aliases.representative
         bad_sources: list[tuple[SSAValue, Any]] = []
         for step, (op, has_run) in enumerate(steps_with_progress(self._interpreter)):
@@ -224,7 +129,7 @@ class _Search:
 
     def _judge(
         self, op: Operation, step: int, faults: set[str], bad: list[tuple[SSAValue, Any]]
-    ) -> tuple[_Suspect, bool]:
+    ) -> tuple[Suspect, bool]:
         """Whom to blame for a result that is not finite, and whether to stop there."""
         name = op.schema.name.removesuffix("_") if isinstance(op, AtenOp) else ""
         earlier = []
@@ -233,7 +138,7 @@ class _Search:
                 earlier.append(known)
             elif (source := self._source_of(value)) is not None:
                 cause, culprit, kind = source
-                suspect = _Suspect(op, step, cause, culprit, is_mask=kind in ("constant", "transient"))
+                suspect = Suspect(op, step, cause, culprit, is_mask=kind in ("constant", "transient"))
                 if kind == "parameter" or _faults([content]) - (
                     {"+inf", "-inf"} if kind == "constant" else {"-inf"}
                 ):
@@ -245,17 +150,17 @@ class _Search:
         inherited = _faults([content for _, content in bad])
         if "nan" not in faults:
             if name.startswith(_FILLS) and not bad:
-                return _Suspect(op, step, is_mask=True), False
+                return Suspect(op, step, is_mask=True), False
             if faults == {"-inf"} and isinstance(op, AtenOp) and -math.inf in op.binding.given.values():
-                return first or _Suspect(op, step), False
+                return first or Suspect(op, step), False
             if first is not None and (faults <= inherited or name.startswith((*_FLIPS_SIGN, *_FILLS))):
                 return first, False
             if name in ("log", "log2", "log10") and faults == {"-inf"}:
-                return _Suspect(op, step), False
+                return Suspect(op, step), False
         if _is_discarded_on_its_line(op):
-            return _Suspect(op, step, is_guarded=True), False
+            return Suspect(op, step, is_guarded=True), False
         is_own_fault = first is None or first.is_mask or "softmax" in name or "attention" in name
-        return (_Suspect(op, step) if first is None or is_own_fault else first), True
+        return (Suspect(op, step) if first is None or is_own_fault else first), True
 
     def _source_of(self, value: SSAValue) -> tuple[Literal["weight", "input"], str, str] | None:
         """The weight or the input of which a value is a view: which of the two, its name and its kind."""
@@ -291,38 +196,3 @@ def _is_discarded_on_its_line(op: Operation) -> bool:
                     return False
                 waiting.append(user)
     return bool(seen)
-
-
-def _described(suspect: _Suspect, interpreter: Interpreter) -> NonfiniteNode:
-    """Runs the program again up to the op, so that the search need keep no tensor."""
-    steps = itertools.islice(interpreter.steps(), suspect.step - 1, None)
-    names = {value: each.name for value, each in zip(interpreter.function.args, interpreter.signature.inputs)}
-
-    def statistics(values: Any) -> tuple[TensorStatistics, ...]:
-        next(steps)
-        return tuple(
-            _statistics(names.get(value) or _name_of(value), interpreter.values[value])
-            for value in values
-            if isinstance(interpreter.values[value], torch.Tensor | float)
-        )
-
-    op = suspect.op
-    inputs = statistics(operands_of(op))
-    results = statistics(op.results or [op.operands[index] for index in effects_of(op).writes])
-    return NonfiniteNode(op, suspect.cause, suspect.culprit, inputs, results)
-
-
-def _name_of(value: SSAValue) -> str:
-    if not isinstance(value, OpResult):
-        return "loop value"
-    return value.op.symbol if isinstance(value.op, GetOp) else name_of(value.op) or value.op.name
-
-
-def _statistics(name: str, value: Any) -> TensorStatistics:
-    tensor, real = torch.as_tensor(value), _as_real(value)
-    finite = real[real.isfinite()].double()
-    figures = [
-        float(reduce(finite)) if len(finite) else math.nan for reduce in (torch.min, torch.max, torch.mean)
-    ]
-    counts = int(real.isnan().sum()), int(real.isinf().sum())
-    return TensorStatistics(name, tuple(tensor.shape), DTYPE_NAMES[tensor.dtype], *counts, *figures)

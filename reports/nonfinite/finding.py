@@ -1,0 +1,147 @@
+"""The offending op, with the statistics of what it took and gave."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+from typing import Any, Literal
+
+import torch
+from xdsl.ir import OpResult, SSAValue
+
+from ...api.program import Node
+from ...core.names import name_of
+from ...core.xdsl_private import operands_of
+from ...dialects.effects import effects_of
+from ...dialects.model.declarations import GetOp
+from ...runtime.interpreter import Interpreter
+from ...runtime.values import DTYPE_NAMES
+from ..subjects import (
+    Arguments,
+    Keywords,
+    ProgramLike,
+    as_program,
+    call_for,
+    named_document,
+)
+from ..tables import json_ready, shown_scope, table
+from .search import Search, Suspect, as_real
+
+
+@dataclasses.dataclass(frozen=True)
+class TensorStatistics:
+    """`min`, `max` and `mean` are over the finite elements, and NaN if there are none."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    nans: int
+    infs: int
+    min: float
+    max: float
+    mean: float
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class NonfiniteNode(Node):
+    """A node whose result is not finite. `str()` describes it."""
+
+    cause: Literal["computation", "weight", "input"]
+    culprit: str | None
+    """The weight or the input that was already not finite."""
+    inputs: tuple[TensorStatistics, ...]
+    results: tuple[TensorStatistics, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = {
+            name: getattr(self, name) for name in ("name", "kind", "scope", "source", "cause", "culprit")
+        }
+        tensors = {
+            name: [dataclasses.asdict(each) for each in getattr(self, name)] for name in ("inputs", "results")
+        }
+        return json_ready(fields | tensors)
+
+    def __str__(self) -> str:
+        what = "NaN" if any(each.nans for each in self.results) else "inf"
+        cause = "a bad computation" if self.culprit is None else f"a bad {self.cause}, '{self.culprit}'"
+        rows = [
+            [
+                role,
+                s.name,
+                f"{s.dtype}{list(s.shape)}",
+                str(s.nans),
+                str(s.infs),
+                *(f"{n:.4g}" for n in (s.min, s.max, s.mean)),
+            ]
+            for role, group in (("input", self.inputs), ("result", self.results))
+            for s in group
+        ]
+        return "\n".join(
+            [
+                f"first {what}: {self.name} ({self.kind})",
+                f"module: {shown_scope(self.scope or '')}",
+                f"source: {self.source or 'unknown'}",
+                f"cause: {cause}",
+                table(("", "tensor", "type", "NaNs", "infs", "min", "max", "mean"), rows, left=3),
+            ]
+        )
+
+
+def find_nonfinite(
+    program: ProgramLike, args: Arguments = None, kwargs: Keywords = None
+) -> NonfiniteNode | None:
+    """The first op that gives a NaN or an infinity on these inputs (by default, seeded random ones), or None.
+
+    These are no findings: uninitialised tensors, an infinity that is written as a mask, -inf from the logarithm
+    of 0 or in an input or buffer while it does no harm, and a value that a `where` on the same line discards.
+    """
+    return search_nonfinite(program, args, kwargs)[0]
+
+
+def search_nonfinite(
+    program: ProgramLike, args: Arguments, kwargs: Keywords
+) -> tuple[NonfiniteNode | None, dict[str, Any]]:
+    """The finding, and the outputs by name if the run got that far."""
+    document = named_document(as_program(program, args, kwargs))
+    call = call_for(document, args, kwargs)
+    interpreter = Interpreter(document, *call)
+    with torch.no_grad():
+        suspect = Search(document, interpreter).run()
+        finding = None if suspect is None else _described(suspect, Interpreter(document, *call))
+    return finding, dict(zip(interpreter.signature.output_names, interpreter.outputs))
+
+
+def _described(suspect: Suspect, interpreter: Interpreter) -> NonfiniteNode:
+    """Runs the program again up to the op, so that the search need keep no tensor."""
+    steps = itertools.islice(interpreter.steps(), suspect.step - 1, None)
+    names = {value: each.name for value, each in zip(interpreter.function.args, interpreter.signature.inputs)}
+
+    def statistics(values: Any) -> tuple[TensorStatistics, ...]:
+        next(steps)
+        return tuple(
+            _statistics(names.get(value) or _name_of(value), interpreter.values[value])
+            for value in values
+            if isinstance(interpreter.values[value], torch.Tensor | float)
+        )
+
+    op = suspect.op
+    inputs = statistics(operands_of(op))
+    results = statistics(op.results or [op.operands[index] for index in effects_of(op).writes])
+    return NonfiniteNode(op, suspect.cause, suspect.culprit, inputs, results)
+
+
+def _name_of(value: SSAValue) -> str:
+    if not isinstance(value, OpResult):
+        return "loop value"
+    return value.op.symbol if isinstance(value.op, GetOp) else name_of(value.op) or value.op.name
+
+
+def _statistics(name: str, value: Any) -> TensorStatistics:
+    tensor, real = torch.as_tensor(value), as_real(value)
+    finite = real[real.isfinite()].double()
+    figures = [
+        float(reduce(finite)) if len(finite) else math.nan for reduce in (torch.min, torch.max, torch.mean)
+    ]
+    counts = int(real.isnan().sum()), int(real.isinf().sum())
+    return TensorStatistics(name, tuple(tensor.shape), DTYPE_NAMES[tensor.dtype], *counts, *figures)
