@@ -17,7 +17,29 @@ from scopeir.passes.registry import own_passes
 
 import synthetic  # isort: skip
 
-SHAPES = {"chain": synthetic.layers, "clashing names": synthetic.clashes, "one wide op": synthetic.wide}
+
+def parameters(op_count: int) -> str:
+    """Every second op reads a parameter of its own and can be folded. No op has a scope."""
+    data, weight = "tensor<1x16x32xf32>", "tensor<32x32xf32>"
+    indices = range(op_count // 2)
+    declarations = "".join(f"  model.param @w{i} : {weight}\n" for i in indices)
+    body = "".join(
+        f"%w{i} = model.get @w{i} : {weight}\n%n{i} = aten.neg(%w{i}) : {weight}\n"
+        f"%v{i + 1} = aten.linear(%v{i}, %n{i}) : {data}\n"
+        for i in indices
+    )
+    function = (
+        f"func.func @forward(%v0: {data}) -> {data} {{\n{body}func.return %v{len(indices)} : {data}\n}}"
+    )
+    return f"builtin.module {{\n{declarations}{function}\n}}\n"
+
+
+SHAPES = {
+    "chain": synthetic.layers,
+    "clashing names": synthetic.clashes,
+    "one wide op": synthetic.wide,
+    "parameters": parameters,
+}
 Step = Callable[[scopeir.Program], Any]
 
 

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import heapq
+import threading
 import warnings
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
+from types import SimpleNamespace
+from typing import Any
 
 _EXCERPT_WIDTH = 200
 _MAX_COMPARED_NAMES = 200
@@ -91,6 +95,22 @@ class ScopeIRWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(printable(message), ScopeIRWarning, stacklevel=3)
+
+
+@contextmanager
+def warnings_ignored() -> Iterator[None]:
+    """In this thread only. Two threads in `warnings.catch_warnings` can leave all warnings off for ever."""
+    threads = {threading.get_ident()}
+    any_message_here = SimpleNamespace(match=lambda _: threading.get_ident() in threads)
+    entry = ("ignore", any_message_here, Warning, None, 0)
+    filters: Any = warnings.filters
+    filters.insert(0, entry)
+    try:
+        yield
+    finally:
+        threads.clear()  # Another thread may have copied the list.
+        with suppress(ValueError):
+            filters.remove(entry)
 
 
 def file_error(path: object, message: str, *notes: str) -> ScopeIRError:

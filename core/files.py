@@ -3,6 +3,7 @@
 import codecs
 import os
 import re
+import shutil
 import stat
 import time
 import zlib
@@ -15,6 +16,7 @@ from .errors import ScopeIRError, file_error
 
 PathLike: TypeAlias = "str | os.PathLike[str]"
 
+SCRATCH_FOLDER_SUFFIX = ".d"
 _ABANDONED_AFTER_SECONDS = 3600
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -63,10 +65,11 @@ def remove_abandoned_scratch(*paths: Path) -> None:
     prefixes = "|".join(re.escape(scratch_prefix(path)) for path in paths)
     is_scratch = re.compile(rf"(?:{prefixes})[0-9a-f]{{12}}\.tmp").fullmatch
     with suppress(OSError):
-        for name in filter(is_scratch, os.listdir(paths[0].parent)):
-            scratch = paths[0].with_name(name)
-            if time.time() - scratch.lstat().st_ctime > _ABANDONED_AFTER_SECONDS:
-                scratch.unlink()
+        for name in os.listdir(paths[0].parent):
+            if is_scratch(name.removesuffix(SCRATCH_FOLDER_SUFFIX)):
+                scratch = paths[0].with_name(name)
+                if time.time() - scratch.lstat().st_ctime > _ABANDONED_AFTER_SECONDS:
+                    (shutil.rmtree if name.endswith(SCRATCH_FOLDER_SUFFIX) else os.unlink)(scratch)
 
 
 def refuse_folder(path: PathLike) -> None:

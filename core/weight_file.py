@@ -9,13 +9,14 @@ which tensors of a damaged file are affected.
 
 import json
 import math
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from .dtypes import DTYPES
 from .errors import ScopeIRError, file_error, first_line
-from .files import PathLike
+from .files import SCRATCH_FOLDER_SUFFIX, PathLike
 from .limits import MAX_RANK, MAX_WEIGHTS_HEADER_BYTES
 from .mapped_file import FileStorage, MappedFile
 from .strides import dense_dim_order, dense_strides, is_contiguous
@@ -119,13 +120,17 @@ def write_weights(path: Path, weights: Mapping[str, Weight]) -> None:
         )
         for key, entry in entries.items()
     }
-    path.touch()  # The library's own file is private to the user; this one follows the umask.
-    mode = path.stat().st_mode
+    # The library writes a temporary file of its own, which after a kill nobody could tell as ours.
+    folder = path.with_name(path.name + SCRATCH_FOLDER_SUFFIX)
+    folder.mkdir()
     try:
-        safetensors.serialize_file(specs, path, {_VIEWS: json.dumps(views)} if views else None)
+        safetensors.serialize_file(specs, folder / "weights", {_VIEWS: json.dumps(views)} if views else None)
+        (folder / "weights").chmod(folder.stat().st_mode & 0o666)  # Follow the umask; its file is private.
+        shutil.move(folder / "weights", path)
     except safetensors.SafetensorError as error:
         raise OSError(first_line(error)) from None
-    path.chmod(mode)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _placement(weight: Weight) -> tuple[tuple[int, ...], int]:

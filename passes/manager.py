@@ -50,7 +50,14 @@ def _flattened(passes: PassLike) -> Iterator[ModulePass | RewritePattern]:
     if isinstance(passes, str):
         yield from _flattened(parse_pipeline(passes))
     elif isinstance(passes, type) and issubclass(passes, ModulePass | RewritePattern):
-        yield from _flattened(passes())
+        try:
+            instance = passes()
+        except TypeError as error:
+            advice = f"pass an instance, such as {passes.__name__}(...)"
+            raise ScopeIRError(
+                f"cannot make the pass from its class: {first_line(error)}; {advice}"
+            ) from error
+        yield from _flattened(instance)
     elif isinstance(passes, Pipeline):
         yield from _flattened(passes.steps())
     elif isinstance(passes, ModulePass | RewritePattern):

@@ -8,16 +8,22 @@ from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLit
 
 from ..core.limits import MAX_NUMBER_LENGTH
 
+_EXPONENT = re.compile(r"[eE][-+]?[0-9]{1,9}\b").match
+
 
 class Lexer(MLIRLexer):
     # Possessive: xDSL's patterns take exponential time on an unclosed string, and memory on long gaps.
     _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
-    _whitespace_regex = re.compile(r"(?://[^\n]*+|\s++)*+", re.ASCII)
+    # Not only ASCII: text that is copied from a web page has no-break spaces.
+    _whitespace_regex = re.compile(r"(?://[^\n]*+|\s++)*+")
 
     def _lex_number(self, start_pos: int) -> MLIRToken:
         token = super()._lex_number(start_pos)
         if self.pos - start_pos > MAX_NUMBER_LENGTH:
             raise ParseError(token.span, f"a number may have at most {MAX_NUMBER_LENGTH} characters")
+        if token.kind is MLIRTokenKind.INTEGER_LIT and (exponent := _EXPONENT(self.input.content, self.pos)):
+            self.pos = exponent.end()  # MLIR insists on a point, but people write 1e-5.
+            return self._form_token(MLIRTokenKind.FLOAT_LIT, start_pos)
         return token
 
     def _lex_string_literal(self, start_pos: int) -> MLIRToken:

@@ -45,6 +45,12 @@ def _with_plain_newlines(text: str) -> str:
 def _reworded(message: str) -> str:
     if message == "Could not parse entire input!":
         return "expected an op here; is this MLIR text, and are its braces balanced?"
+    if message.startswith("Unexpected character: "):
+        if message[-1] == "\x1b":
+            return "the text holds a terminal's colour codes; save it without them"
+        return f"unexpected character {message[-1]!r} (U+{ord(message[-1]):04X}); retype it, or remove it"
+    if message.lower().startswith("operation has 0 results"):
+        return "this op has no result to name; if it gives one, add its type, such as `: tensor<2xf32>`"
     if message.endswith(" in block definition"):
         return "expected an op or '}' here; is the file complete?"
     return message.strip()[:1].lower() + message.strip()[1:1000]

@@ -66,6 +66,7 @@ def option_parser() -> argparse.ArgumentParser:
         metavar="NAME:1x3x64x64:f32",
         help="a random input of this shape instead",
     )
+    parser.add_argument("--tolerance", type=float, help="for --check-numerics, as for `scopeir compare`")
     parser.add_argument("--version", action="version", version=f"opt-tool {__version__}")
     return parser
 

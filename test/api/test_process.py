@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import threading
 import warnings
 import weakref
 from collections import Counter
@@ -14,6 +15,7 @@ from torch import nn
 from xdsl.ir import Operation
 
 import scopeir
+from scopeir.core.errors import warnings_ignored
 
 
 def compiled(width, capture):
@@ -66,6 +68,27 @@ def test_threads_compile_their_own_programs(routes):
     for model, args, program in results:
         assert_same(program.to_module()(*args), model(*args))
         assert {scope for node in program.nodes() for scope in node.scopes} == {"0", "1", "2", "3"}
+
+
+def test_silencing_warnings_affects_one_thread_and_may_overlap():
+    entered, may_leave = threading.Event(), threading.Event()
+
+    def other():
+        with warnings_ignored():
+            entered.set()
+            may_leave.wait(60)
+
+    with warnings.catch_warnings(record=True, action="always") as caught, ThreadPoolExecutor(1) as pool:
+        before = list(warnings.filters)
+        with warnings_ignored():
+            done = pool.submit(other)
+            entered.wait(60)
+            warnings.warn("hidden", stacklevel=1)
+        warnings.warn("shown", stacklevel=1)
+        may_leave.set()
+        done.result()
+        assert warnings.filters == before
+    assert [str(each.message) for each in caught] == ["shown"]
 
 
 @pytest.mark.parametrize("capture", ["trace", "export"])

@@ -140,3 +140,15 @@ def test_options(text, expected):
 def test_a_wrong_option_value_is_explained():
     with pytest.raises(scopeir.ScopeIRError, match="the option 'limit' of 'options' takes an integer"):
         parse_pipeline("options{limit=many}", PassRegistry([Options]))
+
+
+def test_a_class_that_needs_arguments_is_refused():
+    class Scaling(RewritePattern):
+        def __init__(self, factor):
+            self.factor = factor
+
+        def match_and_rewrite(self, op, rewriter):
+            pass
+
+    with pytest.raises(scopeir.ScopeIRError, match=r"'factor'.*Scaling\(\.\.\.\)"):
+        scopeir.parse("").run_passes(Scaling)

@@ -128,12 +128,13 @@ def kill_at_a_step(event, _):
     if event in ("os.rename", "os.remove") and next(steps, None) is None:
         os.kill(os.getpid(), signal.SIGKILL)
 program = scopeir.load("new.mlir")
+scopeir.api.program.document_of(program).weights.is_modified = True
 sys.addaudithook(kill_at_a_step)
 program.save("net.mlir")
 """
 
 
-@pytest.mark.parametrize(("step", "size"), [(0, 3), (1, 4), (2, 4), (3, 4)])
+@pytest.mark.parametrize(("step", "size"), [(0, 3), (1, 3), (2, 4), (3, 4), (4, 4)])
 def test_a_killed_save_leaves_a_pair_and_a_later_one_tidies_up(monkeypatch, step, size):
     program(4).save("new.mlir")
     tidy = sorted(os.listdir())

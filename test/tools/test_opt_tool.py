@@ -50,6 +50,14 @@ def test_spellings_of_a_pass(run, argv):
     assert '{model.name = "act.relu"}' in out
 
 
+def test_text_as_people_type_it(run):
+    assert "aten.add.Tensor(%x, 1.0e-05)" in run(text=TEXT.replace("relu(%x)", "add.Tensor(%x, 1e-5)"))[1]
+    assert "add its type" in run(text=TEXT.replace("(%x) : tensor<2xf32>", "(%x)"))[2]
+    assert run(text=TEXT.replace(" ", "\xa0")) == run()
+    assert "colour codes" in run(text=f"\x1b[32m{TEXT}")[2]
+    assert "U+201C" in run(text=TEXT.replace('"act"', "\u201cact\u201d"))[2]
+
+
 def test_dumps_and_timing_go_to_standard_error(run):
     _, out, err = run(
         "-p",
