@@ -16,6 +16,7 @@ from ..core.document import Document
 from ..core.errors import ScopeIRError, first_line, warn
 from ..core.files import PathLike, atomic_output
 from ..dialects.bind import ObjectType
+from ..dialects.model.declarations import params_of
 from ..dialects.model.placement import CONTIGUOUS
 from ..dialects.model.signature import Signature, read_signature, write_signature
 from ..dialects.model.sizes import parse_size_expression
@@ -69,6 +70,7 @@ def _exported(document: Document) -> ExportedProgram:
     document = document.clone()
     function = entry_function(document.module)
     signature = _exportable(read_signature(function))
+    _refuse_names_that_become_code(document, signature)
     write_signature(function, signature)
     module = build_module(document)
 
@@ -120,6 +122,25 @@ def _call_around(signature: Signature, flat: Sequence[Any]) -> tuple[tuple[Any, 
     """The inputs are laid out already, and export knows each by its identity."""
     inputs = [dataclasses.replace(each, placement=CONTIGUOUS) for each in signature.inputs]
     return call_with(dataclasses.replace(signature, inputs=inputs), flat)
+
+
+def _refuse_names_that_become_code(document: Document, signature: Signature) -> None:
+    """torch pastes these unescaped into the Python that it generates when the archive is loaded."""
+
+    def texts(value: Any) -> list[str]:
+        if isinstance(value, Tree):
+            value = (value.value, value.keys, value.items)
+        if isinstance(value, tuple):
+            return [text for item in value for text in texts(item)]
+        return [value] if isinstance(value, str) else []
+
+    inputs = tuple((each.name, each.tree) for each in signature.parameters)
+    for text in (*params_of(document.module), *texts(inputs)):
+        if re.search(r"""["'\\\x00-\x1f{}]""", text):
+            raise ScopeIRError(
+                f"a .pt2 archive cannot safely hold {text[:80]!r} as a name, key or fixed input, since torch "
+                "pastes it into code; remove its quotes, braces, backslashes and control characters"
+            )
 
 
 def _exportable(signature: Signature) -> Signature:

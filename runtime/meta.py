@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import logging
-import threading
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -18,6 +15,7 @@ from ..core.strides import dense_strides
 from ..dialects.aten.ops import AtenOp
 from ..dialects.types import tensor_info, tensor_type
 from .operators import run_op
+from .torch_private import attempts_unlogged, static_fake_mode
 from .values import TORCH_DTYPES, type_of
 
 Autocast = tuple[tuple[str, str, bool], ...]
@@ -49,9 +47,7 @@ class MetaKernels:
     """Runs each distinct call once, on fake tensors. Use it in one thread."""
 
     def __init__(self) -> None:
-        from torch._subclasses import FakeTensorMode
-
-        self._mode = FakeTensorMode(allow_fallback_kernels=False, shape_env=ShapeEnv(), static_shapes=True)
+        self._mode = static_fake_mode(ShapeEnv())
         self._known: dict[tuple[Any, ...], MetaResults] = {}
 
     def results(self, op: AtenOp, operands: Sequence[Any], autocast: Autocast = ()) -> MetaResults:
@@ -64,7 +60,7 @@ class MetaKernels:
 
     def _run(self, op: AtenOp, operands: Sequence[Any], autocast: Autocast) -> MetaResults:
         try:
-            with self._mode, torch.no_grad(), _quiet(), contextlib.ExitStack() as settings:
+            with self._mode, torch.no_grad(), attempts_unlogged(), contextlib.ExitStack() as settings:
                 for device_type, dtype, enabled in (("cpu", "bfloat16", False), *autocast):
                     settings.enter_context(torch.autocast(device_type, TORCH_DTYPES[dtype], enabled))
                 values = run_op(op, [_fake(each, "as_strided" in op.name) for each in operands])
@@ -98,19 +94,3 @@ def _fake(operand: Any, has_large_storage: bool) -> Any:
     if has_large_storage:  # The real operand may be a view, beyond which the op can reach.
         return torch.empty(_LARGE_STORAGE, **options).as_strided(operand.shape, dense_strides(operand.shape))
     return torch.empty(operand.shape, **options)
-
-
-@contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """torch logs a traceback for each kernel that fails."""
-    thread = threading.get_ident()
-
-    def is_from_another_thread(record: logging.LogRecord) -> bool:
-        return record.thread != thread
-
-    names = ("torch._subclasses.fake_tensor", "torch.fx.experimental.symbolic_shapes")
-    with warnings.catch_warnings(action="ignore"), contextlib.ExitStack() as filters:
-        for logger in map(logging.getLogger, names):
-            logger.addFilter(is_from_another_thread)
-            filters.callback(logger.removeFilter, is_from_another_thread)
-        yield

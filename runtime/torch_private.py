@@ -1,14 +1,21 @@
 # pyright: reportAttributeAccessIssue=false
 """The private names of torch that the runtime needs, in one place."""
 
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 import torch.utils._pytree as pytree
 from torch._ops import HigherOrderOperator, OpOverload
 
+from ..core.errors import warnings_ignored
+
 __all__ = ["HigherOrderOperator", "OpOverload", "pytree"]
 
+_LOGGERS = ("_subclasses.fake_tensor", "fx.experimental.symbolic_shapes", "fx.experimental.recording")
 _KEPT_TAGS = {
     "core": "core",
     "data_dependent_output": "data_dependent",
@@ -91,3 +98,28 @@ def script_class_name(value: object) -> str | None:
     else:
         name = getattr(value, "class_fqn", None) or getattr(value, "script_class_name", None)
     return name.removeprefix("__torch__.torch.classes.") if isinstance(name, str) else None
+
+
+@contextmanager
+def attempts_unlogged() -> Iterator[None]:
+    """A failed attempt is no news to the user, but torch logs it."""
+    thread = threading.get_ident()
+    loggers = [logging.getLogger(f"torch.{name}") for name in _LOGGERS]
+
+    def is_foreign(record: logging.LogRecord) -> bool:
+        return record.thread != thread
+
+    for logger in loggers:
+        logger.addFilter(is_foreign)
+    try:
+        with warnings_ignored():
+            yield
+    finally:
+        for logger in loggers:
+            logger.removeFilter(is_foreign)
+
+
+def static_fake_mode(shape_env: Any) -> Any:
+    from torch._subclasses import FakeTensorMode
+
+    return FakeTensorMode(allow_fallback_kernels=False, shape_env=shape_env, static_shapes=True)

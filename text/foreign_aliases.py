@@ -26,14 +26,15 @@ STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
 ALIAS = r"[#!][A-Za-z_][\w$-]*+(?![.<])"
 _TEXT = r'[^"\\\n\v\f]*+'
 _ANY_DEFINITION = re.compile(rf"{ALIAS}\s*+=", re.ASCII).search
+# In these, `?` makes the closing quote optional: an unclosed string would be scanned again from each quote.
 _NEXT_DEFINITION = re.compile(
-    rf'(?:[^"#!/]++|{STRING}|//[^\n]*+|(?!{ALIAS}\s*+=)[#!/])*+({ALIAS})\s*+=', re.ASCII
+    rf'(?:[^"#!/]++|{STRING}?|//[^\n]*+|(?!{ALIAS}\s*+=)[#!/])*+({ALIAS})\s*+=', re.ASCII
 ).match
 _PLAIN_DEFINITION = re.compile(
     rf'\s*+(\#\w++) = loc\("({_TEXT})"(?::(\d{{1,9}}):(\d{{1,9}})|\((\#\w++)\))?\)', re.ASCII
 ).match
 _USES = re.compile(ALIAS, re.ASCII).findall
-_BRACKETS = re.compile(rf"{STRING}|//[^\n]*+|->|>=|<=|([(\[{{<])|([)\]}}>])").findall
+_BRACKETS = re.compile(rf"{STRING}?|//[^\n]*+|->|>=|<=|([(\[{{<])|([)\]}}>])").findall
 
 
 @dataclass(slots=True)

@@ -3,9 +3,7 @@
 
 from __future__ import annotations
 
-import logging
 import threading
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -17,11 +15,10 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from ..torch_private import OpOverload
+from ..torch_private import OpOverload, attempts_unlogged
 
 __all__ = ["FakeTensor", "FakeTensorMode", "TorchDispatchMode", "enable_python_dispatcher"]
 
-_LOGGERS = ("_subclasses.fake_tensor", "fx.experimental.symbolic_shapes", "fx.experimental.recording")
 # Entering a dispatch mode and silencing warnings both save and restore flags of the whole process.
 _tracing = threading.RLock()
 core_decompositions = cache(_core_aten_decompositions_post_autograd)
@@ -42,30 +39,11 @@ def aten_form_of_prim(operator: OpOverload) -> Callable[..., Any]:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
-    """A failed attempt is no news to the user, but torch logs it."""
-    thread = threading.get_ident()
-    loggers = [logging.getLogger(f"torch.{name}") for name in _LOGGERS]
-
-    def is_foreign(record: logging.LogRecord) -> bool:
-        return record.thread != thread
-
-    for logger in loggers:
-        logger.addFilter(is_foreign)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        for logger in loggers:
-            logger.removeFilter(is_foreign)
-
-
-@contextmanager
 def isolated(keeps_composites: bool) -> Iterator[None]:
     """Shuts out the caller's modes and autocast. In inference mode, composites reach a dispatch mode whole."""
     with (
         _tracing,
-        _quiet(),
+        attempts_unlogged(),
         _disable_current_modes(),
         torch._C.DisableTorchFunction(),
         torch._C._DisableAutocast(),

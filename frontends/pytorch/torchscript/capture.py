@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import io
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ import torch
 
 from ....core.archive import Archive
 from ....core.document import Document
-from ....core.errors import Diagnostic, ScopeIRError, file_error, first_line, warn
+from ....core.errors import Diagnostic, ScopeIRError, file_error, first_line, warn, warnings_ignored
 from ....core.files import PathLike
 from ....core.performance import collector_paused
 from ..example_call import describe_call
@@ -59,7 +58,7 @@ def load_script(
         args = args if args or kwargs else stored_inputs(archive)
     try:
         with (
-            warnings.catch_warnings(action="ignore"),
+            warnings_ignored(),
             io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file,
         ):
             module = torch.jit.load(file, map_location=None if torch.cuda.is_available() else "cpu")
