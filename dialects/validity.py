@@ -74,7 +74,7 @@ class _Checker:
                 self.faults.append(op_diagnostic(op, str(error)[:1000], *notes))
 
     def _check_block(self, block: Block, visible: set[SSAValue], depth: int) -> None:
-        defined = list(block.args)
+        defined: list[SSAValue] = list(block.args)
         visible.update(defined)
         for op in block_ops(block):
             operands = operands_of(op)
@@ -92,7 +92,7 @@ class _Checker:
             if op.attributes and type(op.attributes.get(NAME, _A_NAME)) is not StringAttr:
                 self._fault(op, VerifyException(f"'{NAME}' must be a string"))
             visible.update(op.results)
-            defined += op.results
+            defined.extend(op.results)
         visible.difference_update(defined)
 
     def _check_call(self, op: AtenOp, operands: tuple[SSAValue, ...]) -> None:

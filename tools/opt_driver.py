@@ -119,7 +119,7 @@ class OptDriver:
 
         def print_after(name: str, _seconds: float) -> None:
             text = print_module(document.module, options.print_op_generic)
-            write_output(f"// -----// IR Dump After {name} //----- //\n{text}\n", sys.stderr)
+            write_output(f"// -----// IR Dump After {name} //----- //\n{text}\n", to_stderr=True)
 
         if options.print_ir_after_all:
             observers.append(print_after)

@@ -6,7 +6,6 @@ import os
 import sys
 import warnings
 from collections.abc import Callable
-from typing import TextIO
 
 from ..core.errors import ScopeIRError, ScopeIRWarning, first_line, printable
 
@@ -18,9 +17,9 @@ def report(tool: str, error: ScopeIRError) -> None:
         print(printable(str(fault) if fault.position else f"{tool}: error: {fault}"), file=sys.stderr)
 
 
-def write_output(text: str, stream: TextIO | None = None) -> None:
-    """To standard output by default, as UTF-8 whatever the locale. A terminal gets no control characters."""
-    stream = stream or sys.stdout
+def write_output(text: str, to_stderr: bool = False) -> None:
+    """To standard output or error, as UTF-8 whatever the locale. A terminal gets no control characters."""
+    stream = sys.stderr if to_stderr else sys.stdout
     text = printable(text.expandtabs()) if stream.isatty() else text
     if not hasattr(stream, "buffer"):
         stream.write(text)
