@@ -18,6 +18,7 @@ import random
 import re
 import sys
 import warnings
+import zlib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -98,6 +99,8 @@ def _anonymous_text(program):
     """The text without names, which do not change what it computes, and with a checksum of each weight."""
     numbers = {}
     text = re.sub(r'model\.capture = "\w+"| \{model\.name = "[^"]*"\}', "", str(program))
+    weights = document_of(program).weights
+    text += str([(name, zlib.crc32(weights[name].to_numpy().tobytes())) for name in sorted(weights)])
     return re.sub(r"%[\w.$-]+", lambda name: f"%{numbers.setdefault(name[0], len(numbers))}", text)
 
 
@@ -161,7 +164,7 @@ def _run_case(case, routes, stages):
         try:
             program, text = _capture(case, route)
         except Exception as error:
-            verdicts = dict.fromkeys(stages, _failure(error))
+            program, verdicts = None, dict.fromkeys(stages, _failure(error))
         else:
             if text not in verdicts_by_text:
                 verdicts_by_text[text] = {
@@ -171,7 +174,8 @@ def _run_case(case, routes, stages):
         for stage in stages:
             verdict, reason = verdicts[stage]
             # Export can record a false assert, which then fails in its own module as it does in ours.
-            may_be_torchs = verdict == "refused" or (route == "export" and "Runtime assertion" in reason)
+            is_false_assert = route == "export" and "Runtime assertion" in reason
+            may_be_torchs = is_false_assert or (program is None and verdict == "refused")
             verdict = "uncapturable" if may_be_torchs and not is_exportable() else verdict
             yield Outcome(case.entry, case.variant, case.index, route, stage, verdict, reason)
 
