@@ -90,3 +90,10 @@ def test_a_failure_leaves_the_earlier_file(tmp_path):
     with pytest.raises(scopeir.ScopeIRError, match="cannot write the file"):
         written(scopeir.from_torch(*models.two_blocks()), tmp_path / "missing")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"earlier"]
+
+
+def test_a_name_that_torch_would_paste_into_code_is_refused(tmp_path):
+    model = torch.nn.ModuleDict({'say"hi': torch.nn.Linear(2, 2)})
+    program = scopeir.from_torch(lambda x: model['say"hi'](x), (torch.ones(2),))
+    with pytest.raises(scopeir.ScopeIRError, match="cannot safely hold"):
+        scopeir.export(program, tmp_path / "net.pt2", to="pt2")

@@ -322,10 +322,3 @@ def test_what_export_needs_of_a_class_is_spelled_out():
     assert "'stack'" in str(caught.value) and "__obj_flatten__" in str(caught.value)
     with pytest.raises(scopeir.ScopeIRError, match="add a method 'info' to the class"):
         scopeir.from_torch(Holder(lambda self, x: x + self.foo.info(), foo=foo()), (torch.ones(3),))
-
-
-def test_a_name_that_torch_would_paste_into_code_is_refused(tmp_path):
-    model = torch.nn.ModuleDict({'say"hi': torch.nn.Linear(2, 2)})
-    program = scopeir.from_torch(lambda x: model['say"hi'](x), (torch.ones(2),))
-    with pytest.raises(scopeir.ScopeIRError, match="cannot safely hold"):
-        scopeir.export(program, tmp_path / "net.pt2", to="pt2")
