@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import (
     CallSiteLoc,
@@ -111,9 +111,10 @@ class CallLabels:
 
 def origins(location: Attribute) -> tuple[Origin, ...]:
     """Every origin in a location, the main one first; none if the op has no scope."""
-    found = location.__dict__.get("_origins")
+    cache: Any = location.__dict__
+    found = cache.get("_origins")
     if found is None:
-        found = location.__dict__["_origins"] = _decode(location)
+        found = cache["_origins"] = _decode(location)
     return found
 
 

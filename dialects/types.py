@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xdsl.dialects import builtin
 from xdsl.dialects.builtin import DYNAMIC_INDEX, ArrayAttr, IntAttr, NoneAttr, TensorType
@@ -88,10 +88,11 @@ _TENSOR_TYPES = Memo(_make_tensor_type)
 
 def tensor_info(value_type: Attribute) -> TensorInfo | None:
     """The shape and dtype of a tensor type that torch can hold; None for any other type."""
-    info = value_type.__dict__.get("_info")
+    cache: Any = value_type.__dict__
+    info = cache.get("_info")
     if info is None and isinstance(value_type, TensorType) and (dtype := dtype_name(value_type.element_type)):
         shape = tuple(None if size == DYNAMIC_INDEX else size for size in value_type.get_shape())
-        info = value_type.__dict__["_info"] = TensorInfo(shape, dtype)
+        info = cache["_info"] = TensorInfo(shape, dtype)
     return info
 
 

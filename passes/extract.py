@@ -51,7 +51,7 @@ def extract(module: ModuleOp, weights: WeightStore, scope: str, call: int = 0) -
         for value in read
         if (value.op if isinstance(value, OpResult) else value.owner.parent_op()) not in inside
     ]
-    reads = {
+    reads: dict[SSAValue, str] = {
         value: value.op.symbol
         for value in outer
         if isinstance(value, OpResult) and isinstance(value.op, GetOp)
@@ -189,7 +189,7 @@ def _describe_inputs(
     sources: list[SSAValue],
     inside: set[Operation],
 ) -> list[Input]:
-    own = dict(zip(function.args, whole.inputs))
+    own: dict[SSAValue, Input] = dict(zip(function.args, whole.inputs))
     wanted = [own[value].name if value in own else _input_name(value, scope, inside) for value in sources]
     counts, seen = Counter(wanted), Counter[str]()
     devices, orders = devices_of(module), _dim_orders(function, sources, inside)

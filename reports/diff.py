@@ -237,14 +237,12 @@ def _paired_children(first: _Module, second: _Module) -> Iterator[tuple[_Module 
         [each.children[name] for name in sorted(each.children, key=lambda n: (len(n), n))]
         for each in (first, second)
     )
-    for with_weights in (
-        True,
-        False,
-    ):  # Layers of one kind differ only in their weights, if those are the same model's.
+    # Layers of one kind differ only in their weights, if those are the same model's.
+    for with_weights in (True, False):
         marks = [[_fingerprint(each, with_weights) for each in side] for side in (old, new)]
         if len(set(marks[0]) & set(marks[1])) >= min(map(len, map(set, marks))):
             break
-    for _, a, b, c, d in SequenceMatcher(None, *marks, False).get_opcodes():
+    for _, a, b, c, d in SequenceMatcher(None, marks[0], marks[1], autojunk=False).get_opcodes():
         yield from zip_longest(old[a:b], new[c:d])
 
 

@@ -40,7 +40,7 @@ def _remembered(cls: type) -> str:
 def constant_tree(value: Any) -> Tree | None:
     if isinstance(value, torch.dtype | torch.device):
         return Tree(type(value).__name__, plain_constant(value))
-    plain = next((kind for kind in _CONSTANTS if isinstance(value, kind)), None)
+    plain: Any = next((kind for kind in _CONSTANTS if isinstance(value, kind)), None)
     if plain is None:
         return None
     return Tree("constant", value if value is None or isinstance(value, str) else plain(value))
@@ -158,7 +158,8 @@ def _children(tree: Tree, value: Any, where: str) -> list[Any]:
     wanted = f"{len(tree.items)} items" if tree.keys is None else f"the keys {list(tree.keys)}"
     found = "" if opened is None else f" with {list(opened[0].keys) if opened[0].keys else len(opened[1])}"
     raise ScopeIRError(
-        f"the input '{where}' must be a {tree.class_name or tree.kind} with {wanted}, got a {type(value).__name__}{found}"
+        f"the input '{where}' must be a {tree.class_name or tree.kind} with {wanted}, "
+        f"got a {type(value).__name__}{found}"
     )
 
 
@@ -204,8 +205,9 @@ def _loaded_class(name: str) -> type | None:
 def _instance(tree: Tree, items: list[Any]) -> Any:
     cls: Any = _loaded_class(tree.class_name or "")
     if tree.kind == "namedtuple":
-        is_found = cls is not None and issubclass(cls, tuple) and getattr(cls, "_fields", None) == tree.keys
-        return tuple.__new__(cls if is_found else _STAND_IN_TUPLES[tuple(map(str, tree.keys or ()))], items)
+        if cls is None or not issubclass(cls, tuple) or getattr(cls, "_fields", None) != tree.keys:
+            cls = _STAND_IN_TUPLES[tuple(map(str, tree.keys or ()))]
+        return tuple.__new__(cls, items)
     if cls is None:
         return None
     if tree.kind == "dataclass":

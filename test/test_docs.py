@@ -15,6 +15,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torchbind_classes
 
 import scopeir
 
@@ -40,6 +41,8 @@ def run_console(block):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
+    if "init_torchbind_implementations" in page.read_text():
+        torchbind_classes.skip_if_missing()
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)

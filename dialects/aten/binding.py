@@ -123,6 +123,9 @@ def bind_properties(schema: Schema, properties: Mapping[str, Attribute]) -> Bind
     return bind(schema, (), {name: from_attribute(value) for name, value in properties.items()})[0]
 
 
+_PLAIN_TYPES: tuple[type[Any], ...] = (list, tuple, int, float, complex, str)
+
+
 def _key(value: Any, operands: list[Any]) -> Any:
     kind = type(value)
     if kind is OpResult or kind is BlockArgument or kind is Slot or value is OPERAND:
@@ -139,7 +142,7 @@ def _key(value: Any, operands: list[Any]) -> Any:
     if isinstance(value, SSAValue):
         operands.append(value)
         return _OPERAND_KEY
-    for plain in (list, tuple, int, float, complex, str):
+    for plain in _PLAIN_TYPES:
         if isinstance(value, plain):
             return _key(plain(value), operands)
     raise ScopeIRError(

@@ -186,7 +186,7 @@ def read_signature(function: FuncOp) -> Signature:
     attributes = [dict(entry.data) for entry in function.arg_attrs or ()] or [{}] * len(arguments)
     if len(attributes) != len(arguments):
         raise VerifyException("'arg_attrs' needs one entry for each argument")
-    signature.inputs = [_read_input(value.type, *rest) for value, *rest in zip(arguments, attributes, names)]
+    signature.inputs = list(map(_read_input, [value.type for value in arguments], attributes, names))
     if not has_parameters:
         signature.parameters = [Parameter(each.name) for each in signature.inputs]
     signature.ranges = _read_ranges(function)

@@ -6,7 +6,7 @@ import math
 from typing import Any, Literal, NamedTuple
 
 import torch
-from xdsl.ir import Operation, OpResult, SSAValue
+from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 
 from ...core.document import Document
 from ...core.provenance import origin_of, origins
@@ -173,9 +173,9 @@ class Search:
             param = self._params[value.op.symbol]
             # A pass that folds a mask into a weight leaves the ops' locations on it.
             return "weight", param.symbol, "transient" if origin_of(param) else param.kind
-        arguments = self._interpreter.function.args
-        names = {argument: each.name for argument, each in zip(arguments, self._interpreter.signature.inputs)}
-        return ("input", names[value], "input") if value in names else None
+        if isinstance(value, BlockArgument) and value.block is self._interpreter.function.body.block:
+            return "input", self._interpreter.signature.inputs[value.index].name, "input"
+        return None
 
 
 def _may_copy(op: Operation) -> bool:

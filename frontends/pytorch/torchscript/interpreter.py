@@ -96,7 +96,7 @@ class Interpreter:
         frame = self._frames[-1]
         is_inlined = self._frozen is not None and self._node is not None and not frame.path
         label = first_call(self._frozen.path_of(self._node)) if self._frozen and is_inlined else frame.label
-        return make_location(label, *(frame.source or ()))
+        return make_location(label, *frame.source) if frame.source else make_location(label)
 
     def call_function(self, graph: Any, args: Sequence[Any]) -> Any:
         graph = with_functions_inlined(graph, self._module_types)

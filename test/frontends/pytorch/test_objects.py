@@ -2,10 +2,10 @@
 
 import operator
 import warnings
-from pathlib import Path
 
 import pytest
 import torch
+import torchbind_classes
 from eager import assert_same, through_files
 from pt2_files import saved
 from torch import nn
@@ -16,8 +16,7 @@ from scopeir.backends.pt2 import write_pt2
 from scopeir.core.errors import ScopeIRWarning
 from scopeir.runtime.objects import copied
 
-if not (Path(torch.__file__).parent / "lib" / "libtorchbind_test.so").exists():
-    pytest.skip("this torch has no libtorchbind_test.so", allow_module_level=True)
+torchbind_classes.skip_if_missing()
 
 pytestmark = pytest.mark.filterwarnings("ignore:run_decompositions drops")
 classes, ops = torch.classes._TorchScriptTesting, torch.ops._TorchScriptTesting
