@@ -19,7 +19,7 @@ import synthetic  # isort: skip
 
 
 def parameters(op_count: int) -> str:
-    """Every second op reads a parameter of its own and can be folded. No op has a scope."""
+    """Every second op reads a parameter of its own and can be folded. Only the last op has a scope."""
     data, weight = "tensor<1x16x32xf32>", "tensor<32x32xf32>"
     indices = range(op_count // 2)
     declarations = "".join(f"  model.param @w{i} : {weight}\n" for i in indices)
@@ -28,9 +28,8 @@ def parameters(op_count: int) -> str:
         f"%v{i + 1} = aten.linear(%v{i}, %n{i}) : {data}\n"
         for i in indices
     )
-    function = (
-        f"func.func @forward(%v0: {data}) -> {data} {{\n{body}func.return %v{len(indices)} : {data}\n}}"
-    )
+    body += f'%last = aten.tanh(%v{len(indices)}) : {data} loc("")\n'
+    function = f"func.func @forward(%v0: {data}) -> {data} {{\n{body}func.return %last : {data}\n}}"
     return f"builtin.module {{\n{declarations}{function}\n}}\n"
 
 
@@ -62,6 +61,11 @@ def pass_step(name: str) -> Step:
     return run
 
 
+def extract_first_module(program: scopeir.Program) -> None:
+    scope = program.run_passes("propagate-scopes").nodes()[0].scope or ""
+    scopeir.extract(program, scope.partition(".")[0])
+
+
 def all_steps(folder: Path) -> dict[str, Step]:
     import torch
 
@@ -70,9 +74,7 @@ def all_steps(folder: Path) -> dict[str, Step]:
         "print and parse": lambda program: scopeir.parse(str(program)),
         "save": lambda program: program.save(folder / "saved.mlir"),
         **{name: pass_step(name) for name in own_passes() if name != "extract"},
-        "extract": lambda program: scopeir.extract(
-            program, (program.nodes()[0].scope or "").partition(".")[0]
-        ),
+        "extract": extract_first_module,
         "to_module": lambda program: program.to_module()(*args),
         "model_info": scopeir.model_info,
         "diff": lambda program: scopeir.diff(program, program.clone()),
