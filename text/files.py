@@ -72,8 +72,7 @@ def save_document(document: Document, path: PathLike, generic: bool = False) -> 
         return
     refuse_folder(path)
     earlier_reference = _reference_in_replaced_text(path)
-    write_weights_to = _weights_writer(document)
-    if write_weights_to is None:
+    if not _has_weights(document):
         write_text(path, print_module(module, generic))
         _warn_of_absent_weights(document, path, earlier_reference is not None)
         return
@@ -84,6 +83,7 @@ def save_document(document: Document, path: PathLike, generic: bool = False) -> 
             path, "that name is needed for the weights", "save the text under a name that ends in .mlir"
         )
     weights_path = _weights_path(text_path, earlier_reference)
+    write_weights_to = _weights_writer(document, weights_path)
 
     def text_naming(weights: Path) -> str:
         module.attributes[WEIGHTS] = StringAttr(weights.name)
@@ -91,7 +91,10 @@ def save_document(document: Document, path: PathLike, generic: bool = False) -> 
 
     before = dict(module.attributes)
     try:
-        _replace_pair(text_path, weights_path, text_naming, write_weights_to)
+        if write_weights_to is None:
+            write_text(text_path, text_naming(weights_path))
+        else:
+            _replace_pair(text_path, weights_path, text_naming, write_weights_to)
     except BaseException as error:
         module.attributes = before
         if isinstance(error, OSError):
@@ -144,22 +147,34 @@ def _warn_of_absent_weights(document: Document, path: PathLike, replaced_a_pair:
         warn(f"{path} is written without weights: {document.weights.why_empty}{kept}")
 
 
-def _weights_writer(document: Document) -> Callable[[Path], None] | None:
-    store = document.weights
-    declared = {name for name, param in params_of(document.module).items() if tensor_info(param.type)}
-    if not declared or (store.source is None and declared.isdisjoint(store)):
-        return None
-    source = store.source
-    is_whole_file = isinstance(source, WeightFile) and not store.is_modified and declared.issuperset(store)
-    if is_whole_file and isinstance(source, WeightFile) and source.file.is_still_at_its_path():
+def _declared_tensors(document: Document) -> set[str]:
+    return {name for name, param in params_of(document.module).items() if tensor_info(param.type)}
+
+
+def _has_weights(document: Document) -> bool:
+    store, declared = document.weights, _declared_tensors(document)
+    return bool(declared) and (store.source is not None or not declared.isdisjoint(store))
+
+
+def _weights_writer(document: Document, weights_path: Path) -> Callable[[Path], object] | None:
+    """None if `weights_path` is the very file that holds them."""
+    store, source = document.weights, document.weights.source
+    if (
+        isinstance(source, WeightFile)
+        and not store.is_modified
+        and _declared_tensors(document).issuperset(store)
+        and source.file.is_still_at_its_path()
+    ):
         required_weights(document, allow_missing=True)
-        return lambda path: _link_or_copy(Path(source.file.path), path)
+        if source.file.path == os.fspath(weights_path):
+            return None
+        # With a hard link, a `cp` onto either file would change both programs.
+        return lambda path: shutil.copyfile(source.file.path, path)
     weights = required_weights(document, allow_missing=source is None)
     return lambda path: write_weights(path, weights)
 
 
 def _link_or_copy(source: Path, target: Path) -> None:
-    """A hard link costs nothing, and is safe because a save replaces files and never writes into them."""
     try:
         os.link(source, target)
     except OSError:
@@ -170,7 +185,7 @@ def _replace_pair(
     text_path: Path,
     weights_path: Path,
     text_naming: Callable[[Path], str],
-    write_weights_to: Callable[[Path], None],
+    write_weights_to: Callable[[Path], object],
 ) -> None:
     with ExitStack() as cleanup:
 
@@ -181,11 +196,7 @@ def _replace_pair(
 
         new_weights = scratch(weights_path)
         write_weights_to(new_weights)
-        if new_weights.stat().st_nlink == 1:
-            flush_to_disk(new_weights)
-        if weights_path.exists() and os.path.samestat(new_weights.stat(), weights_path.lstat()):
-            write_text(text_path, text_naming(weights_path))
-            return
+        flush_to_disk(new_weights)
         if not (text_path.exists() and weights_path.exists()):
             text = text_naming(weights_path)
             if not weights_path.exists():

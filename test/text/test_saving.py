@@ -36,6 +36,19 @@ def in_a_folder_with_a_pair(tmp_path, monkeypatch):
     program(3).save("net.mlir")
 
 
+def test_writing_into_one_text_s_weights_leaves_the_other_s():
+    scopeir.load("net.mlir").save("out.mlir")
+    os.truncate("out.safetensors", 0)
+    assert size_in("net.mlir") == 3
+
+
+def test_a_save_in_place_leaves_unchanged_weights_alone():
+    before = os.stat("net.safetensors")
+    scopeir.load("net.mlir").save("net.mlir")
+    assert os.path.samestat(before, os.stat("net.safetensors"))
+    assert size_in("net.mlir") == 3
+
+
 def test_a_checkpoint_of_the_same_name_is_kept():
     safetensors.numpy.save_file({"other": np.ones(2)}, "model.safetensors")
     with pytest.warns(ScopeIRWarning, match="the weights go to 'model.mlir.safetensors'"):
