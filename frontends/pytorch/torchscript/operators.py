@@ -11,6 +11,7 @@ from ....core.errors import ScopeIRError
 from ....runtime.operators import op_class_of
 from ....runtime.torch_private import OpOverload, find_operator
 from ....runtime.values import flat_results
+from ..trace.samples import map_nested
 from ..trace.torch_private import modes_off
 from .python_ops import ON_CONTAINERS
 from .torch_private import parsed_schema
@@ -52,8 +53,8 @@ class Operators:
         kind = node.kind()
         if kind in _REFUSED:
             raise ScopeIRError(_REFUSED[kind])
-        if kind in ("aten::tensor", "aten::as_tensor") and isinstance(inputs[0], list):
-            return _tensor_from_list(str(node.inputsAt(0).type()), *inputs[:3])
+        if kind in ("aten::tensor", "aten::as_tensor") and not isinstance(inputs[0], torch.Tensor):
+            return _literal(str(node.inputsAt(0).type()), *inputs[:3])
         schema, target, is_dispatched = self._operator(kind, node.schema())
         has_container = any(isinstance(each, list | dict) for each in inputs[:2])
         if (
@@ -77,14 +78,23 @@ class Operators:
                 id(each) in self._numbers for each in flat_results(result) if isinstance(each, torch.Tensor)
             ):
                 return result
-        return _call(target, schema, self._for_recording(target, schema, inputs) if is_dispatched else inputs)
+        if is_dispatched:
+            inputs = map_nested(self._as_it_is_now, self._for_recording(target, schema, inputs))
+        return _call(target, schema, inputs)
+
+    def _as_it_is_now(self, value: Any) -> Any:
+        """The program keeps the tensor that an op reads, and a later `offset += size` would change it."""
+        if id(value) not in self._numbers:
+            return value
+        with modes_off():
+            return value.clone()
 
     def _for_recording(self, target: OpOverload, schema: Any, inputs: Sequence[Any]) -> Sequence[Any]:
         """`x * 2` is traced with a tensor for the 2, which reads better as the number that it was."""
         if schema.arguments and schema.arguments[0].is_write and id(inputs[0]) in self._numbers:
             # From here on it holds data, and each call of the program needs its own.
             raise ScopeIRError(
-                "forward writes data into a tensor that was made from a size; clone() it first"
+                "forward writes data into a tensor that was made from a size or a literal; clone() it first"
             )
         if "numbers" not in op_class_of(target).schema.tags or len(inputs) < 2:
             return inputs
@@ -124,8 +134,9 @@ def _call(target: Any, schema: Any, inputs: Sequence[Any]) -> Any:
     return target(*args, **kwargs)
 
 
-def _tensor_from_list(list_type: str, data: list[Any], dtype_code: int | None, device: Any) -> torch.Tensor:
-    dtype = torch.int64 if "int" in list_type else None
+def _literal(data_type: str, data: Any, dtype_code: int | None, device: Any) -> torch.Tensor:
+    """TorchScript's own operator fills the tensor behind the dispatcher, so it would pass for a global one."""
+    dtype = torch.int64 if "int" in data_type else None
     if dtype_code is not None:
         with modes_off():
             dtype = torch.ops.aten.empty.memory_format([0], dtype=dtype_code).dtype

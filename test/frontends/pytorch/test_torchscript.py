@@ -210,3 +210,25 @@ def test_a_file_whose_code_touches_files_is_not_loaded(tmp_path):
     torch.jit.script(Saving()).save(tmp_path / "net.pt")
     with pytest.raises(scopeir.ScopeIRError, match="reads or writes files"):
         scopeir.load(tmp_path / "net.pt", args=(torch.ones(1),))
+
+
+def test_a_size_that_a_trace_advances_in_place_keeps_its_earlier_values():
+    def bands(x):
+        end = x.size(0)
+        first = torch.arange(8) < end
+        end += x.size(1)
+        return first, torch.arange(8) < end
+
+    x = torch.ones(3, 4)
+    assert_same(scopeir.from_torch(MAKERS["traced"](bands, x), (x,)).to_module()(x), bands(x))
+
+
+def test_a_scripted_scalar_tensor_is_new_on_each_call():
+    def total(x):
+        loss = torch.tensor(0.0)
+        loss += x.sum()
+        return loss, torch.tensor(1), torch.tensor(True)
+
+    x = torch.ones(3)
+    module = scopeir.from_torch(torch.jit.script(total), (x,)).to_module()
+    assert_same([module(x), module(x)], [total(x)] * 2)
