@@ -20,6 +20,8 @@ from ...dialects.model.declarations import GetOp
 from ...runtime.torch_private import storage_id
 from ...runtime.trees import take_apart
 from ...runtime.values import DTYPE_NAMES
+from .assignments import find_assignments, obstacles, write_back
+from .caches import with_plain_caches
 from .call_stack import StackWatcher, scope_table
 from .errors import model_code_error
 from .example_call import carries_own_scopes, describe_call
@@ -27,9 +29,9 @@ from .exported import LiveModel, import_exported
 from .fx_reader import LOCATION
 from .model_state import StateEntry, model_state, module_paths
 from .objects import following_methods, stand_in
-from .snapshot import attributes_restored, current_values, misfit_error, write_back_assignments
+from .snapshot import Snapshot, attributes_restored, inputs_watched, warn_of_new_tensors
 from .sources import user_frame, user_path
-from .torch_private import EXPORT_LOCK, nodes_observed, replayed_node
+from .torch_private import EXPORT_LOCK, GeneratedLines, is_generated, nodes_observed
 
 
 @following_methods
@@ -52,6 +54,7 @@ def capture_by_export(
     )
     by_id = {id(module): module for _, module in modules}
     watcher = StackWatcher(modules)
+    lines = GeneratedLines()
     has_own_stacks = carries_own_scopes(model)
 
     def record_location(node: fx.Node, stand_ins: Mapping[int, nn.Module]) -> None:
@@ -59,19 +62,21 @@ def capture_by_export(
             return
         inner, source = [], (None, 0)
         # The body of a cond or loop was traced by dynamo first, whose nodes know their modules by id.
-        if (replayed := replayed_node(sys._getframe())) is not None:
-            frame, original = replayed
+        frame = sys._getframe()
+        while frame is not None and not is_generated(frame):
+            frame = frame.f_back
+        if frame is not None and (original := lines.node_at(frame)) is not None:
             for key in original.meta.get("nn_module_stack", ()):
                 identity = int(text) if (text := key.partition("@")[0]).isdigit() else 0
                 inner.append(((frame.f_code, key), by_id.get(identity) or stand_ins[identity]))
             source = user_frame(original.meta.get("stack_trace"))
         node.meta[LOCATION] = watcher.location(inner, source)
 
-    misfits: list[str] = []
+    unwritten: dict[str, ScopeIRError] = {}
     try:
         with EXPORT_LOCK, attributes_restored(modules):
             constant_names = _replace_constants_by_copies(state)
-            with _assignments_recorded(modules, state, misfits), nodes_observed(record_location):
+            with _assignments_recorded(modules, state, unwritten), nodes_observed(record_location):
                 exported = run_export(model, args, kwargs, dynamic_shapes)
     finally:
         watcher.close()
@@ -84,9 +89,9 @@ def capture_by_export(
     scopes = {} if has_own_stacks else scope_table(modules)
     live = LiveModel(scopes, state, constant_names, call.parameters, call.leaves, autocast)
     document = import_exported(exported, input_names, live)
-    for op in nested_ops(document.module) if misfits else ():
-        if isinstance(op, GetOp) and op.symbol in misfits:
-            raise misfit_error(op.symbol)
+    for op in nested_ops(document.module) if unwritten else ():
+        if isinstance(op, GetOp) and op.symbol in unwritten:
+            raise unwritten[op.symbol]
     return document
 
 
@@ -99,11 +104,7 @@ def _replace_constants_by_copies(state: Sequence[StateEntry]) -> dict[int, str]:
         value = entry.value
         if entry.kind != "constant":
             continue
-        if (
-            type(value) is torch.Tensor
-            and value.layout is torch.strided
-            and not isinstance(entry.holder, tuple)
-        ):
+        if type(value) is torch.Tensor and value.layout is torch.strided:
             if id(value) not in copies:
                 if storage_id(value) not in storages:
                     storages[storage_id(value)] = value.untyped_storage().clone()
@@ -114,35 +115,58 @@ def _replace_constants_by_copies(state: Sequence[StateEntry]) -> dict[int, str]:
                     if is_plain
                     else value.clone()
                 )
-            value = entry.holder[entry.key] = copies[id(value)]
-        elif isinstance(value, torch.ScriptObject) and not isinstance(entry.holder, tuple):
-            if id(value) not in copies:
-                copies[id(value)] = stand_in(entry.name, value)
-            value = entry.holder[entry.key] = copies[id(value)]
+        elif isinstance(value, torch.ScriptObject) and id(value) not in copies:
+            copies[id(value)] = stand_in(entry.name, value)
+        if (value := copies.get(id(value), value)) is not entry.value:
+            entry.assign(value)
         names.setdefault(id(value), entry.name)
     return names
 
 
 @contextlib.contextmanager
 def _assignments_recorded(
-    modules: list[tuple[str, nn.Module]], state: Sequence[StateEntry], misfits: list[str]
+    modules: list[tuple[str, nn.Module]], state: Sequence[StateEntry], unwritten: dict[str, ScopeIRError]
 ) -> Iterator[None]:
-    """Export silently drops `self.buffer = new`; hooks around the model turn it into a write."""
+    """Export silently drops `self.buffer = new`; hooks around the model turn it into a write.
+
+    Where no write can stand for it, `unwritten` gets the error to raise if the program reads that tensor.
+    """
     model = modules[0][1]
     before: list[Any] = []
     during_forward = contextlib.ExitStack()
+    snapshots: list[Snapshot] = []
 
-    def remember(module: nn.Module, args: Any) -> None:
-        before[:] = current_values(state)
-        during_forward.enter_context(attributes_restored(modules))
+    def remember(module: nn.Module, args: Any, kwargs: Any) -> None:
+        before[:] = [entry.current_value() for entry in state]
+        snapshots.append(during_forward.enter_context(attributes_restored(modules)))
+        during_forward.enter_context(inputs_watched(args, kwargs))
 
-    def write_back(module: nn.Module, args: Any, outputs: Any) -> Any:
+    def finish(module: nn.Module, args: Any, outputs: Any) -> Any:
+        outputs = with_plain_caches(outputs)
         take_apart(outputs, [], "the output")
-        outputs, misfits[:] = write_back_assignments(state, before, outputs)
+        # A recurrent layer lists its parameters in an attribute, and renews that list with export's fakes.
+        fakes = {id(entry.value): old for entry, old in zip(state, before) if entry.kind != "constant"}
+        found = [
+            each
+            for each in find_assignments(state, before)
+            if each.new is None or each.new is not fakes.get(id(each.entry.value))
+        ]
+        assigned = {each.entry.name for each in found}
+        others = [(entry.name, old) for entry, old in zip(state, before) if entry.name not in assigned]
+        unwritten.update(obstacles(found, others) if found else {})
+        outputs = write_back(
+            [(old, new) for entry, old, new in found if entry.name not in unwritten], outputs
+        )
+        if kept := snapshots.pop().new_tensors():
+            warn_of_new_tensors(kept)
         during_forward.close()  # Export objects to what it would find in the attributes otherwise.
         return outputs
 
-    with during_forward, model.register_forward_pre_hook(remember), model.register_forward_hook(write_back):
+    with (
+        during_forward,
+        model.register_forward_pre_hook(remember, with_kwargs=True),
+        model.register_forward_hook(finish),
+    ):
         yield
 
 

@@ -133,10 +133,8 @@ class FxChecker:
         )
 
     def _location(self, node: fx.Node) -> LocationAttr:
-        frames = node.meta.get("nn_module_stack") or {}
-        stack = [(key, path, str(cls)) for key, (path, cls) in frames.items()]
-        trace = node.meta.get("stack_trace")
-        return self._stacks.location(stack, trace) or make_location("", *user_frame(trace))
+        at_root = make_location("", *user_frame(node.meta.get("stack_trace")))
+        return self._stacks.location_of_node(node.meta) or at_root
 
     def _located(self, op: AtenOp, node: fx.Node) -> AtenOp:
         op.location = self._location(node)

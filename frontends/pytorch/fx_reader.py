@@ -14,7 +14,6 @@ from ...core.errors import ScopeIRError
 from ...dialects.aten.ops import AtenOp, op_class
 from ...runtime.operators import op_class_of, sym_op_class
 from ...runtime.torch_private import HigherOrderOperator, OpOverload, storage_id
-from ...runtime.trees import class_name_of
 from ...runtime.values import flat_results, observe, plain_constant, type_of
 from .errors import located_error
 from .graph import Call, Graph, Value
@@ -57,13 +56,7 @@ class FxReader:
         return graph
 
     def _location(self, node: fx.Node) -> LocationAttr | None:
-        if LOCATION in node.meta:
-            return node.meta[LOCATION]
-        stack = [
-            (key, path, cls if isinstance(cls, str) else class_name_of(cls))
-            for key, (path, cls) in (node.meta.get("nn_module_stack") or {}).items()
-        ]
-        return self._stacks.location(stack, node.meta.get("stack_trace"))
+        return node.meta[LOCATION] if LOCATION in node.meta else self._stacks.location_of_node(node.meta)
 
     def _argument(self, argument: Any) -> Any:
         if isinstance(argument, fx.Node):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import enum
 import sys
 import types
@@ -35,8 +36,40 @@ class StateEntry(NamedTuple):
     value: Any
     """A tensor or a script object."""
     holder: Any = None
-    """The dict or list that holds it, so that `holder[key]` is its current value."""
-    key: Any = None
+    """A table of the module's own, which stays when `forward` replaces a container inside it."""
+    keys: tuple[Any, ...] = ()
+    """The way from the holder to the value."""
+
+    def current_value(self) -> Any:
+        """What its place holds now; None if the place is gone."""
+        first, *inner = self.keys
+        value = self.holder[first] if first in self.holder else None  # noqa: SIM401  # A script module's has no get.
+        for key in inner:
+            items = _items_of(value)
+            is_there = key in items if isinstance(items, dict) else key in range(len(items))
+            value = items[key] if is_there else None
+        return value
+
+    def assign(self, value: Any) -> None:
+        """Put another value in its place. The tuples on the way are made anew."""
+
+        def replaced(container: Any, keys: tuple[Any, ...]) -> Any:
+            if not keys:
+                return value
+            items = list(container) if isinstance(container, tuple) else _items_of(container)
+            items[keys[0]] = replaced(items[keys[0]], keys[1:])
+            if isinstance(container, tuple):
+                return getattr(container, "_make", type(container))(items)
+            return container
+
+        replaced(self.holder, self.keys)
+
+
+def _items_of(value: Any) -> Any:
+    """What a container or a plain object holds, to be indexed; nothing for any other value."""
+    if isinstance(value, dict | list | tuple | collections.deque):
+        return value
+    return vars(value) if is_plain_object(value) else ()
 
 
 def module_paths(model: nn.Module) -> list[tuple[str, nn.Module]]:
@@ -79,35 +112,33 @@ def model_state(modules: Iterable[tuple[str, nn.Module]]) -> list[StateEntry]:
     entries: list[StateEntry] = []
     seen_objects: set[int] = set()
 
-    def add_constants(name: str, holder: Any, key: Any, depth: int) -> None:
-        value = holder[key]
+    def add_constants(name: str, value: Any, holder: Any, keys: tuple[Any, ...]) -> None:
         if isinstance(value, torch.Tensor | torch.ScriptObject):
-            entries.append(StateEntry(name, "constant", value, holder, key))
+            entries.append(StateEntry(name, "constant", value, holder, keys))
             return
-        if not isinstance(value, list | tuple | dict):
-            if id(value) in seen_objects or not is_plain_object(value):
-                return
+        items = _items_of(value)
+        if not items or len(keys) > MAX_ATTRIBUTE_DEPTH or id(value) in seen_objects:
+            return
+        if items is not value:
             seen_objects.add(id(value))
-            value = vars(value)
-        if depth < MAX_ATTRIBUTE_DEPTH:
-            for inner, item in value.items() if isinstance(value, dict) else enumerate(value):
-                if type(item) not in SCALARS:
-                    add_constants(f"{name}.{inner}", value, inner, depth + 1)
+        for key, item in items.items() if isinstance(items, dict) else enumerate(items):
+            if type(item) not in SCALARS:
+                add_constants(f"{name}.{key}", item, holder, (*keys, key))
 
     for path, module in modules:
         prefix = f"{path}." if path else ""
         for key, tensor in own_parameters(module).items():
             if tensor is not None:
-                entries.append(StateEntry(prefix + key, "parameter", tensor, own_parameters(module), key))
+                entries.append(StateEntry(prefix + key, "parameter", tensor, own_parameters(module), (key,)))
         for key, tensor in own_buffers(module).items():
             if tensor is not None:
                 kind = "transient" if key in transient_buffer_names(module) else "buffer"
-                entries.append(StateEntry(prefix + key, kind, tensor, own_buffers(module), key))
+                entries.append(StateEntry(prefix + key, kind, tensor, own_buffers(module), (key,)))
         if isinstance(module, torch.jit.ScriptModule):
             continue
         for key, value in vars(module).items():
             if key not in _MODULE_INTERNALS and type(value) not in SCALARS:
-                add_constants(prefix + key, vars(module), key, 0)
+                add_constants(prefix + key, value, vars(module), (key,))
     for entry in entries:
         if isinstance(entry.value, torch.Tensor) and nn.parameter.is_lazy(entry.value):
             raise ScopeIRError(

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
+from typing import Any
 
 from xdsl.dialects.builtin import LocationAttr
 
@@ -50,6 +51,14 @@ class StackReader:
             if (label := self._steps[step]) is not None:
                 active = (label, *active)
         return make_location(active[0], *self._sources[stack_trace]) if active else None
+
+    def location_of_node(self, meta: Mapping[str, Any]) -> LocationAttr | None:
+        """From the `meta` of an fx node, which has each class or its name."""
+        stack = [
+            (key, path, cls if isinstance(cls, str) else f"{cls.__module__}.{cls.__qualname__}")
+            for key, (path, cls) in (meta.get("nn_module_stack") or {}).items()
+        ]
+        return self.location(stack, meta.get("stack_trace"))
 
     def _enter(self, frame: tuple[str, str, str], active: tuple[str, ...]) -> str | None:
         key, recorded_path, class_name = frame

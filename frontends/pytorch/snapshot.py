@@ -1,10 +1,11 @@
-"""Puts a model's attributes back after it has run, and finds the state that its forward assigned."""
+"""Puts a model's attributes back after it has run, and warns of the changes that a program cannot repeat."""
 
 from __future__ import annotations
 
 import collections
+import enum
 import operator
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,11 +13,12 @@ import numpy as np
 import torch
 from torch import nn
 
-from ...core.errors import ScopeIRError, warn
-from ...runtime.torch_private import pytree, storage_id
-from .model_state import MAX_ATTRIBUTE_DEPTH, SCALARS, StateEntry, is_plain_object
+from ...core.errors import warn
+from .model_state import MAX_ATTRIBUTE_DEPTH, SCALARS, is_plain_object
 
 _CONTAINERS = (list, dict, set, collections.deque)
+_PYTHON_VALUES = (int, float, complex, str, np.generic, enum.Enum)
+_OPAQUE = (torch.Tensor, nn.Module)
 _EMPTY_TYPES = {dict, collections.OrderedDict, set}
 
 
@@ -58,22 +60,29 @@ class Snapshot:
             if not _is_unchanged(saved[0], saved[1]):
                 yield saved
 
-    def new_values(self) -> Iterator[tuple[str, Any]]:
-        """What has been put, since the snapshot, where there was None or nothing in a list or dict."""
+    def new_tensors(self) -> dict[str, list[torch.Tensor]]:
+        """Those that have been put where no tensor was, by their place."""
+        found: dict[str, list[torch.Tensor]] = {}
+        for name, value in self._new_values():
+            if tensors := _tensors_in(value):
+                found.setdefault(name, []).extend(tensors)
+        return found
+
+    def _new_values(self) -> Iterator[tuple[str, Any]]:
         for container in filter(None, self._empty):
             items = container.values() if isinstance(container, dict) else container
             yield from (("a container of the model", item) for item in items)
         for container, before, name in self._changed():
             if isinstance(container, dict):
                 for key, value in container.items():
-                    if before.get(key) is None:
+                    if value is not before.get(key) and _has_more_tensors(value, before.get(key)):
                         yield f"'{f'{name}.{key}'.lstrip('.')}'", value
-            elif not isinstance(container, np.ndarray):
+            elif not isinstance(container, np.ndarray) and _has_more_tensors(list(container), before):
                 known = set(map(id, before))
                 yield from ((f"'{name.lstrip('.')}'", item) for item in container if id(item) not in known)
 
     def restore(self) -> list[str]:
-        """Returns the names of the numbers and arrays that had changed."""
+        """Returns the names of the numbers, strings and arrays that had changed."""
         counters: list[str] = []
         for container in filter(None, self._empty):
             container.clear()
@@ -83,13 +92,14 @@ class Snapshot:
                 counters.append(name)
                 continue
             if isinstance(container, dict):
-                counters += [f"{name}.{key}" for key in _changed_numbers(container, before)]
+                counters += [
+                    f"{name}.{key}" for key, old in before.items() if _values_differ(old, container.get(key))
+                ]
+            elif _values_differ(before, list(container)):
+                counters.append(name)
             container.clear()
             (container.update if isinstance(container, dict | set) else container.extend)(before)
         return [name.lstrip(".") for name in counters]
-
-
-_OPAQUE = (torch.Tensor, nn.Module)
 
 
 def _is_unchanged(container: Any, before: Any) -> bool:
@@ -102,17 +112,36 @@ def _is_unchanged(container: Any, before: Any) -> bool:
     return all(map(operator.is_, container, before))
 
 
-def _changed_numbers(now: dict[str, Any], before: dict[str, Any]) -> list[str]:
-    return [
-        key
-        for key, value in before.items()
-        if isinstance(value, int | float) and isinstance(now.get(key), int | float) and now[key] != value
-    ]
+def _leaves(value: Any, depth: int = 0) -> list[Any]:
+    if is_plain_object(value):
+        value = vars(value)
+    if not isinstance(value, (*_CONTAINERS, tuple)) or depth > MAX_ATTRIBUTE_DEPTH:
+        return [value]
+    items = value.values() if isinstance(value, dict) else value
+    return [leaf for item in items for leaf in _leaves(item, depth + 1)]
+
+
+def _tensors_in(value: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in _leaves(value) if isinstance(leaf, torch.Tensor)]
+
+
+def _has_more_tensors(now: Any, before: Any) -> bool:
+    return len(_tensors_in(now)) > len(_tensors_in(before))
+
+
+def _values_differ(before: Any, now: Any) -> bool:
+    """In their numbers and strings. A value that became a tensor counts among the new tensors instead."""
+    if now is before or _has_more_tensors(now, before):
+        return False
+    old, new = (
+        [leaf for leaf in _leaves(each) if isinstance(leaf, _PYTHON_VALUES)] for each in (before, now)
+    )
+    return old != new
 
 
 @contextmanager
 def attributes_restored(modules: Iterable[tuple[str, nn.Module]]) -> Iterator[Snapshot]:
-    """The contents of tensors are the caller's concern. A changed number gets a warning."""
+    """The contents of tensors are the caller's concern. A changed Python value gets a warning."""
     snapshot = Snapshot(modules)
     try:
         yield snapshot
@@ -129,63 +158,17 @@ def warn_of_python_state(change: str) -> None:
     )
 
 
-def current_values(entries: Sequence[StateEntry]) -> list[Any]:
-    """What each entry's place holds now; None if the place is gone."""
-
-    def current(entry: StateEntry) -> Any:
-        if isinstance(entry.holder, dict):
-            return entry.holder.get(entry.key)
-        if isinstance(entry.holder, list | tuple):
-            return entry.holder[entry.key] if entry.key < len(entry.holder) else None
-        return entry.holder[entry.key]
-
-    return [current(entry) for entry in entries]
+def warn_of_new_tensors(places: Iterable[str]) -> None:
+    warn_of_python_state(f"keeps a new tensor in {', '.join(list(places)[:5])}")
 
 
-def find_assignments(
-    entries: Sequence[StateEntry], before: Sequence[Any]
-) -> Iterator[tuple[StateEntry, torch.Tensor, torch.Tensor | None]]:
-    """Each `self.state = new` of a forward that has just run; None for a value that does not fit the old."""
-    for entry, old, new in zip(entries, before, current_values(entries)):
-        if new is not old and isinstance(old, torch.Tensor):
-            fits = isinstance(new, torch.Tensor) and (new.shape, new.dtype) == (old.shape, old.dtype)
-            yield entry, old, new if fits else None
-
-
-def write_back(
-    pairs: Sequence[tuple[torch.Tensor, torch.Tensor]],
-    outputs: Any,
-    memory_of: Callable[[torch.Tensor], Hashable] = storage_id,
-) -> Any:
-    """`old.copy_(new)` for all pairs at once. Returns the outputs, with a copy of any that would change."""
-    if not pairs:
-        return outputs
-    overwritten = {memory_of(old) for old, _ in pairs}
-
-    def preserved(tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.clone() if memory_of(tensor) in overwritten else tensor
-
-    outputs = pytree.tree_map_only(torch.Tensor, preserved, outputs)
-    for old, new in {id(old): (old, preserved(new)) for old, new in pairs}.values():
-        old.copy_(new)
-    return outputs
-
-
-def write_back_assignments(
-    entries: Sequence[StateEntry], before: Sequence[Any], outputs: Any
-) -> tuple[Any, list[str]]:
-    """Turn each assignment into `copy_`, which a capture can record.
-
-    Returns the outputs, and the names that were assigned something that does not fit their tensor. The
-    capture must refuse those if the program reads them.
-    """
-    found = list(find_assignments(entries, before))
-    pairs = [(old, new) for _, old, new in found if new is not None]
-    return write_back(pairs, outputs), [entry.name for entry, _, new in found if new is None]
-
-
-def misfit_error(name: str) -> ScopeIRError:
-    return ScopeIRError(
-        f"forward reads '{name}' and assigns it a value of another shape or type, so later calls would "
-        "differ from the first; give it its final shape beforehand, or pass it as an input and return it"
-    )
+@contextmanager
+def inputs_watched(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Iterator[None]:
+    """A program writes its input tensors, but never the lists and dicts in which they came."""
+    before = _leaves([args, kwargs])
+    yield
+    if not _is_unchanged(_leaves([args, kwargs]), before):
+        warn(
+            "forward changes a list, dict or object among its inputs, and the program leaves the caller's "
+            "as it is; return what the caller needs, or write the tensors in place"
+        )

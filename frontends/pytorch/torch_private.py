@@ -9,6 +9,7 @@ import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
@@ -120,16 +121,25 @@ def nodes_observed(observe: Callable[[fx.Node, Mapping[int, nn.Module]], None]) 
                 PythonKeyTracer.create_node = own
 
 
-def replayed_node(frame: Any) -> tuple[Any, fx.Node] | None:
-    """If the innermost generated code on the stack is a graph's, its frame and the running node."""
-    while frame is not None:
-        if frame.f_code.co_filename.startswith("<eval_with_key>"):
-            module = frame.f_locals.get("self")
-            lines = getattr(module, "_lineno_map", None) or {}
-            index = lines.get(frame.f_lineno - getattr(module, "_prologue_start", 0))
-            return None if index is None else (frame, list(module.graph.nodes)[index])
-        frame = frame.f_back
-    return None
+def is_generated(frame: FrameType) -> bool:
+    """Whether it runs the code of a GraphModule."""
+    return frame.f_code.co_filename.startswith("<eval_with_key>")
+
+
+class GeneratedLines:
+    """Finds the node that a frame of a GraphModule's code is running."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[tuple[CodeType, fx.GraphModule], list[fx.Node]] = {}
+
+    def node_at(self, frame: FrameType) -> fx.Node | None:
+        module: Any = frame.f_locals.get("self")
+        lines = getattr(module, "_lineno_map", None)
+        if not lines or (index := lines.get(frame.f_lineno - module._prologue_start)) is None:
+            return None
+        if (key := (frame.f_code, module)) not in self._nodes:
+            self._nodes[key] = list(module.graph.nodes)
+        return self._nodes[key][index]
 
 
 def has_fake_class(value: torch.ScriptObject) -> bool:

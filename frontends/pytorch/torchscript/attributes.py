@@ -9,6 +9,7 @@ import torch
 
 from ....core.errors import ScopeIRError
 from ....runtime.torch_private import own_children, pytree
+from ..assignments import can_overwrite
 from ..model_state import StateEntry
 from ..quantized import QuantizedRecorder, is_packed
 from ..snapshot import warn_of_python_state
@@ -27,7 +28,7 @@ class Attributes:
 
     def __init__(self, state: list[StateEntry]) -> None:
         self._current: dict[str, Any] = {entry.name: entry.value for entry in state}
-        self.state = [entry._replace(holder=self._current, key=entry.name) for entry in state]
+        self.state = [entry._replace(holder=self._current, keys=(entry.name,)) for entry in state]
         """Held in our own table, where the trace looks for assignments."""
         self._first_values: dict[str, Any] = {}
 
@@ -78,7 +79,7 @@ class Attributes:
         for path, (before, layout) in self._first_values.items():
             now, new_layout = pytree.tree_flatten(self._current[path])
             changed = [(old, new) for old, new in zip(before, now) if old is not new]
-            if layout == new_layout and all(_fits(old, new) for old, new in changed):
+            if layout == new_layout and all(can_overwrite(old, new) for old, new in changed):
                 pairs += changed
             elif any(isinstance(each, torch.Tensor) for each in (*before, *now)):
                 raise ScopeIRError(
@@ -92,8 +93,3 @@ class Attributes:
 
 def _joined(owner: ModuleRef, name: str) -> str:
     return f"{owner.path}.{name}" if owner.path else name
-
-
-def _fits(old: Any, new: Any) -> bool:
-    are_tensors = isinstance(old, torch.Tensor) and isinstance(new, torch.Tensor)
-    return are_tensors and (old.shape, old.dtype) == (new.shape, new.dtype)

@@ -55,6 +55,7 @@ class Slice:
                 self.written.update(written)
                 needed_roots.update(roots.get(value, value) for value in operands)
         self.ops.reverse()
+        self.is_random = any(effects_of(op).is_random for op in self.ops)
 
     def run(self, sources: Mapping[SSAValue, Any]) -> dict[SSAValue, Any]:
         """`sources` has the real inputs and state. They and the random state stay as they are."""
@@ -68,10 +69,9 @@ class Slice:
             if (copy := copies.get(storage_id(tensor))) is not None:
                 layout = tensor.storage_offset(), tensor.shape, tensor.stride()
                 values[value] = tensor.new_empty(0).set_(copy, *layout)
-        is_random = any(effects_of(op).is_random for op in self.ops)
         with (
             torch.no_grad(),
-            torch.random.fork_rng(None if torch.cuda.is_initialized() else [], enabled=is_random),
+            torch.random.fork_rng(None if torch.cuda.is_initialized() else [], enabled=self.is_random),
             casts_off(),
             # Eager would have stopped there too, before it stored what follows.
             contextlib.suppress(RuntimeError, IndexError, ScopeIRError),

@@ -11,13 +11,19 @@ from torch import nn
 
 from ....core.document import Document
 from ....core.errors import Diagnostic, ScopeIRError
-from ....runtime.torch_private import pytree
+from ..caches import with_plain_caches
 from ..call_stack import StackWatcher, scope_table
 from ..errors import model_code_error
 from ..example_call import ExampleCall, carries_own_scopes, describe_call
 from ..model_state import StateEntry, model_state, module_paths
 from ..quantized import QuantizedRecorder, has_quantized_layers
-from ..snapshot import Snapshot, attributes_restored, warn_of_python_state
+from ..snapshot import (
+    Snapshot,
+    attributes_restored,
+    inputs_watched,
+    warn_of_new_tensors,
+    warn_of_python_state,
+)
 from .graph_scopes import GraphLocator
 from .leftovers import Slice, fill, living_stand_ins
 from .random_state import PythonRandomState, find_draw
@@ -91,8 +97,8 @@ def _trace(
 
 def _run(model: nn.Module, session: TraceSession) -> None:
     args, kwargs = session.inputs()
-    with session.recording():
-        session.set_outputs(model(*args, **kwargs))
+    with inputs_watched(args, kwargs), session.recording():
+        session.set_outputs(with_plain_caches(model(*args, **kwargs)))
 
 
 def _failure(error: Exception) -> UntraceableError:
@@ -114,15 +120,14 @@ def _let_go_of_variables(error: BaseException | None) -> None:
 
 
 def _varies(tensors: list[torch.Tensor], session: TraceSession) -> bool:
-    """Whether any of them depends on an input. A cache of anything else is the same on every call."""
-    return not Slice(session.builder.body, tensors).values.isdisjoint(session.builder.inputs)
+    """Whether any depends on an input or a random draw. A cache of anything else is the same on every call."""
+    part = Slice(session.builder.body, tensors)
+    return part.is_random or not part.values.isdisjoint(session.builder.inputs)
 
 
 def _warn_of_kept_results(snapshot: Snapshot, session: TraceSession) -> None:
     kept = {
-        name: tensors
-        for name, value in snapshot.new_values()
-        if (tensors := [leaf for leaf in pytree.tree_leaves(value) if stand_in_slot(leaf)])
+        name: tensors for name, tensors in snapshot.new_tensors().items() if any(map(stand_in_slot, tensors))
     }
     if kept and _varies([tensor for tensors in kept.values() for tensor in tensors], session):
-        warn_of_python_state(f"keeps a new tensor in {', '.join(list(kept)[:5])}")
+        warn_of_new_tensors(kept)

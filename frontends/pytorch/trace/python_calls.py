@@ -12,7 +12,7 @@ from ....runtime.torch_private import HigherOrderOperator
 from .recorder import Recorder
 from .refusal import USES_AUTOGRAD, higher_order, reads_values
 from .stand_ins import stand_in_slot
-from .torch_private import SET_DATA, innermost_transform, is_differentiating
+from .torch_private import SET_DATA, innermost_transform, is_differentiating, modes_off
 
 _Handler = Callable[["PythonCalls", Any, tuple[Any, ...], dict[str, Any]], Any]
 _VALUE_READERS = {
@@ -72,9 +72,12 @@ class PythonCalls(TorchFunctionMode):
             args[0]
         ):
             return func(*args)
-        slot = stand_in_slot(args[0])
-        if slot is not None and slot.memory.is_constant and func.__name__ in _COPYING_READERS:
+        if _is_constant(args[0]) and func.__name__ in _COPYING_READERS:
             return self.recorder.read_constants(func, args)
+        if _is_constant(args[0]) and func.__name__ in ("numpy", "__array__"):
+            shared = self.recorder.constant_to_share(args[0])
+            with modes_off():
+                return func(shared, *args[1:], **kwargs)
         self.recorder.refuse(reads_values(_VALUE_READERS[func.__name__]))
 
     def _deep_copy(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -119,6 +122,11 @@ class PythonCalls(TorchFunctionMode):
         if stand_in_slot(args[0]) is not None:
             return func(*args, **kwargs)
         return args[0] if func is _Tensor.requires_grad_ else None
+
+
+def _is_constant(tensor: torch.Tensor) -> bool:
+    slot = stand_in_slot(tensor)
+    return slot is not None and slot.memory.is_constant
 
 
 def _holds_tensor(data: list[Any] | tuple[Any, ...]) -> bool:

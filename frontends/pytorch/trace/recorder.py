@@ -29,7 +29,7 @@ from .constants import Constants
 from .inference import ATTENTION, infer
 from .plans import CONSTANTS, Plan, bind_call, plan_call, why_unplanned
 from .refusal import TRY_EXPORT, USES_AUTOGRAD, UntraceableError, higher_order
-from .samples import Call, Outcome, Result, map_results
+from .samples import Call, Outcome, Result, map_nested, map_results
 from .stand_ins import Geometry, Memory, Slot, new_stand_in, stand_in_slot
 from .state_reads import StateReads
 from .torch_private import (
@@ -60,6 +60,17 @@ class _Traits(NamedTuple):
 _PASSED_THROUGH = _Traits(False, False)
 
 
+class _Foreign(NamedTuple):
+    """Memory that a tensor shares with an array."""
+
+    tensor: torch.Tensor
+    as_read: torch.Tensor
+    memory: Memory
+    since: int
+    """The position of the last op before it was shared."""
+    location: LocationAttr
+
+
 class Recorder(DispatchMode):
     """`locate` gives each op's location. `TraceSession` runs code under it."""
 
@@ -75,7 +86,7 @@ class Recorder(DispatchMode):
         self.stand_ins: list[weakref.ref[torch.Tensor]] = []
         self.reassigned: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         """For each input or real tensor whose `.data` was assigned: its old memory, and the tensor."""
-        self._foreign: list[tuple[torch.Tensor, torch.Tensor, Memory, LocationAttr]] = []
+        self._foreign: list[_Foreign] = []
         self._input_slots: set[Slot] = set()
         self._constants = Constants()
         self._default_dtype = torch.get_default_dtype()
@@ -158,15 +169,28 @@ class Recorder(DispatchMode):
 
     def read_constants(self, read: Callable[..., Any], args: Sequence[Any]) -> Any:
         """Call `read` on the true values of tensors that are the same on every call."""
-        try:
-            values = [
-                self._constants.value_of(self.slot_of(each).value) if isinstance(each, torch.Tensor) else each
-                for each in args
-            ]
-        except Exception as error:
-            self.refuse(f"a constant tensor cannot be computed: {first_line(error)}")
+        values = map_nested(self.constant_value, args)
         with modes_off():
             return read(*values)
+
+    def constant_value(self, value: Any) -> Any:
+        """The true tensor for one that is the same on every call; anything else as it is."""
+        if not isinstance(value, torch.Tensor):
+            return value
+        try:
+            return self._constants.value_of(self.slot_of(value).value)
+        except Exception as error:
+            self.refuse(f"a constant tensor cannot be computed: {first_line(error)}")
+
+    def constant_to_share(self, tensor: torch.Tensor) -> torch.Tensor:
+        """A copy of a constant, for an array to view. Neither may be written from here on."""
+        with modes_off():
+            as_read = self.constant_value(tensor).clone()
+            shared = as_read.clone()
+        self._foreign.append(
+            _Foreign(shared, as_read, self.slot_of(tensor).memory, self._position, self.locate())
+        )
+        return shared
 
     def refuse_reshaped_state(self) -> NoReturn:
         self.refuse(
@@ -373,16 +397,16 @@ class Recorder(DispatchMode):
     def _watch_foreign_memory(self, tensor: torch.Tensor, as_read: torch.Tensor, memory: Memory) -> None:
         with modes_off():
             if not tensor.untyped_storage().resizable():
-                self._foreign.append((tensor, as_read, memory, self.locate()))
+                self._foreign.append(_Foreign(tensor, as_read, memory, -1, self.locate()))
 
     def check_foreign_memory(self) -> None:
         """A tensor made from a numpy array or a buffer shares its memory, which a program cannot."""
-        for tensor, as_read, memory, location in self._foreign:
+        for tensor, as_read, memory, since, location in self._foreign:
             with modes_off():
                 is_changed = as_read is not tensor and not torch.allclose(
                     tensor, as_read, 0, 0, equal_nan=True
                 )
-            if is_changed or memory.last_write >= 0:
+            if is_changed or memory.last_write > since:
                 self.refuse(
                     "this tensor shares memory with an array, and forward writes one of them; clone() it",
                     is_final=True,

@@ -11,22 +11,20 @@ from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import SSAValue
 
 from ....core.document import Document
-from ....core.errors import ScopeIRError
 from ....dialects.builder import ProgramBuilder
 from ....dialects.model.signature import Input, Signature
 from ....dialects.model.trees import Tree
-from ....runtime.torch_private import storage_id
 from ....runtime.trees import take_apart
 from ....runtime.values import type_of
+from ..assignments import find_assignments, obstacles, write_back
 from ..example_call import ExampleCall
 from ..model_state import StateEntry
 from ..program_import import renamed_inputs
-from ..snapshot import find_assignments, misfit_error, write_back
 from .process_state import GATE, seed_watched
 from .python_calls import PythonCalls
 from .recorder import Recorder
 from .stand_ins import THIS_THREAD
-from .torch_private import dynamo_kept_out, function_modes_off, modes_off, ops_arrive_whole
+from .torch_private import dynamo_kept_out, modes_off, ops_arrive_whole
 
 
 class TraceSession:
@@ -104,35 +102,27 @@ class TraceSession:
 
     def _assignments(self, outputs: list[Any]) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         state = [entry for entry in self.recorder.reads.state if entry.holder is not None]
-        found = list(find_assignments(state, [entry.value for entry in state]))
+        found = find_assignments(state, [entry.value for entry in state])
         if not found:
             return
-        returned = set(map(id, outputs)) | {id(new) for _, _, new in found}
+        returned = set(map(id, outputs)) | {id(each.new) for each in found}
 
         def is_used(entry: StateEntry) -> bool:
             return self.recorder.has_used(entry.value) or id(entry.value) in returned
 
-        assigned = {entry.name for entry, _, _ in found}
-        with function_modes_off():
-            kept = {
-                storage_id(entry.value): entry.name
-                for entry in state
-                if entry.name not in assigned and isinstance(entry.value, torch.Tensor)
-                if entry.kind != "constant" or is_used(entry)
-            }
-            sharers = [kept.get(storage_id(old)) for _, old, _ in found]
-        for (entry, old, new), sharer in zip(found, sharers):
-            # An attribute that is set before it is read, as weight_norm's is, is only a variable.
-            if not is_used(entry) and (entry.kind == "constant" or new is None):
-                continue
-            if new is None:
-                raise misfit_error(entry.name)
-            if sharer is not None:
-                raise ScopeIRError(
-                    f"forward assigns '{entry.name}', which until then shares memory with '{sharer}', so later "
-                    "calls would differ from the first; give it a clone() beforehand"
-                )
-            yield old, new
+        assigned = {each.entry.name for each in found}
+        others = [
+            (entry.name, entry.value)
+            for entry in state
+            if entry.name not in assigned and (entry.kind != "constant" or is_used(entry))
+        ]
+        # An attribute that is set before it is read, as weight_norm's is, is only a variable.
+        found = [
+            each for each in found if is_used(each.entry) or (each.entry.kind != "constant" and each.fits)
+        ]
+        for error in obstacles(found, others).values():
+            raise error
+        yield from ((each.old, each.new) for each in found)
 
     def real_values(self) -> dict[SSAValue, Any]:
         """The example inputs and the state, by their values in the program."""

@@ -9,7 +9,6 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
-from torch import fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ....runtime.torch_private import OpOverload
@@ -165,13 +164,6 @@ def dynamo_kept_out() -> AbstractContextManager[Any]:
     if "torch._dynamo" not in sys.modules:
         return nullcontext()
     return torch._guards.tracing(torch._guards.TracingContext(None))
-
-
-def nodes_by_line(module: Any) -> dict[int, fx.Node]:
-    """The node that each line of a GraphModule's generated code runs."""
-    lines = getattr(module, "_lineno_map", None) or {}
-    nodes = list(module.graph.nodes) if lines else []
-    return {module._prologue_start + line: nodes[index] for line, index in lines.items() if index is not None}
 
 
 def attention_settings() -> tuple[Any, ...]:

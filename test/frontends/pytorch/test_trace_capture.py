@@ -69,6 +69,35 @@ def test_both_routes_give_the_same_names_and_eagers_results(name, tmp_path):
     assert list(program.state_dict()) == list(exported.state_dict())
 
 
+@pytest.mark.parametrize("route", ["trace", "export"])
+def test_a_transformers_cache_comes_back_as_its_tensors(route, tmp_path):
+    model, args, kwargs = models.NARROW["llama"](1)
+    kwargs = kwargs | {"use_cache": True}
+    with pytest.warns(scopeir.ScopeIRWarning, match="DynamicCache in a dict"):
+        program = scopeir.from_torch(model, args, kwargs, capture=route)
+    program.save(tmp_path / "llama.mlir")
+    actual, expected = (
+        scopeir.load(tmp_path / "llama.mlir").to_module()(*args, **kwargs),
+        model(*args, **kwargs),
+    )
+    layers = [{"keys": each.keys, "values": each.values} for each in expected.past_key_values.layers]
+    assert_same((actual.logits, actual.past_key_values), (expected.logits, {"layers": layers}))
+
+
+def test_a_constant_can_be_read_through_numpy_unless_it_is_written_afterwards():
+    def table(x, writes=None):
+        positions = torch.arange(3.0).mul_(2)
+        array = positions.numpy()
+        if writes is not None:
+            (positions if writes == "tensor" else array)[0] = 5
+        return x * torch.tensor(np.sin(array)) + positions
+
+    matches_eager(table, (3,))
+    for writes in ("tensor", "array"):
+        with pytest.raises(scopeir.ScopeIRError, match="shares memory with an array"):
+            trace(table, (torch.ones(3), writes))
+
+
 def test_methods_of_a_child_belong_to_it():
     program = trace(*reported.case_method_call_bypasses_scope())
     assert [node.scope for node in program.nodes()] == ["codec", "codec", "norm"]

@@ -1,5 +1,6 @@
 """A trace follows the state that a model writes, and leaves everything as it found it."""
 
+import collections
 import copy
 import functools
 import gc
@@ -110,6 +111,70 @@ def test_assignments_that_a_program_cannot_repeat_are_refused():
         model.seen = model.twin = torch.ones(1)
         with pytest.raises(scopeir.ScopeIRError, match=message):
             scopeir.from_torch(model, (torch.ones(2),))
+
+
+class Streaming(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cell = nn.LSTMCell(3, 3)
+        self.hidden = (torch.zeros(2, 3), torch.zeros(2, 3))
+        self.frames = collections.deque([torch.zeros(2, 3), torch.ones(2, 3)], maxlen=2)
+        self.totals = {"seen": types.SimpleNamespace(sum=torch.zeros(2, 3))}
+
+    def forward(self, x):
+        self.hidden = self.cell(x + self.frames[0], self.hidden)
+        self.frames.append(x * 2)
+        self.totals = {"seen": types.SimpleNamespace(sum=self.totals["seen"].sum + x)}
+        return self.hidden[0] + self.totals["seen"].sum
+
+
+@pytest.mark.filterwarnings("error::scopeir.ScopeIRWarning")
+@pytest.mark.parametrize("route", ["trace", "export"])
+def test_state_in_a_container_that_is_replaced(route):
+    assert_matches_eager(lambda: (Streaming(), (torch.randn(2, 3),)), calls=4, capture=route)
+    model = Streaming()
+    hidden = model.hidden
+    scopeir.from_torch(model, (torch.ones(2, 3),), capture=route)
+    assert model.hidden is hidden and not hidden[0].any()
+    model.hidden = (hidden[0], hidden[0])
+    with pytest.raises(scopeir.ScopeIRError, match=r"'hidden\.1', which until then shares memory"):
+        scopeir.from_torch(model, (torch.ones(2, 3),), capture=route)
+
+
+@pytest.mark.parametrize("route", ["trace", "export"])
+@pytest.mark.parametrize(
+    ("first", "step", "message"),
+    [
+        ("warm-up", lambda state, x: "steady", "Python value of state"),
+        (None, lambda state, x: 1, "Python value of state"),
+        ([0], lambda state, x: [state[0] + 1], "Python value of state"),
+        (0, lambda state, x: state + x, "new tensor in 'state'"),
+        (None, lambda state, x: torch.randn(2), "new tensor in 'state'"),
+    ],
+)
+def test_state_that_no_write_can_follow_gets_a_warning(first, step, message, route):
+    class Stepping(nn.Module):
+        def forward(self, x):
+            self.state = step(self.state, x)
+            return x + 1
+
+    model = Stepping()
+    model.state = first
+    with pytest.warns(scopeir.ScopeIRWarning, match=message):
+        scopeir.from_torch(model, (torch.ones(2),), capture=route)
+    assert model.state is first
+
+
+@pytest.mark.parametrize("route", ["trace", "export"])
+def test_a_changed_input_container_gets_a_warning(route):
+    def step(x, state):
+        state["sum"] = state["sum"] + x
+        return x * 2
+
+    state = {"sum": torch.zeros(2)}
+    with pytest.warns(scopeir.ScopeIRWarning, match="dict or object among its inputs"):
+        scopeir.from_torch(step, (torch.ones(2), state), capture=route)
+    assert not state["sum"].any()
 
 
 def test_python_state_gets_a_warning_and_is_restored():
