@@ -18,12 +18,19 @@ from ...dialects.aten.ops import AtenOp
 from ...dialects.devices import devices_of, functions_of
 from ...dialects.model.declarations import GetOp, ParamOp, params_of
 from ...dialects.model.placement import Placement
-from ...dialects.types import INT, TensorInfo, tensor_info, tensor_type
+from ...dialects.types import INT, NONE, TensorInfo, tensor_info, tensor_type
 from ...runtime.templates.template import Call, Symbol, Template
 from .sizes import Sizes, is_unknown
 from .templates import formulas_for
 
 _MAX_DEPTH = 24
+
+
+def _wanted_types(op: AtenOp) -> list[Attribute]:
+    # What an embedding bag returns for the backward pass has other shapes in each of its kernels.
+    if len(op.results) == 4 and "embedding_bag" in op.name:
+        return [NONE if each.index and each.first_use is None else each.type for each in op.results]
+    return [each.type for each in op.results]
 
 
 class Stamper(ABC):
@@ -76,7 +83,7 @@ class Stamper(ABC):
                 if devices and op.results:
                     self._device = devices.get(op.results[0], "cpu")
                     self._source_device = devices.get(operands[0], "cpu") if operands else self._device
-                values = self._expand(type(op), op.binding, operands, [each.type for each in op.results])
+                values = self._expand(type(op), op.binding, operands, _wanted_types(op))
             if values is None:
                 self._note_sizes(op)
                 continue
@@ -95,9 +102,8 @@ class Stamper(ABC):
         """Emit the decomposition and return its results, or None if the op stays whole."""
         expanding = self._expanding
         call = self._describe(op_class, binding, operands, types, {})
-        if (
-            len(expanding) > _MAX_DEPTH or call in expanding
-        ):  # Two rules can be written in terms of each other.
+        # Two rules can be written in terms of each other.
+        if len(expanding) > _MAX_DEPTH or call in expanding:
             return None
         template = self._template_for(call)
         if template is None:

@@ -16,6 +16,7 @@ from ...dialects.effects import effects_of
 from ...dialects.model.control_flow import yielded
 from ...dialects.model.signature import Input, Signature, read_signature
 from ...dialects.structure import entry_function
+from ...runtime.templates.own_rules import RECURRENT
 from ...runtime.templates.recorder import record
 from ...runtime.templates.result_sizes import Formula, result_sizes
 from ...runtime.templates.rules import rule_for
@@ -26,7 +27,6 @@ from ..functionalize import functionalize
 from .shortcuts import SHORTCUTS
 
 _CAPACITY = 4096
-_RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 
 
 def has_decomposition(schema: Schema) -> bool:
@@ -74,7 +74,7 @@ def _make_template(call: Call) -> Template | str:
         return "torch's decompositions do not hold for quantized tensors"
     if call.device != "cpu" and "dropout" not in schema.name and effects_of(op).is_random:
         return "its kernel on this device draws other random numbers than its decomposition"
-    if schema.namespace == "aten" and schema.name in _RECURRENT:
+    if schema.namespace == "aten" and schema.name in RECURRENT:
         # Taking the sequence apart is one op to the recorder, however long it is.
         length = call.operands[0].shape[call.binding.constants.get("batch_first") is True :][:1]
         if length and type(length[0]) is int and length[0] > MAX_STEPS:

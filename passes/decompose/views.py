@@ -114,6 +114,9 @@ class _Mender:
             return
         if _NEEDS_CONTIGUOUS[type(op)] and op not in self._trusted and not reads_storage(op):
             set_operands(op, [self._contiguous(each) for each in operands_of(op)])
+        elif name == "aten.max_pool3d_with_indices" and len(self._sizes.shape(op.operands[0])) == 4:
+            # Without a batch, its kernel rejects what passes for a channels-last image.
+            op.operands[0] = self._contiguous(op.operands[0])
         layouts, shape_of = self._layouts, self._sizes.shape
         operands = tuple(
             [

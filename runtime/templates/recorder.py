@@ -12,14 +12,21 @@ from ...core.xdsl_private import set_type
 from ...dialects.aten.ops import AtenOp, op_class
 from ...dialects.builder import ProgramBuilder
 from ...dialects.effects import effects_of, needs_observation, record_aliasing
-from ...dialects.types import tensor_info
+from ...dialects.types import NONE, tensor_info
 from ..operators import op_class_of, torch_call
 from ..torch_private import OpOverload, pytree, storage_id
 from ..values import WeightMaker, flat_results, plain_constant, type_of
 from .size_ops import SYMBOLIC, SizeOps
 from .stand_ins import Setting, stand_ins
 from .template import MAX_STEPS, Call, Declined, Undecomposable
-from .torch_private import FakeTensor, TorchDispatchMode, aten_form_of_prim, fake_mode, real_tensors
+from .torch_private import (
+    FakeTensor,
+    TorchDispatchMode,
+    aten_form_of_prim,
+    expression_of,
+    fake_mode,
+    real_tensors,
+)
 
 _RESHAPES = ("aten.view", "aten.reshape", "aten._unsafe_view")
 _NO_OPS_IF_SAME_TYPE = {
@@ -94,9 +101,8 @@ class _Recorder(TorchDispatchMode):
         if called.name.startswith("aten.as_strided"):
             self._own_storage(args[0], called)
         if called.name == "aten.empty.memory_format" and self._is_real(kwargs.get("device")):
-            return func(
-                *args, **kwargs
-            )  # C++ fills it behind the dispatcher's back; it is read as a constant.
+            # C++ fills it behind the dispatcher's back; it is read as a constant.
+            return func(*args, **kwargs)
         self._step_count += 1
         if self._step_count > MAX_STEPS:
             raise Declined(f"its decomposition has more than {MAX_STEPS} ops")
@@ -108,11 +114,8 @@ class _Recorder(TorchDispatchMode):
             self._track(returned, self._argument(args[0]))
             return returned
 
-        if called.name in _RESHAPES:  # A -1 would be ambiguous where a dynamic size turns out to be 0.
-            args = (
-                args[0],
-                [found if type(found) is int else given for given, found in zip(args[1], returned.shape)],
-            )
+        if called.name in _RESHAPES:
+            args = args[0], _explicit_sizes(args[1], returned.shape)
         named = {name: self._argument(value) for name, value in kwargs.items()}
         named = {name: value for name, value in named.items() if _SPELLED_DEFAULTS.get(name, ...) != value}
         if "device" in called.schema.by_name and self._call.device != self._call.source_device:
@@ -198,7 +201,7 @@ class _Recorder(TorchDispatchMode):
             if value is None or type_of(value) != wanted:
                 raise Undecomposable(f"its decomposition gives {value!r}, not a {wanted}")
             return self._builder.call(op_class("sym.constant"), [value], {}, [wanted]).results[0]
-        if value.type == wanted:
+        if wanted in (value.type, NONE):
             return value
         if not _may_agree(value.type, wanted):
             raise Undecomposable(f"its decomposition gives a {value.type}, not a {wanted}")
@@ -207,6 +210,17 @@ class _Recorder(TorchDispatchMode):
             return self._builder.call(op_class("aten.alias"), [value], {}, [wanted]).results[0]
         set_type(value, wanted)
         return value
+
+
+def _explicit_sizes(given: Sequence[Any], found: Sequence[Any]) -> list[Any]:
+    """Without a -1, which is ambiguous where a dynamic size beside it turns out to be 0."""
+    is_ambiguous = any(type(size) is not int for size in given)
+
+    def explicit(asked: Any, size: Any) -> Any:
+        is_inferred = is_ambiguous and type(asked) is int
+        return size if type(size) is int or (is_inferred and expression_of(size).is_polynomial()) else asked
+
+    return list(map(explicit, given, found))
 
 
 def _sizes(tensor: torch.Tensor) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Which function decomposes an op: torch's own, but for the few here that it lacks or gets wrong."""
+"""Which function decomposes an op: torch's own, but for the few that it lacks or gets wrong."""
 
 from __future__ import annotations
 
@@ -10,9 +10,8 @@ import torch
 from ...core.performance import Memo
 from ...dialects.aten.schema import Schema
 from ..torch_private import find_operator, pytree
+from .own_rules import OWN_RULES
 from .torch_private import composite_kernel, core_decompositions, further_decomposition
-
-aten = torch.ops.aten
 
 
 class Rule(NamedTuple):
@@ -23,179 +22,6 @@ class Rule(NamedTuple):
 
 # Their further decompositions need quadratic memory, or write through complex views.
 _BETTER_WHOLE = ("cumprod", "complex", "polar")
-_OWN: dict[str, Callable[..., Any]] = {}
-
-
-def _rule(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    def register(function: Callable[..., Any]) -> Callable[..., Any]:
-        _OWN.update({f"aten.{name}": function for name in names})
-        return function
-
-    return register
-
-
-@_rule("empty_like")
-def _empty_like(x: torch.Tensor, *, dtype: Any = None, device: Any = None, **_: Any) -> Any:
-    return torch.empty(x.shape, dtype=dtype or x.dtype, device=device or x.device)
-
-
-@_rule("lift_fresh_copy", "_lazy_clone")
-def _clone(x: torch.Tensor) -> Any:
-    return x.clone()
-
-
-@_rule("max")
-def _max(x: torch.Tensor) -> Any:
-    return aten.amax(x)
-
-
-@_rule("min")
-def _min(x: torch.Tensor) -> Any:
-    return aten.amin(x)
-
-
-@_rule("_convolution")
-def _convolution(*args: Any) -> Any:
-    return aten.convolution(*args[:9])
-
-
-@_rule("_add_relu.Tensor", "_add_relu.Scalar")
-def _add_relu(x: torch.Tensor, other: Any, alpha: Any = 1) -> Any:
-    return torch.add(x, other, alpha=alpha).relu()
-
-
-@_rule("var_mean.correction")
-def _var_mean(x: torch.Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
-    return aten.var.correction(x, dim, correction=correction, keepdim=keepdim), aten.mean.dim(x, dim, keepdim)
-
-
-@_rule("exp2")
-def _exp2(x: torch.Tensor) -> Any:
-    return aten.pow.Scalar(2.0, x)
-
-
-@_rule("masked_select")
-def _masked_select(x: torch.Tensor, mask: torch.Tensor) -> Any:
-    x, mask = torch.broadcast_tensors(x, mask)
-    return aten.index.Tensor(x.flatten(), [mask.flatten()])
-
-
-@_rule("addbmm")
-def _addbmm(
-    x: torch.Tensor, left: torch.Tensor, right: torch.Tensor, *, beta: Any = 1, alpha: Any = 1
-) -> Any:
-    return torch.addmm(x, left.transpose(0, 1).flatten(1), right.flatten(0, 1), beta=beta, alpha=alpha)
-
-
-@_rule("bilinear")
-def _bilinear(left: torch.Tensor, right: torch.Tensor, weight: torch.Tensor, bias: Any = None) -> Any:
-    products = left.unsqueeze(-1) * right.unsqueeze(-2)
-    return torch.nn.functional.linear(products.flatten(-2), weight.flatten(1), bias)
-
-
-@_rule("diagonal_scatter")
-def _diagonal_scatter(
-    x: torch.Tensor, source: torch.Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1
-) -> Any:
-    steps = torch.arange(source.shape[-1], device=x.device)
-    positions = [steps + max(-offset, 0), steps + max(offset, 0)]
-    moved = aten.index_put(x.movedim((dim1, dim2), (0, 1)), positions, source.movedim(-1, 0).to(x.dtype))
-    return moved.movedim((0, 1), (dim1, dim2))
-
-
-@_rule("isin.Tensor_Tensor")
-def _isin(x: torch.Tensor, choices: torch.Tensor, **options: Any) -> Any:
-    """torch's rule sorts a dynamic number of choices, and then fails if there are none."""
-    is_static = all(type(size) is int for size in choices.shape)
-    return (
-        core_decompositions()[aten.isin.Tensor_Tensor](x, choices, **options) if is_static else NotImplemented
-    )
-
-
-@_rule("roll")
-def _roll(x: torch.Tensor, shifts: Any, dims: Any = ()) -> Any:
-    """torch's rule divides by a size, which a dynamic one of 0 does not survive."""
-    if not dims:
-        return _roll(x.flatten(), shifts, [0]).view(x.shape)
-    for shift, dim in zip(shifts, dims, strict=True):
-        x = x.index_select(dim, (torch.arange(x.shape[dim], device=x.device) - shift) % x.shape[dim])
-    return x
-
-
-@_rule("multilabel_margin_loss_forward")
-def _multilabel_margin_loss(x: torch.Tensor, *rest: Any) -> Any:
-    """For one sample, torch's rule gives another shape than its kernel."""
-    rule = core_decompositions()[aten.multilabel_margin_loss_forward.default]
-    return rule(x, *rest) if x.dim() == 2 else NotImplemented
-
-
-_rule("fmax")(lambda a, b: torch.where(b.isnan() | (a > b), a, b))
-_rule("fmin")(lambda a, b: torch.where(b.isnan() | (a < b), a, b))
-
-
-@_rule("gru_cell")
-def _gru_cell(
-    x: torch.Tensor, state: torch.Tensor, w_ih: Any, w_hh: Any, b_ih: Any = None, b_hh: Any = None
-) -> Any:
-    """The composite writes into slices of its gates, which takes a scatter each to undo."""
-    from_x = torch.nn.functional.linear(x, w_ih, b_ih).chunk(3, 1)
-    from_state = torch.nn.functional.linear(state, w_hh, b_hh).chunk(3, 1)
-    reset, update = ((from_state[gate] + from_x[gate]).sigmoid() for gate in (0, 1))
-    new = (from_x[2] + from_state[2] * reset).tanh()
-    return (state - new) * update + new
-
-
-@_rule("lstm_cell")
-def _lstm_cell(x: torch.Tensor, state: Any, w_ih: Any, w_hh: Any, b_ih: Any = None, b_hh: Any = None) -> Any:
-    """As for `gru_cell`."""
-    gates = torch.nn.functional.linear(state[0], w_hh, b_hh) + torch.nn.functional.linear(x, w_ih, b_ih)
-    admit, forget, candidate, emit = gates.chunk(4, 1)
-    cell = forget.sigmoid() * state[1] + admit.sigmoid() * candidate.tanh()
-    return emit.sigmoid() * cell.tanh(), cell
-
-
-@_rule("sort.stable")
-def _sort(x: torch.Tensor, *, stable: bool | None, dim: int = -1, descending: bool = False) -> Any:
-    return NotImplemented if stable else aten.sort.default(x, dim, descending)
-
-
-@_rule("_embedding_bag_forward_only")
-def _embedding_bag(*args: Any) -> Any:
-    return aten._embedding_bag(*args)
-
-
-@_rule("embedding_bag", "embedding_bag.padding_idx")
-def _embedding_bag_composite(*args: Any) -> Any:
-    """Core's op, where the composite would pick a variant that skips what only gradients need."""
-    if len(args) == 9:
-        rows = args[0].shape[0]
-        args = (*args[:8], -1 if args[8] is None else args[8] + rows if args[8] < 0 else args[8])
-    return aten._embedding_bag(*args)
-
-
-def _drawn_like(draw: Callable[..., Any]) -> Callable[..., Any]:
-    def rule(
-        x: torch.Tensor, *, dtype: Any = None, device: Any = None, memory_format: Any = None, **_: Any
-    ) -> Any:
-        if memory_format != torch.contiguous_format:
-            return NotImplemented
-        return draw(x.shape, dtype=dtype or x.dtype, device=device or x.device)
-
-    return rule
-
-
-_rule("rand_like", "rand_like.generator")(_drawn_like(torch.rand))
-_rule("randn_like", "randn_like.generator")(_drawn_like(torch.randn))
-_rule("rand.generator")(lambda size, generator, **options: aten.rand(size, **options))
-_rule("randn.generator")(lambda size, generator, **options: aten.randn(size, **options))
-_rule("randperm.generator")(lambda count, generator, **options: aten.randperm(count, **options))
-
-
-@_rule("bernoulli.p")
-def _bernoulli(x: torch.Tensor, p: float, *, generator: None = None) -> Any:
-    """Dropout's mask comes from the same kernel. torch's rule, `rand() < p`, draws other numbers."""
-    _, mask = aten.native_dropout(torch.ones(x.shape, dtype=torch.float32, device=x.device), 1 - p, True)
-    return mask.to(x.dtype)
 
 
 def _copy_of_view(view: Callable[..., Any]) -> Callable[..., Any]:
@@ -208,8 +34,8 @@ def _copy_of_view(view: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _find_rule(schema: Schema) -> Rule | None:
-    if schema.kind in _OWN:
-        return Rule(_OWN[schema.kind])
+    if schema.kind in OWN_RULES:
+        return Rule(OWN_RULES[schema.kind])
     operator = (
         None if schema.namespace == "sym" else find_operator(schema.namespace, schema.name, schema.overload)
     )

@@ -37,7 +37,7 @@ class Call(NamedTuple):
     operands: tuple[Any, ...]
     """For a tensor, a TensorInfo whose dynamic sizes are Symbols; for an integer, a Symbol; else its type."""
     results: tuple[Any, ...]
-    """A TensorInfo for a tensor, else its type."""
+    """A TensorInfo for a tensor, else its type; `none` for one that nothing reads, and that may have any."""
     device: str
     source_device: str
     """That of the first operand."""

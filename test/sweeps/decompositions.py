@@ -37,17 +37,12 @@ from scopeir.runtime.state import state_tensors
 
 MANUAL = Path(__file__).parents[2] / "docs" / "decompose.md"
 _EXTREMES = (math.inf, -math.inf, math.nan, 0.0, 200.0, -200.0)
-_INFINITY = "torch's formula subtracts or multiplies infinities, and gives NaN where the kernel does not"
 _EMPTY = "eager has a special case for empty tensors, so the decomposition raises at a dynamic size of 0"
 KNOWN_FAILURES = {
     ("dynamic", "nn.InstanceNorm*"): _EMPTY,
-    ("dynamic", "nn.NLLLoss"): _EMPTY,
     ("dynamic", "nn.CrossEntropyLoss"): _EMPTY,
     ("dynamic", "nn.MultiMarginLoss"): "eager returns uninitialized memory for an empty batch",
-    ("extreme", "nn.functional.interpolate.*linear"): _INFINITY,
-    ("extreme", "nn.functional.scaled_dot_product_attention"): _INFINITY,
-    ("extreme", "nn.*[mM]ulti*[mM]argin*"): _INFINITY,
-    ("extreme", "nn.*[aA]daptive*[mM]ax*"): "of several NaNs, torch's formula gives the index of another",
+    ("extreme", "nn.functional.scaled_dot_product_attention"): "its kernels differ on an infinite score",
     (
         "dynamic",
         "*_batch_norm*",

@@ -20,8 +20,6 @@ import scopeir
 sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
 from flop_counts import counted_by_torch
 
-KNOWN_DIFFERENCE = "a vector times a batch: eager runs bmm, which counts; decomposed it is mv, which does not"
-
 
 def entries(count):
     """Each entry's name, and its samples as calls of functions on tensors alone."""
@@ -75,8 +73,6 @@ def outcome(call, expected, passes):
     if total["ops_without_cost_rule"]:
         return "listed as without a rule"
     shapes = [tuple(each.shape) for each in call[1] if torch.is_tensor(each)]
-    if passes and sorted(map(len, shapes)) == [1, 3] and total["flops"] == 0 < total["other_flops"]:
-        return KNOWN_DIFFERENCE
     print(f"  {total['flops']} against torch's {expected} for {shapes}: {list(total['op_counts'])}")
     return "DIFFERS"
 
