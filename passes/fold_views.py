@@ -11,10 +11,11 @@ from xdsl.passes import ModulePass
 from ..core.rewriter import Sweep
 from ..core.xdsl_private import erase_op, nested_ops, operands_of
 from ..dialects.aten.ops import AtenOp, create_op
+from ..dialects.devices import functions_of
 from ..dialects.effects import effects_of
 from ..dialects.model.control_flow import YieldOp
 from ..dialects.types import TensorInfo, tensor_info
-from .cleanup.functions import Merges, functions_of, is_unused, producer_of, with_arguments
+from .cleanup.functions import Merges, is_unused, producer_of, with_arguments
 from .cleanup.layouts import (
     ContiguousValues,
     aten_name,

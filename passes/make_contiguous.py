@@ -19,20 +19,23 @@ from ..core.xdsl_private import nested_ops, operands_of, set_operands
 from ..dialects.aliasing import CallContract
 from ..dialects.aten.ops import AtenOp, create_op
 from ..dialects.context import weights_of
+from ..dialects.devices import functions_of
 from ..dialects.effects import ALIASES, effects_of, record_aliasing
 from ..dialects.model.control_flow import RegionOp
 from ..dialects.model.declarations import GetOp, ParamOp, params_of
 from ..dialects.model.placement import Placement
 from ..dialects.model.signature import read_signature, write_signature
 from ..dialects.structure import is_computing
-from ..dialects.types import info_of, tensor_info, tensor_type
-from .cleanup.functions import functions_of, with_arguments
+from ..dialects.types import info_of, tensor_info
+from .cleanup.functions import with_arguments
 from .cleanup.layouts import (
     ContiguousValues,
     aten_name,
+    format_order,
     gives_contiguous,
     is_strict_view,
     is_view_or_copy,
+    laid_out,
     layout_sources,
     reads_storage,
     requested_format,
@@ -145,20 +148,10 @@ class _Relayout:
         self._contiguous.visit(self._sweep.insert(copy))
         return copy.results[0]
 
-    def _permuted(self, value: SSAValue, order: list[int]) -> SSAValue:
-        info = info_of(value)
-        permuted = tensor_type([info.shape[dim] for dim in order], info.dtype)
-        return self._sweep.insert(create_op("aten.permute", value, order, results=[permuted])).results[0]
-
-    def _laid_out(self, value: SSAValue, order: tuple[int, ...]) -> SSAValue:
-        """A copy with this order of dimensions in memory, made of contiguous tensors and views."""
-        copy = self._contiguous_copy(self._permuted(value, list(order)))
-        return self._permuted(copy, [order.index(dim) for dim in range(len(order))])
-
     def _restored(self, value: SSAValue) -> SSAValue:
         key = value, self._sweep.block
         if key not in self._restored_in:
-            self._restored_in[key] = self._laid_out(value, self._to_restore[value])
+            self._restored_in[key] = laid_out(self._sweep, value, self._to_restore[value])
         return self._restored_in[key]
 
     def _drop_format(self, op: AtenOp) -> AtenOp:
@@ -182,7 +175,7 @@ class _Relayout:
             new.attributes.pop(ALIASES, None)
         value = self._sweep.insert(new).results[0]
         if result in self._exact and new.name != "aten.alias":
-            value = self._laid_out(value, (0, *range(2, len(info_of(value).shape)), 1))
+            value = laid_out(self._sweep, value, format_order("channels_last", len(info_of(value).shape)))
         elif result not in self._exact:
             self._changed.add(value)
         self._memory.share(result, value)

@@ -11,13 +11,13 @@ from ..core.errors import Diagnostic
 from ..core.names import kind_of
 from ..core.xdsl_private import nested_ops, operands_of
 from ..dialects.aten.ops import AtenOp
+from ..dialects.devices import functions_of
 from ..dialects.model.control_flow import AutocastOp, RegionOp
 from ..dialects.model.declarations import GetOp, params_of
 from ..dialects.model.placement import Placement
 from ..dialects.model.signature import read_signature
 from ..dialects.structure import computing_ops
-from .cleanup.functions import functions_of
-from .cleanup.layouts import requested_format
+from .cleanup.layouts import format_order, requested_format
 from .contracts import enforce, violation
 from .verify_functional import functional_violation
 
@@ -69,7 +69,7 @@ def layout_message(what: str, name: str, placement: Placement) -> str:
     order = placement.dim_order
     if order is None:
         found = f"has the strides {list(placement.strides or ())}"
-    elif len(order) in (4, 5) and order == (0, *range(2, len(order)), 1):
+    elif len(order) in (4, 5) and order == format_order("channels_last", len(order)):
         found = "is channels-last"
     else:
         found = f"has the dimension order {list(order)}"

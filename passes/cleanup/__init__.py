@@ -1,1 +1,1 @@
-"""What the clean-up passes share: which memory may be shared, which layouts matter, and edits to state."""
+"""What the passes share: which memory may be shared, which layouts matter, and edits to state."""

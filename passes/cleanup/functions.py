@@ -1,23 +1,16 @@
-"""The functions of a module, and the edits to their ops that several passes make."""
+"""The edits to ops that several passes make."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from typing import Any
 
-from xdsl.dialects.builtin import LocationAttr, ModuleOp
-from xdsl.dialects.func import FuncOp
+from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Operation, SSAValue
 
 from ...core.names import set_name, user_name_of
 from ...core.provenance import merge_locations
-from ...core.xdsl_private import block_ops
 from ...dialects.aten.ops import AtenOp
-
-
-def functions_of(module: ModuleOp) -> list[FuncOp]:
-    """Those with one block, which is every function that a frontend makes."""
-    return [op for op in block_ops(module.body.block) if isinstance(op, FuncOp) and len(op.body.blocks) == 1]
 
 
 def producer_of(value: SSAValue) -> AtenOp | None:

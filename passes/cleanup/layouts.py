@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Sequence
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
+from ...core.rewriter import Cursor
 from ...core.xdsl_private import nested_ops, operands_of
-from ...dialects.aten.ops import AtenOp
+from ...dialects.aten.ops import AtenOp, create_op
 from ...dialects.effects import ALIASES, effects_of
 from ...dialects.model.control_flow import RegionOp, yielded
 from ...dialects.model.declarations import GetOp, params_of
 from ...dialects.model.signature import read_signature
 from ...dialects.structure import module_of
-from ...dialects.types import tensor_info
+from ...dialects.types import info_of, tensor_info, tensor_type
 
 _CHANNELS_LAST = ("channels_last", "channels_last_3d")
 _STORAGE_READERS = {
@@ -24,9 +25,10 @@ _STORAGE_READERS = {
 }
 _STRIDE_READERS = {"stride", "sym_stride", "is_contiguous", "sym_is_contiguous", "is_strides_like_format"}
 _STRICT_VIEWS = {"view", "view_as", "_unsafe_view", "view_as_complex", "view_copy", "view_as_complex_copy"}
-_KEEP_STORAGE = {"copy", "select_scatter", "slice_scatter", "diagonal_scatter", "as_strided_scatter"}
 _ALWAYS_CONTIGUOUS = {"mm", "addmm", "bmm", "_softmax", "_log_softmax", "native_layer_norm", "embedding"}
 _FACTORIES = {"arange", "full", "zeros", "ones", "scalar_tensor"}
+STORAGE_COPIES = {"copy", "select_scatter", "slice_scatter", "diagonal_scatter", "as_strided_scatter"}
+"""Their result is a copy of their first operand's whole storage."""
 RESHAPES = {
     *("view", "view_as", "_unsafe_view", "reshape", "reshape_as", "flatten", "unflatten", "ravel"),
     *("squeeze", "unsqueeze"),
@@ -37,6 +39,26 @@ RESHAPES = {
 def aten_name(op: Operation | None) -> str:
     """Such as `view`, for any overload; empty for any op but the ATen ops of the schema table."""
     return op.stem if isinstance(op, AtenOp) and not op.is_declared and op.schema.namespace == "aten" else ""
+
+
+def format_order(memory_format: str, rank: int) -> tuple[int, ...]:
+    """The dimensions from outermost to innermost."""
+    return tuple(range(rank)) if memory_format == "contiguous_format" else (0, *range(2, rank), 1)
+
+
+def laid_out(cursor: Cursor, value: SSAValue, order: Sequence[int], copy: str = "aten.clone") -> SSAValue:
+    """The same elements with the dimensions in this order in memory, made of a contiguous tensor and views."""
+
+    def permuted(source: SSAValue, dims: list[int]) -> SSAValue:
+        if dims == sorted(dims):
+            return source
+        shape, dtype = info_of(source)
+        result = tensor_type([shape[dim] for dim in dims], dtype)
+        return cursor.insert(create_op("aten.permute", source, dims, results=[result])).results[0]
+
+    value = permuted(value, list(order))
+    dense = cursor.insert(create_op(copy, value, memory_format="contiguous_format", results=[value.type]))
+    return permuted(dense.results[0], [order.index(dim) for dim in range(len(order))])
 
 
 def requested_format(op: Operation) -> str | None:
@@ -53,8 +75,7 @@ def reads_storage(op: Operation) -> bool:
 
 
 def keeps_storage_layout(op: Operation) -> bool:
-    """Its result is a copy of its first operand's whole storage."""
-    return aten_name(op) in _KEEP_STORAGE and len(op.results) == 1
+    return aten_name(op) in STORAGE_COPIES and len(op.results) == 1
 
 
 def value_depends_on_strides(op: Operation) -> bool:

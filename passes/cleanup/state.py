@@ -11,11 +11,11 @@ from xdsl.ir import Operation
 from ...core.strides import same_strides
 from ...core.weights import WeightStore
 from ...core.xdsl_private import block_ops, erase_op, insert_op, nested_ops
+from ...dialects.devices import functions_of
 from ...dialects.model.declarations import GetOp, ParamOp, params_of, scopes_of
 from ...dialects.model.placement import place
 from ...dialects.model.signature import read_signature
 from ...dialects.types import tensor_info
-from .functions import functions_of
 from .memory import PINNED, WRITTEN, MemoryUse
 
 if TYPE_CHECKING:

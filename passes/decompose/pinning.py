@@ -3,7 +3,7 @@ memory order. A decomposition may lay its result out otherwise than the op that 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
@@ -13,11 +13,10 @@ from ...core.rewriter import Sweep
 from ...core.strides import dense_dim_order
 from ...core.xdsl_private import nested_ops, operands_of, set_operands
 from ...dialects.aten.constants import to_attribute
-from ...dialects.aten.ops import AtenOp, create_op
+from ...dialects.aten.ops import AtenOp
 from ...dialects.effects import effects_of
-from ...dialects.types import info_of, tensor_type
 from ...runtime.templates.eager_layouts import EagerLayout, eager_layouts
-from ..cleanup.layouts import keeps_storage_layout, value_depends_on_strides
+from ..cleanup.layouts import keeps_storage_layout, laid_out, value_depends_on_strides
 from .strides import Layout, elementwise
 
 # These draw for tensors of their own making, whatever the layout of their operands.
@@ -86,7 +85,7 @@ def _pinned_root(sweep: Sweep, root: SSAValue, layout: EagerLayout, reader: Oper
             "call contiguous() on its operand in the model",
         )
     # A decomposition may even give a view into something larger.
-    return _in_order(sweep, root, order, "aten.contiguous" if is_core else "aten.clone")
+    return laid_out(sweep, root, order, "aten.contiguous" if is_core else "aten.clone")
 
 
 def _pin_draw(sweep: Sweep, op: AtenOp, layouts: dict[SSAValue, EagerLayout]) -> None:
@@ -99,21 +98,4 @@ def _pin_draw(sweep: Sweep, op: AtenOp, layouts: dict[SSAValue, EagerLayout]) ->
     if "memory_format" in op.schema.by_name and list(order) == sorted(order):
         op.properties = op.properties | {"memory_format": to_attribute("contiguous_format")}
     elif len(order) > 1:
-        set_operands(op, [_in_order(sweep, source, order, "aten.contiguous"), *rest])
-
-
-def _in_order(sweep: Sweep, value: SSAValue, order: Sequence[int], copy: str) -> SSAValue:
-    """The same elements, with the dimensions in this order in memory, from outermost to innermost."""
-
-    def permuted(source: SSAValue, dims: list[int]) -> SSAValue:
-        if dims == sorted(dims):
-            return source
-        shape, dtype = info_of(source)
-        result = tensor_type([shape[dim] for dim in dims], dtype)
-        return sweep.insert(create_op("aten.permute", source, dims, results=[result])).results[0]
-
-    value = permuted(value, list(order))
-    value = sweep.insert(
-        create_op(copy, value, memory_format="contiguous_format", results=[value.type])
-    ).results[0]
-    return permuted(value, [order.index(dim) for dim in range(len(order))])
+        set_operands(op, [laid_out(sweep, source, order, "aten.contiguous"), *rest])

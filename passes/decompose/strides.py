@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ...core.strides import dense_dim_order, dense_strides, is_contiguous
 from ...dialects.aten.binding import Binding
+from ..cleanup.layouts import STORAGE_COPIES, format_order
 
 Shape = tuple[int, ...]
 
@@ -34,7 +35,6 @@ _ALWAYS_CONTIGUOUS = _names(
     "arange full empty scalar_tensor rand randn randperm"
 )
 _PRESERVING = _names("clone _to_copy full_like")
-_LIKE_STORAGE = _names("copy select_scatter slice_scatter diagonal_scatter as_strided_scatter")
 _SAME_STRIDES = _names("alias split_with_sizes")
 _IMAGE_OPS = _names(
     "convolution _native_batch_norm_legit_no_training native_group_norm max_pool2d_with_indices avg_pool2d "
@@ -47,11 +47,6 @@ _GAP = 2**61 - 1
 
 def contiguous(shape: Shape) -> Layout:
     return Layout(shape, dense_strides(shape))
-
-
-def format_order(memory_format: str, rank: int) -> Sequence[int]:
-    """The dimensions from outermost to innermost."""
-    return range(rank) if memory_format == "contiguous_format" else (0, *range(2, rank), 1)
 
 
 def _with_gaps(shape: Shape) -> Shape:
@@ -166,7 +161,7 @@ def result_layout(binding: Binding, operands: Sequence[Layout], shape: Shape) ->
         return _restrided(name, args, operands[0], shape) or Layout(shape)
     if name in _ALWAYS_CONTIGUOUS or schema.kind == "aten.pow.Scalar":
         return contiguous(shape)
-    if name in _LIKE_STORAGE and (kept := operands[0]).shape == shape and kept.is_exact:
+    if name in STORAGE_COPIES and (kept := operands[0]).shape == shape and kept.is_exact:
         is_dense = kept.strides is not None and dense_dim_order(shape, kept.strides) is not None
         return kept if is_dense else Layout(shape)
     if name in _PRESERVING or (name and "pointwise" in schema.tags and "core" in schema.tags):

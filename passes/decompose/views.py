@@ -18,9 +18,9 @@ from ...dialects.model.declarations import GetOp, params_of
 from ...dialects.model.placement import Placement
 from ...dialects.model.signature import read_signature
 from ...dialects.types import tensor_info
-from ..cleanup.layouts import keeps_storage_layout, reads_storage
+from ..cleanup.layouts import format_order, keeps_storage_layout, reads_storage
 from .sizes import Sizes
-from .strides import Layout, contiguous, format_order, result_layout, view_of
+from .strides import Layout, contiguous, result_layout, view_of
 
 # Their kernels count on the composite that calls them to make their operands contiguous.
 _NEED_CONTIGUOUS = ("aten.native_group_norm", "aten._pdist_forward", "aten._embedding_bag")

@@ -4,18 +4,15 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ...core.dtypes import DTYPES
 from ...core.xdsl_private import nested_ops
-from ...dialects.types import PACKED, tensor_info
+from ...dialects.types import PACKED
 from ..functionalize import functionalize
-from .rewrite import Expansion
+from .rewrite import Expansion, is_quantized
 
 
 def has_quantized_values(module: ModuleOp) -> bool:
     types = {id(result.type): result.type for op in nested_ops(module) for result in op.results}.values()
-    return any(
-        each == PACKED or ((info := tensor_info(each)) and DTYPES[info.dtype].is_quantized) for each in types
-    )
+    return any(each == PACKED or is_quantized(each) for each in types)
 
 
 def expand_quantized(module: ModuleOp, arithmetic: bool = False) -> None:

@@ -57,13 +57,13 @@ _FLOAT_FORMS = {
 }
 
 
-def _is_quantized(value_type: Attribute) -> bool:
+def is_quantized(value_type: Attribute) -> bool:
     return (info := tensor_info(value_type)) is not None and DTYPES[info.dtype].is_quantized
 
 
 def _as_float(value_type: Attribute) -> Attribute:
     info = tensor_info(value_type)
-    return tensor_type(info.shape, "float32") if info and _is_quantized(value_type) else value_type
+    return tensor_type(info.shape, "float32") if info and is_quantized(value_type) else value_type
 
 
 class Expansion(Sweep):
@@ -78,7 +78,7 @@ class Expansion(Sweep):
         affected = {
             op: op.operand_types
             for op in nested_ops(module)
-            if any(each == PACKED or _is_quantized(each) for each in (*op.operand_types, *op.result_types))
+            if any(each == PACKED or is_quantized(each) for each in (*op.operand_types, *op.result_types))
         }
         packers: list[Operation] = []
         for op in self.walk(module):
@@ -157,7 +157,7 @@ class Expansion(Sweep):
         if name.startswith("_make_per_"):
             return [self._weight(op, dtype)]
         if name == "dequantize":
-            return [self._dequantized(each) if _is_quantized(each.type) else each for each in operands_of(op)]
+            return [self._dequantized(each) if is_quantized(each.type) else each for each in operands_of(op)]
         if op.name == "aten.quantize_per_tensor" and (grid := stated_grid(args, dtype)):
             return [self._rounded(args["self"], grid)]
         if op.schema.namespace == "quantized":
@@ -171,11 +171,11 @@ class Expansion(Sweep):
         copy.attributes = {key: value for key, value in op.attributes.items() if key.startswith("aten.")}
         results: list[SSAValue] = []
         for old, new in zip(op.results, copy.results):
-            if _is_quantized(old.type) and _ON_THE_GRID.fullmatch(name.removesuffix("_copy")):
+            if is_quantized(old.type) and _ON_THE_GRID.fullmatch(name.removesuffix("_copy")):
                 self._grids[new] = source
             results.append(
                 new
-                if new in self._grids or not _is_quantized(old.type)
+                if new in self._grids or not is_quantized(old.type)
                 else self._rounded(new, derived_grid(name, source))
             )
         return results
@@ -221,7 +221,7 @@ class Expansion(Sweep):
         assert name is not None
         operands = operands_of(op)
         source, grid = self._grids.get(operands[0]), stated_grid(args, dtype)
-        if any(_is_quantized(each.type) for each in operands):
+        if any(is_quantized(each.type) for each in operands):
             raise self._refusal(op)
         number = next(
             (value for key, value in args.items() if key == "b" and not isinstance(value, SSAValue)), None
@@ -240,7 +240,7 @@ class Expansion(Sweep):
         if name["activation"] and name["core"] != "leaky":
             slope = [args["negative_slope"]] if name["activation"] == "leaky_relu" else []
             value = self._call(f"aten.{name['activation']}", value, *slope)
-        if not _is_quantized(op.results[0].type):
+        if not is_quantized(op.results[0].type):
             return value
         grid = grid or source
         if grid is None:

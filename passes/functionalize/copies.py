@@ -20,7 +20,7 @@ from ...dialects.structure import module_of
 from ...dialects.types import info_of, tensor_type
 from . import steps
 from .emitter import FAULTS, Emitter, Refusal, located
-from .layouts import Layouts, reads_storage
+from .layouts import Layouts, sees_strides
 from .memory import is_tensor
 from .views import steps_of
 
@@ -121,7 +121,7 @@ class ViewRemoval:
     def _copies(self, op: AtenOp, effects: Effects, is_view: bool | None) -> Sequence[SSAValue] | None:
         emit, name, operands, args = self._emit, op.schema.name, operands_of(op), op.args
         if (twin := _copying(op.name)) is not None:
-            if reads_storage(op) and operands[0] in emit.drifted and operands[0] not in self._bases:
+            if sees_strides(op) and operands[0] in emit.drifted and operands[0] not in self._bases:
                 args["self"] = emit.compact(operands[0])
             return emit.build(twin, (), args, op.result_types).results
         result = op.results[0]

@@ -14,6 +14,7 @@ from ...dialects.effects import Effects, meets_object
 from ...dialects.geometry import Geometry
 from ...dialects.model.placement import Placement
 from ...dialects.types import info_of, tensor_info
+from ..cleanup.layouts import STORAGE_COPIES, format_order
 from . import steps
 from .steps import Step
 
@@ -21,28 +22,16 @@ _ALWAYS_CONTIGUOUS = {
     *("mm", "bmm", "addmm", "baddbmm", "matmul", "linear", "embedding", "softmax", "_softmax", "log_softmax"),
     *("layer_norm", "cumsum", "cumprod", "tril", "triu", "masked_fill", "repeat", "gather", "index_select"),
     *("new_empty", "new_zeros", "new_ones", "new_full", "reshape", "reshape_as", "flatten", "ravel"),
-    *(
-        "contiguous",
-        "empty",
-        "zeros",
-        "ones",
-        "full",
-        "arange",
-        "linspace",
-        "eye",
-        "rand",
-        "randn",
-        "randint",
-    ),
+    *("contiguous", "empty", "zeros", "ones", "full", "arange", "linspace", "eye"),
+    *("rand", "randn", "randint"),
 }
 _CONTIGUOUS_IF_OPERANDS_ARE = {"cat", "stack", "sum", "mean", "index_add", "scatter", "scatter_add", "where"}
 _LIKE_FIRST = {
     *("clone", "_to_copy", "to", "type_as", "lift_fresh_copy", "fill", "index_put", "dropout", "empty_like"),
     *("zeros_like", "ones_like", "full_like", "rand_like", "randn_like"),
 }
-_SAME_STORAGE_LAYOUT = {"copy", "select_scatter", "slice_scatter", "diagonal_scatter", "as_strided_scatter"}
 _MAY_HAVE_GAPS = {
-    *_SAME_STORAGE_LAYOUT,
+    *STORAGE_COPIES,
     "empty_strided",
     "new_empty_strided",
     "nonzero_numpy",
@@ -52,7 +41,7 @@ _MAY_HAVE_GAPS = {
 # Tagged pointwise, but their kernels do not lay the result out like the first operand.
 _IRREGULAR = {"masked_fill", "where", "ldexp", "rsub", "float_power", "mvlgamma"}
 # Pointwise, but not tagged so.
-ELEMENTWISE = {
+_ELEMENTWISE = {
     *("abs", "absolute", "divide", "multiply", "subtract", "true_divide", "negative", "fix", "floor_divide"),
     *("arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "copysign", "heaviside"),
     *("eq", "ne", "lt", "le", "gt", "ge", "less", "less_equal", "greater", "greater_equal", "not_equal"),
@@ -67,7 +56,7 @@ _READS_STRIDES = {
 
 
 def is_elementwise(name: str, tags: frozenset[str]) -> bool:
-    return name != "masked_fill" and ("pointwise" in tags or name in ELEMENTWISE)
+    return name != "masked_fill" and ("pointwise" in tags or name in _ELEMENTWISE)
 
 
 def follows_first_operand(name: str, tags: frozenset[str]) -> bool:
@@ -75,7 +64,7 @@ def follows_first_operand(name: str, tags: frozenset[str]) -> bool:
     return name in _LIKE_FIRST or (is_elementwise(name, tags) and name not in _IRREGULAR)
 
 
-def reads_storage(op: Operation) -> bool:
+def sees_strides(op: Operation) -> bool:
     """The op sees its operand's exact strides and offset, or may keep the operand itself."""
     if not isinstance(op, AtenOp) or op.is_declared:
         return meets_object(op)
@@ -88,7 +77,7 @@ def depends_on_layout(op: Operation, effects: Effects) -> bool:
     """Random numbers are dealt in memory order, and a custom kernel may assume any layout."""
     if isinstance(op, AtenOp) and (effects.is_random or op.is_declared or op.stem == "native_group_norm"):
         return any(tensor_info(value.type) for value in op.operands)
-    return reads_storage(op)
+    return sees_strides(op)
 
 
 def static_shape(value: SSAValue) -> Any:
@@ -140,13 +129,15 @@ class Layouts:
             return
         name, result = op.schema.name, op.results[0]
         memory_format = op.binding.given.get("memory_format")
-        if name in _SAME_STORAGE_LAYOUT:
+        if name in STORAGE_COPIES:
             first = self.geometry.get(operands[0])
             if first is None or not first.overlaps_itself:
                 self.copy(result, operands[0])
         elif memory_format in ("channels_last", "channels_last_3d"):
             if (shape := static_shape(result)) is not None:
-                self.set(result, Geometry(shape, dense_strides(shape, (0, *range(2, len(shape)), 1))))
+                self.set(
+                    result, Geometry(shape, dense_strides(shape, format_order(memory_format, len(shape))))
+                )
         elif name in _ALWAYS_CONTIGUOUS or (memory_format == "contiguous_format" and name in _LIKE_FIRST):
             self.set_contiguous(result)
         elif follows_first_operand(name, op.schema.tags) or name in _CONTIGUOUS_IF_OPERANDS_ARE:
@@ -182,7 +173,7 @@ class Layouts:
         if name in ("contiguous", "ravel"):
             if given.get("memory_format") is None:
                 return is_contiguous
-            channels_last = (0, *range(2, len(info_of(source).shape)), 1)
+            channels_last = format_order("channels_last", len(info_of(source).shape))
             return None if geometry is None else geometry.permuted(channels_last).is_contiguous
         if name in ("to", "type_as"):
             is_plain = given.get("memory_format") in (None, "preserve_format") and "layout" not in given

@@ -199,9 +199,8 @@ class Reinterpret(Step):
     def invert(self, emit: Emitter, parent: SSAValue, new: SSAValue) -> SSAValue:
         dtype = info_of(parent).dtype
         if self.kind == "aten.view_as_complex":
-            resolved = emit.call(
-                "aten.clone", new, result=new.type
-            )  # `view_as_real` refuses a lazy conjugate.
+            # `view_as_real` refuses a lazy conjugate.
+            resolved = emit.call("aten.clone", new, result=new.type)
             return emit.drift(emit.call("aten.view_as_real", resolved, result=parent.type))
         if self.kind == "aten.view_as_real":
             return emit.call("aten.view_as_complex", emit.compact(new), result=parent.type)

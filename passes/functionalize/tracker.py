@@ -13,7 +13,7 @@ from ...dialects.aten.ops import AtenOp
 from ...dialects.devices import devices_of
 from ...dialects.structure import module_of
 from .emitter import Emitter
-from .layouts import Layouts, reads_storage
+from .layouts import Layouts, sees_strides
 from .memory import Memory, Storage, View
 from .steps import Step
 
@@ -33,7 +33,7 @@ class Tracker:
         self.autocast: Operation | None = None
         """The enclosing `model.autocast`, while it is enabled."""
         self._pinned = {
-            self.aliases.representative(value) for op in ops if reads_storage(op) for value in operands_of(op)
+            self.aliases.representative(value) for op in ops if sees_strides(op) for value in operands_of(op)
         }
 
     def view_of(self, value: SSAValue) -> View:

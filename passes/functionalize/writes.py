@@ -102,13 +102,8 @@ class _Call:
         results: Sequence[SSAValue],
     ) -> None:
         self.tracker, self.emit, self.memory = tracker, tracker.emit, tracker.memory
-        self.op, self.op_type, self.schema, self.args, self.results = (
-            op,
-            op_type,
-            op_type.schema,
-            args,
-            results,
-        )
+        self.op, self.op_type, self.schema = op, op_type, op_type.schema
+        self.args, self.results = args, results
         self.name = self.schema.name if self.schema.namespace == "aten" else ""
         hidden = hidden_writes(self.name)
         self.written = [each.name for each in self.schema.arguments if each.is_written or each.name in hidden]

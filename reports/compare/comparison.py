@@ -105,9 +105,8 @@ def compare(
     document = aten_document(as_program(candidate, args, kwargs))
     call = call_for(document, args, kwargs)
     if isinstance(reference, torch.jit.ScriptModule | torch.export.ExportedProgram):
-        reference = from_torch(
-            reference, *call
-        )  # These take no hooks, so only as programs do they show their layers.
+        # These take no hooks, so only as programs do they show their layers.
+        reference = from_torch(reference, *call)
     if callable(reference):
         model = reference if isinstance(reference, nn.Module) else FunctionModule(reference)
     else:

@@ -16,9 +16,7 @@ from ...dialects.effects import effects_of
 from ...dialects.model.control_flow import RegionOp, yielded
 from ...dialects.model.declarations import GetOp, params_of
 from ...runtime.interpreter import Interpreter
-from ..subjects import (
-    steps_with_progress,
-)
+from ..subjects import steps_with_progress
 
 _UNINITIALISED = ("empty", "new_empty", "resize_")
 # An infinite constant in one of these is how a mask is written.
