@@ -11,6 +11,7 @@ from xdsl.passes import ModulePass
 
 from ..core.document import Document
 from ..core.dtypes import DTYPES
+from ..core.errors import warn
 from ..core.rewriter import Cursor, inherit_user_name
 from ..core.xdsl_private import erase_op, nested_ops, operands_of
 from ..dialects.aten.ops import AtenOp, create_op
@@ -80,6 +81,8 @@ class _Fuser:
         self._state = state
         self._fused: dict[_Layer, tuple[ParamOp, ParamOp] | None] = {}
         self.replaced: set[str] = set()
+        self.skipped = 0
+        """The pairs that are left for lack of weights."""
 
     def fuse_all(self, function: FuncOp, memory: MemoryUse) -> None:
         self._memory = memory
@@ -88,6 +91,9 @@ class _Fuser:
                 try:
                     op, layer = self._match(norm)
                 except _NotFusable:
+                    continue
+                if self._state.weights.why_empty and not self._state.has_weight(layer.weight.param):
+                    self.skipped += 1
                     continue
                 if layer not in self._fused:
                     self._fused[layer] = self._fused_params(layer)
@@ -222,8 +228,8 @@ class FuseBatchNorm(ModulePass):
     weights `<layer>.fused_weight` and `<layer>.fused_bias`, computed in float64. No weight is changed, so one
     that is shared or tied stays right for its other readers; one that nothing reads any more is removed. It
     leaves a pair alone if another op reads the first layer's result, if a weight is computed or written, if
-    batch norm scales another dimension than the layer's outputs, or if the fused weights would overflow. It needs
-    the weights if there is a pair to fuse; a layer on the meta device has none, and is left alone.
+    batch norm scales another dimension than the layer's outputs, or if the fused weights would overflow. A layer
+    on the meta device has no weights and is left alone; so is one whose text has no weights file, with a warning.
     """
 
     name = "fuse-batch-norm"
@@ -235,3 +241,7 @@ class FuseBatchNorm(ModulePass):
             for function, memory in state.memory.items():
                 fuser.fuse_all(function, memory)
             retire_unread(op, state.weights, fuser.replaced)
+            if fuser.skipped:
+                warn(
+                    f"'{self.name}' left {fuser.skipped} of the batch norms unfused: {state.weights.why_empty}"
+                )

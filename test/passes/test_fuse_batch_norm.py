@@ -124,10 +124,10 @@ def test_a_channels_last_layer_keeps_its_layout():
     assert fused(model.to(memory_format=torch.channels_last), (2, 3, 4, 4), "fuse-batch-norm")[1] == 0
 
 
-def test_needs_weights_only_if_there_is_a_pair():
+def test_without_weights_a_pair_stays_with_a_warning():
     pair = scopeir.from_torch(Net(layer=conv(), bn=nn.BatchNorm1d(4)), (torch.randn(2, 4, 3),))
-    with pytest.raises(scopeir.ScopeIRError, match="needs the program's weights"):
-        scopeir.parse(str(pair)).run_passes("fuse-batch-norm")
+    with pytest.warns(scopeir.ScopeIRWarning, match="left 1 of the batch norms unfused"):
+        assert str(scopeir.parse(str(pair)).run_passes("fuse-batch-norm")) == str(pair)
     alone = scopeir.from_torch(Net(layer=nn.ReLU(), bn=nn.BatchNorm1d(4)), (torch.randn(2, 4, 3),))
     assert len(scopeir.parse(str(alone)).run_passes("inference").nodes()) == 2
 
