@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import Any
@@ -64,6 +64,7 @@ class _Module:
     wiring: dict[str, None] = dataclasses.field(default_factory=dict)
     """Which of its children and own ops feed which."""
     weights: dict[str, Weight] = dataclasses.field(default_factory=dict)
+    parameters: list[Weight] = dataclasses.field(default_factory=list)
     children: dict[str, _Module] = dataclasses.field(default_factory=dict)
 
 
@@ -95,6 +96,7 @@ class _ModuleTree:
                 module.lines.append(f"{param.kind} {key} : {self._text(param.type)}")
                 if name in stored:
                     module.weights[key] = stored[name]
+                    module.parameters += [stored[name]] if param.kind == "parameter" else []
         function = entry_function(document.module)
         self.root.lines.append(f"inputs ({', '.join(self._text(each.type) for each in function.args)})")
         self._places: dict[SSAValue, tuple[int, str | None, str]] = {
@@ -237,26 +239,41 @@ def _paired_children(first: _Module, second: _Module) -> Iterator[tuple[_Module 
         [each.children[name] for name in sorted(each.children, key=lambda n: (len(n), n))]
         for each in (first, second)
     )
-    # Layers of one kind differ only in their weights, if those are the same model's.
-    for with_weights in (True, False):
-        marks = [[_fingerprint(each, with_weights) for each in side] for side in (old, new)]
-        if len(set(marks[0]) & set(marks[1])) >= min(map(len, map(set, marks))):
+    # Layers of one kind differ only in their weights, if those are the same model's. Merging and folding ops
+    # makes the first layer unlike the others, and then the parameters alone must tell.
+    for describe in (_ops_and_weights, _parameters, _op_kinds):
+        marks = [[_fingerprint(each, describe) for each in side] for side in (old, new)]
+        is_telling = describe is not _parameters or all(map(all, marks))
+        if is_telling and len(set(marks[0]) & set(marks[1])) >= min(map(len, map(set, marks))):
             break
     for _, a, b, c, d in SequenceMatcher(None, marks[0], marks[1], autojunk=False).get_opcodes():
         yield from zip_longest(old[a:b], new[c:d])
 
 
-def _fingerprint(module: _Module, with_weights: bool) -> bytes:
-    digest = hashlib.sha256(
-        "\n".join(
-            line.partition("(")[0] if not with_weights else line.partition(" : ")[0] for line in module.lines
-        ).encode(errors="replace")
-    )
-    for weight in module.weights.values() if with_weights else ():
-        digest.update(weight.to_numpy().flat[:64].tobytes())
-    for child in module.children.values():
-        digest.update(_fingerprint(child, with_weights))
-    return digest.digest()
+def _sample(weight: Weight) -> bytes:
+    return weight.to_numpy().flat[:64].tobytes()
+
+
+def _op_kinds(module: _Module) -> list[bytes]:
+    return [line.partition("(")[0].encode(errors="replace") for line in module.lines]
+
+
+def _ops_and_weights(module: _Module) -> list[bytes]:
+    ops = [line.partition(" : ")[0].encode(errors="replace") for line in module.lines]
+    return [*ops, *map(_sample, module.weights.values())]
+
+
+def _parameters(module: _Module) -> list[bytes]:
+    return list(map(_sample, module.parameters))
+
+
+def _fingerprint(module: _Module, describe: Callable[[_Module], list[bytes]]) -> bytes:
+    """Empty if there is nothing to describe."""
+    parts = [
+        *describe(module),
+        *filter(None, (_fingerprint(each, describe) for each in module.children.values())),
+    ]
+    return hashlib.sha256(b"\n".join(parts)).digest() if parts else b""
 
 
 def _have_same_values(first: Weight, second: Weight) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, OpResult, SSAValue
+from xdsl.ir import Operation, OpResult, SSAValue, Use
 
 from ...core.performance import Memo
 from ...core.provenance import enclosing_calls, origins
@@ -76,19 +76,30 @@ class Boundaries:
                     self._crossing(call, False).values[value] = None
 
     def _note_results(self, op: Operation, calls: frozenset[str]) -> None:
+        # A merged op that is used here and in its other origins is an intermediate of each, not an output.
+        others = {origin.call for origin in origins(op.location)} - calls - {""}
+        if others and not any(self._calls_of(use.operation) >= calls for use in _uses_of(op)):
+            others = set()
         for value in op.results:
             if tensor_info(value.type):
                 for users in {self._calls_of(use.operation) for use in value.uses}:
-                    for call in calls - users:
+                    for call in calls - users if others.isdisjoint(users) else ():
                         self._crossing(call, True).values[value] = None
 
     def _note_merge(self, op: Operation) -> None:
         around = [self._calls[origin.call] for origin in origins(op.location)]
-        for call in frozenset.union(*around) if len(around) > 1 else ():
-            if call not in around[-1]:
+        if len(around) < 2:
+            return
+        going_on = {call for use in _uses_of(op) for call in self._calls_of(use.operation)}
+        for call in frozenset.union(*around):
+            if call not in around[-1] and call not in going_on:
                 self._crossing(call, True).is_exact = False
             if call not in around[0] and Side(call, False) in self.crossings:
                 self._crossing(call, False).is_exact = False
+
+
+def _uses_of(op: Operation) -> Iterator[Use]:
+    return (use for value in op.results for use in value.uses)
 
 
 def _in_order_of_running(root: Operation) -> Iterator[tuple[Operation, bool]]:

@@ -16,11 +16,21 @@ from ...api.pytorch import from_torch
 from ...core.document import Document
 from ...core.errors import ScopeIRError
 from ...core.provenance import enclosing_calls, origins, scope_of_call
+from ...dialects.effects import effects_of
 from ...frontends.pytorch.example_call import FunctionModule
 from ..subjects import Arguments, Keywords, ProgramLike, as_program, call_for
 from ..tables import json_ready, shown_scope, table
 from .boundaries import Side
-from .errors import INCOMPARABLE, SAME, Error, error_between, matched_errors
+from .errors import (
+    INCOMPARABLE,
+    SAME,
+    Error,
+    error_between,
+    kind_of_number,
+    matched_errors,
+    permuted_error,
+    reshaped_error,
+)
 from .observations import Follower, IreeRun, Observation, ProgramRun, called_paths, run_model
 
 _OUTPUTS = Side("", True)
@@ -82,6 +92,8 @@ class _Check(NamedTuple):
     excess: float
     """The relative error over the tolerance."""
     blamed: str
+    is_permuted: bool = False
+    """The values agree once dimensions change places, as where a pass has folded views across the boundary."""
 
 
 def compare(
@@ -153,33 +165,59 @@ class _SideBySide:
         shared = [key for key in written if key in run.written]
         ours = [*outputs, *(written[key] for key in shared)]
         theirs = [*run.outputs, *(run.written[key] for key in shared)]
-        self._note(_OUTPUTS, [(error, "") for error in _final_errors(ours, theirs)], is_exact=True)
-        return self._checks
+        self._note([self._judged(_OUTPUTS, error, "") for error in _final_errors(ours, theirs)])
+        return _without_harmless_permutations(self._checks)
 
     def _check(self, expected: Observation, follower: Follower) -> None:
         if (found := follower.take(expected.side)) is None:
             return
-        matches = matched_errors(expected.tensors, found.tensors)
         is_exact = expected.is_exact and found.is_exact
-        blamed = [
-            (error, _to_blame(found.side, found.values[index])) for index, (_, error) in matches.items()
-        ]
-        self._note(expected.side, blamed, is_exact)
-        if self._corrects and is_exact and isinstance(self._run, ProgramRun):
-            for index, (counterpart, error) in matches.items():
-                if error is not SAME:
-                    self._run.overwrite(found.values[index], expected.tensors[counterpart])
+        checks = []
+        for value, ours, theirs, error, is_aligned in _pairs(expected, found):
+            check = self._judged(expected.side, error, _to_blame(found.side, value))
+            if check.excess > 1 and ours.shape == theirs.shape:
+                check = check._replace(is_permuted=self._excess(permuted_error(ours, theirs)) <= 1)
+            checks.append(check)
+            is_wrong = is_exact and is_aligned and error is not SAME and not check.is_permuted
+            if is_wrong and self._corrects and isinstance(self._run, ProgramRun):
+                self._run.overwrite(value, ours.reshape(theirs.shape))
+        self._note(checks, is_exact)
 
-    def _note(self, side: Side, errors: Sequence[tuple[Error, str]], is_exact: bool) -> None:
-        def excess(error: Error) -> float:
-            return error.relative / max(
-                error.tolerance if self._tolerance is None else self._tolerance, 1e-300
-            )
+    def _excess(self, error: Error) -> float:
+        return error.relative / max(error.tolerance if self._tolerance is None else self._tolerance, 1e-300)
 
-        checks = [_Check(side, error, excess(error), blamed) for error, blamed in errors]
-        worst = max(checks, key=lambda check: check.excess, default=None)
+    def _judged(self, side: Side, error: Error, blamed: str) -> _Check:
+        return _Check(side, error, self._excess(error), blamed)
+
+    def _note(self, checks: Sequence[_Check], is_exact: bool = True) -> None:
+        worst = max(checks, key=lambda c: (c.excess > 1 and not c.is_permuted, c.excess), default=None)
         if worst is not None and (is_exact or worst.excess <= 1):
             self._checks.append(worst)
+
+
+def _pairs(
+    expected: Observation, found: Observation
+) -> list[tuple[SSAValue, torch.Tensor, torch.Tensor, Error, bool]]:
+    """Each matched value, both its tensors, their error, and whether their elements are in one order."""
+    pairs = [
+        (found.values[index], expected.tensors[counterpart], found.tensors[index], error, True)
+        for index, (counterpart, error) in matched_errors(expected.tensors, found.tensors).items()
+    ]
+    if not pairs and found.side.is_output and len(expected.tensors) == len(found.tensors) == 1:
+        # A module's last view may have been folded into the next one.
+        (ours,), (theirs,) = expected.tensors, found.tensors
+        if ours.numel() == theirs.numel() and kind_of_number(ours) == kind_of_number(theirs):
+            return [(found.values[0], ours, theirs, *reshaped_error(ours, theirs))]
+    return pairs
+
+
+def _without_harmless_permutations(checks: Sequence[_Check]) -> list[_Check]:
+    """A permutation is a fault only if what is computed next is wrong."""
+    kept: list[_Check] = []
+    for check in reversed(checks):
+        if not check.is_permuted or kept[-1].excess > 1:
+            kept.append(check)
+    return kept[::-1]
 
 
 def _final_errors(expected: Sequence[Any], found: Sequence[Any]) -> list[Error]:
@@ -191,6 +229,10 @@ def _final_errors(expected: Sequence[Any], found: Sequence[Any]) -> list[Error]:
 
 def _to_blame(side: Side, value: SSAValue) -> str:
     """A wrong input is its producer's fault. A fused op stands for several layers, and goes by its first."""
+    while isinstance(value, OpResult) and len(origins(value.op.location)) > 1:
+        if (source := dict(effects_of(value.op).aliases).get(value.index)) is None:
+            break
+        value = value.op.operands[source]  # A merged view changes no value.
     found = origins(value.op.location) if isinstance(value, OpResult) else ()
     if side.is_output and len(found) < 2:
         return scope_of_call(side.call)
@@ -217,7 +259,7 @@ def _layers(checks: Sequence[_Check], adding: Sequence[_Check]) -> tuple[LayerCo
     adding_scopes = {check.blamed for check in adding if not check.side.is_output}
     containing = {call for check in adding for call in ("", *enclosing_calls(check.side.call)[:-1])}
     layers = []
-    for (call, is_output), error, excess, _ in checks:
+    for (call, is_output), error, excess, *_ in checks:
         scope = scope_of_call(call)
         if call in adding_calls or scope in adding_scopes:
             status = "adds"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,7 +10,9 @@ from typing import NamedTuple
 import torch
 
 _MAX_TRIED_PAIRS = 64
+_MAX_PERMUTED_RANK = 5
 _NEGLIGIBLE = 1e-30
+_LEAST_CORRELATION = 0.9
 _DEFAULT_TOLERANCES = {torch.float16: 1e-2, torch.bfloat16: 5e-2}
 
 
@@ -35,6 +38,15 @@ def _as_numbers(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.to("cpu", torch.float64).flatten()
 
 
+def _tolerance_for(*tensors: torch.Tensor) -> float:
+    return max(_DEFAULT_TOLERANCES.get(each.dtype, 1e-4) for each in tensors)
+
+
+def kind_of_number(tensor: torch.Tensor) -> object:
+    """Equal for tensors that can stand for each other."""
+    return tensor.is_floating_point() or tensor.is_quantized or tensor.is_complex() or tensor.dtype
+
+
 def error_between(reference: torch.Tensor, candidate: torch.Tensor) -> Error:
     if reference.shape != candidate.shape or reference.is_complex() != candidate.is_complex():
         return INCOMPARABLE
@@ -58,8 +70,36 @@ def error_between(reference: torch.Tensor, candidate: torch.Tensor) -> Error:
     signal, noise = float(wanted.norm()), float(difference.norm())
     cosine = float(wanted @ found) / max(signal * float(found.norm()), _NEGLIGIBLE)
     sqnr = 20 * math.log10(signal / noise) if signal and noise else -math.inf
-    tolerance = max(_DEFAULT_TOLERANCES.get(each.dtype, 1e-4) for each in (reference, candidate))
+    tolerance = _tolerance_for(reference, candidate)
     return Error(largest, largest / max(float(wanted.abs().max()), 1e-6), cosine, sqnr, tolerance)
+
+
+def reshaped_error(reference: torch.Tensor, candidate: torch.Tensor) -> tuple[Error, bool]:
+    """For equally many elements in two shapes: the error, and whether they are in the same order.
+
+    If they are not, it is that of the sorted elements, which no order can undercut.
+    """
+    error = error_between(reference.flatten(), candidate.flatten())
+    if error.relative <= error.tolerance:
+        return error, True
+    wanted, found = _as_numbers(reference), _as_numbers(candidate)
+    least = error_between(wanted.sort().values, found.sort().values)
+    least = least._replace(tolerance=_tolerance_for(reference, candidate))
+    correlation = error_between(wanted - wanted.mean(), found - found.mean()).cosine
+    is_aligned = least.relative > least.tolerance and correlation > _LEAST_CORRELATION
+    return error if is_aligned else least, is_aligned
+
+
+def permuted_error(reference: torch.Tensor, candidate: torch.Tensor) -> Error:
+    """The least error if dimensions of equal size may change places."""
+    shape, rank = reference.shape, reference.dim()
+    orders = itertools.permutations(range(rank)) if rank <= _MAX_PERMUTED_RANK else ()
+    errors = [
+        error_between(reference, candidate.permute(order))
+        for order in itertools.islice(orders, 1, None)
+        if all(dim == at or shape[dim] == shape[at] > 1 for at, dim in enumerate(order))
+    ]
+    return min(errors, key=lambda error: error.relative, default=INCOMPARABLE)
 
 
 def matched_errors(
@@ -72,8 +112,7 @@ def matched_errors(
     groups: dict[tuple[object, ...], tuple[list[int], list[int]]] = {}
     for side, tensors in enumerate((reference, candidate)):
         for index, tensor in enumerate(tensors):
-            is_number = tensor.is_floating_point() or tensor.is_quantized or tensor.is_complex()
-            groups.setdefault((tensor.shape, is_number or tensor.dtype), ([], []))[side].append(index)
+            groups.setdefault((tensor.shape, kind_of_number(tensor)), ([], []))[side].append(index)
     errors: dict[int, tuple[int, Error]] = {}
     for ours, theirs in groups.values():
         pairs = (

@@ -94,7 +94,8 @@ def find_nonfinite(
     """The first op that gives a NaN or an infinity on these inputs (by default, seeded random ones), or None.
 
     These are no findings: uninitialised tensors, an infinity that is written as a mask, -inf from the logarithm
-    of 0 or in an input or buffer while it does no harm, and a value that a `where` on the same line discards.
+    of 0, from a mask of the lowest float, or in an input or buffer while it does no harm, and a value that a
+    `where` on the same line discards.
     """
     return search_nonfinite(program, args, kwargs)[0]
 

@@ -20,18 +20,12 @@ from ..subjects import steps_with_progress
 
 _UNINITIALISED = ("empty", "new_empty", "resize_")
 # An infinite constant in one of these is how a mask is written.
-_FILLS = (
-    "full",
-    "new_full",
-    "fill",
-    "masked_fill",
-    "index_fill",
-    "where",
-    "scalar_tensor",
-    "pad",
-    "constant_pad_nd",
-    "scatter",
-)
+_FILLS = {
+    *("full", "full_like", "new_full", "fill", "fill_diagonal", "masked_fill", "index_fill", "where"),
+    *("scalar_tensor", "pad", "constant_pad_nd", "scatter"),
+}
+# With the lowest float for a mask, these may round it to -inf.
+_ADDS_OR_CASTS = {"add", "sub", "addmm", "baddbmm", "to", "_to_copy", "type_as", "copy"}
 _SELECTS = ("where", "masked_fill")
 _FLIPS_SIGN = ("neg", "abs", "sub", "rsub", "mul", "div")
 
@@ -147,18 +141,28 @@ class Search:
             return first, name in _SELECTS
         inherited = _faults([content for _, content in bad])
         if "nan" not in faults:
-            if name.startswith(_FILLS) and not bad:
+            if name in _FILLS and not bad:
                 return Suspect(op, step, is_mask=True), False
             if faults == {"-inf"} and isinstance(op, AtenOp) and -math.inf in op.binding.given.values():
                 return first or Suspect(op, step), False
-            if first is not None and (faults <= inherited or name.startswith((*_FLIPS_SIGN, *_FILLS))):
+            if first is not None and (faults <= inherited or name in _FILLS or name.startswith(_FLIPS_SIGN)):
                 return first, False
             if name in ("log", "log2", "log10") and faults == {"-inf"}:
+                return Suspect(op, step), False
+            if name in _ADDS_OR_CASTS and faults == {"-inf"} and self._reads_lowest_float(op):
                 return Suspect(op, step), False
         if _is_discarded_on_its_line(op):
             return Suspect(op, step, is_guarded=True), False
         is_own_fault = first is None or first.is_mask or "softmax" in name or "attention" in name
         return (Suspect(op, step) if first is None or is_own_fault else first), True
+
+    def _reads_lowest_float(self, op: Operation) -> bool:
+        tensors = [
+            each for each in map(self._interpreter.values.get, operands_of(op)) if torch.is_tensor(each)
+        ]
+        return any(
+            each.is_floating_point() and (each == torch.finfo(each.dtype).min).any() for each in tensors
+        )
 
     def _source_of(self, value: SSAValue) -> tuple[Literal["weight", "input"], str, str] | None:
         """The weight or the input of which a value is a view: which of the two, its name and its kind."""

@@ -145,3 +145,34 @@ def test_other_kinds_of_reference_and_precision():
     half = scopeir.from_torch(model.bfloat16(), (args[0].bfloat16(),))
     assert scopeir.compare(program, half, args).first_divergence is None
     assert scopeir.compare(program, half, args, tolerance=1e-4).first_divergence == "image_block1.conv"
+
+
+class Heads(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.q, self.k, self.v, self.out = (nn.Linear(6, 6) for _ in range(4))
+
+    def forward(self, x):
+        q, k, v = (layer(x).view(2, 5, 2, 3).transpose(1, 2) for layer in (self.q, self.k, self.v))
+        return self.out((q @ k.mT @ v).transpose(1, 2).reshape(2, 5, 6))
+
+
+@pytest.mark.parametrize("layer", ["q", "k", "v", "out"])
+def test_a_layer_is_named_though_its_views_are_merged_and_folded(layer):
+    model, args = Heads(), (torch.randn(2, 5, 6),)
+    harmed = copy.deepcopy(model)
+    harmed.get_submodule(layer).weight.data[0] += 0.1
+    result = scopeir.compare(model, scopeir.from_torch(harmed, args).run_passes("inference"), args)
+    assert result.first_divergence == layer
+    assert [each.scope for each in result.layers if each.status == "adds"] == [layer]
+
+
+def test_permutations_that_cancel_across_a_boundary_are_no_divergence():
+    class ChannelNorm(nn.LayerNorm):
+        def forward(self, x):
+            return super().forward(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+    model, args = nn.Sequential(ChannelNorm(4), ChannelNorm(4)), (torch.randn(2, 4, 4, 4),)
+    folded = scopeir.from_torch(model, args).run_passes("fold-views")
+    assert [node.kind for node in folded.nodes()].count("aten.permute") == 2
+    assert scopeir.compare(model, folded, args).first_divergence is None

@@ -105,3 +105,12 @@ def test_a_layer_put_in_front():
     layers, args = [nn.Linear(3, 3), nn.ReLU(), nn.Linear(3, 3)], (torch.ones(3),)
     programs = [scopeir.from_torch(nn.Sequential(*front, *layers), args) for front in ([], [nn.Tanh()])]
     assert summary(scopeir.diff(*programs)) == (["0"], [], [])
+
+
+def test_a_new_first_layer_is_placed_after_ops_were_merged(llama):
+    model, args, program = llama
+    longer = copy.deepcopy(model)
+    longer.model.layers.insert(0, models.llama(7)[0].model.layers[6])
+    longer.config.num_hidden_layers += 1
+    optimized = (each.run_passes("inference") for each in (program.clone(), scopeir.from_torch(longer, args)))
+    assert scopeir.diff(*optimized).added == ["model.layers.0"]

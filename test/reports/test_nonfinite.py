@@ -107,3 +107,19 @@ def test_values_by_name():
     assert torch.equal(values["image_block1.conv.conv2d"], model.image_block1.conv(*args))
     repeated = scopeir.from_torch(lambda x: x.relu_().relu_() + 1, args)
     assert list(scopeir.intermediate_values(repeated, "relu_[1]", args)) == ["relu_[1]"]
+
+
+@pytest.mark.parametrize("passes", ["", "decompose"])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+def test_a_mask_of_the_lowest_float_may_round_to_minus_infinity(passes, dtype):
+    def masked(x):
+        return x + torch.full((3, 3), torch.finfo(dtype).min, dtype=dtype).triu(1).half()
+
+    x = torch.full((3, 3), -50.0).half()
+    assert finding(lambda x: masked(x).softmax(-1), x, passes=passes) is None
+    assert finding(masked, x, passes=passes) is not None
+
+
+def test_an_overflow_in_a_scatter_is_no_mask():
+    x = torch.full((4,), 3e38)
+    assert finding(lambda x: x.scatter_add(0, x.argsort(), x), x).kind == "aten.scatter_add"
