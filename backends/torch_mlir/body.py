@@ -161,7 +161,7 @@ class BodyWriter:
     def unboxed(self, tensor: Value, value: SSAValue, location: str) -> Value:
         """`tensor` in the type of `value`, which may be a number."""
         wanted = self.type_of(value)
-        if wanted in _NUMBER_TYPES.values():
+        if wanted in (INT, FLOAT):
             return self.call("aten.item", [tensor], tensor.name[1:], wanted, location)
         return self.converted(tensor, wanted, location)
 
@@ -193,6 +193,11 @@ class BodyWriter:
         remaining = iter([self.values[operand] for operand in operands_of(op)])
         if op.schema.namespace == "sym":
             self._write_arithmetic(op, remaining, location)
+            return
+        if (
+            op.name == "aten.item" and self.type_of(op.results[0]) == BOOL
+        ):  # The dialect's gives only numbers.
+            self.write(op_text("aten.Bool.Tensor", list(remaining), self._results(op), location))
             return
         constants = self._constant_arguments.get(binding)
         if constants is None:

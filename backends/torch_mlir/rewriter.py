@@ -18,7 +18,14 @@ from .support import registered_kinds
 Replacement: TypeAlias = "Sequence[SSAValue] | None"
 """The values that take over an op's results; None leaves the op as it is."""
 
-RULES: dict[str, Callable[[Rewriter, AtenOp], Replacement]] = {}
+Rule: TypeAlias = "Callable[[Rewriter, AtenOp], Replacement]"
+
+RULES: dict[str, Rule] = {}
+BYTE_DTYPES = ("int8", "uint8")
+_UNTAGGED_ARITHMETIC = {
+    *("floor_divide", "rsub", "max", "min", "cumsum", "cumprod", "sort", "topk", "copy"),
+    *("mm", "bmm", "matmul", "max_pool2d", "max_pool2d_with_indices"),
+}
 _CATEGORIES = ("bool", "int", "float", "complex")
 _DEFAULT_DTYPES = {"bool": "bool", "int": "int64", "float": "float32", "complex": "complex64"}
 _SCALAR_OVERLOADS = {
@@ -42,18 +49,23 @@ class Rewriter(Sweep):
             return _arithmetic(self, op)
         if op.results and all(_is_empty(each) for each in op.results) and op.name != "aten.full":
             return [self.filled(each.type, 0) for each in op.results]  # Many lowerings crash on these.
+        if _computes_on_bytes(op):
+            return _widened(self, op)
         if (apply := RULES.get(op.name)) is not None and (values := apply(self, op)) is not None:
             return values
         return _without_numbers(self, op) if _takes_number_for_tensor(op) else None
 
     def call(self, kind: str, result: Attribute, /, *args: Any, **kwargs: Any) -> SSAValue:
         """Insert an op with one result. Its own rule applies."""
-        op = create_op(kind, *args, results=[result], **kwargs)
+        return self.add(create_op(kind, *args, results=[result], **kwargs))[0]
+
+    def add(self, op: AtenOp) -> Sequence[SSAValue]:
+        """Insert a new op, or what its rule makes of it."""
         values = self.rewritten(op)
         if values is None:
-            return self.insert(op).results[0]
+            return self.insert(op).results
         erase_op(op)
-        return values[0]
+        return values
 
     def size(self, tensor: SSAValue, dim: int) -> int | SSAValue:
         size = info_of(tensor).shape[dim]
@@ -83,13 +95,43 @@ class Rewriter(Sweep):
         return self.call("aten.to.dtype", tensor_type(info.shape, dtype), tensor, dtype)
 
 
-def rule(names: str) -> Callable[[Callable[[Rewriter, AtenOp], Replacement]], None]:
-    return lambda function: RULES.update({f"aten.{name}": function for name in names.split()})
+def rule(names: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update({f"aten.{name}": function for name in names.split()})
+        return function
+
+    return register
 
 
 def _is_empty(value: SSAValue) -> bool:
     info = tensor_info(value.type)
     return info is not None and 0 in info.shape and None not in info.shape
+
+
+def _is_bytes(value: Any) -> bool:
+    info = tensor_info(value.type) if isinstance(value, SSAValue) else None
+    return info is not None and info.dtype in BYTE_DTYPES
+
+
+def _computes_on_bytes(op: AtenOp) -> bool:
+    if not any(map(_is_bytes, op.operands)) or op.stem in ("clone", "to", "_to_copy"):
+        return False
+    is_arithmetic = op.stem in _UNTAGGED_ARITHMETIC or not {"pointwise", "reduction"}.isdisjoint(
+        op.schema.tags
+    )
+    return is_arithmetic and op.args.get("dtype") not in BYTE_DTYPES
+
+
+def _widened(rewriter: Rewriter, op: AtenOp) -> Replacement:
+    """Many lowerings take unsigned bytes for signed ones, or fail on both. int16 promotes as they do."""
+    args = {
+        name: rewriter.cast(value, "int16") if _is_bytes(value) else value for name, value in op.args.items()
+    }
+    types = [
+        tensor_type(info_of(each).shape, "int16") if _is_bytes(each) else each.type for each in op.results
+    ]
+    wide = rewriter.add(create_op(op.name, results=types, **args))
+    return [rewriter.cast(new, info_of(old).dtype) for old, new in zip(op.results, wide)]
 
 
 def _is_number(value: Any) -> bool:

@@ -11,7 +11,8 @@ from xdsl.ir import Operation, SSAValue
 from ...dialects.aten.ops import AtenOp, create_op
 from ...dialects.aten.schema import Schema
 from ...dialects.types import BOOL, INT, info_of, scalar_kind, tensor_type
-from .rewriter import RULES, Replacement, Rewriter, category, number_as_tensor, rule
+from . import special_values  # noqa: F401  # It adds its rules.
+from .rewriter import BYTE_DTYPES, RULES, Replacement, Rewriter, category, number_as_tensor, rule
 from .spelling import SCALAR_DTYPES
 
 
@@ -103,8 +104,16 @@ def _squeeze(rewriter: Rewriter, op: AtenOp) -> Replacement:
     return [value] if value.type == op.results[0].type else None
 
 
-@rule("bitwise_or.Scalar bitwise_xor.Scalar fmod.Scalar")
-def _only_on_tensors(rewriter: Rewriter, op: AtenOp) -> Replacement:
+@rule("eq.Scalar ne.Scalar lt.Scalar le.Scalar gt.Scalar ge.Scalar")
+def _comparison(rewriter: Rewriter, op: AtenOp) -> Replacement:
+    """On a constant tensor, torch-mlir folds these wrongly unless both sides are integers."""
+    is_real = category(info_of(op.operands[0]).dtype) == "float" or type(op.args["other"]) is float
+    return _on_tensors(rewriter, op) if is_real else None
+
+
+@rule("bitwise_or.Scalar bitwise_xor.Scalar fmod.Scalar remainder.Scalar")
+def _on_tensors(rewriter: Rewriter, op: AtenOp) -> Replacement:
+    """torch-mlir lacks these, or folds them wrongly on a negative constant."""
     other = number_as_tensor(rewriter, op.args["other"], op.operands)
     return [rewriter.call(f"aten.{op.stem}.Tensor", op.results[0].type, op.operands[0], other)]
 
@@ -153,7 +162,15 @@ def _softmax(rewriter: Rewriter, op: AtenOp) -> Replacement:
 @rule("arange arange.start arange.start_step")
 def _arange(rewriter: Rewriter, op: AtenOp) -> Replacement:
     shape, dtype = info_of(op.results[0])
-    if dtype not in ("int8", "uint8"):
+    start, step = op.args.get("start", 0), op.args.get("step", 1)
+    if (
+        float in (type(start), type(step)) and shape[0] is not None
+    ):  # The lowering cannot round these numbers.
+        exact = tensor_type(shape, "float64")
+        steps = rewriter.call("aten.arange", exact, shape[0], dtype="float64")
+        steps = rewriter.call("aten.mul.Scalar", exact, steps, step)
+        return [rewriter.cast(rewriter.call("aten.add.Scalar", exact, steps, start), dtype)]
+    if dtype not in BYTE_DTYPES:
         return None
     wide = rewriter.call(op.name, tensor_type(shape, "int64"), **(op.args | {"dtype": "int64"}))
     return [rewriter.cast(wide, dtype)]
@@ -245,36 +262,6 @@ def _masked_put(rewriter: Rewriter, op: AtenOp) -> Replacement:
     values = rewriter.cast(values, info_of(tensor).dtype)
     values = rewriter.call("aten.add.Tensor", result, tensor, values) if adds else values
     return [rewriter.call("aten.where.self", result, mask, values, tensor)]
-
-
-@rule("pow.Tensor_Scalar")
-def _integer_power(rewriter: Rewriter, op: AtenOp) -> Replacement:
-    (base, exponent), result = op.args.values(), op.results[0].type
-    dtype = info_of(op.results[0]).dtype
-    if category(dtype) != "int" or type(exponent) is not int or exponent < 1:
-        return None
-    power = base = rewriter.cast(base, dtype)
-    for bit in bin(exponent)[3:]:
-        power = rewriter.call("aten.mul.Tensor", result, power, power)
-        power = rewriter.call("aten.mul.Tensor", result, power, base) if bit == "1" else power
-    return [power]
-
-
-@rule("clamp clamp.Tensor")
-def _clamp(rewriter: Rewriter, op: AtenOp) -> Replacement:
-    promoted = rewriter.cast(op.operands[0], info_of(op.results[0]).dtype)
-    return None if promoted is op.operands[0] else rewriter.again(op, self=promoted)
-
-
-@rule("maximum minimum")
-def _extremum(rewriter: Rewriter, op: AtenOp) -> Replacement:
-    """The lowering is a comparison that falls to the second operand, and so loses a NaN in the first."""
-    first, result = op.operands[0], op.results[0].type
-    if category(info_of(first).dtype) != "float":
-        return None
-    is_nan = rewriter.call("aten.isnan", tensor_type(info_of(first).shape, "bool"), first)
-    first = rewriter.cast(first, info_of(op.results[0]).dtype)
-    return [rewriter.call("aten.where.self", result, is_nan, first, rewriter.again(op)[0])]
 
 
 @rule("constant_pad_nd")

@@ -46,7 +46,8 @@ _LOWERED_WHOLE = _kinds("""
 _PARTLY_LOWERED = _kinds("conv1d conv2d conv3d max_pool2d batch_norm layer_norm dropout")
 _BETTER_DECOMPOSED = _kinds("""
     addmm native_layer_norm native_group_norm upsample_bilinear2d.vec upsample_nearest2d.vec
-    _adaptive_avg_pool2d _adaptive_avg_pool3d adaptive_avg_pool1d reflection_pad3d masked_scatter
+    _adaptive_avg_pool2d _adaptive_avg_pool3d adaptive_avg_pool1d masked_scatter
+    reflection_pad1d reflection_pad2d reflection_pad3d col2im
 """)
 """Core ops whose lowering is partial, or differs from torch's kernel."""
 

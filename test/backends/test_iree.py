@@ -48,6 +48,27 @@ def test_matches_eager_over_several_calls(case, other_shape):
         compiled(torch.zeros(1), *rest)
 
 
+def test_ops_that_the_stock_lowerings_get_wrong():
+    def model(x, pixels):
+        y, nans = x.T, x.log()
+        return {
+            "bytes": (pixels / 255, pixels.sum(), 255 - pixels * 3, pixels.max()),
+            "powers": (x**y, (-2.0) ** x, 0**x),
+            "angles": torch.atan2(x, y),
+            "bounds": (nans.clamp(0, 1), nn.functional.relu6(nans)),
+            "classes": nn.functional.one_hot(pixels.long() % 3, 3),
+            "mirrored": nn.functional.pad(x[None], (1, 2, 2, 1), mode="reflect"),
+            "constants": (x * (torch.full((5,), 0.5) > 0), x * (torch.full((5,), -3) % 2)),
+            "ramp": torch.arange(0, 0.5, 0.1) + x,
+        }
+
+    args = (
+        torch.tensor([-2.0, 0.0, 0.5, 1.0, 3.0]).repeat(5, 1),
+        torch.tensor([1, 200, 255], dtype=torch.uint8),
+    )
+    assert_same(scopeir.compile_with_iree(scopeir.from_torch(model, args))(*args), model(*args), **TOLERANCES)
+
+
 @pytest.mark.parametrize("weights", ["embedded", "parameters"])
 @torch.no_grad()
 def test_the_calling_convention_holds_for_irees_own_tools(weights, tmp_path):
