@@ -61,30 +61,32 @@ def capture_model(
             'a trace holds for its example\'s sizes only; for dynamic_shapes, use capture="auto"'
         )
     needs_export = route == "export" or dynamic_shapes is not None
-    refusal = ""
-    if route == "trace" or not (needs_export or carries_own_scopes(module)):
-        try:
-            with collector_paused():
-                return capture_by_trace(module, args, kwargs, input_names)
-        except UntraceableError as error:
-            if route == "trace":
-                raise
-            if has_quantized_layers(module_paths(module)):
-                (fault,) = error.diagnostics
-                notes = tuple(note for note in fault.notes if note != TRY_EXPORT)
-                raise ScopeIRError(dataclasses.replace(fault, notes=notes)) from error
-            refusal = str(error)
-    elif has_quantized_layers(module_paths(module)):
-        if not needs_export:
-            return capture_model(module, args, kwargs, None, input_names, "trace")
+    if needs_export and _is_quantized(module):
         raise ScopeIRError(
             "an eager-mode quantized model can only be traced, at its example's sizes; "
             'drop capture="export" and dynamic_shapes'
         )
+    refusal = ""
+    if not needs_export and (route == "trace" or not carries_own_scopes(module) or _is_quantized(module)):
+        try:
+            with collector_paused():
+                return capture_by_trace(module, args, kwargs, input_names)
+        except UntraceableError as error:
+            if _is_quantized(module):
+                (fault,) = error.diagnostics
+                notes = tuple(note for note in fault.notes if note != TRY_EXPORT)
+                raise ScopeIRError(dataclasses.replace(fault, notes=notes)) from error
+            if route == "trace":
+                raise
+            refusal = str(error)
     document = _export(module, args, kwargs, dynamic_shapes, input_names)
     if DRAWS in refusal:
         warn(refusal.replace("error: ", ""))
     return document
+
+
+def _is_quantized(model: nn.Module) -> bool:
+    return has_quantized_layers(module_paths(model))
 
 
 def _export(model: nn.Module, *arguments: Any) -> Document:

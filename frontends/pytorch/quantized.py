@@ -26,6 +26,8 @@ from .trace.torch_private import modes_off
 _aten, _quantized = torch.ops.aten, torch.ops.quantized
 _QUANTIZED_LAYERS = re.compile(r"torch\.ao\.nn\.(?:intrinsic\.)?quantized\.(?!reference)")
 _PACKED_SUFFIX = re.compile(r"(?:(?:\A|\.)(?:_packed_params|_packed_weight|param))+\Z")
+# FX quantization keeps those of the activations in the root, as `conv_input_scale_0`.
+_SETTING = re.compile(r"(?:\A|\.)(?:scale|zero_point)\Z|_(?:scale|zero_point)_\d+\Z")
 _CONVOLUTION = re.compile(r"quantized\.Conv([23])dPackedParamsBase")
 
 
@@ -67,9 +69,7 @@ class QuantizedRecorder(RealRecorder):
         )
         self._names: dict[int, str] = {}
         self._packed: dict[int, tuple[Any, SSAValue]] = {}
-        self._settings = {
-            id(entry.value) for entry in state if entry.name.rpartition(".")[2] in ("scale", "zero_point")
-        }
+        self._settings = {id(entry.value) for entry in state if _SETTING.search(entry.name)}
         for entry in reversed(hidden):
             self.name_attribute(entry.value, entry.name)
 

@@ -53,6 +53,20 @@ def test_types_names_and_scopes(form):
     assert_same(state["conv.bias"], model.conv.bias())
 
 
+@pytest.mark.parametrize("form", ["live", "scripted"])
+def test_fx_quantization(form):
+    from torch.ao.quantization import get_default_qconfig_mapping, quantize_fx
+
+    args = (torch.randn(2, 4),)
+    mapping = get_default_qconfig_mapping(torch.backends.quantized.engine)
+    observed = quantize_fx.prepare_fx(torch.nn.Sequential(torch.nn.Linear(4, 3)).eval(), mapping, args)
+    observed(*args)
+    model = quantize_fx.convert_fx(observed)
+    assert_same(
+        scopeir.from_torch(FORMS[form](model, args), args).to_module()(*args), model(*args), rtol=0, atol=0
+    )
+
+
 def test_the_qnnpack_engine(tmp_path):
     engine = torch.backends.quantized.engine
     torch.backends.quantized.engine = "qnnpack"
