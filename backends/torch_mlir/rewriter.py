@@ -178,6 +178,9 @@ def _arithmetic(rewriter: Rewriter, op: AtenOp) -> Replacement:
             return args
         if op.stem == "constant":
             return None
+    if op.stem == "mod" and kinds == ["int", "int"]:  # The dialect's remainder has the sign of the dividend.
+        multiple = rewriter.sym("mul", rewriter.call("sym.floordiv", INT, *args), args[1])
+        return [rewriter.call("sym.sub", INT, args[0], multiple)]
     if scalar_op(op) is not None or result not in SCALAR_DTYPES or "complex" in kinds:
         return None
     is_real = "float" in kinds or result == "float"

@@ -9,7 +9,7 @@ from ...dialects.types import scalar_kind
 _ON_INTS = {
     **{name: f"aten.{name}.int" for name in ("add", "sub", "mul", "floordiv", "neg")},
     **{name: f"aten.{name}.int" for name in ("eq", "ne", "lt", "le", "gt", "ge")},
-    **{"mod": "aten.remainder.int", "truediv": "aten.div.int", "sqrt": "aten.sqrt.int"},
+    **{"truediv": "aten.div.int", "sqrt": "aten.sqrt.int"},
     **{"max": "prim.max.int", "min": "prim.min.int", "float": "aten.Float.Scalar"},
 }
 _ON_FLOATS = {

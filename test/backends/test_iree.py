@@ -48,6 +48,14 @@ def test_matches_eager_over_several_calls(case, other_shape):
         compiled(torch.zeros(1), *rest)
 
 
+def test_arithmetic_on_sizes_is_pythons():
+    def model(x):
+        return x + -x.shape[0] % 4
+
+    program = scopeir.from_torch(model, (torch.ones(6),), dynamic_shapes=({0: torch.export.Dim("n")},))
+    assert_same(scopeir.compile_with_iree(program)(torch.ones(5)), model(torch.ones(5)))
+
+
 def test_ops_that_the_stock_lowerings_get_wrong():
     def model(x, pixels):
         y, nans = x.T, x.log()
