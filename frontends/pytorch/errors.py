@@ -33,7 +33,6 @@ def model_code_error(error: Exception, lead: str) -> ScopeIRError:
             "Python code depends on a tensor's values here; use torch.cond, torch.where or torch._check",
         )
     elif "Constraints violated" in str(error):
-        notes = tuple(
-            line.strip(" -") for line in str(error).splitlines()[1:12] if line.strip() and "TORCH" not in line
-        )
+        lines = str(error).partition("The error above occurred")[0].splitlines()[1:12]
+        notes = tuple(line.strip(" -") for line in lines if line.strip() and "TORCH" not in line)
     return ScopeIRError(Diagnostic(f"{lead}: {type(error).__name__}: {first_line(error)}", position, notes))

@@ -8,13 +8,14 @@ import logging
 import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from types import FrameType
 from typing import Any
 
 import torch
 from torch import fx, nn
 
 from ...core.document import Document
-from ...core.errors import ScopeIRError, ScopeIRWarning
+from ...core.errors import ScopeIRError, ScopeIRWarning, warn
 from ...core.xdsl_private import nested_ops
 from ...dialects.model.declarations import GetOp
 from ...runtime.torch_private import storage_id
@@ -31,7 +32,14 @@ from .model_state import StateEntry, model_state, module_paths
 from .objects import following_methods, stand_in
 from .snapshot import Snapshot, attributes_restored, inputs_watched, warn_of_new_tensors
 from .sources import user_frame, user_path
-from .torch_private import EXPORT_LOCK, GeneratedLines, is_generated, nodes_observed
+from .torch_private import (
+    EXPORT_LOCK,
+    GeneratedLines,
+    is_generated,
+    nodes_observed,
+    singles_out_size_one,
+    size_branches_observed,
+)
 
 
 @following_methods
@@ -76,7 +84,11 @@ def capture_by_export(
     try:
         with EXPORT_LOCK, attributes_restored(modules):
             constant_names = _replace_constants_by_copies(state)
-            with _assignments_recorded(modules, state, unwritten), nodes_observed(record_location):
+            with (
+                _assignments_recorded(modules, state, unwritten),
+                nodes_observed(record_location),
+                _size_one_watched(),
+            ):
                 exported = run_export(model, args, kwargs, dynamic_shapes)
     finally:
         watcher.close()
@@ -168,6 +180,25 @@ def _assignments_recorded(
         model.register_forward_hook(finish),
     ):
         yield
+
+
+@contextlib.contextmanager
+def _size_one_watched() -> Iterator[None]:
+    """Export leaves no guard for a branch on a size being 1, and its programs accept that size."""
+    branches: dict[str, Any] = {}
+
+    def observe(condition: Any, frame: FrameType) -> None:
+        # The checks of an exported module's inputs are compiled from a string.
+        if (path := user_path(frame.f_code.co_filename)) not in (None, "<string>"):
+            branches.setdefault(f"{path}:{frame.f_lineno}", condition)
+
+    with size_branches_observed(observe):
+        yield
+    if places := [place for place, condition in branches.items() if singles_out_size_one(condition)]:
+        warn(
+            f"the model tests whether a dynamic size is 1, at {', '.join(places[:5])}; the program takes the "
+            "branch for larger sizes at 1 too. If the two differ, capture the size 1 separately"
+        )
 
 
 def run_export(model: nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any) -> torch.export.ExportedProgram:

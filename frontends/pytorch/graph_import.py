@@ -109,6 +109,8 @@ class GraphImporter:
         else:
             if types == [NONE] and call.target.is_declared:  # Export records no value for a plain number.
                 types = [_SCALARS_BY_NAME.get(result.spelling, NONE) for result in call.target.schema.results]
+            if call.target.name == "sym.round" and args[1:] == [None]:  # Python's `ndigits`.
+                args = args[:1]
             op = self.builder.call(call.target, args, kwargs, types)
             if call.aliases is not None and needs_observation(op):
                 record_aliasing(op, call.aliases)

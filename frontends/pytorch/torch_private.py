@@ -6,6 +6,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import re
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -140,6 +141,40 @@ class GeneratedLines:
         if (key := (frame.f_code, module)) not in self._nodes:
             self._nodes[key] = list(module.graph.nodes)
         return self._nodes[key][index]
+
+
+@contextmanager
+def size_branches_observed(observe: Callable[[Any, FrameType], None]) -> Iterator[None]:
+    """Calls `observe` with each symbolic condition that Python decides in this thread, and the deciding frame."""
+    thread = threading.get_ident()
+
+    def observed(condition: torch.SymBool) -> bool:
+        outcome = original(condition)
+        if threading.get_ident() == thread:
+            observe(condition, sys._getframe(1))
+        return outcome
+
+    with EXPORT_LOCK:
+        original, torch.SymBool.__bool__ = torch.SymBool.__bool__, observed
+        try:
+            yield
+        finally:
+            torch.SymBool.__bool__ = original
+
+
+def singles_out_size_one(condition: torch.SymBool) -> bool:
+    """Whether it is like `n == 1` or `n > 1`, which export decides as if no dynamic size could be 1."""
+    expression, environment = condition.node.expr, condition.node.shape_env
+    symbols = expression.free_symbols
+    if len(symbols) != 1 or environment.is_unbacked_symint(symbol := next(iter(symbols))):
+        return False
+    if not symbol.is_integer or environment.var_to_range[symbol].lower > 2:
+        return False
+    try:
+        at_one, at_two, at_three = (expression.subs(symbol, size) for size in (1, 2, 3))
+    except (ArithmeticError, TypeError, AssertionError):
+        return False
+    return at_one != at_two == at_three
 
 
 def has_fake_class(value: torch.ScriptObject) -> bool:

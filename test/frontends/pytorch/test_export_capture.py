@@ -238,3 +238,13 @@ def test_wrong_example_inputs_are_explained():
         export(models.TwoBlocks(), ())
     with pytest.raises(scopeir.ScopeIRError, match="the input x is a object"):
         export(models.TwoBlocks(), (object(),))
+
+
+def test_a_branch_on_the_size_one_gets_a_warning():
+    def model(x):
+        y = x * round(x.shape[0] / 4) if x.shape[0] < 100 else x
+        return y if x.shape[0] == 1 else y - y.mean()
+
+    with pytest.warns(scopeir.ScopeIRWarning, match=r"dynamic size is 1, at test_export_capture.py:\d+;"):
+        program = scopeir.from_torch(model, (torch.ones(6),), dynamic_shapes=({0: torch.export.Dim.AUTO},))
+    assert_same(program.to_module()(torch.arange(10.0)), model(torch.arange(10.0)))
