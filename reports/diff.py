@@ -14,6 +14,7 @@ from xdsl.ir import Operation, OpResult, SSAValue
 from ..api.program import document_of
 from ..core.document import Document
 from ..core.names import NAME, kind_of
+from ..core.performance import collector_paused
 from ..core.provenance import common_prefix, enclosing_calls, scope_of
 from ..core.weights import Weight
 from ..core.xdsl_private import nested_ops, operands_of
@@ -70,7 +71,8 @@ class _Module:
 
 def diff(a: ProgramLike, b: ProgramLike, *, weights: bool = False) -> Diff:
     """Compare each module's ops, their arguments, shapes and dtypes, and its state; with `weights`, the values too."""
-    first, second = (_ModuleTree(document_of(as_program(each)), weights).root for each in (a, b))
+    with collector_paused():
+        first, second = (_ModuleTree(document_of(as_program(each)), weights).root for each in (a, b))
     result = Diff([], [], [], {}, {})
     _compare(first, second, result, weights)
     return result

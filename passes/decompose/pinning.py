@@ -32,12 +32,15 @@ def pin_layouts(function: FuncOp) -> set[Operation]:
     if not observers:
         return set()
     layouts = eager_layouts(function)
-    between: set[Operation] = set()
+    seen: set[SSAValue] = set()
     roots: dict[SSAValue, Operation] = {}
     draws = {op for op in observers if effects_of(op).is_random}
     for op in observers:
-        if op not in draws:
-            roots.setdefault(_root_of(op.operands[0], layouts, between), op)
+        if op not in draws and (root := _new_root_of(op.operands[0], layouts, seen)) is not None:
+            roots[root] = op
+    between: set[Operation] = {
+        op for value in seen if value not in roots and isinstance(op := value.owner, AtenOp)
+    }
 
     sweep = Sweep()
     for op in sweep.walk(function):
@@ -61,15 +64,20 @@ def _observes_layout(op: AtenOp) -> bool:
     return op.schema.arguments[0].base == "Tensor" and not any(word in op.stem for word in _DRAWING_INSIDE)
 
 
-def _root_of(value: SSAValue, layouts: Mapping[SSAValue, EagerLayout], between: set[Operation]) -> SSAValue:
-    while isinstance(op := value.owner, AtenOp) and value in layouts:
+def _new_root_of(
+    value: SSAValue, layouts: Mapping[SSAValue, EagerLayout], seen: set[SSAValue]
+) -> SSAValue | None:
+    """The value whose storage this one has; None if the way there has been seen before."""
+    while value not in seen:
+        seen.add(value)
+        if not isinstance(op := value.owner, AtenOp) or value not in layouts:
+            return value
         effects = effects_of(op)
         is_view = bool(effects.aliases) if effects.is_alias_certain else layouts[value].is_view
         if not is_view and not keeps_storage_layout(op):
-            break
-        between.add(op)
+            return value
         value = op.operands[dict(effects.aliases).get(op.results.index(value), 0)]
-    return value
+    return None
 
 
 def _pinned_root(sweep: Sweep, root: SSAValue, layout: EagerLayout, reader: Operation) -> SSAValue:
