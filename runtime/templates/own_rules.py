@@ -65,6 +65,16 @@ def _exp2(x: torch.Tensor) -> Any:
     return aten.pow.Scalar(2.0, x)
 
 
+@_rule("linspace")
+def _linspace(start: Any, end: Any, steps: Any, *, dtype: Any = None, **options: Any) -> Any:
+    """For integers, the kernel cuts off the ends first and steps in float64. torch's rule does neither."""
+    is_whole = dtype is not None and not (dtype.is_floating_point or dtype.is_complex)
+    rule = core_decompositions()[aten.linspace.default]
+    if not is_whole:
+        return rule(start, end, steps, dtype=dtype, **options)
+    return rule(torch.sym_int(start), torch.sym_int(end), steps, dtype=torch.float64, **options).to(dtype)
+
+
 @_rule("masked_select")
 def _masked_select(x: torch.Tensor, mask: torch.Tensor) -> Any:
     x, mask = torch.broadcast_tensors(x, mask)

@@ -74,6 +74,14 @@ def test_margin_losses(values):
     assert_matches_eager(lambda: (losses, (values(3, 4), labels)), CHECKED)
 
 
+@pytest.mark.parametrize("ends", [(0.5, 24.7), (3, 2**31 + 100)])
+def test_evenly_spaced_integers(ends):
+    def make():
+        return lambda x: x + torch.linspace(*ends, 12, dtype=torch.int64), (torch.arange(12),)
+
+    assert_matches_eager(make, CHECKED)
+
+
 def test_an_embedding_bag_with_its_last_offset():
     def make():
         bag = nn.EmbeddingBag(5, 3, mode="sum", include_last_offset=True)
