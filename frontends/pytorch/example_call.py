@@ -18,6 +18,7 @@ from ...dialects.model.signature import Parameter
 from ...dialects.model.trees import Tree
 from ...runtime.torch_private import own_children
 from ...runtime.trees import constant_tree, put_together, take_apart
+from .model_state import is_plain_object
 
 _Kind = inspect.Parameter
 _PASSING = {_Kind.POSITIONAL_ONLY: "positional", _Kind.KEYWORD_ONLY: "keyword"}
@@ -40,8 +41,9 @@ class FunctionModule(nn.Module):
             own_children(self).update(_named_modules(function))
         # torch.export needs a Python signature, which a builtin such as torch.matmul lacks.
         is_builtin = _python_signature(function) is _ANY_ARGUMENTS
+        forward = function.__call__ if _is_callable_object(function) else function
         self.__dict__["forward"] = (
-            (lambda *args, **kwargs: function(*args, **kwargs)) if is_builtin else function
+            (lambda *args, **kwargs: function(*args, **kwargs)) if is_builtin else forward
         )
         named = function if hasattr(function, "__qualname__") else type(function)
         name = named.__name__ if is_builtin else named.__qualname__
@@ -49,11 +51,28 @@ class FunctionModule(nn.Module):
         self.__dict__["function_name"] = f"{home}.{name}" if home else name
 
 
+def _is_callable_object(function: Any) -> bool:
+    """torch.export takes its method, but not the object itself."""
+    return is_plain_object(function) and not hasattr(function, "__wrapped__")
+
+
 def _named_modules(function: Callable[..., Any]) -> dict[str, nn.Module]:
-    """The modules in a function's closure, and in the globals that its own code mentions."""
+    return {
+        name: value
+        for name, value in _variables(function).items()
+        if isinstance(value, nn.Module) and not hasattr(nn.Module, name) and not carries_own_scopes(value)
+    }
+
+
+def _variables(function: Callable[..., Any]) -> dict[str, Any]:
+    """A function's closure, its bound arguments and the globals that its code mentions; an object's attributes."""
+    if isinstance(function, nn.Module):
+        return {"model": function}
     if isinstance(function, functools.partial):
-        inner = function.func
-        return {"model": inner} if isinstance(inner, nn.Module) else _named_modules(inner)
+        bound = dict(zip(_python_signature(function.func).parameters, function.args))
+        return _variables(function.func) | bound | function.keywords
+    if _is_callable_object(owner := getattr(function, "__self__", function)):
+        return vars(owner)
     if not inspect.isfunction(function := inspect.unwrap(function)):
         return {}
     code = function.__code__
@@ -61,11 +80,7 @@ def _named_modules(function: Callable[..., Any]) -> dict[str, nn.Module]:
     for name, cell in zip(code.co_freevars, function.__closure__ or ()):
         with contextlib.suppress(ValueError):  # Not assigned yet.
             variables[name] = cell.cell_contents
-    return {
-        name: value
-        for name, value in variables.items()
-        if isinstance(value, nn.Module) and not hasattr(nn.Module, name) and not carries_own_scopes(value)
-    }
+    return variables | {name: each.default for name, each in _python_signature(function).parameters.items()}
 
 
 def _global_names(code: CodeType) -> list[str]:

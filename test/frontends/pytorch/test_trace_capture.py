@@ -98,6 +98,32 @@ def test_a_constant_can_be_read_through_numpy_unless_it_is_written_afterwards():
             trace(table, (torch.ones(3), writes))
 
 
+class Pipeline:
+    def __init__(self, net):
+        self.net = net
+
+    def __call__(self, x):
+        return self.net(x)
+
+
+@pytest.mark.parametrize("route", ["trace", "export"])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        Pipeline,
+        lambda module: Pipeline(module).__call__,
+        lambda module: functools.partial(lambda net, x: net(x), module),
+        lambda module: lambda x, net=module: net(x),
+    ],
+)
+def test_a_callable_has_the_modules_that_it_holds(wrap, route):
+    program = assert_matches_eager(
+        lambda: (wrap(nn.Sequential(nn.Linear(3, 2))), (torch.randn(3),)), capture=route
+    )
+    assert [node.scope for node in program.nodes()] == ["net.0"]
+    assert list(program.state_dict()) == ["net.0.weight", "net.0.bias"]
+
+
 def test_methods_of_a_child_belong_to_it():
     program = trace(*reported.case_method_call_bypasses_scope())
     assert [node.scope for node in program.nodes()] == ["codec", "codec", "norm"]
