@@ -20,12 +20,9 @@ class Assignment(NamedTuple):
 
     @property
     def fits(self) -> bool:
-        return can_overwrite(self.old, self.new)
-
-
-def can_overwrite(old: Any, new: Any) -> bool:
-    are_tensors = isinstance(old, torch.Tensor) and isinstance(new, torch.Tensor)
-    return are_tensors and (old.shape, old.dtype) == (new.shape, new.dtype)
+        old, new = self.old, self.new
+        are_tensors = isinstance(old, torch.Tensor) and isinstance(new, torch.Tensor)
+        return are_tensors and (old.shape, old.dtype) == (new.shape, new.dtype)
 
 
 def find_assignments(entries: Sequence[StateEntry], before: Sequence[Any]) -> list[Assignment]:

@@ -9,7 +9,7 @@ import torch
 
 from ....core.errors import ScopeIRError
 from ....runtime.torch_private import own_children, pytree
-from ..assignments import can_overwrite
+from ..assignments import Assignment, obstacles
 from ..model_state import StateEntry
 from ..quantized import QuantizedRecorder, is_packed
 from ..snapshot import warn_of_python_state
@@ -75,12 +75,19 @@ class Attributes:
 
     def assignments(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
         """Each plain tensor attribute that was read and then replaced, with its replacement."""
-        pairs = []
+        found: list[Assignment] = []
+        kept: list[tuple[str, Any]] = []
         for path, (before, layout) in self._first_values.items():
             now, new_layout = pytree.tree_flatten(self._current[path])
-            changed = [(old, new) for old, new in zip(before, now) if old is not new]
-            if layout == new_layout and all(can_overwrite(old, new) for old, new in changed):
-                pairs += changed
+            names = [path] if len(before) == 1 else [f"{path}.{index}" for index in range(len(before))]
+            places = [
+                Assignment(StateEntry(name, "constant", old), old, new)
+                for name, old, new in zip(names, before, now)
+            ]
+            changed = [each for each in places if each.old is not each.new]
+            kept += [(entry.name, old) for entry, old, new in places if old is new]
+            if layout == new_layout and all(each.fits for each in changed):
+                found += changed
             elif any(isinstance(each, torch.Tensor) for each in (*before, *now)):
                 raise ScopeIRError(
                     f"forward changes the shape or the nesting of '{path}', so later calls would differ from the "
@@ -88,7 +95,9 @@ class Attributes:
                 )
             elif (before, layout) != (now, new_layout):
                 warn_of_python_state(f"changes the Python value of {path}")
-        return pairs
+        for error in obstacles(found, kept).values():
+            raise error
+        return [(each.old, each.new) for each in found]
 
 
 def _joined(owner: ModuleRef, name: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from .python_ops import ON_CONTAINERS
 from .torch_private import parsed_schema
 
 _MAKERS = ("aten::new_", "aten::empty", "aten::clone", "aten::zeros", "aten::ones", "aten::full")
+_CAUSAL_MASK_TEST = re.compile(r'torch.nn.modules.transformer\.py"[^~]*causal_comparison\)\.all\(\)\)\s*~')
 _REFUSED = {
     "prim::tolist": "tolist() reads a tensor's values, so the program would hold for the example input only",
     "prim::PythonOp": "the module calls a Python function; capture the Python model with from_torch instead",
@@ -55,6 +57,8 @@ class Operators:
             raise ScopeIRError(_REFUSED[kind])
         if kind in ("aten::tensor", "aten::as_tensor") and not isinstance(inputs[0], torch.Tensor):
             return _literal(str(node.inputsAt(0).type()), *inputs[:3])
+        if kind == "aten::Bool" and _CAUSAL_MASK_TEST.search(node.sourceRange()):
+            return False  # The answer only lets attention skip the mask, so no is right for any mask.
         schema, target, is_dispatched = self._operator(kind, node.schema())
         has_container = any(isinstance(each, list | dict) for each in inputs[:2])
         if (
@@ -136,7 +140,7 @@ def _call(target: Any, schema: Any, inputs: Sequence[Any]) -> Any:
 
 def _literal(data_type: str, data: Any, dtype_code: int | None, device: Any) -> torch.Tensor:
     """TorchScript's own operator fills the tensor behind the dispatcher, so it would pass for a global one."""
-    dtype = torch.int64 if "int" in data_type else None
+    dtype = torch.int64 if data_type == "List[int]" else None  # For an empty list.
     if dtype_code is not None:
         with modes_off():
             dtype = torch.ops.aten.empty.memory_format([0], dtype=dtype_code).dtype

@@ -232,3 +232,25 @@ def test_a_scripted_scalar_tensor_is_new_on_each_call():
     x = torch.ones(3)
     module = scopeir.from_torch(torch.jit.script(total), (x,)).to_module()
     assert_same([module(x), module(x)], [total(x)] * 2)
+
+
+def test_a_scripted_transformer_takes_any_mask():
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8), 1, enable_nested_tensor=False).eval()
+    x, causal = torch.randn(3, 1, 4), nn.Transformer.generate_square_subsequent_mask(3)
+    module = scopeir.from_torch(torch.jit.script(model), (x, causal)).to_module()
+    for mask in (causal, causal.T):
+        assert_same(module(x, mask), model(x, mask))
+
+
+def test_attributes_that_start_as_one_tensor_cannot_part():
+    class Parting(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.pair = (torch.zeros(2),) * 2
+
+        def forward(self, x):
+            self.pair = (self.pair[0] + x, self.pair[1] - x)
+            return self.pair[0]
+
+    with pytest.raises(scopeir.ScopeIRError, match=r"shares memory with 'pair\.0'"):
+        scopeir.from_torch(torch.jit.script(Parting()), (torch.ones(2),))
