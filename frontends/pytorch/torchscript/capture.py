@@ -20,7 +20,7 @@ from ..model_state import model_state, module_paths
 from ..module_stacks import short_class_name
 from ..quantized import QuantizedRecorder
 from ..trace.recorder import Recorder
-from ..trace.refusal import UntraceableError
+from ..trace.refusal import FAILS_ON_INPUTS, UntraceableError
 from ..trace.session import TraceSession
 from .attributes import Attributes, ModuleRef
 from .interpreter import Interpreter
@@ -139,10 +139,7 @@ def capture_script(
                 )
                 session.set_outputs(outputs)
         except UntraceableError as error:
-            advice = "in TorchScript, only shapes and constants may decide; capture the Python model, using torch.cond"
-            raise ScopeIRError(
-                [Diagnostic(d.message, d.position, (*d.notes[:-1], advice)) for d in error.diagnostics]
-            ) from None
+            raise ScopeIRError([_with_own_advice(fault) for fault in error.diagnostics]) from None
         finally:
             session.recorder.close()
         scopes = {path: short_class_name(class_name(name)) for path, name in types.items()}
@@ -154,6 +151,16 @@ def capture_script(
             "saving this frozen module lost its module paths, so all ops are at the root; save it unfrozen to keep them"
         )
     return document
+
+
+def _with_own_advice(fault: Diagnostic) -> Diagnostic:
+    """The tracer's is to export, which takes no TorchScript."""
+    advice = (
+        "check the shapes and dtypes of the example inputs"
+        if FAILS_ON_INPUTS in fault.message
+        else "in TorchScript, only shapes and constants may decide; capture the Python model, using torch.cond"
+    )
+    return Diagnostic(fault.message, fault.position, (*fault.notes[:-1], advice))
 
 
 def _python_signature(arguments: Sequence[Any]) -> inspect.Signature:

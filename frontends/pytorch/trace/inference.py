@@ -52,11 +52,11 @@ _STATIC = {
 }
 _STATIC_PRODUCTS = {"einsum", "index"}
 """Likewise, with a result that may be as large as the product of the operands."""
-# Nor do these, but they have no meta kernel, or one that trips over a check of values inside.
+# Nor do these, but they have no meta kernel, or one that is stricter than the device's.
 _STATIC_WITHOUT_META = {
     *("cov", "corrcoef", "istft", "histogram", "histogramdd", "histc", "geqrf", "narrow", "linalg_eig"),
     *("quantile", "nanquantile", "linspace", "logspace", "fill_diagonal_", "ctc_loss"),
-    *("fake_quantize_per_tensor_affine", "fake_quantize_per_channel_affine"),
+    *("fake_quantize_per_tensor_affine", "fake_quantize_per_channel_affine", "_grouped_mm"),
 }
 _UNTAGGED_DYNAMIC = {
     *("aten.where", "aten.nonzero_numpy", "aten._pack_padded_sequence", "aten._pad_packed_sequence"),

@@ -17,7 +17,7 @@ from ....runtime.operators import op_class_of
 from ....runtime.torch_private import OpOverload
 from ....runtime.values import plain_constant, type_of
 from .constants import is_deterministic
-from .refusal import reads_values
+from .refusal import FAILS_ON_INPUTS, reads_values
 from .samples import Call, Outcome, Result, leaves_of, map_nested
 from .stand_ins import Geometry, Slot
 
@@ -103,4 +103,4 @@ def why_unplanned(schema: Schema, error: Exception) -> str:
             f"the shapes of '{schema.kind}' depend on data, or it has no meta kernel to give them, "
             "so a trace would hold for the example input only"
         )
-    return f"'{schema.kind}' fails on these inputs: {first_line(error)}"
+    return f"'{schema.kind}' {FAILS_ON_INPUTS}: {first_line(error)}"

@@ -21,4 +21,5 @@ def higher_order(what: str) -> str:
 
 
 USES_AUTOGRAD = "forward uses autograd, which a trace does not record"
+FAILS_ON_INPUTS = "fails on these inputs"
 TRY_EXPORT = 'capture="auto" or "export" goes through torch.export instead'

@@ -254,3 +254,16 @@ def test_attributes_that_start_as_one_tensor_cannot_part():
 
     with pytest.raises(scopeir.ScopeIRError, match=r"shares memory with 'pair\.0'"):
         scopeir.from_torch(torch.jit.script(Parting()), (torch.ones(2),))
+
+
+def test_an_example_of_the_wrong_shape_is_blamed():
+    with pytest.raises(scopeir.ScopeIRError, match=r"(?s)'aten.linear' fails .*check the shapes and dtypes"):
+        scopeir.from_torch(torch.jit.script(nn.Linear(3, 2)), (torch.ones(2, 4),))
+
+
+def test_a_grouped_product_in_float32():
+    def experts(x, weights, ends):
+        return nn.functional.grouped_mm(x, weights, offs=ends)
+
+    args = torch.randn(6, 8), torch.randn(2, 8, 4), torch.tensor([2, 6], dtype=torch.int32)
+    assert_same(scopeir.from_torch(MAKERS["traced"](experts, args), args).to_module()(*args), experts(*args))
