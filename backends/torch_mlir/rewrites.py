@@ -176,6 +176,19 @@ def _arange(rewriter: Rewriter, op: AtenOp) -> Replacement:
     return [rewriter.cast(wide, dtype)]
 
 
+@rule("sum sum.dim_IntList mean mean.dim cumsum")
+def _accumulation(rewriter: Rewriter, op: AtenOp) -> Replacement:
+    """torch adds 16-bit floats up in float32. In bfloat16, a sum of ones would stop growing at 256."""
+    shape, dtype = info_of(op.results[0])
+    if dtype not in ("float16", "bfloat16"):
+        return None
+    terms = rewriter.cast(rewriter.cast(op.operands[0], dtype), "float32")
+    total = rewriter.call(
+        op.name, tensor_type(shape, "float32"), **(op.args | {"self": terms, "dtype": None})
+    )
+    return [rewriter.cast(total, dtype)]
+
+
 @rule("cat")
 def _cat(rewriter: Rewriter, op: AtenOp) -> Replacement:
     """torch skips empty tensors of any rank, and promotes the others."""
