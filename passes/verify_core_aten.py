@@ -61,7 +61,7 @@ def core_remedy(kind: str) -> str:
         return "run the passes 'convert-mge-to-aten' and 'decompose'"
     if kind.startswith(("quantized.", "aten.quantize_per_", "aten.dequantize")):
         return "run the passes 'expand-quantized{arithmetic=true}', which changes rounding, and 'decompose'"
-    allow = f"accept it with allow={kind}"
+    allow = f"accept it with allow={kind} (for 'core-aten', keep={kind})"
     return allow if kind.startswith("bind.") else f"run the pass 'decompose'; if that leaves it, {allow}"
 
 

@@ -94,9 +94,15 @@ class _GraphBuilder:
     def _call(
         self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any], meta: dict[str, Any]
     ) -> fx.Node:
-        node = self._graph.call_function(target, args, kwargs)
+        node = self._graph.call_function(target, *fx.node.map_aggregate((args, kwargs), self._exact))
         node.meta.update(meta)
         return node
+
+    def _exact(self, value: Any) -> Any:
+        """fx writes a constant's repr into code, which for a complex one can be `nanj`, or lose a zero's sign."""
+        return (
+            self._graph.call_function(complex, (value.real, value.imag)) if type(value) is complex else value
+        )
 
     def _region_call(self, op: RegionOp, operands: list[Any]) -> tuple[Any, tuple[Any, ...]]:
         captured = outer_values(op)

@@ -108,7 +108,7 @@ def compare(
     """Run both on one call (by default, seeded random inputs), and compare the values at each module's boundary.
 
     The reference may be the eager model. `tolerance` bounds a tensor's largest error over its largest magnitude:
-    by default 1e-4, or 1e-2 for float16 and 5e-2 for bfloat16. `backend` runs the candidate.
+    by default 1e-4; 1e-2 for float16, 5e-2 for bfloat16 and 0 for integers. `backend` runs the candidate.
     """
     if backend not in ("torch", "iree"):
         raise ScopeIRError(f"backend must be 'torch' or 'iree', got {backend!r}")
@@ -184,6 +184,8 @@ class _SideBySide:
         self._note(checks, is_exact)
 
     def _excess(self, error: Error) -> float:
+        if self._tolerance is None and error.tolerance == 0:
+            return math.inf if error.relative else 0.0
         return error.relative / max(error.tolerance if self._tolerance is None else self._tolerance, 1e-300)
 
     def _judged(self, side: Side, error: Error, blamed: str) -> _Check:

@@ -39,7 +39,9 @@ def _as_numbers(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _tolerance_for(*tensors: torch.Tensor) -> float:
-    return max(_DEFAULT_TOLERANCES.get(each.dtype, 1e-4) for each in tensors)
+    """Integers are not rounded: token 50,001 is no approximation of token 50,000."""
+    rounded = [each.dtype for each in tensors if kind_of_number(each) is True]
+    return max((_DEFAULT_TOLERANCES.get(dtype, 1e-4) for dtype in rounded), default=0.0)
 
 
 def kind_of_number(tensor: torch.Tensor) -> object:

@@ -176,3 +176,10 @@ def test_permutations_that_cancel_across_a_boundary_are_no_divergence():
     folded = scopeir.from_torch(model, args).run_passes("fold-views")
     assert [node.kind for node in folded.nodes()].count("aten.permute") == 2
     assert scopeir.compare(model, folded, args).first_divergence is None
+
+
+def test_large_integers_that_differ_by_one_diverge():
+    tokens = (torch.tensor([50_000, 7]),)
+    first, second = (scopeir.from_torch(lambda x, step=step: x + step, tokens) for step in (1, 2))
+    assert scopeir.compare(first, second, tokens).first_divergence == ""
+    assert scopeir.compare(first, second, tokens, tolerance=1e-3).first_divergence is None

@@ -106,3 +106,14 @@ def test_ops_that_reach_outside_the_program_are_never_run(declaration, call):
     text = f"{declaration}\nfunc.func @forward() {{\n  %0 = {call}\n  func.return\n}}"
     with pytest.raises(ScopeIRError, match="never run|not registered"):
         scopeir.parse(text).to_module()
+
+
+@pytest.mark.parametrize("number", [complex(0, float("nan")), complex(float("inf"), 1), complex(-0.0, -0.0)])
+def test_complex_constants_are_exact(number):
+    def fill(x):
+        return torch.view_as_real(torch.full_like(x, number))
+
+    x = torch.ones(2, dtype=torch.complex64)
+    module = scopeir.from_torch(fill, (x,)).to_module()
+    assert_same(module(x), fill(x))
+    assert torch.equal(module(x).signbit(), fill(x).signbit())
