@@ -189,6 +189,12 @@ def _accumulation(rewriter: Rewriter, op: AtenOp) -> Replacement:
     return [rewriter.cast(total, dtype)]
 
 
+@rule("floor_divide")
+def _floor_divide(rewriter: Rewriter, op: AtenOp) -> Replacement:
+    """This keeps a number a number. torch-mlir divides two constant tensors as if they had no sign."""
+    return [rewriter.call("aten.div.Tensor_mode", op.results[0].type, **op.args, rounding_mode="floor")]
+
+
 @rule("cat")
 def _cat(rewriter: Rewriter, op: AtenOp) -> Replacement:
     """torch skips empty tensors of any rank, and promotes the others."""

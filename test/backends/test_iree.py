@@ -68,6 +68,7 @@ def test_ops_that_the_stock_lowerings_get_wrong():
             "mirrored": nn.functional.pad(x[None], (1, 2, 2, 1), mode="reflect"),
             "constants": (x * (torch.full((5,), 0.5) > 0), x * (torch.full((5,), -3) % 2)),
             "sum": x.bfloat16().abs().repeat(40, 1).sum(),
+            "quotient": x * (torch.full((5,), -3) // 2),
             "ramp": torch.arange(0, 0.5, 0.1) + x,
         }
 
