@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.fx.node import map_aggregate
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from ..core.diagnostics import op_error
@@ -94,7 +95,7 @@ class _GraphBuilder:
     def _call(
         self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any], meta: dict[str, Any]
     ) -> fx.Node:
-        node = self._graph.call_function(target, *fx.node.map_aggregate((args, kwargs), self._exact))
+        node = self._graph.call_function(target, *map_aggregate((args, kwargs), self._exact))
         node.meta.update(meta)
         return node
 

@@ -95,8 +95,10 @@ def script_class_name(value: object) -> str | None:
     """The class of a torchbind object, real or fake, such as `demo.Foo`; None for any other value."""
     if isinstance(value, torch.ScriptObject):
         name = value._type().qualified_name()
-    else:
+    elif type(value).__module__.startswith("torch."):  # A user's __getattr__ may raise anything.
         name = getattr(value, "class_fqn", None) or getattr(value, "script_class_name", None)
+    else:
+        return None
     return name.removeprefix("__torch__.torch.classes.") if isinstance(name, str) else None
 
 

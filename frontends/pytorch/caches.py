@@ -9,7 +9,7 @@ import torch
 from ...core.errors import warn
 from ...core.limits import MAX_NESTING
 from ...runtime.torch_private import pytree
-from .model_state import is_plain_object
+from .plain_objects import attributes_of, is_plain_object
 
 
 def with_plain_caches(outputs: Any) -> Any:
@@ -32,7 +32,7 @@ def _tensors_of(value: Any, depth: int = 0) -> Any:
     """None if it has none. A list keeps its positions."""
     if isinstance(value, torch.Tensor):
         return value
-    value = vars(value) if is_plain_object(value) else value
+    value = dict(attributes_of(value)) if is_plain_object(value) else value
     if depth > MAX_NESTING // 4 or not isinstance(value, dict | list | tuple):
         return None
     pairs = value.items() if isinstance(value, dict) else enumerate(value)

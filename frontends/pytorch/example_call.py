@@ -18,7 +18,7 @@ from ...dialects.model.signature import Parameter
 from ...dialects.model.trees import Tree
 from ...runtime.torch_private import own_children
 from ...runtime.trees import constant_tree, put_together, take_apart
-from .model_state import is_plain_object
+from .plain_objects import attributes_of, is_plain_object
 
 _Kind = inspect.Parameter
 _PASSING = {_Kind.POSITIONAL_ONLY: "positional", _Kind.KEYWORD_ONLY: "keyword"}
@@ -72,7 +72,7 @@ def _variables(function: Callable[..., Any]) -> dict[str, Any]:
         bound = dict(zip(_python_signature(function.func).parameters, function.args))
         return _variables(function.func) | bound | function.keywords
     if _is_callable_object(owner := getattr(function, "__self__", function)):
-        return vars(owner)
+        return dict(attributes_of(owner))
     if not inspect.isfunction(function := inspect.unwrap(function)):
         return {}
     code = function.__code__

@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import collections
-import enum
-import sys
-import types
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +10,6 @@ import torch
 from torch import nn
 
 from ...core.errors import ScopeIRError
-from ...core.performance import Memo
 from ...runtime.torch_private import (
     own_buffers,
     own_children,
@@ -22,7 +18,7 @@ from ...runtime.torch_private import (
     transient_buffer_names,
 )
 from ...runtime.values import WeightMaker, observe, type_of
-from .sources import user_path
+from .plain_objects import TABLES, attributes_of, is_plain_object
 from .state_records import State
 
 _MODULE_INTERNALS = frozenset(vars(nn.Module()))
@@ -46,7 +42,7 @@ class StateEntry(NamedTuple):
         value = self.holder[first] if first in self.holder else None  # noqa: SIM401  # A script module's has no get.
         for key in inner:
             items = _items_of(value)
-            is_there = key in items if isinstance(items, dict) else key in range(len(items))
+            is_there = key in items if isinstance(items, TABLES) else key in range(len(items))
             value = items[key] if is_there else None
         return value
 
@@ -69,7 +65,7 @@ def _items_of(value: Any) -> Any:
     """What a container or a plain object holds, to be indexed; nothing for any other value."""
     if isinstance(value, dict | list | tuple | collections.deque):
         return value
-    return vars(value) if is_plain_object(value) else ()
+    return attributes_of(value) if is_plain_object(value) else ()
 
 
 def module_paths(model: nn.Module) -> list[tuple[str, nn.Module]]:
@@ -86,27 +82,6 @@ def module_paths(model: nn.Module) -> list[tuple[str, nn.Module]]:
     return found
 
 
-def is_plain_object(value: Any) -> bool:
-    """An instance of one of the user's classes, such as a cache or a configuration, that may hold state."""
-    if type(value) is types.SimpleNamespace:
-        return True
-    return (
-        _IS_USER_MODULE[type(value).__module__]
-        and not isinstance(value, nn.Module | torch.Tensor | type | enum.Enum)
-        and type(getattr(value, "__dict__", None)) is dict
-    )
-
-
-def _is_user_module(name: str) -> bool:
-    file = getattr(sys.modules.get(name), "__file__", None)
-    if file is None:  # A notebook's, or one built into Python or torch.
-        return name.partition(".")[0] not in (*sys.stdlib_module_names, "torch")
-    return user_path(file) is not None
-
-
-_IS_USER_MODULE = Memo(_is_user_module)
-
-
 def model_state(modules: Iterable[tuple[str, nn.Module]]) -> list[StateEntry]:
     """Parameters and buffers in state_dict order; tensors and objects in plain attributes as constants."""
     entries: list[StateEntry] = []
@@ -121,7 +96,7 @@ def model_state(modules: Iterable[tuple[str, nn.Module]]) -> list[StateEntry]:
             return
         if items is not value:
             seen_objects.add(id(value))
-        for key, item in items.items() if isinstance(items, dict) else enumerate(items):
+        for key, item in items.items() if isinstance(items, TABLES) else enumerate(items):
             if type(item) not in SCALARS:
                 add_constants(f"{name}.{key}", item, holder, (*keys, key))
 

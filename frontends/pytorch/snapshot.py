@@ -14,9 +14,10 @@ import torch
 from torch import nn
 
 from ...core.errors import warn
-from .model_state import MAX_ATTRIBUTE_DEPTH, SCALARS, is_plain_object
+from .model_state import MAX_ATTRIBUTE_DEPTH, SCALARS
+from .plain_objects import TABLES, attributes_of, is_plain_object
 
-_CONTAINERS = (list, dict, set, collections.deque)
+_CONTAINERS = (list, *TABLES, set, collections.deque)
 _PYTHON_VALUES = (int, float, complex, str, np.generic, enum.Enum)
 _OPAQUE = (torch.Tensor, nn.Module)
 _EMPTY_TYPES = {dict, collections.OrderedDict, set}
@@ -35,7 +36,7 @@ class Snapshot:
     def _remember(self, value: Any, name: str, depth: int) -> None:
         if id(value) in self._saved or depth > MAX_ATTRIBUTE_DEPTH:
             return
-        if isinstance(value, dict):
+        if isinstance(value, TABLES):
             self._saved[id(value)] = (value, dict(value), name)
             items = value.items()
         elif isinstance(value, (*_CONTAINERS, tuple)):
@@ -46,7 +47,7 @@ class Snapshot:
             if isinstance(value, np.ndarray) and value.flags.writeable and not isinstance(value, np.memmap):
                 self._saved[id(value)] = (value, value.copy(), name)
             elif is_plain_object(value):
-                self._remember(vars(value), name, depth)
+                self._remember(attributes_of(value), name, depth)
             return
         for key, item in items:
             kind = type(item)
@@ -70,10 +71,10 @@ class Snapshot:
 
     def _new_values(self) -> Iterator[tuple[str, Any]]:
         for container in filter(None, self._empty):
-            items = container.values() if isinstance(container, dict) else container
+            items = container.values() if isinstance(container, TABLES) else container
             yield from (("a container of the model", item) for item in items)
         for container, before, name in self._changed():
-            if isinstance(container, dict):
+            if isinstance(container, TABLES):
                 for key, value in container.items():
                     if value is not before.get(key) and _has_more_tensors(value, before.get(key)):
                         yield f"'{f'{name}.{key}'.lstrip('.')}'", value
@@ -91,14 +92,14 @@ class Snapshot:
                 container[...] = before
                 counters.append(name)
                 continue
-            if isinstance(container, dict):
+            if isinstance(container, TABLES):
                 counters += [
                     f"{name}.{key}" for key, old in before.items() if _values_differ(old, container.get(key))
                 ]
             elif _values_differ(before, list(container)):
                 counters.append(name)
             container.clear()
-            (container.update if isinstance(container, dict | set) else container.extend)(before)
+            (container.update if isinstance(container, (*TABLES, set)) else container.extend)(before)
         return [name.lstrip(".") for name in counters]
 
 
@@ -107,17 +108,17 @@ def _is_unchanged(container: Any, before: Any) -> bool:
         return container.shape != before.shape or container.tobytes() == before.tobytes()
     if len(container) != len(before):
         return False
-    if isinstance(container, dict) and not all(map(operator.is_, container.values(), before.values())):
+    if isinstance(container, TABLES) and not all(map(operator.is_, container.values(), before.values())):
         return False
     return all(map(operator.is_, container, before))
 
 
 def _leaves(value: Any, depth: int = 0) -> list[Any]:
     if is_plain_object(value):
-        value = vars(value)
+        value = attributes_of(value)
     if not isinstance(value, (*_CONTAINERS, tuple)) or depth > MAX_ATTRIBUTE_DEPTH:
         return [value]
-    items = value.values() if isinstance(value, dict) else value
+    items = value.values() if isinstance(value, TABLES) else value
     return [leaf for item in items for leaf in _leaves(item, depth + 1)]
 
 

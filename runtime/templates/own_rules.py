@@ -81,6 +81,16 @@ def _masked_select(x: torch.Tensor, mask: torch.Tensor) -> Any:
     return aten.index.Tensor(x.flatten(), [mask.flatten()])
 
 
+@_rule("take")
+def _take(x: torch.Tensor, index: torch.Tensor) -> Any:
+    """torch's rule reads an index without dimensions into Python."""
+    return (
+        aten.index.Tensor(x.reshape(-1), [index.reshape(1)]).view(())
+        if index.dim() == 0
+        else x.reshape(-1)[index]
+    )
+
+
 @_rule("matmul")
 def _matmul(left: torch.Tensor, right: torch.Tensor) -> Any:
     """For a vector times a batch, torch's rule copies the batch and sums products, where eager calls `bmm`."""

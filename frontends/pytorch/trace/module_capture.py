@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from ....core.document import Document
-from ....core.errors import Diagnostic, ScopeIRError
+from ....core.errors import Diagnostic, ScopeIRError, ScopeIRWarning
 from ..caches import with_plain_caches
 from ..call_stack import StackWatcher, scope_table
 from ..errors import model_code_error
@@ -75,10 +75,10 @@ def _trace(
     try:
         with attributes_restored(modules) as snapshot:
             _run(model, session)
-            _warn_of_kept_results(snapshot, session)
+            _warn_of_kept_results(snapshot)
     except Exception as error:
         _let_go_of_variables(error)
-        if isinstance(error, ScopeIRError):
+        if isinstance(error, ScopeIRError | ScopeIRWarning):  # A filter may make warnings errors.
             raise
         raise _failure(error) from error
     finally:
@@ -125,9 +125,7 @@ def _varies(tensors: list[torch.Tensor], session: TraceSession) -> bool:
     return part.is_random or not part.values.isdisjoint(session.builder.inputs)
 
 
-def _warn_of_kept_results(snapshot: Snapshot, session: TraceSession) -> None:
-    kept = {
-        name: tensors for name, tensors in snapshot.new_tensors().items() if any(map(stand_in_slot, tensors))
-    }
-    if kept and _varies([tensor for tensors in kept.values() for tensor in tensors], session):
+def _warn_of_kept_results(snapshot: Snapshot) -> None:
+    """One call cannot tell a cache from state that starts as None."""
+    if kept := [name for name, tensors in snapshot.new_tensors().items() if any(map(stand_in_slot, tensors))]:
         warn_of_new_tensors(kept)

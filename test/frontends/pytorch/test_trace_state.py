@@ -2,11 +2,11 @@
 
 import collections
 import copy
+import dataclasses
 import functools
 import gc
 import threading
 import types
-import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -150,6 +150,7 @@ def test_state_in_a_container_that_is_replaced(route):
         ([0], lambda state, x: [state[0] + 1], "Python value of state"),
         (0, lambda state, x: state + x, "new tensor in 'state'"),
         (None, lambda state, x: torch.randn(2), "new tensor in 'state'"),
+        (None, lambda state, x: torch.ones(2) if state is None else state + 1, "new tensor in 'state'"),
     ],
 )
 def test_state_that_no_write_can_follow_gets_a_warning(first, step, message, route):
@@ -194,15 +195,23 @@ def test_python_state_gets_a_warning_and_is_restored():
     assert model.last is None and not model.array.any()
 
 
-def test_a_cache_that_no_input_affects_gets_no_warning():
-    class Caching(nn.Module):
-        def forward(self, x):
-            self.table = torch.arange(2.0)
-            return x + self.table
+@pytest.mark.parametrize("route", ["trace", "export"])
+def test_state_in_slots_is_followed_and_left_alone(route):
+    @dataclasses.dataclass(slots=True)
+    class Totals:
+        sum: torch.Tensor
 
-    with warnings.catch_warnings(action="error"):
-        trace(model := Caching(), (torch.ones(2),))
-    assert not hasattr(model, "table")
+    class Summing(nn.Module):
+        def forward(self, x):
+            self.totals.sum = self.totals.sum + x
+            return self.totals.sum * 2
+
+    model, x = Summing(), torch.ones(2)
+    model.totals = Totals(start := torch.zeros(2))
+    module = scopeir.from_torch(model, (x,), capture=route).to_module()
+    assert model.totals.sum is start and not start.any()
+    for _ in range(2):
+        assert_same(module(x), model(x))
 
 
 @pytest.mark.parametrize("is_refused", [False, True])
