@@ -25,7 +25,8 @@ def model_code_error(error: Exception, lead: str) -> ScopeIRError:
     """One message for a failure while the model ran, at the innermost line of the user's."""
     position = None
     for frame, line in traceback.walk_tb(error.__traceback__):
-        if (path := user_path(frame.f_code.co_filename)) is not None:
+        is_generated = frame.f_code.co_filename == "<string>" and "__name__" not in frame.f_globals
+        if not is_generated and (path := user_path(frame.f_code.co_filename)) is not None:
             position = Position(path, line)
     notes: tuple[str, ...] = ()
     if "data-dependent" in str(error)[:300] or "DataDependent" in type(error).__name__:

@@ -248,3 +248,15 @@ def test_a_branch_on_the_size_one_gets_a_warning():
     with pytest.warns(scopeir.ScopeIRWarning, match=r"dynamic size is 1, at test_export_capture.py:\d+;"):
         program = scopeir.from_torch(model, (torch.ones(6),), dynamic_shapes=({0: torch.export.Dim.AUTO},))
     assert_same(program.to_module()(torch.arange(10.0)), model(torch.arange(10.0)))
+
+
+def test_an_export_of_vmap_is_refused_with_the_way_out():
+    class RowDots(nn.Module):
+        def forward(self, x):
+            return torch.vmap(torch.dot)(x, x)
+
+    model, args = RowDots(), (torch.randn(3, 4),)
+    with pytest.raises(scopeir.ScopeIRError, match=r"uses vmap.*run_decompositions"):
+        export(model, args)
+    program = scopeir.from_torch(torch.export.export(model, args).run_decompositions({}))
+    assert_same(program.to_module()(*args), model(*args))
