@@ -57,7 +57,10 @@ def read_pt2(archive: Archive, input_names: Sequence[str] | None = None) -> Docu
             content = archive.read_json(member)
             if (version := _checked_version(content)) > SCHEMA_VERSION:
                 advice = f"its schema {version[0]}.{version[1]} is newer than this scopeir knows; upgrade it"
-            document = import_program(_export(archive, model, content), "pt2", input_names)
+            export = _export(archive, model, content)
+            del content  # Or the collection that follows the pause would walk all of the JSON.
+            document = import_program(export, "pt2", input_names)
+            del export
             check_module(document.module)
     except ScopeIRError as error:
         raise ScopeIRError([_in_file(fault, archive.label) for fault in error.diagnostics]) from None
