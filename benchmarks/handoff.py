@@ -12,7 +12,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from measure import cpu_seconds, process_cost, tool
+from measure import cpu_seconds, in_turns, process_seconds, tool
 
 OPS = 100_000
 
@@ -67,8 +67,11 @@ def run_text(folder: Path, repeats: int) -> None:
 
     path, output = folder / "large.mlir", ["-o", folder / "copy.mlir"]
     run_tool("torch-mlir-opt", *READABLE, "-o", path, text=torch_dialect_text(OPS))
-    peer = process_cost([tool("torch-mlir-opt"), path, *READABLE, *output], repeats).seconds
-    ours = process_cost([tool("opt-tool"), path, "--allow-unregistered-dialect", *output], repeats).seconds
+    peer, ours = in_turns(
+        process_seconds([tool("torch-mlir-opt"), path, *READABLE, *output]),
+        process_seconds([tool("opt-tool"), path, "--allow-unregistered-dialect", *output]),
+        rounds=repeats,
+    )
     print(f"{OPS} ops: torch-mlir-opt {peer:.2f} s   opt-tool {ours:.2f} s ({ours / peer:.1f}x as long)")
 
 

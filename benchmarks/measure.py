@@ -2,6 +2,7 @@
 
 import gc
 import os
+import statistics
 import subprocess
 import sys
 import time
@@ -28,6 +29,17 @@ def cpu_seconds(work: Callable[..., Any], setup: Callable[[], Any] | None = None
         work(*arguments)
         best = min(best, time.process_time() - start)
     return best
+
+
+def in_turns(*sides: Callable[[], float], rounds: int) -> list[float]:
+    """The median of each side's measurements, taken in turns so that a slow spell of the machine hits them alike."""
+    measured = [[side() for side in sides] for _ in range(rounds)]
+    return [statistics.median(times) for times in zip(*measured, strict=True)]
+
+
+def process_seconds(command: Sequence[str | Path]) -> Callable[[], float]:
+    """A side for `in_turns`: one run of a whole process."""
+    return lambda: process_cost(command, repeats=1).seconds
 
 
 def tool(name: str) -> str:

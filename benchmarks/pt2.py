@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measure import cpu_seconds, process_cost, tool
+from measure import cpu_seconds, in_turns, process_seconds, tool
 
 # isort: split
 import models
@@ -39,12 +39,19 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.pt2"
         path.write_bytes(saved(torch.export.export(*models.gpt2(12))))
-        ours, theirs = (cpu_seconds(lambda f=load: f(path)) for load in (scopeir.load, torch.export.load))
+        ours, theirs = in_turns(
+            lambda: cpu_seconds(lambda: scopeir.load(path), repeats=1),
+            lambda: cpu_seconds(lambda: torch.export.load(path), repeats=1),
+            rounds=11,
+        )
         print(f"GPT-2 x12, {len(scopeir.load(path).nodes())} ops")
         print(f"  in process     {ours:6.3f} s, torch.export.load {theirs:6.3f} s: {theirs / ours:.0f}x")
         script = "import sys, torch, transformers.modeling_outputs; torch.export.load(sys.argv[1])"
-        ours = process_cost([tool("opt-tool"), "--pass=name-scopes", path]).seconds
-        theirs = process_cost([sys.executable, "-c", script, path], repeats=1).seconds
+        ours, theirs = in_turns(
+            process_seconds([tool("opt-tool"), "--pass=name-scopes", path]),
+            process_seconds([sys.executable, "-c", script, path]),
+            rounds=3,
+        )
         print(f"  whole process  {ours:6.3f} s, torch.export.load {theirs:6.3f} s: {theirs / ours:.0f}x")
         for count in (10_000, 100_000):
             path.write_bytes(chain(count))

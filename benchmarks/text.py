@@ -4,7 +4,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from measure import process_cost, tool
+from measure import in_turns, process_cost, process_seconds, tool
 
 import synthetic  # isort: skip
 
@@ -24,25 +24,25 @@ def main() -> None:
             check=True,
         )
         naming = [tool("opt-tool"), "--pass=name-scopes"]
-        ours = {size: process_cost([*naming, folder / f"{size}.mlir"]) for size in ("10k", "generic", "100k")}
-        start_up = process_cost([tool("opt-tool"), folder / "empty.mlir"], repeats=7).seconds
-        their_start_up = process_cost([tool("xdsl-opt"), folder / "empty.mlir"], repeats=7).seconds
-        theirs = process_cost(
-            [tool("xdsl-opt"), "--allow-unregistered-dialect", folder / "generic.mlir"], repeats=1
-        ).seconds
+        start_up, their_start_up = in_turns(
+            *(process_seconds([tool(each), folder / "empty.mlir"]) for each in ("opt-tool", "xdsl-opt")),
+            rounds=21,
+        )
+        custom, generic, large, theirs = in_turns(
+            *(process_seconds([*naming, folder / f"{size}.mlir"]) for size in ("10k", "generic", "100k")),
+            process_seconds([tool("xdsl-opt"), "--allow-unregistered-dialect", folder / "generic.mlir"]),
+            rounds=5,
+        )
+        megabytes = process_cost([*naming, folder / "100k.mlir"], repeats=1).megabytes
 
     print(
         f"start-up: opt-tool {start_up:.2f} s, xdsl-opt {their_start_up:.2f} s: {their_start_up / start_up:.2f}x"
     )
-    for form, size in (("custom", "10k"), ("generic", "generic")):
-        seconds = ours[size].seconds
+    for form, seconds in (("custom", custom), ("generic", generic)):
         print(
             f"10,000 ops, {form} form: opt-tool {seconds:.2f} s, xdsl-opt {theirs:.1f} s: {theirs / seconds:.1f}x"
         )
-    seconds, megabytes = ours["100k"]
-    print(
-        f"100,000 ops: {seconds:.2f} s, {seconds / ours['10k'].seconds:.1f}x the time of 10,000; {megabytes:.0f} MB"
-    )
+    print(f"100,000 ops: {large:.2f} s, {large / custom:.1f}x the time of 10,000; {megabytes:.0f} MB")
 
 
 if __name__ == "__main__":
