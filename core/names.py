@@ -61,7 +61,7 @@ def user_name_of(op: Operation) -> str | None:
 
 def ssa_name(name: str) -> str:
     """The nearest valid SSA name: `0.conv[1]` becomes `_0.conv_1`."""
-    name = name[:_MAX_SSA_NAME_LENGTH].removesuffix("]").replace("[", "_")
+    name = name[:_MAX_SSA_NAME_LENGTH].removesuffix("]").replace("[", "_").replace("]", "_")
     if _SSA_NAME.fullmatch(name):
         return name
     name = _NOT_IN_SSA_NAME.sub("_", name)

@@ -146,7 +146,10 @@ def origin_of(op: Operation) -> Origin | None:
 
 def scope_of(op: Operation) -> str | None:
     """The op's module path: empty at the root, None if it has no scope."""
-    found = origins(op.location)
+    location = op.location
+    if type(location) is NameLoc:  # Nearly every op's; the rest of it need not be decoded.
+        return scope_of_call(location.desc.data)
+    found = origins(location)
     return found[0].scope if found else None
 
 

@@ -63,6 +63,11 @@ def operands_of(op: Operation) -> tuple[SSAValue, ...]:
     return tuple(op._operands)
 
 
+def types_of(values: Sequence[SSAValue]) -> list[Attribute]:
+    """Without a call of the `type` property for each value."""
+    return [value._type for value in values]
+
+
 def successor_count(op: Operation) -> int:
     return len(op._successors)
 

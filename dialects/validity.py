@@ -73,13 +73,14 @@ class _Checker:
                 notes = [f"its schema is {op.schema.text}"] if isinstance(op, AtenOp) else []
                 self.faults.append(op_diagnostic(op, str(error)[:1000], *notes))
 
-    def _check_block(self, block: Block, visible: set[SSAValue], depth: int) -> None:
+    def _check_block(self, block: Block, visible: set[int], depth: int) -> None:
+        """`visible` has the values' ids, since xDSL hashes a value in Python."""
         defined: list[SSAValue] = list(block.args)
-        visible.update(defined)
+        visible.update(map(id, defined))
         for op in block_ops(block):
             operands = operands_of(op)
-            if not visible.issuperset(operands):
-                index = next(index for index, operand in enumerate(operands) if operand not in visible)
+            if not visible.issuperset(map(id, operands)):
+                index = next(index for index, operand in enumerate(operands) if id(operand) not in visible)
                 self._fault(
                     op, VerifyException(f"operand {index} of '{kind_of(op)}' is used before its definition")
                 )
@@ -91,9 +92,9 @@ class _Checker:
                 self.check_op(op, visible, depth)
             if op.attributes and type(op.attributes.get(NAME, _A_NAME)) is not StringAttr:
                 self._fault(op, VerifyException(f"'{NAME}' must be a string"))
-            visible.update(op.results)
+            visible.update(map(id, op.results))
             defined.extend(op.results)
-        visible.difference_update(defined)
+        visible.difference_update(map(id, defined))
 
     def _check_call(self, op: AtenOp, operands: tuple[SSAValue, ...]) -> None:
         try:
@@ -106,7 +107,7 @@ class _Checker:
         except (VerifyException, ScopeIRError) as error:
             self._fault(op, error)
 
-    def check_op(self, op: Operation, visible: set[SSAValue], depth: int) -> None:
+    def check_op(self, op: Operation, visible: set[int], depth: int) -> None:
         try:
             if isinstance(op, GetOp):
                 self._check_read(op)
@@ -131,7 +132,7 @@ class _Checker:
             raise VerifyException(f"undefined symbol @{op.symbol}: no model.param declares it{hint}")
         op.verify_against(param)
 
-    def _check_regions(self, op: Operation, visible: set[SSAValue], depth: int) -> None:
+    def _check_regions(self, op: Operation, visible: set[int], depth: int) -> None:
         is_registered = not isinstance(op, UnregisteredOp)
         if is_registered and op.has_trait(IsolatedFromAbove):
             visible = set()
@@ -142,11 +143,11 @@ class _Checker:
         for region in op.regions:
             blocks = list(region.blocks)
             # Between blocks, dominance decides; that is left to the tools that own such IR.
-            shared = [] if len(blocks) == 1 else [value for block in blocks for value in _values_of(block)]
+            shared = [] if len(blocks) == 1 else [each for block in blocks for each in _value_ids(block)]
             visible.update(shared)
             for block in blocks:
                 self._check_block(block, visible, depth + 1)
-                visible.update(_values_of(block) if shared else ())
+                visible.update(_value_ids(block) if shared else ())
                 last = block.last_op
                 if (
                     is_registered
@@ -208,5 +209,5 @@ def _check_container(op: ModuleOp | FuncOp) -> None:
         raise VerifyException("the arguments of the function do not have the types of its signature")
 
 
-def _values_of(block: Block) -> list[SSAValue]:
-    return [*block.args, *(result for op in block_ops(block) for result in op.results)]
+def _value_ids(block: Block) -> list[int]:
+    return [*map(id, block.args), *(id(result) for op in block_ops(block) for result in op.results)]

@@ -19,7 +19,15 @@ from ..core.dtypes import DTYPES
 from ..core.limits import MAX_RANK
 from ..core.names import NAME
 from ..core.provenance import file_location, name_location
-from ..core.xdsl_private import UNKNOWN_LOCATION, erase_op, insert_op, new_op, set_name_hint, string_attribute
+from ..core.xdsl_private import (
+    UNKNOWN_LOCATION,
+    erase_op,
+    insert_op,
+    new_op,
+    set_name_hint,
+    string_attribute,
+    types_of,
+)
 from ..dialects.aten.binding import Slot, bind, bind_properties
 from ..dialects.aten.ops import AtenOp
 from ..dialects.model.declarations import GetOp, ParamOp, ScopeOp, symbol
@@ -42,7 +50,7 @@ _LINE = re.compile(
       |model\.scope\ "(?P<path>{_TEXT})"\ =\ "(?P<class>{_TEXT})"
       |"(?P<generic>[\w.]++)"\((?P<operands>(?:%{_SSA}(?:,\ %{_SSA})*+)?)\)(?:\ (?P<properties><\{{{_ENTRIES}\}}>))?)
     (?:\ (?:\{{model\.name\ =\ "(?P<name>{_TEXT})"\}}|(?P<attributes>\{{{_ENTRIES}\}})))?
-    (?:\ :\ (?P<types>(?:[^\s"/]++|"{_TEXT}"|(?<=[,)>])\ (?!loc\b))++))?
+    (?:\ :\ (?P<types>(?:[^\t-\r\ "/]++|"{_TEXT}"|(?<=[,)>])\ (?!loc\b))++))?
     (?:\ (?P<location>loc\([^\n]*\)))?
     [ \t\r]*+\n(?={_GAP}(?:[%"}}^]|(?!loc\b)[A-Za-z_]))""",
     re.ASCII | re.VERBOSE,
@@ -118,7 +126,8 @@ class LineReader:
             op = self._read_generic(line, generic)
         else:
             op = self._read_declaration(line, attributes)
-        op.attributes = attributes | op.attributes
+        if attributes:
+            op.attributes = attributes | op.attributes
         op.location = location
         if results is not None:
             self._name_results(op, results[1:].split(", %"))
@@ -177,17 +186,18 @@ class LineReader:
 
     def _read_generic(self, line: re.Match[str], kind: str) -> Operation:
         parser = self._parser
-        key = (kind, line["properties"])
+        properties_text, names, types = line.group("properties", "operands", "types")
+        key = (kind, properties_text)
         op_class, binding, properties, attributes = self._generic_ops.get(key) or self._learn_generic(
             line, key
         )
-        function_type = self._function_types.get(line["types"])
+        function_type = self._function_types.get(types)
         if function_type is None:
             parsed = self._parse_part(*line.span("types"), parser.parse_function_type)
-            function_type = self._function_types[line["types"]] = list(parsed.inputs), parsed.outputs.data
-        names = line["operands"]
-        operands = [parser.ssa_values[name][0] for name in names[1:].split(", %")] if names else []
-        if [operand.type for operand in operands] != function_type[0]:
+            function_type = self._function_types[types] = list(parsed.inputs), parsed.outputs.data
+        values = parser.ssa_values
+        operands = [values[name][0] for name in names[1:].split(", %")] if names else []
+        if types_of(operands) != function_type[0]:
             raise _LeftToParser
         if binding is not None:
             return op_class.from_binding(binding, operands, function_type[1])

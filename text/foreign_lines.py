@@ -8,8 +8,8 @@ from xdsl.dialects.builtin import StringAttr, UnregisteredOp
 from xdsl.ir import Operation
 
 from ..core.names import NAME, ssa_name, stem_of
-from ..core.provenance import origins
-from ..core.xdsl_private import operands_of
+from ..core.provenance import scope_of
+from ..core.xdsl_private import operands_of, types_of
 from ..dialects.aten.constants import quoted
 
 if TYPE_CHECKING:
@@ -29,8 +29,8 @@ class ForeignLineWriter:
         if type(op).__base__ is not UnregisteredOp or op.successors:
             return None
         printer, attributes, properties = self._printer, op.attributes, op.properties
-        operands, results = operands_of(op), op.results
-        key = (id(attributes[_KIND]), len(operands), *[id(value._type) for value in (*operands, *results)])
+        operands, results = operands_of(op), tuple(op.results)
+        key = (id(attributes[_KIND]), len(operands), *map(id, types_of(operands + results)))
         if properties:
             key += (*properties, *map(id, properties.values()))
         name = attributes.get(NAME)
@@ -42,17 +42,17 @@ class ForeignLineWriter:
         if name is not None:
             middle = f"{middle}{quoted(name.data)}}}"
 
-        known = printer._ssa_values
-        if len(results) == 1 and len(attributes) == 1 and results[0] not in known:
-            found = origins(op.location)
-            if not found:
-                wanted = results[0].name_hint or ssa_name(stem)
+        known = printer._names
+        if len(results) == 1 and len(attributes) == 1 and id(result := results[0]) not in known:
+            scope = scope_of(op)
+            if scope is None:
+                wanted = result.name_hint or ssa_name(stem)
             else:
-                wanted = ssa_name(f"{found[0].scope}.{stem}" if found[0].scope else stem)
-            defined = f"%{printer._claim(results[0], wanted)} = "
+                wanted = ssa_name(f"{scope}.{stem}" if scope else stem)
+            defined = f"%{printer._claim(result, wanted)} = "
         else:
             defined = printer._results_text(op)
-        names = ", %".join([known.get(value) or printer._name_of(value) for value in operands])
+        names = ", %".join([known.get(id(value)) or printer._name_of(value) for value in operands])
         return f"{defined}{head}{names}{middle}{tail}"
 
     def _learn(self, op: Operation, key: tuple[Any, ...]) -> tuple[str, str, str, str, Operation]:

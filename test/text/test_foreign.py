@@ -142,3 +142,19 @@ def test_bad_text_is_refused(text, message):
     with pytest.raises(scopeir.ScopeIRError, match=message) as caught:
         parse(text)
     assert caught.value.diagnostics[0].position.line > 0
+
+
+def test_a_value_used_in_an_earlier_block_keeps_one_name():
+    program = parse("""
+        "t.f"() ({
+          "t.br"()[^made] : () -> ()
+        ^used:
+          "t.ret"(%1) : (i32) -> ()
+        ^made:
+          %1 = "t.make"() : () -> i32
+          "t.br"()[^used] : () -> ()
+        }) : () -> ()
+    """)
+    text = str(program)
+    assert re.findall(r"%\w+", text) == ["%make", "%make"]
+    assert str(parse(text)) == text
