@@ -78,6 +78,9 @@ def _make_tensor_type(key: tuple[tuple[int | None, ...], str]) -> TensorType:
     shape, dtype = tuple(None if size == DYNAMIC_INDEX else size for size in key[0]), key[1]
     if dtype not in ELEMENT_TYPES:
         raise ScopeIRError(f"unknown dtype {dtype!r}{did_you_mean(str(dtype), ELEMENT_TYPES)}")
+    for size in shape:
+        if size is not None and not 0 <= size < 2**63:
+            raise ScopeIRError(f"a tensor cannot have the size {size}; sizes are from 0 to 2**63 - 1")
     sizes = ArrayAttr([IntAttr(DYNAMIC_INDEX if size is None else size) for size in shape])
     fields = {"shape": sizes, "element_type": ELEMENT_TYPES[dtype], "encoding": _NO_ENCODING}
     return unchecked_attribute(TensorType, **fields, _info=TensorInfo(shape, dtype))

@@ -7,6 +7,7 @@ import pickle
 import tarfile
 import zipfile
 
+import exported_cases
 import numpy as np
 import pytest
 import torch
@@ -138,6 +139,14 @@ CALL = "graph_module module_call_graph 0 signature"
 )
 def test_faults_inside_an_archive(content, message, member, path, value, expected):
     assert expected in message(changed(content, member, path, value))
+
+
+def test_a_written_view_cannot_have_a_negative_size(message):
+    model, args = exported_cases.CustomWrites(), (torch.ones(3, 4), torch.ones(4))
+    members = members_of(saved(torch.export.export(model, args).run_decompositions({})))
+    arguments = [each for node in members[MODEL]["graph_module"]["graph"]["nodes"] for each in node["inputs"]]
+    next(each for each in arguments if each["name"].endswith("_size"))["arg"]["as_ints"][0] = -3
+    assert "cannot have the size -3" in message(packed(members))
 
 
 def test_a_graph_cannot_be_used_twice(content, message):
