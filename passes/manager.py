@@ -16,7 +16,7 @@ from xdsl.pattern_rewriter import GreedyRewritePatternApplier, PatternRewriteWal
 
 from ..core.diagnostics import op_diagnostic
 from ..core.document import Document
-from ..core.errors import ScopeIRError, first_line
+from ..core.errors import Diagnostic, ScopeIRError, first_line
 from ..core.inheritance import provenance_inherited
 from ..core.names import kind_of
 from ..core.performance import collector_paused
@@ -29,6 +29,9 @@ from .pipeline import Pipeline, parse_pipeline
 PassLike: TypeAlias = "str | ModulePass | type[ModulePass] | RewritePattern | Iterable[PassLike]"
 AfterPass: TypeAlias = Callable[[str, float], None]
 """Told each pass's name and its CPU seconds, once its result has been checked."""
+
+# Only torch can tell that a declared type is wrong, so a pass may be the first to trip over one.
+_CHECK_TYPES = "passes trust the types of their input; if it was edited, run verify-shapes on it first"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,9 +107,8 @@ def _apply(step: ModulePass, name: str, context: ProgramContext, module: ModuleO
     except ScopeIRError:
         raise
     except Exception as error:
-        raise ScopeIRError(
-            f"the pass '{name}' failed: {type(error).__name__}: {first_line(error)}"
-        ) from error
+        message = f"the pass '{name}' failed: {type(error).__name__}: {first_line(error)}"
+        raise ScopeIRError(Diagnostic(message, notes=(_CHECK_TYPES,))) from error
 
 
 def _scoped_ops(module: ModuleOp) -> dict[Operation, bool]:
@@ -119,7 +121,7 @@ def _check(name: str, module: ModuleOp, before: dict[Operation, bool]) -> dict[O
     except ScopeIRError as error:
         prefix = f"the pass '{name}' left invalid IR: "
         raise ScopeIRError(
-            [dataclasses.replace(d, message=prefix + d.message) for d in error.diagnostics]
+            [Diagnostic(prefix + d.message, d.position, (*d.notes, _CHECK_TYPES)) for d in error.diagnostics]
         ) from None
     after = _scoped_ops(module)
     if not all(after.values()):
