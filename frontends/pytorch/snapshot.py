@@ -30,12 +30,15 @@ class Snapshot:
         self._saved: dict[int, tuple[Any, Any, str]] = {}
         self._empty: list[Any] = []
         """Most containers are a module's tables of hooks, so these get a quicker check."""
+        self._depths: dict[int, int] = {}
+        """A value is walked again only if a shorter path to it brings more of it within reach."""
         for path, module in modules:
             self._remember(vars(module), path, 0)
 
     def _remember(self, value: Any, name: str, depth: int) -> None:
-        if id(value) in self._saved or depth > MAX_ATTRIBUTE_DEPTH:
+        if depth >= self._depths.get(id(value), MAX_ATTRIBUTE_DEPTH + 1):
             return
+        self._depths[id(value)] = depth
         if isinstance(value, TABLES):
             self._saved[id(value)] = (value, dict(value), name)
             items = value.items()

@@ -214,6 +214,23 @@ def test_state_in_slots_is_followed_and_left_alone(route):
         assert_same(module(x), model(x))
 
 
+@pytest.mark.parametrize("slots", [False, True])
+def test_an_object_with_a_long_and_a_short_path_is_restored(slots):
+    @dataclasses.dataclass(slots=slots)
+    class Log:
+        calls: list
+
+    class Logging(nn.Module):
+        def forward(self, x):
+            self.near.calls.append(None)
+            return x + 1
+
+    model, log = Logging(), Log(["start"])
+    model.far, model.near = [[[log]]], log
+    trace(model, (torch.ones(2),))
+    assert log.calls == ["start"]
+
+
 @pytest.mark.parametrize("is_refused", [False, True])
 def test_tensors_left_in_outside_caches_hold_their_real_values(is_refused):
     @functools.cache
