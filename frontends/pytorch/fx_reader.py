@@ -117,7 +117,7 @@ def _target(node: fx.Node) -> type[AtenOp] | str:
         return target.name()
     if node.op == "call_function" and callable(target) and (found := sym_op_class(target)) is not None:
         return found
-    if "_functorch" in getattr(target, "__module__", ""):
+    if "_functorch" in (getattr(target, "__module__", None) or ""):
         raise ScopeIRError(
             "the exported graph uses vmap, which is not an operator; pass the result of "
             "torch.export.export(...).run_decompositions({}), which has none"

@@ -260,3 +260,11 @@ def test_an_export_of_vmap_is_refused_with_the_way_out():
         export(model, args)
     program = scopeir.from_torch(torch.export.export(model, args).run_decompositions({}))
     assert_same(program.to_module()(*args), model(*args))
+
+
+def test_a_call_of_a_built_in_method_is_refused():
+    exported = torch.export.export(nn.ReLU(), (torch.ones(2),))
+    (call,) = [node for node in exported.graph.nodes if node.op == "call_function"]
+    call.target = {}.get
+    with pytest.raises(scopeir.ScopeIRError, match="calls 'get', which is not an operator"):
+        scopeir.from_torch(exported)
