@@ -17,7 +17,7 @@ from typing import Any
 from .dtypes import DTYPES
 from .errors import ScopeIRError, file_error, first_line
 from .files import SCRATCH_FOLDER_SUFFIX, PathLike
-from .limits import MAX_RANK, MAX_WEIGHTS_HEADER_BYTES
+from .limits import MAX_RANK, MAX_WEIGHTS_HEADER_BYTES, is_size
 from .mapped_file import FileStorage, MappedFile
 from .strides import dense_dim_order, dense_strides, is_contiguous
 from .weights import Storage, Weight
@@ -88,7 +88,7 @@ class WeightFile:
 
 
 def _integers(items: Any) -> tuple[int, ...]:
-    if len(items) > MAX_RANK or not all(type(item) is int and 0 <= item < 2**63 for item in items):
+    if len(items) > MAX_RANK or not all(map(is_size, items)):
         raise ValueError(f"expected at most {MAX_RANK} sizes, got {str(items)[:60]}")
     return tuple(items)
 

@@ -134,7 +134,7 @@ def nested_ops(root: Operation) -> list[Operation]:
 def clone_op(op: OpT, values: dict[SSAValue, SSAValue]) -> OpT:
     """`op.clone(values)`, keeping what is cached on the op. Adds the op's results to `values`."""
     operands = [values.get(operand, operand) for operand in op._operands]
-    types = [result._type for result in op.results]
+    types = types_of(op.results)
     copy = new_op(type(op), operands, types, op.properties.copy(), op.attributes.copy(), op.location)
     for cached in ("_binding", "_text_position"):
         if (value := getattr(op, cached, None)) is not None:

@@ -12,6 +12,7 @@ from xdsl.irdl import ParamAttrDef
 
 from ..core.dtypes import DTYPES
 from ..core.errors import ScopeIRError, did_you_mean
+from ..core.limits import MAX_SIZE
 from ..core.performance import Memo
 from ..core.xdsl_private import unchecked_attribute
 
@@ -79,7 +80,7 @@ def _make_tensor_type(key: tuple[tuple[int | None, ...], str]) -> TensorType:
     if dtype not in ELEMENT_TYPES:
         raise ScopeIRError(f"unknown dtype {dtype!r}{did_you_mean(str(dtype), ELEMENT_TYPES)}")
     for size in shape:
-        if size is not None and not 0 <= size < 2**63:
+        if size is not None and not 0 <= size <= MAX_SIZE:
             raise ScopeIRError(f"a tensor cannot have the size {size}; sizes are from 0 to 2**63 - 1")
     sizes = ArrayAttr([IntAttr(DYNAMIC_INDEX if size is None else size) for size in shape])
     fields = {"shape": sizes, "element_type": ELEMENT_TYPES[dtype], "encoding": _NO_ENCODING}

@@ -13,7 +13,7 @@ from xdsl.utils.lexer import Input, Span
 
 from ..core.diagnostics import remember_text_position
 from ..core.errors import Diagnostic, ScopeIRError, SourceText
-from ..core.limits import MAX_INTEGER_BITS, MAX_NESTING, MAX_NUMBER_LENGTH, MAX_RANK
+from ..core.limits import MAX_INTEGER_BITS, MAX_NESTING, MAX_NUMBER_LENGTH, MAX_RANK, MAX_SIZE
 from ..core.xdsl_private import insert_op, set_name_hint
 from ..dialects.aten.ops import SchemaOp, suggest_op
 from ..dialects.context import STANDARD_DIALECTS, ProgramContext
@@ -152,7 +152,7 @@ class ProgramParser(ForeignSyntaxParser):
         with self._nested():
             parsed = super().parse_optional_type()
         if isinstance(parsed, TensorType):
-            if len(parsed.shape) > MAX_RANK or max(parsed.get_shape(), default=0) >= 2**63:
+            if len(parsed.shape) > MAX_RANK or max(parsed.get_shape(), default=0) > MAX_SIZE:
                 self.raise_error(_SHAPE_LIMITS, start)
             return self.shared_type(parsed)
         return parsed

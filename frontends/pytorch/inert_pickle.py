@@ -14,9 +14,9 @@ from collections.abc import Callable, Sequence
 from typing import IO, Any, NamedTuple
 
 from ...core.errors import ScopeIRError
+from ...core.limits import MAX_INTEGER_BITS
 
 MAX_PICKLE_NESTING = 200
-MAX_INTEGER_BITS = 4096
 _MAX_KEY_LENGTH = 16
 # Runs of one-byte integers are most of a trace's debug records, so they are taken whole.
 _SMALL_INTEGERS = re.compile(rb"(?:K.)++", re.DOTALL)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ...core.archive import Archive
 from ...core.errors import ScopeIRError
-from ...core.limits import MAX_RANK
+from ...core.limits import MAX_RANK, is_size
 from .inert_pickle import PERSISTENT_ID, Extent, Global, PickleError, Record, load_inert, measure
 
 MAX_METADATA_BYTES = 256 << 20
@@ -126,7 +126,7 @@ def as_tensor(value: Any) -> StoredTensor | None:
             if (
                 storage
                 and len(shape) == len(strides) <= MAX_RANK
-                and all(map(_is_size, (offset, *shape, *strides, math.prod(filter(_is_size, shape)))))
+                and all(map(is_size, (offset, *shape, *strides, math.prod(filter(is_size, shape)))))
             ):
                 return StoredTensor(storage, offset, shape, strides, requires_grad, quantizer)
     return None
@@ -135,14 +135,10 @@ def as_tensor(value: Any) -> StoredTensor | None:
 def _as_storage(record: Record) -> Storage | None:
     match record.args:
         case [("storage", Global(name=kind), str(key), str(device), numel)] if (
-            record.name == PERSISTENT_ID and _is_size(numel)
+            record.name == PERSISTENT_ID and is_size(numel)
         ):
             return Storage(kind.removeprefix("torch.").removesuffix("Storage"), key, device, numel)
     return None
-
-
-def _is_size(value: Any) -> bool:
-    return type(value) is int and 0 <= value < 1 << 63
 
 
 class TorchScriptArchive:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from xdsl.ir import Attribute
 
 from ....core.errors import ScopeIRError
-from ....core.limits import MAX_RANK
+from ....core.limits import MAX_RANK, is_size
 from ....dialects.model.placement import ObservedTensor
 from ....dialects.types import tensor_type
 
@@ -99,7 +99,7 @@ def device(entry: Any) -> Named:
 
 
 def _count(value: Any) -> int:
-    if type(value) is not int or not 0 <= value < 2**63:
+    if not is_size(value):
         raise Malformed("a size or stride is negative, too large or no integer")
     return value
 
