@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from .core.errors import ScopeIRError, ScopeIRWarning
     from .dialects.aten.ops import AtenOp, create_op
     from .dialects.types import tensor_type
-    from .passes.contracts import SpecViolationError
     from .passes.decompose import Decompose
+    from .passes.infrastructure.contracts import SpecViolationError
     from .reports.compare import Comparison, compare
     from .reports.diff import Diff, diff
     from .reports.dump import model_info
@@ -58,37 +58,7 @@ _HOMES = {
     "tensor_type": ".dialects.types",
 }
 
-__all__ = [
-    "ATenDialectVerifier",
-    "AtenOp",
-    "Comparison",
-    "Decompose",
-    "Diff",
-    "Node",
-    "NonfiniteNode",
-    "Profile",
-    "Program",
-    "ScopeIRError",
-    "ScopeIRWarning",
-    "SpecViolationError",
-    "Verifier",
-    "compare",
-    "compile_with_iree",
-    "create_op",
-    "diff",
-    "export",
-    "extract",
-    "extract_test",
-    "find_nonfinite",
-    "from_megengine",
-    "from_torch",
-    "intermediate_values",
-    "load",
-    "model_info",
-    "parse",
-    "profile",
-    "tensor_type",
-]
+__all__ = sorted(_HOMES)  # pyright: ignore[reportUnsupportedDunderAll]
 
 
 def __getattr__(name: str) -> Any:

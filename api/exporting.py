@@ -123,7 +123,7 @@ def _export_model_explorer(program: Program, path: PathLike) -> None:
 def _cost_annotations(document: Document) -> Annotations:
     from ..backends.model_explorer import Annotations
     from ..core.figures import format_bytes, format_count
-    from ..passes.costs import flops_by_lowering, module_costs, op_costs
+    from ..reports.costs import flops_by_lowering, module_costs, op_costs
 
     def details(flops: int, other_flops: int, activation_bytes: int) -> dict[str, str]:
         figures = {"FLOPs": format_count(flops), "other FLOPs": format_count(other_flops)}

@@ -16,7 +16,7 @@ from ..core.provenance import origin_of, origins, scope_of
 from ..core.xdsl_private import nested_ops
 from ..dialects.model.declarations import params_of
 from ..dialects.structure import CAPTURE, computing_ops, module_text_attribute
-from ..passes.manager import PassLike, run_passes
+from ..passes.infrastructure.manager import PassLike, run_passes
 from ..text.files import save_document
 from ..text.printer import print_module
 

@@ -6,7 +6,7 @@ from typing import Any
 from xdsl.context import Context
 
 from ..core.errors import ScopeIRError
-from ..passes.contracts import SpecViolationError, enforce
+from ..passes.infrastructure.contracts import SpecViolationError, enforce
 from ..passes.verify_core_aten import Allowed, VerifyCoreAten
 from ..passes.verify_functional import VerifyFunctional
 from .program import Program
@@ -31,7 +31,7 @@ class Verifier:
             return
         import torch
 
-        from ..frontends.pytorch.fx_contracts import FxChecker
+        from ..frontends.pytorch.export.fx_contracts import FxChecker
 
         if not isinstance(program, torch.export.ExportedProgram | torch.fx.GraphModule):
             raise ScopeIRError(

@@ -23,7 +23,7 @@ from ..dialects.model.sizes import parse_size_expression
 from ..dialects.model.trees import Tree
 from ..dialects.structure import entry_function
 from ..dialects.types import scalar_kind, tensor_info
-from ..frontends.pytorch.export_capture import run_export, torch_silenced
+from ..frontends.pytorch.export.capture import run_export, torch_silenced
 from ..frontends.pytorch.torch_private import EXPORT_LOCK, assume, dynamic_integer, is_serializable
 from ..frontends.pytorch.trace.process_state import GATE
 from ..runtime.call_check import CallChecker, named_sizes

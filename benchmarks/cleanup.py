@@ -6,7 +6,7 @@ from measure import cpu_seconds
 
 import scopeir
 from scopeir.api.program import document_of
-from scopeir.passes.manager import run_passes
+from scopeir.passes.infrastructure.manager import run_passes
 
 T = "tensor<2x2xf32>"
 

@@ -9,7 +9,7 @@ from measure import cpu_seconds
 from megengine_files import ADD, RELU, Stored, constant, elemwise, graph_input, write_mge
 
 from scopeir.frontends.megengine.reader import read_mge
-from scopeir.passes.manager import run_passes
+from scopeir.passes.infrastructure.manager import run_passes
 
 SIZES = (10_000, 100_000)
 

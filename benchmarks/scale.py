@@ -13,7 +13,7 @@ from typing import Any
 from measure import cpu_seconds
 
 import scopeir
-from scopeir.passes.registry import own_passes
+from scopeir.passes.infrastructure.registry import own_passes
 
 import synthetic  # isort: skip
 

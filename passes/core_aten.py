@@ -3,9 +3,9 @@ from dataclasses import dataclass
 from xdsl.passes import ModulePass
 
 from .decompose import Decompose, op_names
+from .infrastructure.pipeline import Pipeline
 from .make_contiguous import MakeContiguous
 from .name_scopes import NameScopes
-from .pipeline import Pipeline
 from .verify_core_aten import VerifyCoreAten
 
 

@@ -9,18 +9,18 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
 
+from ..analysis.devices import functions_of
+from ..analysis.memory import REBOUND, VOLATILE, WRITTEN, MemoryUse
 from ..core.names import NAME
 from ..core.rewriter import Sweep
 from ..core.xdsl_private import operands_of
 from ..dialects.aten.ops import AtenOp
-from ..dialects.devices import functions_of
 from ..dialects.effects import Effects, effects_of
 from ..dialects.model.control_flow import AutocastOp, RegionOp
 from ..dialects.model.declarations import GetOp, params_of
 from ..dialects.structure import module_of
 from ..dialects.types import scalar_kind
 from .cleanup.functions import Merges
-from .cleanup.memory import REBOUND, VOLATILE, WRITTEN, MemoryUse
 
 
 class _Merger:

@@ -11,6 +11,9 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.passes import ModulePass
 
+from ..analysis.aliasing import AliasClasses
+from ..analysis.devices import devices_of
+from ..analysis.layout import is_strict_view
 from ..core.diagnostics import op_error
 from ..core.document import Document
 from ..core.errors import ScopeIRError, did_you_mean
@@ -18,11 +21,9 @@ from ..core.provenance import enclosing_calls, is_within, origins, scope_of, sco
 from ..core.strides import dense_dim_order
 from ..core.weights import WeightStore
 from ..core.xdsl_private import clone_op, nested_ops, operands_of
-from ..dialects.aliasing import AliasClasses
 from ..dialects.aten.ops import AtenOp
 from ..dialects.builder import ProgramBuilder
 from ..dialects.context import weights_of
-from ..dialects.devices import devices_of
 from ..dialects.model.control_flow import yielded
 from ..dialects.model.declarations import GetOp, params_of, scopes_of
 from ..dialects.model.placement import Placement
@@ -30,7 +31,6 @@ from ..dialects.model.signature import Input, Signature, read_signature
 from ..dialects.structure import CAPTURE, computing_ops, entry_function, module_text_attribute
 from ..dialects.types import INT, tensor_info
 from ..dialects.validity import check_module
-from .cleanup.layouts import is_strict_view
 
 
 class Extraction(NamedTuple):
@@ -227,7 +227,7 @@ def _dim_orders(
     """A `view` counts on the layout that its operand had in the whole program."""
     if not any(map(is_strict_view, inside)):
         return {}
-    from ..runtime.templates.eager_layouts import eager_layouts
+    from .decompose.eager_layouts import eager_layouts
 
     layouts = eager_layouts(function)
     orders = {

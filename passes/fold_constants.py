@@ -13,6 +13,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
+from ..analysis.memory import PINNED, REBOUND, RETURNED, WRITTEN
 from ..core.dtypes import DTYPES
 from ..core.names import stem_of
 from ..core.provenance import merge_locations, scope_of
@@ -25,7 +26,6 @@ from ..dialects.model.control_flow import AutocastOp
 from ..dialects.model.declarations import GetOp, ParamOp
 from ..dialects.types import info_of, scalar_kind, tensor_info, tensor_type
 from .cleanup.functions import is_unused
-from .cleanup.memory import PINNED, REBOUND, RETURNED, WRITTEN
 from .cleanup.state import State, retire_unread
 
 if TYPE_CHECKING:

@@ -8,15 +8,8 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from ..core.rewriter import Sweep
-from ..core.xdsl_private import erase_op, nested_ops, operands_of
-from ..dialects.aten.ops import AtenOp, create_op
-from ..dialects.devices import functions_of
-from ..dialects.effects import effects_of
-from ..dialects.model.control_flow import YieldOp
-from ..dialects.types import TensorInfo, tensor_info
-from .cleanup.functions import Merges, is_unused, producer_of, with_arguments
-from .cleanup.layouts import (
+from ..analysis.devices import functions_of
+from ..analysis.layout import (
     ContiguousValues,
     aten_name,
     copies_by_strides,
@@ -26,7 +19,14 @@ from .cleanup.layouts import (
     requested_format,
     value_depends_on_strides,
 )
-from .cleanup.memory import REBOUND, WRITTEN, MemoryUse
+from ..analysis.memory import REBOUND, WRITTEN, MemoryUse
+from ..core.rewriter import Sweep
+from ..core.xdsl_private import erase_op, nested_ops, operands_of
+from ..dialects.aten.ops import AtenOp, create_op
+from ..dialects.effects import effects_of
+from ..dialects.model.control_flow import YieldOp
+from ..dialects.types import TensorInfo, tensor_info
+from .cleanup.functions import Merges, is_unused, producer_of, with_arguments
 from .cleanup.views import copied_value, has_ambiguous_format, is_identity_view, is_reshape, permutation_of
 
 

@@ -9,6 +9,8 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
+from ..analysis.layout import aten_name
+from ..analysis.memory import MemoryUse
 from ..core.document import Document
 from ..core.dtypes import DTYPES
 from ..core.errors import warn
@@ -20,8 +22,6 @@ from ..dialects.model.declarations import GetOp, ParamOp
 from ..dialects.model.state import required_weights
 from ..dialects.types import info_of
 from .cleanup.functions import Merges, is_unused, producer_of, with_arguments
-from .cleanup.layouts import aten_name
-from .cleanup.memory import MemoryUse
 from .cleanup.state import State, retire_unread
 from .cleanup.views import permutation_of
 

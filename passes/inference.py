@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 from xdsl.passes import ModulePass
 
-from .pipeline import Pipeline, parse_pipeline
+from .infrastructure.pipeline import Pipeline, parse_pipeline
 
 
 @dataclass(frozen=True)

@@ -9,26 +9,9 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from ..core.diagnostics import op_error
-from ..core.errors import ScopeIRError
-from ..core.provenance import make_location
-from ..core.rewriter import Sweep
-from ..core.strides import dense_strides
-from ..core.weights import MemoryStorage, Weight, WeightStore
-from ..core.xdsl_private import nested_ops, operands_of, set_operands
-from ..dialects.aliasing import CallContract
-from ..dialects.aten.ops import AtenOp, create_op
-from ..dialects.context import weights_of
-from ..dialects.devices import functions_of
-from ..dialects.effects import ALIASES, effects_of, record_aliasing
-from ..dialects.model.control_flow import RegionOp
-from ..dialects.model.declarations import GetOp, ParamOp, params_of
-from ..dialects.model.placement import Placement
-from ..dialects.model.signature import read_signature, write_signature
-from ..dialects.structure import is_computing
-from ..dialects.types import info_of, tensor_info
-from .cleanup.functions import with_arguments
-from .cleanup.layouts import (
+from ..analysis.aliasing import CallContract
+from ..analysis.devices import functions_of
+from ..analysis.layout import (
     ContiguousValues,
     aten_name,
     format_order,
@@ -41,7 +24,24 @@ from .cleanup.layouts import (
     requested_format,
     value_depends_on_strides,
 )
-from .cleanup.memory import PINNED, WRITTEN, MemoryUse
+from ..analysis.memory import PINNED, WRITTEN, MemoryUse
+from ..core.diagnostics import op_error
+from ..core.errors import ScopeIRError
+from ..core.provenance import make_location
+from ..core.rewriter import Sweep
+from ..core.strides import dense_strides
+from ..core.weights import MemoryStorage, Weight, WeightStore
+from ..core.xdsl_private import nested_ops, operands_of, set_operands
+from ..dialects.aten.ops import AtenOp, create_op
+from ..dialects.context import weights_of
+from ..dialects.effects import ALIASES, effects_of, record_aliasing
+from ..dialects.model.control_flow import RegionOp
+from ..dialects.model.declarations import GetOp, ParamOp, params_of
+from ..dialects.model.placement import Placement
+from ..dialects.model.signature import read_signature, write_signature
+from ..dialects.structure import is_computing
+from ..dialects.types import info_of, tensor_info
+from .cleanup.functions import with_arguments
 from .cleanup.views import is_reshape
 
 

@@ -6,19 +6,19 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
+from ..analysis.devices import functions_of
+from ..analysis.layout import format_order, requested_format
 from ..core.diagnostics import describe_op, op_diagnostic
 from ..core.errors import Diagnostic
 from ..core.names import kind_of
 from ..core.xdsl_private import nested_ops, operands_of
 from ..dialects.aten.ops import AtenOp
-from ..dialects.devices import functions_of
 from ..dialects.model.control_flow import AutocastOp, RegionOp
 from ..dialects.model.declarations import GetOp, params_of
 from ..dialects.model.placement import Placement
 from ..dialects.model.signature import read_signature
 from ..dialects.structure import computing_ops
-from .cleanup.layouts import format_order, requested_format
-from .contracts import enforce, violation
+from .infrastructure.contracts import enforce, violation
 from .verify_functional import functional_violation
 
 # They compute nothing, and torch's own Core ATen graphs have them.

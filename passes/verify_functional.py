@@ -12,7 +12,7 @@ from ..dialects.bind import CallOp
 from ..dialects.effects import effects_of
 from ..dialects.model.control_flow import RegionOp
 from ..dialects.structure import computing_ops
-from .contracts import enforce, violation
+from .infrastructure.contracts import enforce, violation
 
 
 def functional_violation(op: Operation) -> Diagnostic | None:

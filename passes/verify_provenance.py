@@ -14,7 +14,7 @@ from ..core.xdsl_private import nested_ops
 from ..dialects.aten.constants import quoted
 from ..dialects.model.declarations import scopes_of
 from ..dialects.structure import is_computing
-from .contracts import enforce, violation
+from .infrastructure.contracts import enforce, violation
 
 
 def provenance_violations(module: ModuleOp) -> Iterator[Diagnostic]:

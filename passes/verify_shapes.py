@@ -10,16 +10,16 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, SSAValue
 from xdsl.passes import ModulePass
 
+from ..analysis.devices import devices_of, functions_of
 from ..core.dtypes import DTYPES
 from ..core.errors import Diagnostic, ScopeIRError
 from ..core.xdsl_private import block_ops, operands_of
 from ..dialects.aten.ops import AtenOp
-from ..dialects.devices import devices_of, functions_of
 from ..dialects.model.control_flow import AutocastOp
 from ..dialects.model.signature import Signature, read_signature
 from ..dialects.model.sizes import parse_size_expression
 from ..dialects.types import NONE, scalar_kind, tensor_info, tensor_type
-from .contracts import enforce, violation
+from .infrastructure.contracts import enforce, violation
 
 if TYPE_CHECKING:
     from ..runtime.meta import Autocast, MetaKernels, MetaResults

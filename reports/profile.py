@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from xdsl.ir import Operation, SSAValue
 
+from ..analysis.op_costs import flops_of
 from ..core.errors import ScopeIRError
 from ..core.figures import format_count
 from ..core.files import PathLike, write_text
 from ..core.names import kind_of, name_of
 from ..core.provenance import enclosing_calls, origin_of, scope_of
-from ..dialects.costs import flops_of
 from ..runtime.interpreter import Interpreter
 from .subjects import (
     Arguments,

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from xdsl.dialects.func import FuncOp
 
+from ..analysis.aliasing import AliasClasses, CallContract, layout_bound_inputs, offset_bound_inputs
 from ..core.diagnostics import op_error
 from ..core.errors import ScopeIRError
 from ..core.strides import same_strides
-from ..dialects.aliasing import AliasClasses, CallContract, layout_bound_inputs, offset_bound_inputs
 from ..dialects.model.declarations import params_of
 from ..dialects.model.placement import Placement
 from ..dialects.model.signature import Signature

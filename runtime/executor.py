@@ -11,11 +11,11 @@ import torch
 from torch import fx, nn
 from torch.fx.traceback import preserve_node_meta
 
+from ..analysis.aliasing import AliasClasses
 from ..core.diagnostics import op_error
 from ..core.document import Document
 from ..core.performance import collector_paused
 from ..core.xdsl_private import nested_ops
-from ..dialects.aliasing import AliasClasses
 from ..dialects.model.declarations import GetOp, ParamOp, params_of, scopes_of
 from ..dialects.model.signature import Signature, read_signature
 from ..dialects.structure import entry_function

@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from xdsl.ir import Block, Operation, SSAValue
 
+from ..analysis.aliasing import AliasClasses
 from ..core.diagnostics import op_error
 from ..core.document import Document
 from ..core.errors import ScopeIRError, first_line
 from ..core.names import kind_of
 from ..core.xdsl_private import block_ops, nested_ops, operands_of
-from ..dialects.aliasing import AliasClasses
 from ..dialects.aten.ops import AtenOp
 from ..dialects.bind import CallOp
 from ..dialects.effects import effects_of

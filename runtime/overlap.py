@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import torch
 
+from ..analysis.geometry import Geometry
 from ..core.strides import extent
-from ..dialects.geometry import Geometry
 from .torch_private import pytree, storage_id
 
 Key = TypeVar("Key")

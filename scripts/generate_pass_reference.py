@@ -6,8 +6,8 @@ from pathlib import Path
 
 from xdsl.passes import ModulePass
 
-from scopeir.passes.pipeline import option_types
-from scopeir.passes.registry import own_passes
+from scopeir.passes.infrastructure.pipeline import option_types
+from scopeir.passes.infrastructure.registry import own_passes
 
 PAGE = Path(__file__).parent.parent / "docs" / "passes.md"
 INTRODUCTION = """\

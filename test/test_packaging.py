@@ -9,6 +9,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 FOLDERS = (
+    "analysis",
     "api",
     "backends",
     "core",
@@ -16,6 +17,7 @@ FOLDERS = (
     "frontends",
     "passes",
     "reports",
+    "rewriting",
     "runtime",
     "text",
     "tools",

@@ -9,7 +9,7 @@ from ..core.document import Document
 from ..core.errors import Diagnostic, ScopeIRError
 from ..dialects.model.signature import read_signature
 from ..dialects.structure import entry_function
-from ..passes.manager import AfterPass
+from ..passes.infrastructure.manager import AfterPass
 from ..reports.compare import compare
 from ..reports.tables import shown_scope
 from ..runtime.inputs import call_with, inputs_by_name, random_inputs

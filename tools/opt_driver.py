@@ -18,8 +18,8 @@ from ..core.errors import ScopeIRError, SourceText, file_error, first_line, warn
 from ..core.files import decode_text, write_text
 from ..frontends.file_kinds import HEAD_BYTES, file_kind
 from ..frontends.loading import load_document, read_file, text_document
-from ..passes.pipeline import option_types, parse_pipeline
-from ..passes.registry import PassRegistry, passes_in
+from ..passes.infrastructure.pipeline import option_types, parse_pipeline
+from ..passes.infrastructure.registry import PassRegistry, passes_in
 from ..text.files import open_weights, save_document
 from ..text.printer import print_module
 from .running import report, write_output
@@ -112,7 +112,7 @@ class OptDriver:
     def _transform(self, document: Document) -> None:
         if not self._passes:
             return
-        from ..passes.manager import AfterPass, run_passes
+        from ..passes.infrastructure.manager import AfterPass, run_passes
 
         options = self._options
         observers: list[AfterPass] = [lambda name, seconds: self._seconds.append((name, seconds))]

@@ -86,7 +86,7 @@ def parse_options(argv: Sequence[str]) -> argparse.Namespace:
 
 def _as_pass(parser: argparse.ArgumentParser, flag: str, options: str, known: set[str]) -> str:
     from ..core.errors import did_you_mean
-    from ..passes.registry import PassRegistry, own_passes
+    from ..passes.infrastructure.registry import PassRegistry, own_passes
 
     if PassRegistry().find_optional(flag[2:]) is None:
         parser.error(

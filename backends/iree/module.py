@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from xdsl.ir import OpResult, SSAValue
 
+from ...analysis.aliasing import AliasClasses
 from ...core.document import Document
 from ...core.errors import ScopeIRError
 from ...core.performance import collector_paused
 from ...core.xdsl_private import clone_op, insert_op, operands_of, set_operands
-from ...dialects.aliasing import AliasClasses
 from ...dialects.aten.ops import create_op
 from ...dialects.model.declarations import params_of
 from ...dialects.model.signature import Signature, read_signature, write_signature

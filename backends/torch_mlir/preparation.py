@@ -14,7 +14,7 @@ from ...dialects.context import weights_of
 from ...dialects.structure import entry_function
 from ...passes.dce import eliminate_dead_code
 from ...passes.decompose import decompose
-from ...passes.manager import run_passes
+from ...passes.infrastructure.manager import run_passes
 from ...passes.name_scopes import name_scopes
 from .loops import scans_to_loops
 from .rewrites import has_rule, rewrite_for_torch_mlir

@@ -11,6 +11,7 @@ from typing import Any
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument, OpResult, SSAValue
 
+from ...analysis.layout import ContiguousValues
 from ...core.strides import extent
 from ...core.xdsl_private import nested_ops
 from ...dialects.aten.ops import AtenOp
@@ -20,7 +21,6 @@ from ...dialects.model.placement import CONTIGUOUS
 from ...dialects.model.signature import read_signature
 from ...dialects.structure import module_of
 from ...dialects.types import info_of, tensor_type
-from ...passes.cleanup.layouts import ContiguousValues
 from .rewriter import Rewriter
 from .support import STRIDED_KINDS
 

@@ -14,6 +14,7 @@ from typing import Any
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
+from ...analysis.layout import value_depends_on_strides
 from ...core.errors import Diagnostic, ScopeIRError
 from ...core.names import kind_of
 from ...core.provenance import origin_of
@@ -26,7 +27,6 @@ from ...dialects.model.control_flow import CondOp, WhileLoopOp
 from ...dialects.model.signature import read_signature
 from ...dialects.structure import computing_ops
 from ...dialects.types import info_of
-from ...passes.cleanup.layouts import value_depends_on_strides
 from .counted_loop import CountedLoopOp
 from .scalars import SPELLED_KINDS
 from .spelling import SCALAR_TYPE_CODES, torch_type

@@ -11,7 +11,7 @@ from ...core.errors import ScopeIRError
 from ...core.files import PathLike
 from ..file_kinds import CAPTURE_THE_MODEL, READABLE
 from .pt2.reader import is_pt2, read_pt2
-from .torchscript_archive import is_torchscript
+from .torchscript.archive import is_torchscript
 
 
 def read_archive(
@@ -27,7 +27,7 @@ def read_archive(
             if not is_pt2(archive):
                 raise foreign_archive_error(archive)
             return read_pt2(archive, input_names)
-    from .torchscript import load_script
+    from .torchscript.capture import load_script
 
     return load_script(source, name, args, kwargs, input_names)
 

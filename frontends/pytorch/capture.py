@@ -13,9 +13,9 @@ from ...core.document import Document
 from ...core.errors import ScopeIRError, warn
 from ...core.performance import collector_paused
 from ...dialects.validity import check_module
-from .example_call import FunctionModule, carries_own_scopes
-from .model_state import module_paths
-from .quantized import has_quantized_layers
+from .live.example_call import FunctionModule, carries_own_scopes
+from .live.model_state import module_paths
+from .live.quantized import has_quantized_layers
 from .trace.module_capture import DRAWS, capture_by_trace
 from .trace.process_state import GATE
 from .trace.random_state import PythonRandomState
@@ -41,11 +41,11 @@ def capture_model(
         )
     args, kwargs = tuple(args), dict(kwargs or {})
     if isinstance(model, torch.export.ExportedProgram):
-        from .exported import import_exported
+        from .export.exported import import_exported
 
         return _checked(import_exported(model, input_names))
     if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
-        from .torchscript import capture_script
+        from .torchscript.capture import capture_script
 
         if dynamic_shapes is not None:
             raise ScopeIRError("a TorchScript model is captured at its example's sizes; drop dynamic_shapes")
@@ -90,7 +90,7 @@ def _is_quantized(model: nn.Module) -> bool:
 
 
 def _export(model: nn.Module, *arguments: Any) -> Document:
-    from .export_capture import capture_by_export
+    from .export.capture import capture_by_export
 
     with GATE.exporting():
         random_state = PythonRandomState()

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 from xdsl.dialects.builtin import LocationAttr, ModuleOp
 from xdsl.ir import Operation
 
+from ...analysis.devices import functions_of
+from ...analysis.memory import PINNED, WRITTEN, MemoryUse
 from ...core.strides import same_strides
 from ...core.weights import WeightStore
 from ...core.xdsl_private import block_ops, erase_op, insert_op, nested_ops
-from ...dialects.devices import functions_of
 from ...dialects.model.declarations import GetOp, ParamOp, params_of, scopes_of
 from ...dialects.model.placement import place
 from ...dialects.model.signature import read_signature
 from ...dialects.types import tensor_info
-from .memory import PINNED, WRITTEN, MemoryUse
 
 if TYPE_CHECKING:
     import torch

@@ -11,9 +11,9 @@ from ...core.weights import WeightStore
 from ...core.xdsl_private import block_ops, insert_op
 from ...dialects.aten.ops import AtenOp
 from ...dialects.model.control_flow import AutocastOp, yielded
-from ...runtime.templates.stand_ins import Setting
-from ...runtime.templates.template import Call, Template, Undecomposable
-from ...runtime.templates.torch_private import has_autocast_kernel
+from ...rewriting.templates.stand_ins import Setting
+from ...rewriting.templates.template import Call, Template, Undecomposable
+from ...rewriting.templates.torch_private import has_autocast_kernel
 from ...runtime.torch_private import find_operator
 from .stamper import Stamper
 from .templates import traced_template

@@ -7,15 +7,15 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
+from ...analysis.devices import functions_of
 from ...core.diagnostics import op_error
 from ...core.performance import Memo
 from ...core.weights import WeightStore
 from ...dialects.aten.ops import AtenOp
 from ...dialects.aten.schema import Schema
-from ...dialects.devices import functions_of
-from ...runtime.templates.rules import rule_for
-from ...runtime.templates.template import Call, Declined, Template, Undecomposable
+from ...rewriting.templates.template import Call, Declined, Template, Undecomposable
 from .pinning import pin_layouts
+from .rules import rule_for
 from .stamper import Stamper
 from .templates import has_decomposition, template_for, traced_template
 

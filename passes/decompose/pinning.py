@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
+from ...analysis.layout import keeps_storage_layout, laid_out, value_depends_on_strides
 from ...core.diagnostics import op_error
 from ...core.rewriter import Sweep
 from ...core.strides import dense_dim_order
@@ -15,8 +16,7 @@ from ...core.xdsl_private import nested_ops, operands_of, set_operands
 from ...dialects.aten.constants import to_attribute
 from ...dialects.aten.ops import AtenOp
 from ...dialects.effects import effects_of
-from ...runtime.templates.eager_layouts import EagerLayout, eager_layouts
-from ..cleanup.layouts import keeps_storage_layout, laid_out, value_depends_on_strides
+from .eager_layouts import EagerLayout, eager_layouts
 from .strides import Layout, elementwise
 
 # These draw for tensors of their own making, whatever the layout of their operands.

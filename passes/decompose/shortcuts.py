@@ -12,7 +12,7 @@ from ...dialects.builder import ProgramBuilder
 from ...dialects.types import info_of, tensor_type
 
 if TYPE_CHECKING:
-    from ...runtime.templates.template import Call
+    from ...rewriting.templates.template import Call
 
 Shortcut = Callable[["Call", ProgramBuilder, dict[str, Any]], Sequence[SSAValue] | None]
 """Given the arguments by name, it builds the results; None leaves the call to torch's decomposition."""

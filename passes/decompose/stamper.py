@@ -9,17 +9,17 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
+from ...analysis.devices import devices_of, functions_of
 from ...core.performance import Memo
 from ...core.rewriter import Sweep
 from ...core.weights import Weight, WeightStore
 from ...core.xdsl_private import insert_op, operands_of
 from ...dialects.aten.binding import Binding
 from ...dialects.aten.ops import AtenOp
-from ...dialects.devices import devices_of, functions_of
 from ...dialects.model.declarations import GetOp, ParamOp, params_of
 from ...dialects.model.placement import Placement
 from ...dialects.types import INT, NONE, TensorInfo, tensor_info, tensor_type
-from ...runtime.templates.template import Call, Symbol, Template
+from ...rewriting.templates.template import Call, Symbol, Template
 from .sizes import Sizes, is_unknown
 from .templates import formulas_for
 

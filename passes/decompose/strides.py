@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from ...analysis.layout import STORAGE_COPIES, format_order
 from ...core.strides import dense_dim_order, dense_strides, is_contiguous
 from ...dialects.aten.binding import Binding
-from ..cleanup.layouts import STORAGE_COPIES, format_order
 
 Shape = tuple[int, ...]
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
+from ...analysis.layout import reads_storage
 from ...core.errors import first_line
 from ...core.performance import Memo
 from ...core.xdsl_private import block_ops
@@ -16,14 +17,13 @@ from ...dialects.effects import effects_of
 from ...dialects.model.control_flow import yielded
 from ...dialects.model.signature import Input, Signature, read_signature
 from ...dialects.structure import entry_function
-from ...runtime.templates.own_rules import RECURRENT
-from ...runtime.templates.recorder import record
-from ...runtime.templates.result_sizes import Formula, result_sizes
-from ...runtime.templates.rules import rule_for
-from ...runtime.templates.stand_ins import Setting, settings_for
-from ...runtime.templates.template import MAX_STEPS, Call, Declined, Template, Undecomposable, template_of
-from ..cleanup.layouts import reads_storage
+from ...rewriting.templates.recorder import record
+from ...rewriting.templates.stand_ins import Setting, settings_for
+from ...rewriting.templates.template import MAX_STEPS, Call, Declined, Template, Undecomposable, template_of
 from ..functionalize import functionalize
+from .own_rules import RECURRENT
+from .result_sizes import Formula, result_sizes
+from .rules import rule_for
 from .shortcuts import SHORTCUTS
 
 _CAPACITY = 4096

@@ -7,18 +7,18 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
+from ...analysis.devices import functions_of
+from ...analysis.layout import format_order, keeps_storage_layout, reads_storage
 from ...core.performance import Memo
 from ...core.rewriter import Sweep
 from ...core.strides import dense_strides, same_strides
 from ...core.xdsl_private import nested_ops, operands_of, set_operands
 from ...dialects.aten.ops import AtenOp, create_op
-from ...dialects.devices import functions_of
 from ...dialects.effects import ON_COPIES, effects_of
 from ...dialects.model.declarations import GetOp, params_of
 from ...dialects.model.placement import Placement
 from ...dialects.model.signature import read_signature
 from ...dialects.types import tensor_info
-from ..cleanup.layouts import format_order, keeps_storage_layout, reads_storage
 from .sizes import Sizes
 from .strides import Layout, contiguous, result_layout, view_of
 

@@ -8,12 +8,12 @@ from typing import Any
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
+from ...analysis.devices import devices_of
+from ...analysis.geometry import Geometry
 from ...core.rewriter import Sweep
 from ...core.xdsl_private import operands_of
 from ...dialects.aten.ops import AtenOp, find_op_class, op_class
-from ...dialects.devices import devices_of
 from ...dialects.effects import ALIASES, Effects, effects_of
-from ...dialects.geometry import Geometry
 from ...dialects.model.declarations import GetOp, params_of
 from ...dialects.model.signature import read_signature
 from ...dialects.structure import module_of

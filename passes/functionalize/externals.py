@@ -9,10 +9,10 @@ from typing import Any
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
+from ...analysis.aliasing import CallContract, layout_bound_inputs, written_values
+from ...analysis.geometry import Geometry, overlapping_pairs
 from ...core.diagnostics import describe_op, op_error
 from ...core.xdsl_private import insert_op, operands_of, set_operands
-from ...dialects.aliasing import CallContract, layout_bound_inputs, written_values
-from ...dialects.geometry import Geometry, overlapping_pairs
 from ...dialects.model.declarations import GetOp, params_of
 from ...dialects.model.placement import Placement
 from ...dialects.model.signature import read_signature, write_signature

@@ -7,14 +7,14 @@ from typing import Any
 
 from xdsl.ir import Operation, SSAValue
 
+from ...analysis.geometry import Geometry
+from ...analysis.layout import STORAGE_COPIES, format_order
 from ...core.dtypes import DTYPES
 from ...core.strides import dense_strides
 from ...dialects.aten.ops import AtenOp
 from ...dialects.effects import Effects, meets_object
-from ...dialects.geometry import Geometry
 from ...dialects.model.placement import Placement
 from ...dialects.types import info_of, tensor_info
-from ..cleanup.layouts import STORAGE_COPIES, format_order
 from . import steps
 from .steps import Step
 

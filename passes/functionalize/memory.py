@@ -11,9 +11,9 @@ from collections.abc import Iterable, Sequence
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Operation, SSAValue
 
+from ...analysis.geometry import Geometry
 from ...core.diagnostics import describe_op, op_error
 from ...core.strides import dense_strides
-from ...dialects.geometry import Geometry
 from ...dialects.types import info_of, tensor_info
 from . import steps
 from .emitter import Emitter, Formula, Refusal, Size, compute, located, product, sizes_of

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 
 from xdsl.ir import Block, Operation, SSAValue
 
+from ...analysis.aliasing import written_values
 from ...core.diagnostics import op_error
 from ...core.xdsl_private import erase_op, nested_ops, operands_of, set_operands
-from ...dialects.aliasing import written_values
 from ...dialects.aten.constants import to_attribute
 from ...dialects.effects import effects_of
 from ...dialects.model.control_flow import AutocastOp, RegionOp, ScanOp, WhileLoopOp, yielded

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 
 from xdsl.ir import Attribute, SSAValue
 
+from ...analysis.geometry import Geometry
 from ...core.dtypes import DTYPES
-from ...dialects.geometry import Geometry
 from ...dialects.types import info_of, tensor_type
 from .emitter import Emitter, Refusal, sizes_of
 

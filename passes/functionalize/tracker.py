@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
+from ...analysis.aliasing import AliasClasses
+from ...analysis.devices import devices_of
 from ...core.xdsl_private import operands_of, set_operands
-from ...dialects.aliasing import AliasClasses
 from ...dialects.aten.ops import AtenOp
-from ...dialects.devices import devices_of
 from ...dialects.structure import module_of
 from .emitter import Emitter
 from .layouts import Layouts, sees_strides

@@ -17,7 +17,7 @@ from ...core.document import Document
 from ...core.errors import ScopeIRError
 from ...core.provenance import enclosing_calls, origins, scope_of_call
 from ...dialects.effects import effects_of
-from ...frontends.pytorch.example_call import FunctionModule
+from ...frontends.pytorch.live.example_call import FunctionModule
 from ..subjects import Arguments, Keywords, ProgramLike, as_program, call_for
 from ..tables import json_ready, shown_scope, table
 from .boundaries import Side

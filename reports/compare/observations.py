@@ -20,10 +20,10 @@ from ...core.xdsl_private import block_ops
 from ...dialects.model.signature import read_signature
 from ...dialects.structure import entry_function
 from ...dialects.types import tensor_info
-from ...frontends.pytorch.call_stack import StackWatcher
 from ...frontends.pytorch.errors import model_code_error
-from ...frontends.pytorch.model_state import model_state, module_paths
-from ...frontends.pytorch.snapshot import attributes_restored
+from ...frontends.pytorch.live.call_stack import StackWatcher
+from ...frontends.pytorch.live.model_state import model_state, module_paths
+from ...frontends.pytorch.live.snapshot import attributes_restored
 from ...runtime.call_check import CallChecker
 from ...runtime.inputs import call_with
 from ...runtime.interpreter import Interpreter, copies_of
@@ -110,7 +110,7 @@ class IreeRun:
 
     def __init__(self, document: Document, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         from ...backends.iree.module import IreeModule
-        from ...passes.manager import run_passes
+        from ...passes.infrastructure.manager import run_passes
 
         document = document.clone()
         run_passes(document, "functionalize")

@@ -12,14 +12,14 @@ import pprint
 from typing import Any
 
 from ...core.archive import Archive
-from ...frontends.pytorch.inert_pickle import MAX_PICKLE_NESTING, Extent, PickleError, Record
-from ...frontends.pytorch.torchscript_archive import (
+from ...frontends.pytorch.torchscript.archive import (
     StoredTensor,
     TorchScriptArchive,
     as_tensor,
     is_object,
     untagged,
 )
+from ...frontends.pytorch.torchscript.inert_pickle import MAX_PICKLE_NESTING, Extent, PickleError, Record
 
 EXTRA_FILE_LIMIT = 16 * 1024
 INVALID_JSON = "INVALID JSON"

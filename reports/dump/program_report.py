@@ -20,8 +20,8 @@ from ...dialects.model.signature import read_signature
 from ...dialects.model.state import required_weights
 from ...dialects.structure import WEIGHTS, entry_function
 from ...dialects.types import tensor_info
-from ...passes.costs import Cost, ModuleCost, OpCost, flops_by_lowering, module_costs, op_costs, parent_scope
 from ...text.line_printer import LinePrinter
+from ..costs import Cost, ModuleCost, OpCost, flops_by_lowering, module_costs, op_costs, parent_scope
 from .module_tree import Memory, Module, Tensor, module_rows, tensor_memory
 
 

@@ -13,7 +13,7 @@ from ...core.performance import collector_paused
 from ...core.weight_file import WeightFile
 from ...core.weights import WeightStore
 from ...frontends.file_kinds import HEAD_BYTES, file_kind
-from ...frontends.pytorch.torchscript_archive import TorchScriptArchive, is_torchscript
+from ...frontends.pytorch.torchscript.archive import TorchScriptArchive, is_torchscript
 from .members import archive_contents
 from .model_object import archive_keys, torchscript_keys
 from .module_tree import module_rows, tensor_memory

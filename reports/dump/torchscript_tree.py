@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ...frontends.pytorch.inert_pickle import INVALID_TEXT, Record
-from ...frontends.pytorch.torchscript_archive import (
+from ...frontends.pytorch.torchscript.archive import (
     StoredTensor,
     TorchScriptArchive,
     as_tensor,
     is_object,
     untagged,
 )
+from ...frontends.pytorch.torchscript.inert_pickle import INVALID_TEXT, Record
 from .module_tree import Memory, Module, Tensor
 
 _MAX_VALUE_TEXT = 2000

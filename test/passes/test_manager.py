@@ -16,8 +16,8 @@ from xdsl.transforms.dead_code_elimination import DeadCodeElimination
 
 import scopeir
 from scopeir import create_op
-from scopeir.passes.pipeline import parse_pipeline
-from scopeir.passes.registry import PassRegistry
+from scopeir.passes.infrastructure.pipeline import parse_pipeline
+from scopeir.passes.infrastructure.registry import PassRegistry
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "split_conv_bias.py"))
 TEXT = """func.func @forward(%x: tensor<2xf32>) -> tensor<2xf32> {

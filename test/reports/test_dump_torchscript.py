@@ -10,7 +10,7 @@ from dump_archives import FLAVOURS, archive, members_of, packed
 from torch.utils import model_dump
 
 from scopeir import ScopeIRError
-from scopeir.frontends.pytorch.inert_pickle import load_inert
+from scopeir.frontends.pytorch.torchscript.inert_pickle import load_inert
 from scopeir.reports.dump import model_info
 from scopeir.reports.dump.page import render_html
 from scopeir.reports.dump.terminal import render_text

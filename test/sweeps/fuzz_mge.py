@@ -54,7 +54,7 @@ def check(data):
     import scopeir
     from scopeir.dialects.validity import check_module
     from scopeir.frontends.megengine.reader import read_mge
-    from scopeir.passes.manager import run_passes
+    from scopeir.passes.infrastructure.manager import run_passes
     from scopeir.text.printer import print_module
 
     try:

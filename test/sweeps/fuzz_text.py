@@ -19,8 +19,8 @@ import atheris
 with atheris.instrument_imports(include=["scopeir"]):
     from scopeir import ScopeIRError, parse
     from scopeir.core.files import decode_text
-    from scopeir.passes.pipeline import parse_pipeline
-    from scopeir.passes.registry import own_passes
+    from scopeir.passes.infrastructure.pipeline import parse_pipeline
+    from scopeir.passes.infrastructure.registry import own_passes
     from scopeir.text.printer import print_module
 
     PASSES = own_passes()

@@ -30,7 +30,7 @@ import scopeir
 from scopeir.api.program import document_of
 from scopeir.core.errors import first_line
 from scopeir.core.provenance import is_within
-from scopeir.passes.manager import run_passes
+from scopeir.passes.infrastructure.manager import run_passes
 
 REFUSALS = Path(__file__).with_name("op_database_refusals.txt")
 ROUTES = ("export", "trace")

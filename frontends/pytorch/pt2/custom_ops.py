@@ -11,7 +11,7 @@ from ....dialects.aten.ops import AtenOp, op_class_for_schema
 from ....dialects.bind import ObjectType
 from ....dialects.types import NONE, scalar_kind
 from ..errors import located_error
-from ..graph import Call, Graph, UnknownOp, Value
+from ..records.graph import Call, Graph, UnknownOp, Value
 from .encoding import Named
 
 INFERRED = "inferred"

@@ -16,10 +16,10 @@ from ....dialects.aten.ops import AtenOp, find_op_class
 from ....dialects.bind import object_type
 from ....dialects.types import BOOL, FLOAT, INT, NONE
 from ..errors import located_error
-from ..graph import Call, Graph, UnknownOp, Value
-from ..held_tensors import unknown_number_error
-from ..module_stacks import StackReader, split_stack
-from ..wrappers import unwrapped
+from ..records.graph import Call, Graph, UnknownOp, Value
+from ..records.held_tensors import unknown_number_error
+from ..records.module_stacks import StackReader, split_stack
+from ..records.wrappers import unwrapped
 from . import encoding
 from .aliasing import DECIDED_BY_STRIDES, VIEWS_WITHOUT_COMPLEX_NUMBERS, gave_view
 from .custom_ops import registered_op_class

@@ -14,7 +14,7 @@ from ....core.weights import Storage, Weight
 from ....dialects.bind import ObjectType
 from ....dialects.model.placement import ObservedTensor
 from ....dialects.types import tensor_info
-from ..state_records import State
+from ..records.state_records import State
 from . import encoding
 from .encoding import Malformed, checked, text
 

@@ -14,10 +14,10 @@ from ....core.document import Document
 from ....core.errors import Diagnostic, Position, ScopeIRError, first_line, printable
 from ....core.performance import collector_paused
 from ....dialects.validity import check_module
-from ..graph import Export, Graph, InputRole, OutputRole
-from ..module_stacks import StackReader
-from ..program_import import import_program
-from ..state_records import in_model_order
+from ..records.graph import Export, Graph, InputRole, OutputRole
+from ..records.module_stacks import StackReader
+from ..records.program_import import import_program
+from ..records.state_records import in_model_order
 from . import encoding
 from .custom_ops import infer_schemas
 from .encoding import Malformed, checked, integer, text, variant

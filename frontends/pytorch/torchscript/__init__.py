@@ -1,5 +1,1 @@
-"""TorchScript: traced, scripted and frozen modules. Their graphs are interpreted under the tracer."""
-
-from .capture import capture_script, load_script
-
-__all__ = ["capture_script", "load_script"]
+"""TorchScript: archives read as inert data, and graphs interpreted under the tracer."""

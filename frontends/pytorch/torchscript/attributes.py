@@ -9,10 +9,10 @@ import torch
 
 from ....core.errors import ScopeIRError
 from ....runtime.torch_private import own_children, pytree
-from ..assignments import Assignment, obstacles
-from ..model_state import StateEntry
-from ..quantized import QuantizedRecorder, is_packed
-from ..snapshot import warn_of_python_state
+from ..live.assignments import Assignment, obstacles
+from ..live.model_state import StateEntry
+from ..live.quantized import QuantizedRecorder, is_packed
+from ..live.snapshot import warn_of_python_state
 from ..trace.recorder import Recorder
 from ..trace.torch_private import modes_off
 from .torch_private import script_attribute

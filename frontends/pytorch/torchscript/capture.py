@@ -15,10 +15,10 @@ from ....core.document import Document
 from ....core.errors import Diagnostic, ScopeIRError, file_error, first_line, warn, warnings_ignored
 from ....core.files import PathLike
 from ....core.performance import collector_paused
-from ..example_call import describe_call
-from ..model_state import model_state, module_paths
-from ..module_stacks import short_class_name
-from ..quantized import QuantizedRecorder
+from ..live.example_call import describe_call
+from ..live.model_state import model_state, module_paths
+from ..live.quantized import QuantizedRecorder
+from ..records.module_stacks import short_class_name
 from ..trace.recorder import Recorder
 from ..trace.refusal import FAILS_ON_INPUTS, UntraceableError
 from ..trace.session import TraceSession

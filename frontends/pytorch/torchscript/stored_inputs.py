@@ -8,8 +8,8 @@ from ....core.archive import Archive
 from ....core.limits import MAX_NESTING
 from ....core.strides import extent
 from ....runtime.values import TORCH_DTYPES
-from ..inert_pickle import load_inert
-from ..torchscript_archive import as_tensor, untagged
+from .archive import as_tensor, untagged
+from .inert_pickle import load_inert
 
 _MEMBER = "traced_inputs.pkl"
 _MAX_VALUES = 100_000

@@ -9,7 +9,7 @@ from types import FrameType
 from torch import fx
 from xdsl.dialects.builtin import LocationAttr
 
-from ..module_stacks import StackReader
+from ..records.module_stacks import StackReader
 from ..torch_private import GeneratedLines, is_generated
 
 _RUN_NODE = fx.Interpreter.run_node.__code__

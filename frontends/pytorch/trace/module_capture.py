@@ -11,13 +11,13 @@ from torch import nn
 
 from ....core.document import Document
 from ....core.errors import Diagnostic, ScopeIRError, ScopeIRWarning
-from ..caches import with_plain_caches
-from ..call_stack import StackWatcher, scope_table
 from ..errors import model_code_error
-from ..example_call import ExampleCall, carries_own_scopes, describe_call
-from ..model_state import StateEntry, model_state, module_paths
-from ..quantized import QuantizedRecorder, has_quantized_layers
-from ..snapshot import (
+from ..live.caches import with_plain_caches
+from ..live.call_stack import StackWatcher, scope_table
+from ..live.example_call import ExampleCall, carries_own_scopes, describe_call
+from ..live.model_state import StateEntry, model_state, module_paths
+from ..live.quantized import QuantizedRecorder, has_quantized_layers
+from ..live.snapshot import (
     Snapshot,
     attributes_restored,
     inputs_watched,

@@ -23,7 +23,7 @@ from ....dialects.effects import record_aliasing
 from ....runtime.operators import op_class_of
 from ....runtime.torch_private import OpOverload, script_class_name, storage_id
 from ..errors import located_error
-from ..model_state import StateEntry
+from ..live.model_state import StateEntry
 from .autocast import autocast_device_types, hides_casts, is_opaque, may_hide_casts
 from .constants import Constants
 from .inference import ATTENTION, infer

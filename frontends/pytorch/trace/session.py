@@ -16,10 +16,10 @@ from ....dialects.model.signature import Input, Signature
 from ....dialects.model.trees import Tree
 from ....runtime.trees import take_apart
 from ....runtime.values import type_of
-from ..assignments import find_assignments, obstacles, write_back
-from ..example_call import ExampleCall
-from ..model_state import StateEntry
-from ..program_import import renamed_inputs
+from ..live.assignments import find_assignments, obstacles, write_back
+from ..live.example_call import ExampleCall
+from ..live.model_state import StateEntry
+from ..records.program_import import renamed_inputs
 from .process_state import GATE, seed_watched
 from .python_calls import PythonCalls
 from .recorder import Recorder

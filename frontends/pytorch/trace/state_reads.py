@@ -13,8 +13,8 @@ from ....dialects.builder import ProgramBuilder
 from ....dialects.model.declarations import GetOp
 from ....dialects.model.placement import Placement
 from ....runtime.values import observe, type_of
-from ..model_state import StateEntry, describe_state, tensor_identity
-from ..state_records import declare_records
+from ..live.model_state import StateEntry, describe_state, tensor_identity
+from ..records.state_records import declare_records
 
 
 class StateReads:

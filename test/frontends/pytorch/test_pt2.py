@@ -22,7 +22,7 @@ from scopeir.api.program import document_of
 from scopeir.dialects.effects import effects_of
 from scopeir.dialects.model.placement import ObservedTensor
 from scopeir.frontends.pytorch.pt2.aliasing import gave_view
-from scopeir.frontends.pytorch.symbolic_sizes import size_text
+from scopeir.frontends.pytorch.records.symbolic_sizes import size_text
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 

@@ -15,10 +15,10 @@ from torch import nn
 from torch.nn import functional
 
 import scopeir
-from scopeir.dialects.devices import devices_of
+from scopeir.analysis.devices import devices_of
 from scopeir.dialects.effects import effects_of
-from scopeir.frontends.pytorch.example_call import describe_call
-from scopeir.frontends.pytorch.model_state import model_state, module_paths
+from scopeir.frontends.pytorch.live.example_call import describe_call
+from scopeir.frontends.pytorch.live.model_state import model_state, module_paths
 from scopeir.frontends.pytorch.trace import inference
 from scopeir.frontends.pytorch.trace.real_recorder import RealRecorder
 from scopeir.frontends.pytorch.trace.session import TraceSession

@@ -1,0 +1,1 @@
+"""A live PyTorch model: its state, its example call and the stack of its layers. Every route starts here."""

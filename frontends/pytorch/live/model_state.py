@@ -1,0 +1,149 @@
+"""The modules and the state of a live model, found without running it."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from ....core.errors import ScopeIRError
+from ....runtime.torch_private import (
+    own_buffers,
+    own_children,
+    own_parameters,
+    storage_id,
+    transient_buffer_names,
+)
+from ....runtime.values import WeightMaker, observe, type_of
+from ..records.state_records import State
+from .plain_objects import TABLES, attributes_of, is_plain_object
+
+_MODULE_INTERNALS = frozenset(vars(nn.Module()))
+MAX_ATTRIBUTE_DEPTH = 4
+SCALARS = frozenset({bool, int, float, str, type(None)})
+
+
+class StateEntry(NamedTuple):
+    name: str
+    kind: str
+    value: Any
+    """A tensor or a script object."""
+    holder: Any = None
+    """A table of the module's own, which stays when `forward` replaces a container inside it."""
+    keys: tuple[Any, ...] = ()
+    """The way from the holder to the value."""
+
+    def current_value(self) -> Any:
+        """What its place holds now; None if the place is gone."""
+        first, *inner = self.keys
+        value = self.holder[first] if first in self.holder else None  # noqa: SIM401  # A script module's has no get.
+        for key in inner:
+            items = _items_of(value)
+            is_there = key in items if isinstance(items, TABLES) else key in range(len(items))
+            value = items[key] if is_there else None
+        return value
+
+    def assign(self, value: Any) -> None:
+        """Put another value in its place. The tuples on the way are made anew."""
+
+        def replaced(container: Any, keys: tuple[Any, ...]) -> Any:
+            if not keys:
+                return value
+            items = list(container) if isinstance(container, tuple) else _items_of(container)
+            items[keys[0]] = replaced(items[keys[0]], keys[1:])
+            if isinstance(container, tuple):
+                return getattr(container, "_make", type(container))(items)
+            return container
+
+        replaced(self.holder, self.keys)
+
+
+def _items_of(value: Any) -> Any:
+    """What a container or a plain object holds, to be indexed; nothing for any other value."""
+    if isinstance(value, dict | list | tuple | collections.deque):
+        return value
+    return attributes_of(value) if is_plain_object(value) else ()
+
+
+def module_paths(model: nn.Module) -> list[tuple[str, nn.Module]]:
+    """Every path, so a shared module comes once for each. A module that contains itself is not followed."""
+    found: list[tuple[str, nn.Module]] = []
+
+    def visit(path: str, module: nn.Module, ancestors: tuple[int, ...]) -> None:
+        found.append((path, module))
+        for name, child in own_children(module).items():
+            if child is not None and id(child) not in ancestors:
+                visit(f"{path}.{name}" if path else name, child, (*ancestors, id(child)))
+
+    visit("", model, (id(model),))
+    return found
+
+
+def model_state(modules: Iterable[tuple[str, nn.Module]]) -> list[StateEntry]:
+    """Parameters and buffers in state_dict order; tensors and objects in plain attributes as constants."""
+    entries: list[StateEntry] = []
+    seen_objects: set[int] = set()
+
+    def add_constants(name: str, value: Any, holder: Any, keys: tuple[Any, ...]) -> None:
+        if isinstance(value, torch.Tensor | torch.ScriptObject):
+            entries.append(StateEntry(name, "constant", value, holder, keys))
+            return
+        items = _items_of(value)
+        if not items or len(keys) > MAX_ATTRIBUTE_DEPTH or id(value) in seen_objects:
+            return
+        if items is not value:
+            seen_objects.add(id(value))
+        for key, item in items.items() if isinstance(items, TABLES) else enumerate(items):
+            if type(item) not in SCALARS:
+                add_constants(f"{name}.{key}", item, holder, (*keys, key))
+
+    for path, module in modules:
+        prefix = f"{path}." if path else ""
+        for key, tensor in own_parameters(module).items():
+            if tensor is not None:
+                entries.append(StateEntry(prefix + key, "parameter", tensor, own_parameters(module), (key,)))
+        for key, tensor in own_buffers(module).items():
+            if tensor is not None:
+                kind = "transient" if key in transient_buffer_names(module) else "buffer"
+                entries.append(StateEntry(prefix + key, kind, tensor, own_buffers(module), (key,)))
+        if isinstance(module, torch.jit.ScriptModule):
+            continue
+        for key, value in vars(module).items():
+            if key not in _MODULE_INTERNALS and type(value) not in SCALARS:
+                add_constants(prefix + key, value, vars(module), (key,))
+    for entry in entries:
+        if isinstance(entry.value, torch.Tensor) and nn.parameter.is_lazy(entry.value):
+            raise ScopeIRError(
+                f"'{entry.name}' is not initialized yet; call the model once before capturing it"
+            )
+    return entries
+
+
+def tensor_identity(value: Any) -> Hashable:
+    """Equal for two tensors that are the same view of the same memory."""
+    if not isinstance(value, torch.Tensor) or value.layout is not torch.strided or value.numel() == 0:
+        return id(value)
+    return (
+        storage_id(value),
+        value.shape,
+        value.stride(),
+        value.storage_offset(),
+        value.dtype,
+        value.is_conj(),
+    )
+
+
+def describe_state(entries: Sequence[StateEntry]) -> list[State]:
+    maker = WeightMaker()
+
+    def record(name: str, kind: str, value: Any) -> State:
+        if not isinstance(value, torch.Tensor):
+            return State(name, kind, type_of(value), id(value), live_object=value)
+        return State(
+            name, kind, type_of(value), tensor_identity(value), observe(name, value), maker.weight(value)
+        )
+
+    return [record(entry.name, entry.kind, entry.value) for entry in entries]

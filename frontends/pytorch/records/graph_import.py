@@ -1,0 +1,255 @@
+"""Builds IR from an exported graph: higher-order operators become regions, and every op gets a scope."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from xdsl.dialects.builtin import LocationAttr, ModuleOp
+from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue
+
+from ....core.errors import ScopeIRError
+from ....core.provenance import first_call, is_within, make_location, origin_of, origins
+from ....core.xdsl_private import UNKNOWN_LOCATION
+from ....dialects.aten.constants import to_attribute
+from ....dialects.aten.ops import find_op_class, op_class
+from ....dialects.bind import CallOp
+from ....dialects.builder import ProgramBuilder
+from ....dialects.effects import needs_observation, record_aliasing
+from ....dialects.model.control_flow import AutocastOp, CondOp, MapOp, RegionOp, ScanOp, WhileLoopOp, YieldOp
+from ....dialects.model.declarations import GetOp
+from ....dialects.structure import computing_ops
+from ....dialects.types import BOOL, COMPLEX, ELEMENT_TYPES, FLOAT, INT, NONE
+from ....passes.propagate_scopes import propagate_scopes
+from ..errors import located_error
+from .graph import Call, Graph, UnknownOp, Value
+from .wrappers import IDENTITY
+
+_SCALAR_TYPES: dict[type, Attribute] = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX}
+_SCALARS_BY_NAME = {"bool": BOOL, "int": INT, "SymInt": INT, "float": FLOAT}
+# Export adds this check beside each `to`. Types already say as much, and it would fail on other strides.
+_DROPPED = ("aten._assert_tensor_metadata",)
+
+
+class StateRead(str):
+    """Stands for a parameter, by name, until an op uses it."""
+
+
+def scope_remaining_ops(module: ModuleOp) -> None:
+    """Export adds size computations and checks of its own; they belong to the layers that they serve."""
+    if any(origin_of(op) is None for op in computing_ops(module)):
+        propagate_scopes(module)
+        for op in computing_ops(module):
+            if origin_of(op) is None:
+                op.location = make_location("")
+
+
+def _writes_in_place(kind: str) -> bool:
+    found = find_op_class(kind)
+    return found is not None and any(each.is_written for each in found.schema.arguments)
+
+
+class GraphImporter:
+    def __init__(self, builder: ProgramBuilder) -> None:
+        self.builder = builder
+        self.former_writes: list[Operation] = []
+        """The ops that stand for in-place ones of the model."""
+        self._values: dict[Value, Any] = {}
+        self._inlined: set[Graph] = set()
+        self._enclosing: LocationAttr | None = None
+        self._is_in_autocast = False
+
+    def inline(self, graph: Graph, inputs: Sequence[Any]) -> list[Any]:
+        """Add the graph's ops. Inputs and outputs are SSA values, StateReads or constants."""
+        if graph in self._inlined:  # A file could make the program grow exponentially.
+            raise ScopeIRError("a graph is passed on as a value; export the model again")
+        self._inlined.add(graph)
+        self._values.update(zip(graph.inputs, inputs, strict=True))
+        for call in graph.calls:
+            try:
+                self._add(call)
+            except ScopeIRError as error:
+                raise located_error(call.location, error) from None
+        return self.resolve(graph.outputs)
+
+    def resolve(self, argument: Any) -> Any:
+        kind = type(argument)
+        if kind is Value:
+            argument = self._values[argument]
+            return self.builder.read(str(argument)) if type(argument) is StateRead else argument
+        return [self.resolve(item) for item in argument] if kind is list else argument
+
+    def as_value(self, value: Any) -> SSAValue:
+        """A constant becomes an op, where only a value can stand."""
+        if isinstance(value, SSAValue):
+            return value
+        if type(value) not in _SCALAR_TYPES:
+            raise ScopeIRError(f"control flow can pass tensors and numbers, not {value!r}")
+        return self.builder.call(op_class("sym.constant"), [value], {}, [_SCALAR_TYPES[type(value)]]).results[
+            0
+        ]
+
+    def _add(self, call: Call) -> None:
+        if isinstance(call.target, UnknownOp):
+            raise ScopeIRError(f"unknown op '{call.target.kind}'; import the library that registers it first")
+        if not isinstance(call.target, str) and call.target.name in _DROPPED:
+            return
+        args = self.resolve(call.args)
+        kwargs = {name: self.resolve(value) for name, value in call.kwargs.items()}
+        self.builder.location = call.location or self._location_in_body([*args, *kwargs.values()])
+        types = [result.type for result in call.results]
+        if isinstance(call.target, str):
+            handler = _HIGHER_ORDER.get(call.target)
+            if handler is None:
+                raise ScopeIRError(
+                    f"the higher-order operator '{call.target}' is not supported; "
+                    "write that part with plain ops, torch.cond, while_loop, scan or map"
+                )
+            results = handler(self, types, *args, **kwargs)
+        else:
+            if types == [NONE] and call.target.is_declared:  # Export records no value for a plain number.
+                types = [_SCALARS_BY_NAME.get(result.spelling, NONE) for result in call.target.schema.results]
+            if call.target.name == "sym.round" and args[1:] == [None]:  # Python's `ndigits`.
+                args = args[:1]
+            op = self.builder.call(call.target, args, kwargs, types)
+            if call.aliases is not None and needs_observation(op):
+                record_aliasing(op, call.aliases)
+            if call.origin and _writes_in_place(call.origin):
+                self.former_writes.append(op)
+            results = op.results
+        self._values.update(zip(call.results, results, strict=True))
+        if call.target == "call_torchbind":
+            self._check_baked_numbers(call, f"the method '{args[1]}'")
+        elif not isinstance(call.target, str) and call.target.is_declared and call.takes_object:
+            self._check_baked_numbers(call, f"'{call.target.name}'")
+
+    def _check_baked_numbers(self, call: Call, callee: str) -> None:
+        """Export has put the number that it saw in place of every use, so a run must get the same one."""
+        for result in call.results:
+            if result.example is not None:
+                same = self.builder.call(
+                    op_class("sym.eq"), [self._values[result], result.example], {}, [BOOL]
+                )
+                message = (
+                    f"{callee} returned {result.example} at capture, which is fixed in the program, but now returns "
+                    "another number; capture again in this state, or have it return a tensor"
+                )
+                self.builder.call(op_class("aten._assert_scalar"), [same.results[0], message], {}, [])
+
+    def _location_in_body(self, args: Sequence[Any]) -> LocationAttr:
+        """Export records no modules in control flow, but an op on a layer's weight is that layer's."""
+        around = next(iter(origins(self._enclosing or UNKNOWN_LOCATION)), None)
+        if self._enclosing is None or around is None:
+            return UNKNOWN_LOCATION
+        reads = [value.op for value in args if isinstance(value, OpResult) and isinstance(value.op, GetOp)]
+        params = [self.builder.params[op.symbol] for op in reads]
+        owners = {param.symbol.rpartition(".")[0] for param in params if param.kind != "constant"}
+        if len(owners) != 1 or not is_within(owner := owners.pop(), around.scope) or owner == around.scope:
+            return self._enclosing
+        self.builder.scopes.setdefault(owner, "torch.nn.Module")
+        return make_location(around.call + first_call(owner[len(around.scope) :]), around.file, around.line)
+
+    def _region(self, graph: Graph, own_count: int, outer: Sequence[Any]) -> Block:
+        block = Block(arg_types=[value.type for value in graph.inputs[:own_count]])
+        saved, self._enclosing = self._enclosing, self.builder.location
+        with self.builder.inside(block):
+            outputs = self.inline(graph, [*block.args, *outer])
+            self.builder.location = self._enclosing
+            self.builder.insert(YieldOp.of([self.as_value(value) for value in outputs]))
+        self._enclosing = saved
+        return block
+
+    def _insert(
+        self,
+        op_class: type[RegionOp],
+        operands: Sequence[Any],
+        types: Sequence[Attribute],
+        blocks: Sequence[Block],
+        **properties: Attribute,
+    ) -> Sequence[SSAValue]:
+        values = [self.as_value(operand) for operand in operands]
+        return self.builder.insert(op_class.around(values, types, blocks, **properties)).results
+
+    def _cond(
+        self, types: list[Attribute], predicate: Any, if_true: Graph, if_false: Graph, outer: list[Any]
+    ) -> Any:
+        return self._insert(
+            CondOp, [predicate], types, [self._region(graph, 0, outer) for graph in (if_true, if_false)]
+        )
+
+    def _while_loop(
+        self, types: list[Attribute], test: Graph, body: Graph, carried: list[Any], outer: list[Any], **_: Any
+    ) -> Any:
+        return self._insert(
+            WhileLoopOp, carried, types, [self._region(graph, len(carried), outer) for graph in (test, body)]
+        )
+
+    def _scan(
+        self, types: list[Attribute], body: Graph, carried: list[Any], stacked: list[Any], outer: list[Any]
+    ) -> Any:
+        block = self._region(body, len(carried) + len(stacked), outer)
+        return self._insert(ScanOp, [*carried, *stacked], types, [block], carried=to_attribute(len(carried)))
+
+    def _map(self, types: list[Attribute], body: Graph, stacked: list[Any], outer: list[Any]) -> Any:
+        return self._insert(MapOp, stacked, types, [self._region(body, len(stacked), outer)])
+
+    def _grad_mode(self, types: list[Attribute], enabled: bool, body: Graph, *outer: Any) -> Any:
+        """A program is the forward computation, which does not depend on the grad mode."""
+        return self.inline(body, outer)[: len(types)]
+
+    def _autocast(
+        self,
+        types: list[Attribute],
+        device_type: str,
+        dtype: str | None,
+        enabled: bool,
+        _cache: Any,
+        body: Graph,
+        *outer: Any,
+    ) -> Any:
+        if not enabled and not self._is_in_autocast:
+            return self.inline(body, outer)[: len(types)]
+        was_inside, self._is_in_autocast = self._is_in_autocast, True
+        block = self._region(body, 0, outer)
+        self._is_in_autocast = was_inside
+        element = ELEMENT_TYPES[dtype or ("bfloat16" if device_type == "cpu" else "float16")]
+        settings = {
+            "device_type": to_attribute(device_type),
+            "dtype": element,
+            "enabled": to_attribute(bool(enabled)),
+        }
+        return self._insert(AutocastOp, [], types, [block], **settings)
+
+    def _identity(self, types: list[Attribute], *values: Any) -> Any:
+        return values
+
+    def _subgraph(self, types: list[Attribute], body: Graph, _identifier: Any, *inputs: Any) -> Any:
+        return self.inline(body, inputs)
+
+    def _hinted(self, types: list[Attribute], body: Graph, inputs: list[Any], *_: Any, **__: Any) -> Any:
+        return self.inline(body, inputs)
+
+    def _call_method(
+        self, types: list[Attribute], receiver: SSAValue, method: str, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        if kwargs:
+            raise ScopeIRError(
+                f"the method '{method}' is called with keywords, whose order is not recorded; "
+                "pass its arguments by position, or the model itself to scopeir.from_torch"
+            )
+        return self.builder.insert(CallOp.from_call(receiver, method, args, types)).results
+
+
+_HIGHER_ORDER: dict[str, Callable[..., Sequence[Any]]] = {
+    "cond": GraphImporter._cond,
+    "while_loop": GraphImporter._while_loop,
+    "scan": GraphImporter._scan,
+    "map_impl": GraphImporter._map,
+    "wrap_with_set_grad_enabled": GraphImporter._grad_mode,
+    "wrap_with_autocast": GraphImporter._autocast,
+    "call_torchbind": GraphImporter._call_method,
+    "invoke_subgraph": GraphImporter._subgraph,
+    "hints_wrapper": GraphImporter._hinted,
+    "strict_mode": GraphImporter._hinted,
+    IDENTITY: GraphImporter._identity,
+}

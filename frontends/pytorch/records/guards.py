@@ -1,0 +1,62 @@
+"""The conditions on sizes under which export traced a model, as our size expressions. Imports no torch."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterable, Sequence
+
+from ....core.errors import ScopeIRError, warn
+from ....core.limits import MAX_SIZE_EXPRESSION_LENGTH
+from ....dialects.model.signature import Input, Signature
+from ....dialects.model.sizes import parse_size_expression
+from ....dialects.types import tensor_info
+
+_SOURCE = re.compile(r"L((?:\[(?:'[^'\\]*+'|\d++)\]|\.(?!size\()\w++)++)(?:\.size\(\)\[(\d{1,3})\])?")
+_KEY = re.compile(r"\['([^']*)'\]|\[(\d+)\]|\.(\w+)")
+_VARIADIC = re.compile(r"\A(\w+)_(\d++)(?=\.|\Z)")
+_PREFIX = re.compile(r"\b(?:math\.|torch\._?sym_)")
+
+
+def size_guards(code: Iterable[str], signature: Signature, positions: Sequence[int]) -> list[str]:
+    """Translates lines such as `L['x'].size()[0] % 2 == 0`. Each is parsed, never run.
+
+    `positions` has each input's index among the leaves of the call, constants included.
+    """
+    sizes: dict[str, list[str]] = {}
+    for name, each, position in zip(signature.default_input_names, signature.inputs, positions):
+        sizes[name] = _size_texts(each)
+        sizes.setdefault(f"flat_args.{position}", sizes[name])  # As strict export names it.
+        # Guards index *args, whose items are named `args_0`, `args_1`, ...
+        sizes.setdefault(_VARIADIC.sub(r"\1.\2", name), sizes[name])
+
+    def size_of(source: re.Match[str]) -> str:
+        keys = ["".join(groups) for groups in _KEY.findall(source[1])]
+        # A keyword that went into **kwargs has that dict's name in front.
+        texts = sizes.get(".".join(keys)) or sizes[".".join(keys[1:])]
+        return f"({texts[int(source[2] or 0)]})"
+
+    guards: dict[str, None] = {}
+    unchecked: list[str] = []
+    for line in code:
+        if ".stride()" in line or ".storage_offset()" in line:  # Each call checks the layout itself.
+            continue
+        try:
+            text = _PREFIX.sub("", _SOURCE.sub(size_of, line[: MAX_SIZE_EXPRESSION_LENGTH + 1]))
+            if parse_size_expression(text).names:
+                guards[ast.unparse(ast.parse(text.strip(), mode="eval"))] = None
+        except (KeyError, IndexError, ScopeIRError):
+            unchecked.append(line)
+    if unchecked:
+        others = f" and {len(unchecked) - 1} more conditions" if len(unchecked) > 1 else ""
+        warn(
+            f"the program holds only for sizes with {unchecked[0][:200]!r}{others}; scopeir cannot check that"
+        )
+    return list(guards)
+
+
+def _size_texts(each: Input) -> list[str]:
+    info, dynamic = tensor_info(each.type), iter(each.dims)
+    return (
+        list(each.dims) if info is None else [next(dynamic, "") if n is None else str(n) for n in info.shape]
+    )

@@ -1,0 +1,67 @@
+"""Declares a model's state, given as plain records. Imports no torch."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+from xdsl.ir import Attribute
+
+from ....core.errors import ScopeIRError
+from ....core.weights import Weight
+from ....dialects.builder import ProgramBuilder
+from ....dialects.model.declarations import PARAM_KINDS
+from ....dialects.model.placement import CONTIGUOUS, ObservedTensor, Placement, place
+from ....dialects.structure import ENTRY
+
+
+class State(NamedTuple):
+    """A parameter, a buffer, a constant or an object."""
+
+    name: str
+    kind: str
+    type: Attribute
+    identity: Hashable
+    """Equal for two names of one tensor or object."""
+    observed: ObservedTensor | None = None
+    """None for an object."""
+    weight: Weight | None = None
+    live_object: Any = None
+
+
+def in_model_order(state: Sequence[State], module_paths: Sequence[str]) -> list[State]:
+    """Export lists all parameters and then all buffers; a state_dict goes module by module."""
+    modules = {path: index for index, path in enumerate(module_paths)}
+
+    def position(each: State) -> tuple[int, ...]:
+        owner = modules.get(each.name.rpartition(".")[0], len(modules))
+        return each.kind in ("transient", "constant"), owner, PARAM_KINDS.index(each.kind)
+
+    return sorted(state, key=position)
+
+
+def declare_records(
+    builder: ProgramBuilder, state: Sequence[State], inputs: Sequence[ObservedTensor | None]
+) -> list[Placement]:
+    """Declare the state, tying repeats of one tensor to its first name. Returns each input's placement."""
+    first_names: dict[Hashable, str] = {}
+    observed = []
+    for each in state:
+        if each.name == ENTRY:
+            raise ScopeIRError(f"a tensor cannot be named '{ENTRY}'; rename it")
+        if first_names.setdefault(each.identity, each.name) == each.name and each.observed is not None:
+            observed.append(each.observed)
+    placements = place([*observed, *(each for each in inputs if each is not None)])
+    by_name = {found.name: placement for found, placement in zip(observed, placements)}
+
+    for each in state:
+        first = first_names[each.identity]
+        placement = by_name.get(each.name, CONTIGUOUS)
+        tied_to = None if first == each.name else first
+        builder.declare_param(each.name, each.type, each.weight, each.kind, placement, tied_to)
+        if each.live_object is not None:
+            builder.weights.objects[each.name] = each.live_object
+        elif each.observed is not None and each.weight is None:
+            builder.weights.why_empty = "the model was captured on the meta device, without weights"
+    remaining = iter(placements[len(observed) :])
+    return [CONTIGUOUS if each is None else next(remaining) for each in inputs]

@@ -1,0 +1,1 @@
+"""What finds and runs passes. The passes themselves are in the folder above."""

@@ -1,0 +1,139 @@
+"""Runs passes, and checks after each that the IR is valid and that no op has lost its scope."""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import TypeAlias
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import GreedyRewritePatternApplier, PatternRewriteWalker, RewritePattern
+
+from ...core.diagnostics import op_diagnostic
+from ...core.document import Document
+from ...core.errors import Diagnostic, ScopeIRError, first_line
+from ...core.inheritance import provenance_inherited
+from ...core.names import kind_of
+from ...core.performance import collector_paused
+from ...core.provenance import origins
+from ...dialects.context import ProgramContext
+from ...dialects.structure import computing_ops
+from ...dialects.validity import check_module
+from .pipeline import Pipeline, parse_pipeline
+
+PassLike: TypeAlias = "str | ModulePass | type[ModulePass] | RewritePattern | Iterable[PassLike]"
+AfterPass: TypeAlias = Callable[[str, float], None]
+"""Told each pass's name and its CPU seconds, once its result has been checked."""
+
+# Only torch can tell that a declared type is wrong, so a pass may be the first to trip over one.
+_CHECK_TYPES = "passes trust the types of their input; if it was edited, run verify-shapes on it first"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Patterns(ModulePass):
+    patterns: tuple[RewritePattern, ...]
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        applier = GreedyRewritePatternApplier(list(self.patterns), dce_enabled=False)
+        PatternRewriteWalker(applier).rewrite_module(op)
+
+
+def _name_of(step: ModulePass) -> str:
+    if isinstance(step, _Patterns):
+        return "+".join(type(pattern).__name__ for pattern in step.patterns)
+    return getattr(step, "name", type(step).__name__)
+
+
+def _flattened(passes: PassLike) -> Iterator[ModulePass | RewritePattern]:
+    if isinstance(passes, str):
+        yield from _flattened(parse_pipeline(passes))
+    elif isinstance(passes, type) and issubclass(passes, ModulePass | RewritePattern):
+        try:
+            instance = passes()
+        except TypeError as error:
+            advice = f"pass an instance, such as {passes.__name__}(...)"
+            raise ScopeIRError(
+                f"cannot make the pass from its class: {first_line(error)}; {advice}"
+            ) from error
+        yield from _flattened(instance)
+    elif isinstance(passes, Pipeline):
+        yield from _flattened(passes.steps())
+    elif isinstance(passes, ModulePass | RewritePattern):
+        yield passes
+    elif isinstance(passes, Iterable):
+        for each in passes:
+            yield from _flattened(each)
+    else:
+        raise ScopeIRError(
+            f"a pass is a name, a ModulePass or a RewritePattern, not a {type(passes).__name__}"
+        )
+
+
+def resolve_passes(passes: PassLike) -> list[ModulePass]:
+    """Patterns that stand next to each other are applied together, until none matches."""
+    steps: list[ModulePass] = []
+    for _, group in groupby(_flattened(passes), lambda step: isinstance(step, RewritePattern)):
+        members = list(group)
+        patterns = tuple(step for step in members if isinstance(step, RewritePattern))
+        steps += (
+            [_Patterns(patterns)] if patterns else [step for step in members if isinstance(step, ModulePass)]
+        )
+    return steps
+
+
+def run_passes(document: Document, passes: PassLike, after_each: Sequence[AfterPass] = ()) -> None:
+    """In place. After an error the document may be half rewritten."""
+    steps = resolve_passes(passes)
+    context = ProgramContext(document.weights, allow_unregistered=True)
+    with collector_paused(), provenance_inherited():
+        has_scope = _scoped_ops(document.module)
+        for step in steps:
+            name, start = _name_of(step), time.process_time()
+            _apply(step, name, context, document.module)
+            has_scope = _check(name, document.module, has_scope)
+            seconds = time.process_time() - start
+            for observe in after_each:
+                observe(name, seconds)
+
+
+def _apply(step: ModulePass, name: str, context: ProgramContext, module: ModuleOp) -> None:
+    try:
+        step.apply(context, module)
+    except ScopeIRError:
+        raise
+    except Exception as error:
+        message = f"the pass '{name}' failed: {type(error).__name__}: {first_line(error)}"
+        raise ScopeIRError(Diagnostic(message, notes=(_CHECK_TYPES,))) from error
+
+
+def _scoped_ops(module: ModuleOp) -> dict[Operation, bool]:
+    return {op: bool(origins(op.location)) for op in computing_ops(module)}
+
+
+def _check(name: str, module: ModuleOp, before: dict[Operation, bool]) -> dict[Operation, bool]:
+    try:
+        check_module(module)
+    except ScopeIRError as error:
+        prefix = f"the pass '{name}' left invalid IR: "
+        raise ScopeIRError(
+            [Diagnostic(prefix + d.message, d.position, (*d.notes, _CHECK_TYPES)) for d in error.diagnostics]
+        ) from None
+    after = _scoped_ops(module)
+    if not all(after.values()):
+        # A new op may stem from one without a scope, if there was any such.
+        new_ops_need_scope = bool(before) and all(before.values())
+        lost = [op for op, has_scope in after.items() if not has_scope and before.get(op, new_ops_need_scope)]
+        if lost:
+            advice = (
+                "insert new ops through a rewriter, which gives them the location of the op that it rewrites"
+            )
+            message = "the pass '{}' broke provenance: it left '{}' without a scope"
+            raise ScopeIRError(
+                [op_diagnostic(op, message.format(name, kind_of(op)), advice) for op in lost[:20]]
+            )
+    return after

@@ -1,0 +1,86 @@
+"""Finds passes by name. Ours are the modules of `passes/`: `name-scopes` lives in `name_scopes.py`.
+
+Other packages add theirs through the entry point group `scopeir.passes`.
+"""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Iterable
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from xdsl.passes import ModulePass
+
+from ...core.errors import ScopeIRError, did_you_mean, first_line
+
+ENTRY_POINT_GROUP = "scopeir.passes"
+
+
+def passes_in(namespace: dict[str, Any]) -> dict[str, type[ModulePass]]:
+    """The passes that a module defines itself."""
+    return {
+        value.name: value
+        for value in namespace.values()
+        if isinstance(value, type)
+        and issubclass(value, ModulePass)
+        and isinstance(vars(value).get("name"), str)
+    }
+
+
+def _own_module_names() -> list[str]:
+    return [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent.parent)])]
+
+
+def _own_pass(module_name: str) -> type[ModulePass] | None:
+    return passes_in(vars(import_module(f"..{module_name}", __package__))).get(module_name.replace("_", "-"))
+
+
+def own_passes() -> dict[str, type[ModulePass]]:
+    return {found.name: found for name in _own_module_names() if (found := _own_pass(name))}
+
+
+def _entry_points() -> dict[str, Any]:
+    from importlib.metadata import entry_points
+
+    return {entry.name: entry for entry in entry_points(group=ENTRY_POINT_GROUP)}
+
+
+def _load_entry_point(entry: Any) -> type[ModulePass]:
+    try:
+        loaded = entry.load()
+    except Exception as error:
+        raise ScopeIRError(
+            f"cannot load the pass '{entry.name}' from {entry.value}: {first_line(error)}"
+        ) from error
+    if not (isinstance(loaded, type) and issubclass(loaded, ModulePass)):
+        raise ScopeIRError(f"the entry point '{entry.name}' ({entry.value}) must be a ModulePass class")
+    return loaded
+
+
+class PassRegistry:
+    def __init__(self, extra: Iterable[type[ModulePass]] = ()) -> None:
+        self._extra = {each.name: each for each in extra}
+
+    def find_optional(self, name: str) -> type[ModulePass] | None:
+        if name in self._extra:
+            return self._extra[name]
+        module_name = name.replace("-", "_")
+        if module_name in _own_module_names() and (found := _own_pass(module_name)) and found.name == name:
+            return found
+        entry = _entry_points().get(name)
+        return None if entry is None else _load_entry_point(entry)
+
+    def find(self, name: str) -> type[ModulePass]:
+        found = self.find_optional(name)
+        if found is None:
+            hint = did_you_mean(name, [*self._extra, *own_passes(), *_entry_points()])
+            raise ScopeIRError(
+                f"unknown pass '{name[:100]}'{hint or '; `opt-tool --list-passes` lists them'}"
+            )
+        return found
+
+    def all(self) -> dict[str, type[ModulePass]]:
+        others = {name: _load_entry_point(entry) for name, entry in _entry_points().items()}
+        return dict(sorted((others | own_passes() | self._extra).items()))

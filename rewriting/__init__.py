@@ -1,0 +1,1 @@
+"""The tools that passes change a program with."""
