@@ -38,7 +38,7 @@ _HOMES = {
     "Program": ".api.program",
     "ScopeIRError": ".core.errors",
     "ScopeIRWarning": ".core.errors",
-    "SpecViolationError": ".passes.contracts",
+    "SpecViolationError": ".passes.infrastructure.contracts",
     "Verifier": ".api.verifiers",
     "compare": ".reports.compare",
     "compile_with_iree": ".api.exporting",

@@ -121,9 +121,10 @@ def _export_model_explorer(program: Program, path: PathLike) -> None:
 
 
 def _cost_annotations(document: Document) -> Annotations:
+    from ..analysis.costs import module_costs, op_costs
     from ..backends.model_explorer import Annotations
     from ..core.figures import format_bytes, format_count
-    from ..reports.costs import flops_by_lowering, module_costs, op_costs
+    from .costs import flops_by_lowering
 
     def details(flops: int, other_flops: int, activation_bytes: int) -> dict[str, str]:
         figures = {"FLOPs": format_count(flops), "other FLOPs": format_count(other_flops)}

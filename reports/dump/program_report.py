@@ -21,7 +21,8 @@ from ...dialects.model.state import required_weights
 from ...dialects.structure import WEIGHTS, entry_function
 from ...dialects.types import tensor_info
 from ...text.line_printer import LinePrinter
-from ..costs import Cost, ModuleCost, OpCost, flops_by_lowering, module_costs, op_costs, parent_scope
+from ...analysis.costs import Cost, ModuleCost, OpCost, module_costs, op_costs, parent_scope
+from ...api.costs import flops_by_lowering
 from .module_tree import Memory, Module, Tensor, module_rows, tensor_memory
 
 

@@ -15,19 +15,18 @@ from typing import NamedTuple
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from ..analysis.op_costs import Flops, Shape, flops_of
-from ..analysis.unit_shapes import UnitShapes, is_dynamic
 from ..core.document import Document
 from ..core.dtypes import DTYPES
 from ..core.limits import MAX_NESTING
 from ..core.names import kind_of
-from ..core.provenance import make_location, origin_of, origins, scope_of
+from ..core.provenance import scope_of
 from ..core.xdsl_private import block_ops, operands_of
 from ..dialects.effects import effects_of
 from ..dialects.model.control_flow import ScanOp, WhileLoopOp
 from ..dialects.structure import computing_ops, entry_function, is_computing
 from ..dialects.types import tensor_info
-from ..passes.infrastructure.manager import run_passes
+from .op_costs import Flops, Shape, flops_of
+from .unit_shapes import UnitShapes, is_dynamic
 
 
 class OpCost(NamedTuple):
@@ -120,25 +119,6 @@ def op_costs(document: Document, flops: dict[Operation, Flops | None] | None = N
         dynamic = any(map(is_dynamic, (*operands_of(op), *op.results)))
         costs.append(OpCost(op, work, allocated * repeats, live, dynamic))
     return costs
-
-
-def flops_by_lowering(document: Document) -> dict[Operation, Flops | None]:
-    """For each `mge` op, the arithmetic of the ATen ops that it lowers to. Raises if the lowering does."""
-    ops = computing_ops(document.module)
-    if not any(op.name.startswith("mge.") for op in ops):
-        return {}
-    lowered = document.clone()
-    # New ops inherit their location, so a line number can carry the index of the op that they came from.
-    for index, op in enumerate(computing_ops(lowered.module)):
-        origin = origin_of(op)
-        op.location = make_location(origin.call if origin else "", "op", index)
-    run_passes(lowered, "convert-mge-to-aten")
-    flops: dict[Operation, Flops | None] = dict.fromkeys(ops, Flops())
-    for cost in op_costs(lowered):
-        op = ops[origins(cost.op.location)[0].line]
-        before, more = flops[op], cost.flops
-        flops[op] = before and more and Flops(before.matrix + more.matrix, before.other + more.other)
-    return flops
 
 
 @dataclass(eq=False)
