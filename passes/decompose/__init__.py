@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from ...core.errors import ScopeIRError
@@ -35,10 +36,12 @@ def decompose(
     is_kept: Callable[[Schema], bool] = is_core,
     rules: Rules | None = None,
     weights: WeightStore | None = None,
+    forced: Collection[Operation] = (),
 ) -> dict[str, str]:
     """Decompose each op that has a rule or is not kept, as far as it goes.
 
-    `weights` receives the tensor constants of decompositions. Returns, by kind, why a decomposition was not used.
+    `weights` receives the tensor constants of decompositions. The ops in `forced` are decomposed even if their
+    kind is kept. Returns, by kind, why a decomposition was not used.
     """
     by_name = {_op_name(op): rule for op, rule in (rules or {}).items()}
 
@@ -50,12 +53,12 @@ def decompose(
     if any(effects_of(op).writes for op in calls):
         functionalize(module)
         calls = _distinct_calls(module)
-    if all(is_kept(op.schema) and find_rule(op.schema) is None for op in calls):
+    if not forced and all(is_kept(op.schema) and find_rule(op.schema) is None for op in calls):
         eliminate_dead_code(module)
         return {}
     from .lowering import Lowering  # It imports torch.
 
-    lowering = Lowering(module, is_kept, find_rule, weights)
+    lowering = Lowering(module, is_kept, find_rule, weights, set(forced))
     lowering.run()
     eliminate_dead_code(module)
     contiguous = table_schema("aten.contiguous")

@@ -12,7 +12,7 @@ from ...core.xdsl_private import block_ops, insert_op
 from ...dialects.aten.ops import AtenOp
 from ...dialects.model.control_flow import AutocastOp, yielded
 from ...rewriting.templates.stand_ins import Setting
-from ...rewriting.templates.template import Call, Template, Undecomposable
+from ...rewriting.templates.template import Call, Template, TraceError
 from ...rewriting.templates.torch_private import has_autocast_kernel
 from ...runtime.torch_private import find_operator
 from .stamper import Stamper
@@ -66,11 +66,11 @@ class AutocastInliner(Stamper):
         plain = failure = None
         try:
             plain = trace(None)
-        except Undecomposable as error:
+        except TraceError as error:
             failure = str(error)
         try:
             template = trace(dtype)
-        except Undecomposable as error:
+        except TraceError as error:
             if not has_own_casts and str(error) == failure and not self._touches_floats(call):
                 return None
             raise op_error(

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 
 from ...analysis.devices import functions_of
 from ...core.diagnostics import op_error
@@ -13,7 +14,7 @@ from ...core.performance import Memo
 from ...core.weights import WeightStore
 from ...dialects.aten.ops import AtenOp
 from ...dialects.aten.schema import Schema
-from ...rewriting.templates.template import Call, Declined, Template, Undecomposable
+from ...rewriting.templates.template import Call, Declined, Template, TraceError
 from .pinning import pin_layouts
 from .rules import rule_for
 from .stamper import Stamper
@@ -29,6 +30,7 @@ class Lowering(Stamper):
         is_kept: Callable[[Schema], bool],
         find_rule: Callable[[Schema], Callable[..., Any] | None],
         weights: WeightStore | None,
+        forced: set[Operation],
     ) -> None:
         between = [op for function in functions_of(module) for op in pin_layouts(function)]
         super().__init__(module, weights)
@@ -36,6 +38,7 @@ class Lowering(Stamper):
         self.left_whole: dict[str, str] = {}
         """By kind, why a decomposition was not used."""
         self._is_kept = is_kept
+        self._forced = forced
         self._find_rule = find_rule
         self._templates = Memo[tuple[Call, bool], Template | None](lambda key: self._choose(*key))
 
@@ -47,6 +50,9 @@ class Lowering(Stamper):
         return self._is_kept(schema) or schema.kind == "aten.contiguous" or not has_decomposition(schema)
 
     def _template_for(self, call: Call) -> Template | None:
+        if self._source in self._forced and not self._expanding:
+            template = template_for(call)
+            return None if isinstance(template, str) else template
         return self._templates[call, any(outer.op_class is call.op_class for outer in self._expanding)]
 
     def _choose(self, call: Call, is_nested: bool) -> Template | None:
@@ -57,7 +63,7 @@ class Lowering(Stamper):
                 return traced_template(call, function)
             except Declined:
                 pass
-            except Undecomposable as error:
+            except TraceError as error:
                 advice = "a rule takes the op's arguments, and returns its results or NotImplemented"
                 raise op_error(
                     self._source, f"cannot use the rule for '{schema.kind}': {error}", advice

@@ -50,6 +50,7 @@ class Stamper(ABC):
         """A value that holds each integer, by its code."""
         self._constants: dict[Weight, str] = {}
         self._frozen: set[Operation] = set()
+        self._forced: set[Operation] = set()
 
     @abstractmethod
     def _always_stays(self, op_class: type[AtenOp]) -> bool:
@@ -77,7 +78,7 @@ class Stamper(ABC):
                     self._lower_regions(op)
                 continue
             values = None
-            if not stays[type(op)] and op not in self._frozen:
+            if (not stays[type(op)] or op in self._forced) and op not in self._frozen:
                 operands = operands_of(op)
                 self._source = op
                 if devices and op.results:
@@ -110,7 +111,7 @@ class Stamper(ABC):
             return None
         values = [*operands, *map(self._read_constant, template.constants)]
         expanding.append(call)
-        for step_class, step_binding, positions, result_types in template.steps:
+        for step_class, step_binding, positions, result_types, _ in template.steps:
             step = step_class, step_binding, [values[position] for position in positions], result_types
             results = None if self._stays[step_class] else self._expand(*step)
             values += self._emit(*step) if results is None else results

@@ -19,7 +19,7 @@ from ...dialects.model.signature import Input, Signature, read_signature
 from ...dialects.structure import entry_function
 from ...rewriting.templates.recorder import record
 from ...rewriting.templates.stand_ins import Setting, settings_for
-from ...rewriting.templates.template import MAX_STEPS, Call, Declined, Template, Undecomposable, template_of
+from ...rewriting.templates.template import MAX_STEPS, Call, Declined, Template, TraceError, template_of
 from ..functionalize import functionalize
 from .own_rules import RECURRENT
 from .result_sizes import Formula, result_sizes
@@ -34,18 +34,18 @@ def has_decomposition(schema: Schema) -> bool:
 
 
 def traced_template(call: Call, function: Callable[..., Any], settings: Sequence[Setting] = ()) -> Template:
-    """Raises Undecomposable if no way of tracing gives the call's results."""
+    """Raises TraceError if no way of tracing gives the call's results."""
     reason = ""
     for setting in settings or settings_for(call):
         try:
             return _without_writes(*record(call, function, setting))
         except Declined:
             raise
-        except Undecomposable as error:
+        except TraceError as error:
             reason = str(error)
         except Exception as error:
             reason = f"its decomposition raised {type(error).__name__}: {first_line(error)}"
-    raise Undecomposable(reason)
+    raise TraceError(reason)
 
 
 def _without_writes(builder: ProgramBuilder, results: Sequence[SSAValue]) -> Template:
@@ -56,7 +56,7 @@ def _without_writes(builder: ProgramBuilder, results: Sequence[SSAValue]) -> Tem
     functionalize(document.module)
     function = entry_function(document.module)
     if read_signature(function).writes:
-        raise Undecomposable("its decomposition writes to an operand")
+        raise TraceError("its decomposition writes to an operand")
     return template_of(function.body.block, yielded(function.body.block), document.weights)
 
 
@@ -81,7 +81,7 @@ def _make_template(call: Call) -> Template | str:
             return f"its decomposition has more than {MAX_STEPS} ops"
     try:
         return traced_template(call, rule.function)
-    except Undecomposable as error:
+    except TraceError as error:
         return str(error)
 
 

@@ -7,6 +7,8 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
+from ...analysis.costs import Cost, ModuleCost, OpCost, module_costs, op_costs, parent_scope
+from ...api.costs import flops_by_lowering
 from ...core.document import Document
 from ...core.dtypes import DTYPES
 from ...core.errors import ScopeIRError
@@ -21,8 +23,6 @@ from ...dialects.model.state import required_weights
 from ...dialects.structure import WEIGHTS, entry_function
 from ...dialects.types import tensor_info
 from ...text.line_printer import LinePrinter
-from ...analysis.costs import Cost, ModuleCost, OpCost, module_costs, op_costs, parent_scope
-from ...api.costs import flops_by_lowering
 from .module_tree import Memory, Module, Tensor, module_rows, tensor_memory
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from xdsl.ir import Attribute, OpResult, SSAValue
 
-from ...core.xdsl_private import set_type
+from ...core.xdsl_private import UNKNOWN_LOCATION, set_type
 from ...dialects.aten.ops import AtenOp, op_class
 from ...dialects.builder import ProgramBuilder
 from ...dialects.effects import effects_of, needs_observation, record_aliasing
@@ -18,7 +18,7 @@ from ...runtime.torch_private import OpOverload, pytree, storage_id
 from ...runtime.values import WeightMaker, flat_results, plain_constant, type_of
 from .size_ops import SYMBOLIC, SizeOps
 from .stand_ins import Setting, stand_ins
-from .template import MAX_STEPS, Call, Declined, Undecomposable
+from .template import MAX_STEPS, Call, Declined, TraceError
 from .torch_private import (
     FakeTensor,
     TorchDispatchMode,
@@ -58,6 +58,18 @@ def record(call: Call, rule: Callable[..., Any], setting: Setting) -> tuple[Prog
         return builder, recorder.results(results, call.result_types)
 
 
+def record_function(
+    call: Any, function: Callable[[list[Any]], Any], setting: Setting, locate: Callable[[], Any] | None
+) -> tuple[ProgramBuilder, Any]:
+    """The ops that `function` runs on the operands, and what it returns, with SSA values for tensors."""
+    builder = call.new_builder()
+    with stand_ins(call, setting) as (operands, _):
+        recorder = _Recorder(call, builder, operands, setting, locate)
+        with recorder:
+            returned = function(operands)
+        return builder, pytree.tree_map_only((torch.Tensor, *SYMBOLIC), recorder._argument, returned)
+
+
 def _apart_from(operands: Sequence[Any], results: Sequence[Any]) -> list[Any]:
     """A view in place of a copy would see what is written back to an input or a buffer after the call."""
     storages = {storage_id(each) for each in operands if isinstance(each, torch.Tensor)}
@@ -69,10 +81,16 @@ def _apart_from(operands: Sequence[Any], results: Sequence[Any]) -> list[Any]:
 
 class _Recorder(TorchDispatchMode):
     def __init__(
-        self, call: Call, builder: ProgramBuilder, operands: Sequence[Any], setting: Setting
+        self,
+        call: Call,
+        builder: ProgramBuilder,
+        operands: Sequence[Any],
+        setting: Setting,
+        locate: Callable[[], Any] | None = None,
     ) -> None:
         super().__init__()
         self._call = call
+        self._locate = locate
         self._builder = builder
         self._setting = setting
         self._sizes = SizeOps(builder)
@@ -114,6 +132,8 @@ class _Recorder(TorchDispatchMode):
             self._track(returned, self._argument(args[0]))
             return returned
 
+        if self._locate is not None:
+            self._builder.location = self._locate() or UNKNOWN_LOCATION
         if called.name in _RESHAPES:
             args = args[0], _explicit_sizes(args[1], returned.shape)
         named = {name: self._argument(value) for name, value in kwargs.items()}
@@ -135,7 +155,7 @@ class _Recorder(TorchDispatchMode):
         if "device" in schema.by_name and schema.by_name["device"].is_keyword_only:
             kwargs = {**kwargs, "device": torch.device(self._setting.device)}
         elif "random" in schema.tags and self._is_real(getattr(args[0], "device", None)):
-            raise Undecomposable("tracing its decomposition would draw random numbers")
+            raise TraceError("tracing its decomposition would draw random numbers")
         depends_on_device = len(schema.results) > 1 and any(word in schema.name for word in _DEVICE_DEPENDENT)
         if not depends_on_device or self._setting.device != "meta" or self._call.device == "meta":
             return func(*args, **kwargs)
@@ -159,7 +179,7 @@ class _Recorder(TorchDispatchMode):
     def _own_storage(self, tensor: torch.Tensor, called: type[AtenOp]) -> None:
         """Strides that were worked out for a contiguous tensor hold only for one, so make a copy that is."""
         if not tensor.is_contiguous() or tensor.storage_offset() != 0:
-            raise Undecomposable(f"its decomposition calls {called.name} on a view")
+            raise TraceError(f"its decomposition calls {called.name} on a view")
         value = self._argument(tensor)
         copy = self._builder.call(
             op_class("aten.clone"), [value], {"memory_format": "contiguous_format"}, [value.type]
@@ -179,7 +199,7 @@ class _Recorder(TorchDispatchMode):
 
     def _constant(self, tensor: torch.Tensor) -> SSAValue:
         if tensor.is_meta or isinstance(tensor, FakeTensor):
-            raise Undecomposable("its decomposition makes a tensor outside the dispatcher")
+            raise TraceError("its decomposition makes a tensor outside the dispatcher")
         value_type = type_of(tensor)
         with real_tensors():
             if tensor.numel() == 1:
@@ -193,18 +213,18 @@ class _Recorder(TorchDispatchMode):
 
     def results(self, returned: Sequence[Any], types: Sequence[Attribute]) -> list[SSAValue]:
         if len(returned) != len(types):
-            raise Undecomposable(f"its decomposition gives {len(returned)} results, not {len(types)}")
+            raise TraceError(f"its decomposition gives {len(returned)} results, not {len(types)}")
         return [self._result(self._argument(traced), wanted) for traced, wanted in zip(returned, types)]
 
     def _result(self, value: Any, wanted: Attribute) -> SSAValue:
         if not isinstance(value, SSAValue):
             if value is None or type_of(value) != wanted:
-                raise Undecomposable(f"its decomposition gives {value!r}, not a {wanted}")
+                raise TraceError(f"its decomposition gives {value!r}, not a {wanted}")
             return self._builder.call(op_class("sym.constant"), [value], {}, [wanted]).results[0]
         if wanted in (value.type, NONE):
             return value
         if not _may_agree(value.type, wanted):
-            raise Undecomposable(f"its decomposition gives a {value.type}, not a {wanted}")
+            raise TraceError(f"its decomposition gives a {value.type}, not a {wanted}")
         # The program knows more or less about the sizes than this one call shows.
         if not isinstance(value, OpResult) or not isinstance(value.op, AtenOp) or effects_of(value.op).writes:
             return self._builder.call(op_class("aten.alias"), [value], {}, [wanted]).results[0]

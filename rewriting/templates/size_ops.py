@@ -11,7 +11,7 @@ from xdsl.ir import Attribute, SSAValue
 from ...dialects.aten.ops import op_class
 from ...dialects.builder import ProgramBuilder
 from ...dialects.types import BOOL, FLOAT, INT
-from .template import Undecomposable
+from .template import TraceError
 from .torch_private import expression_of
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -81,7 +81,7 @@ class SizeOps:
             ).results[0]
         name = _SYM_OPS.get(type(expression).__name__)
         if name is None:
-            raise Undecomposable(f"no op computes the size {expression}")
+            raise TraceError(f"no op computes the size {expression}")
         terms = [self._compute(term) for term in expression.args]
         if len(terms) == 1:
             return self._emit(name, *terms)

@@ -10,7 +10,7 @@ import torch
 
 from ...dialects.types import BOOL, FLOAT, TensorInfo
 from ...runtime.values import TORCH_DTYPES
-from .template import Call, Symbol, Undecomposable
+from .template import Call, Symbol, TraceError
 from .torch_private import assume_at_least, autocast_on, enable_python_dispatcher, fake_mode, isolated
 
 
@@ -65,7 +65,7 @@ def stand_ins(call: Call, setting: Setting) -> Iterator[StandIns]:
                 if operand == FLOAT
                 else shape_env.create_unbacked_symbool()
             )
-        raise Undecomposable(f"it takes a value of type {operand}")
+        raise TraceError(f"it takes a value of type {operand}")
 
     with ExitStack() as stack:
         stack.enter_context(isolated(setting.keeps_composites))

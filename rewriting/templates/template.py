@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from xdsl.dialects.builtin import LocationAttr, UnknownLoc
 from xdsl.ir import Attribute, Block, SSAValue
 
 from ...core.dtypes import DTYPES
@@ -80,6 +81,7 @@ class Step(NamedTuple):
     operands: tuple[int, ...]
     """Positions in the list of the call's operands, the constants and the results of the steps so far."""
     result_types: tuple[Attribute, ...]
+    location: LocationAttr | None = None
 
 
 class Template(NamedTuple):
@@ -88,11 +90,11 @@ class Template(NamedTuple):
     results: tuple[int, ...]
 
 
-class Undecomposable(Exception):
-    """The op must stay whole; the message says why."""
+class TraceError(Exception):
+    """The function cannot be traced; the message says why."""
 
 
-class Declined(Undecomposable):
+class Declined(TraceError):
     """No other way of tracing would help, as when the decomposition returns NotImplemented."""
 
 
@@ -111,7 +113,13 @@ def template_of(block: Block, results: Sequence[SSAValue], weights: WeightStore)
     values = [*block.args, *(result for op in (*reads, *calls) for result in op.results)]
     position = {value: index for index, value in enumerate(values)}
     steps = [
-        Step(type(op), op.binding, tuple(position[each] for each in operands_of(op)), tuple(op.result_types))
+        Step(
+            type(op),
+            op.binding,
+            tuple(position[value] for value in operands_of(op)),
+            tuple(op.result_types),
+            None if type(op.location) is UnknownLoc else op.location,
+        )
         for op in calls
     ]
     constants = tuple(weights[op.symbol] for op in reads)
