@@ -28,8 +28,8 @@ _OUTLIVES_CALL = RETURNED | EXTERNAL
 
 
 class MemoryUse:
-    def __init__(self, function: FuncOp) -> None:
-        self._classes = AliasClasses(function)
+    def __init__(self, function: FuncOp, aliases: AliasClasses) -> None:
+        self._classes = aliases
         self._flags: dict[SSAValue, int] = {}
         self._merged_into: dict[SSAValue, SSAValue] = {}
         external: list[SSAValue] = list(function.args)

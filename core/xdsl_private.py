@@ -131,6 +131,11 @@ def nested_ops(root: Operation) -> list[Operation]:
     return ops
 
 
+def operand_list(op: Operation) -> object:
+    """An object that is replaced, not changed, when an operand of the op changes."""
+    return op._operands
+
+
 def clone_op(op: OpT, values: dict[SSAValue, SSAValue]) -> OpT:
     """`op.clone(values)`, keeping what is cached on the op. Adds the op's results to `values`."""
     operands = [values.get(operand, operand) for operand in op._operands]

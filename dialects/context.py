@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from importlib import import_module
+from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import Builtin
@@ -29,6 +30,8 @@ class ProgramContext(Context):
         super().__init__(allow_unregistered)
         self.weights = WeightStore() if weights is None else weights
         self.declared_ops: dict[str, type[AtenOp]] = {}
+        self.analyses: dict[Operation, Any] = {}
+        """By function; see analysis/manager.py."""
         for dialect in (Builtin, ATEN, MODEL, BIND):
             self.load_dialect(dialect)
         self.register_dialect("mge", lambda: import_module(".mge", __package__).MGE)

@@ -10,7 +10,8 @@ from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
 
 from ..analysis.devices import functions_of
-from ..analysis.memory import REBOUND, VOLATILE, WRITTEN, MemoryUse
+from ..analysis.manager import Analyses
+from ..analysis.memory import REBOUND, VOLATILE, WRITTEN
 from ..core.names import NAME
 from ..core.rewriter import Sweep
 from ..core.xdsl_private import operands_of
@@ -26,7 +27,7 @@ from .cleanup.functions import Merges
 class _Merger:
     def __init__(self, function: FuncOp) -> None:
         self.merges = Merges()
-        self._memory = MemoryUse(function)
+        self._memory = Analyses(function).memory
         self._params = params_of(module_of(function))
         self._sweep = Sweep()
         self._effect_count = 0

@@ -19,7 +19,8 @@ from ..analysis.layout import (
     requested_format,
     value_depends_on_strides,
 )
-from ..analysis.memory import REBOUND, WRITTEN, MemoryUse
+from ..analysis.manager import Analyses
+from ..analysis.memory import REBOUND, WRITTEN
 from ..core.rewriter import Sweep
 from ..core.xdsl_private import erase_op, nested_ops, operands_of
 from ..dialects.aten.ops import AtenOp, create_op
@@ -39,7 +40,7 @@ def _observed_operands(op: Operation) -> tuple[SSAValue, ...]:
 class _Folder:
     def __init__(self, function: FuncOp) -> None:
         self._function = function
-        self._memory = MemoryUse(function)
+        self._memory = Analyses(function).memory
         self._contiguous = ContiguousValues(function, self._memory.written_inputs)
         self._observed = layout_sources(function, _observed_operands)
         self._sweep = Sweep()

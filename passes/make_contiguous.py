@@ -24,7 +24,8 @@ from ..analysis.layout import (
     requested_format,
     value_depends_on_strides,
 )
-from ..analysis.memory import PINNED, WRITTEN, MemoryUse
+from ..analysis.manager import Analyses
+from ..analysis.memory import PINNED, WRITTEN
 from ..core.diagnostics import op_error
 from ..core.errors import ScopeIRError
 from ..core.provenance import make_location
@@ -55,7 +56,7 @@ class _Relayout:
 
     def __init__(self, function: FuncOp, params: dict[str, ParamOp], old: dict[str, Placement]) -> None:
         self._function, self._params, self._old = function, params, old
-        self._memory = MemoryUse(function)
+        self._memory = Analyses(function).memory
         self._exact = layout_sources(function, self._needs_exact_strides)
         self._sweep = Sweep()
         self._changed: set[SSAValue] = set()
@@ -190,7 +191,7 @@ def _views_contiguous(op: AtenOp) -> bool:
 def _refuse_shared_writes(module: ModuleOp, params: dict[str, ParamOp]) -> None:
     """A tensor that gets memory of its own no longer sees writes to the tensors that it overlapped."""
     for function in functions_of(module):
-        signature, memory = read_signature(function), MemoryUse(function)
+        signature, memory = read_signature(function), Analyses(function).memory
         placements = {name: params[param.tied_to or name].placement for name, param in params.items()}
         placements |= {index: each.placement for index, each in enumerate(signature.inputs)}
         reads = [(op.symbol, op.results[0]) for op in nested_ops(function) if isinstance(op, GetOp)]

@@ -26,6 +26,7 @@ from ..syntax import (
 )
 from ..types import ELEMENT_TYPES, PACKED
 from .binding import Binding, bind, bind_properties
+from .call_effects import call_effects
 from .constants import ComplexAttr, NoneValueAttr, OperandAttr, from_attribute, to_attribute
 from .schema import Schema, parse_schema
 from .table import overloads_of, table_rows, table_schema
@@ -37,9 +38,7 @@ class _EffectsFromTable(MemoryEffect):
 
     @classmethod
     def get_effects(cls, op: Operation) -> set[EffectInstance] | None:
-        from ..effects import effects_of
-
-        if not effects_of(op).is_pure:
+        if not isinstance(op, AtenOp) or not call_effects(op, op.binding, op.is_declared).is_pure:
             return None
         allocations = {EffectInstance(MemoryEffectKind.ALLOC, result) for result in op.results}
         return {EffectInstance(MemoryEffectKind.READ), *allocations}

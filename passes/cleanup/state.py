@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import LocationAttr, ModuleOp
 from xdsl.ir import Operation
 
 from ...analysis.devices import functions_of
+from ...analysis.manager import Analyses
 from ...analysis.memory import PINNED, WRITTEN, MemoryUse
 from ...core.strides import same_strides
 from ...core.weights import WeightStore
@@ -48,7 +49,7 @@ class State:
         self.module = module
         self.weights = weights
         self.params = params_of(module)
-        self.memory = {function: MemoryUse(function) for function in functions_of(module)}
+        self.memory = {function: Analyses(function).memory for function in functions_of(module)}
         changing = {self.original(name) for name in _written_back(module)}
         for top in block_ops(module.body.block):
             memory = self.memory.get(top)  # pyright: ignore[reportArgumentType]

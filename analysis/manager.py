@@ -1,0 +1,55 @@
+"""What is known about a function. A pass asks its context, which keeps each analysis until the program changes."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from xdsl.context import Context
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
+
+from ..core.xdsl_private import nested_ops, operand_list, types_of
+from ..dialects.context import ProgramContext
+from ..dialects.effects import ALIASES
+from ..dialects.structure import module_of
+from .aliasing import AliasClasses
+from .devices import devices_of
+from .memory import MemoryUse
+
+
+class Analyses:
+    """Each is computed on first use, so ask for those that a rewrite needs before it starts."""
+
+    def __init__(self, function: FuncOp) -> None:
+        self.function = function
+
+    @cached_property
+    def aliases(self) -> AliasClasses:
+        return AliasClasses(self.function)
+
+    @cached_property
+    def memory(self) -> MemoryUse:
+        return MemoryUse(self.function, self.aliases)
+
+    @cached_property
+    def devices(self) -> dict[SSAValue, str]:
+        """The values that are not on the CPU."""
+        return devices_of(module_of(self.function))
+
+
+def analyses_of(context: Context, function: FuncOp) -> Analyses:
+    """The same object for as long as the program is the same, however and by whom it is rewritten."""
+    if not isinstance(context, ProgramContext):
+        return Analyses(function)
+    snapshot = _snapshot(function)
+    if context.analyses.get(function, (None,))[0] != snapshot:
+        context.analyses[function] = snapshot, Analyses(function)
+    return context.analyses[function][1]
+
+
+def _snapshot(function: FuncOp) -> list[object]:
+    """All that an analysis reads; names and locations are not among it. Comparing goes by identity first."""
+    parts: list[object] = [function.attributes.copy(), types_of(function.args)]
+    for op in nested_ops(module_of(function)):
+        parts += op, operand_list(op), op.properties.copy(), types_of(op.results), op.attributes.get(ALIASES)
+    return parts
