@@ -15,20 +15,21 @@ from torch.export import Dim, ExportedProgram, ShapesCollection
 from ..core.document import Document
 from ..core.errors import ScopeIRError, first_line, warn
 from ..core.files import PathLike, atomic_output
+from ..core.sizes import evaluate, names_in, parse_size, solve
 from ..dialects.bind import ObjectType
 from ..dialects.model.declarations import params_of
+from ..dialects.model.input_sizes import sizes_near
 from ..dialects.model.placement import CONTIGUOUS
 from ..dialects.model.signature import Signature, read_signature, write_signature
-from ..dialects.model.sizes import parse_size_expression
 from ..dialects.model.trees import Tree
 from ..dialects.structure import entry_function
 from ..dialects.types import scalar_kind, tensor_info
 from ..frontends.pytorch.export.capture import run_export, torch_silenced
 from ..frontends.pytorch.torch_private import EXPORT_LOCK, assume, dynamic_integer, is_serializable
 from ..frontends.pytorch.trace.process_state import GATE
-from ..runtime.call_check import CallChecker, named_sizes
+from ..runtime.call_check import CallChecker
 from ..runtime.executor import build_module
-from ..runtime.inputs import call_with, example_sizes, random_inputs
+from ..runtime.inputs import call_with, random_inputs
 from ..runtime.trees import put_together
 
 _SEPARATORS = re.compile(r"[,;()\[\]]")
@@ -104,14 +105,8 @@ def _exported(document: Document) -> ExportedProgram:
 
 def _away_from_small_sizes(signature: Signature) -> Signature:
     """Export fixes whatever comes out as 0 or 1 for its example, such as `n // 2` or `n - 1` at the size 2."""
-    ranges = {}
-    for name in example_sizes(signature):
-        low, high = signature.ranges.get(name, (0, None))
-        ranges[name] = max(low, _EXAMPLE_SIZE if high is None else min(_EXAMPLE_SIZE, high)), high
-    larger = dataclasses.replace(signature, ranges=ranges)
-    sizes = example_sizes(larger)
-    guards = [guard for guard in map(parse_size_expression, signature.guards) if guard.names <= sizes.keys()]
-    return larger if all(guard.evaluate(sizes) for guard in guards) else signature
+    sizes = sizes_near(signature, range(_EXAMPLE_SIZE, 1025))
+    return signature if sizes is None else dataclasses.replace(signature, examples=sizes)
 
 
 def _dim(low: int, high: int | None) -> Any:
@@ -174,24 +169,24 @@ def _exportable(signature: Signature) -> Signature:
 
 def _assume_sizes(signature: Signature, flat: Sequence[Any]) -> None:
     """Tell export the relations, ranges and guards of the sizes, which the ops alone may not imply."""
-    found: list[tuple[str, Any]] = []
+    found: list[tuple[Any, Any]] = []
     for each, value in zip(signature.inputs, flat):
         info = tensor_info(each.type)
         own = (
             [value] if info is None else [value.shape[n] for n, size in enumerate(info.shape) if size is None]
         )
-        found += zip(each.dims, own)
-    sizes = named_sizes(found)
-    for text, size in found:
-        if (expression := parse_size_expression(text)).names <= sizes.keys():
-            assume(expression.evaluate(sizes) == size)
+        found += zip(each.sizes, own)
+    sizes = solve(found)
+    for wanted, size in found:
+        if names_in(wanted) <= sizes.keys():
+            assume(evaluate(wanted, sizes) == size)
     for name, (low, high) in signature.ranges.items():
         if name in sizes:
             assume(low == -(2**63) or sizes[name] >= low)
             assume(high is None or sizes[name] <= high)
-    for guard in map(parse_size_expression, signature.guards):
-        if guard.names <= sizes.keys():
-            assume(guard.evaluate(sizes))
+    for guard in map(parse_size, signature.guards):
+        if names_in(guard) <= sizes.keys():
+            assume(evaluate(guard, sizes))
 
 
 def _repair_stacks(exported: ExportedProgram) -> None:

@@ -12,12 +12,13 @@ from xdsl.passes import ModulePass
 
 from ..analysis.devices import devices_of, functions_of
 from ..core.dtypes import DTYPES
-from ..core.errors import Diagnostic, ScopeIRError
+from ..core.errors import Diagnostic
+from ..core.sizes import evaluate
 from ..core.xdsl_private import block_ops, operands_of
 from ..dialects.aten.ops import AtenOp
 from ..dialects.model.control_flow import AutocastOp
-from ..dialects.model.signature import Signature, read_signature
-from ..dialects.model.sizes import parse_size_expression
+from ..dialects.model.input_sizes import sizes_near
+from ..dialects.model.signature import read_signature
 from ..dialects.types import NONE, scalar_kind, tensor_info, tensor_type
 from .infrastructure.contracts import enforce, violation
 
@@ -27,25 +28,6 @@ if TYPE_CHECKING:
 # Dynamic sizes are tried at a small and at a large value. The first of each has many divisors.
 _TRIAL_SIZES = ((48, *range(2, 130)), (1680, *range(1024, 1, -1)))
 _UNKNOWN = object()
-
-
-def _sizes_within_guards(signature: Signature, candidates: Sequence[int]) -> dict[str, int] | None:
-    """A value for each named size. Sizes are kept equal, in case a condition between them went unrecorded."""
-    names = {
-        name for each in signature.inputs for dim in each.dims for name in parse_size_expression(dim).names
-    }
-    guards = [guard for guard in map(parse_size_expression, signature.guards) if guard.names <= names]
-    for candidate in candidates:
-        sizes = {}
-        for name in names:
-            low, high = signature.ranges.get(name, (0, None))
-            sizes[name] = max(low, candidate if high is None else min(candidate, high))
-        try:
-            if all(guard.evaluate(sizes) for guard in guards):
-                return sizes
-        except ScopeIRError:
-            continue
-    return None
 
 
 class _Trial:
@@ -60,10 +42,10 @@ class _Trial:
         self._values: dict[SSAValue, Any] = {}
         self.guessed: set[SSAValue] = set()
         signature = read_signature(function)
-        sizes = _sizes_within_guards(signature, candidates)
+        sizes = sizes_near(signature, candidates)
         for value, each in zip(function.args, signature.inputs):
             if sizes is not None and each.dims:
-                dims = iter([int(parse_size_expression(dim).evaluate(sizes)) for dim in each.dims])
+                dims = iter([evaluate(size, sizes) for size in each.sizes])
                 info = tensor_info(value.type)
                 shape = info and [next(dims) if size is None else size for size in info.shape]
                 self.define(value, shape, next(dims, None))

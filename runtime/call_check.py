@@ -8,9 +8,10 @@ from typing import Any
 import torch
 
 from ..core.errors import ScopeIRError, did_you_mean
+from ..core.sizes import Size, evaluate, names_in, solve
 from ..dialects.bind import ObjectType
+from ..dialects.model.input_sizes import check_sizes
 from ..dialects.model.signature import Input, Parameter, Signature
-from ..dialects.model.sizes import parse_size_expression
 from ..dialects.types import scalar_kind, tensor_info
 from .torch_private import script_class_name
 from .trees import collect_leaves
@@ -70,43 +71,21 @@ class CallChecker:
 
     def check(self, leaves: Sequence[Any]) -> None:
         """Check flat inputs against their types, and their dynamic sizes against each other."""
-        dynamic: list[tuple[str, Any, str]] = []
+        dynamic: list[tuple[Size, Any, str]] = []
         for each, value in zip(self._signature.inputs, leaves):
             sizes = _check_type(each, value)
-            dynamic += [(text, size, place) for text, (size, place) in zip(each.dims, sizes)]
+            dynamic += [(wanted, size, place) for wanted, (size, place) in zip(each.sizes, sizes)]
         # While the module is being exported, sizes are symbols, and comparing them would fix them.
         if dynamic and all(type(size) is int for _, size, _ in dynamic):
             self._check_sizes(dynamic)
 
-    def _check_sizes(self, dynamic: list[tuple[str, Any, str]]) -> None:
-        sizes = named_sizes([(text, size) for text, size, _ in dynamic])
-        for text, size, place in dynamic:
-            expression = parse_size_expression(text)
-            if expression.names <= sizes.keys() and expression.evaluate(sizes) != size:
-                known = ", ".join(f"{name} = {sizes[name]}" for name in sorted(expression.names))
-                raise ScopeIRError(f"{place} must be {text}, with {known}; got {size}")
-        for name, (low, high) in self._signature.ranges.items():
-            if name in sizes and (sizes[name] < low or (high is not None and sizes[name] > high)):
-                bounds = f"at least {low}" if high is None else f"from {low} to {high}"
-                raise ScopeIRError(
-                    f"the size '{name}' must be {bounds}, got {sizes[name]}; capture with a wider range"
-                )
-        for guard in map(parse_size_expression, self._signature.guards):
-            if guard.names <= sizes.keys() and not guard.evaluate(sizes):
-                values = ", ".join(f"{name} = {sizes[name]}" for name in sorted(guard.names))
-                raise ScopeIRError(f"the program was captured for sizes with {guard.text}, got {values}")
-
-
-def named_sizes(found: Sequence[tuple[str, Any]]) -> dict[str, Any]:
-    """The value of each name, from pairs of a size expression and the size, real or symbolic, that it stands for."""
-    sizes: dict[str, Any] = {}
-    for text, size in sorted(found, key=lambda entry: not entry[0].isidentifier()):
-        expression = parse_size_expression(text)
-        if len(unknown := expression.names - sizes.keys()) == 1:  # A derived size is linear in its one root.
-            (name,) = unknown
-            at_zero, at_one = (expression.evaluate({**sizes, name: value}) for value in (0, 1))
-            sizes[name] = (size - at_zero) // (at_one - at_zero or 1)
-    return sizes
+    def _check_sizes(self, dynamic: list[tuple[Size, Any, str]]) -> None:
+        sizes = solve((wanted, size) for wanted, size, _ in dynamic)
+        for wanted, size, place in dynamic:
+            if names_in(wanted) <= sizes.keys() and evaluate(wanted, sizes) != size:
+                known = ", ".join(f"{name} = {sizes[name]}" for name in sorted(names_in(wanted)))
+                raise ScopeIRError(f"{place} must be {wanted}, with {known}; got {size}")
+        check_sizes(self._signature, sizes)
 
 
 def _check_type(each: Input, value: Any) -> list[tuple[Any, str]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,14 +11,13 @@ import torch
 from ..core.dtypes import DTYPES
 from ..core.errors import ScopeIRError, did_you_mean
 from ..core.limits import MAX_RANDOM_ELEMENTS
+from ..core.sizes import evaluate
 from ..core.strides import dense_strides
+from ..dialects.model.input_sizes import example_sizes
 from ..dialects.model.signature import Input, Signature
-from ..dialects.model.sizes import parse_size_expression
 from ..dialects.types import scalar_kind, tensor_info
 from .trees import put_together
 from .values import TORCH_DTYPES, torch_device
-
-_LARGEST_TRIED_SIZE = 64
 
 
 def call_with(signature: Signature, flat: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -81,37 +79,12 @@ def random_tensor(shape: Sequence[int], dtype: str, generator: torch.Generator) 
     return torch.randint(0, 2, shape, generator=generator).to(TORCH_DTYPES[dtype])
 
 
-def example_sizes(signature: Signature) -> dict[str, int]:
-    """A small value, of at least 2 where allowed, for each named size, within the ranges and the guards."""
-    names = sorted(
-        {
-            name
-            for each in signature.inputs
-            for text in each.dims
-            for name in parse_size_expression(text).names
-        }
-    )
-    ranges = {name: signature.ranges.get(name, (0, None)) for name in names}
-    guards = [guard for guard in map(parse_size_expression, signature.guards) if guard.names <= set(names)]
-
-    def sizes_from(start: int) -> dict[str, int]:
-        return {
-            name: min(max(start, low), start + low if high is None else high)
-            for name, (low, high) in ranges.items()
-        }
-
-    candidates = map(sizes_from, itertools.chain(range(2, _LARGEST_TRIED_SIZE + 1), (128, 256, 512, 1024)))
-    return next(
-        (sizes for sizes in candidates if all(guard.evaluate(sizes) for guard in guards)), sizes_from(2)
-    )
-
-
 def random_inputs(signature: Signature, seed: int = 0) -> list[Any]:
     generator = torch.Generator().manual_seed(seed)
     sizes = example_sizes(signature)
     flat: list[Any] = []
     for each in signature.inputs:
-        dynamic = iter([int(parse_size_expression(text).evaluate(sizes)) for text in each.dims])
+        dynamic = iter([evaluate(size, sizes) for size in each.sizes])
         if (info := tensor_info(each.type)) is not None:
             shape = [next(dynamic, 2) if size is None else size for size in info.shape]
             flat.append(random_tensor(shape, info.dtype, generator))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,34 +11,20 @@ from ..core.diagnostics import op_error
 from ..core.errors import ScopeIRError
 from ..core.limits import MAX_INTEGER_BITS
 from ..core.performance import Memo
+from ..core.sizes import FUNCTIONS
 from ..dialects.aten.ops import AtenOp, op_class, op_class_for_schema
 from ..dialects.aten.schema import Schema
 from ..dialects.effects import ON_COPIES
-from ..dialects.model.sizes import bounded_power, bounded_shift
 from .inferred_ops import called_by_name
 from .on_copies import call_on_copies, mutating_overload
 from .torch_private import OpOverload, find_operator, operator_schema, operator_tags
 from .values import flat_results, torch_constant
 
-
-def _identity(value: Any) -> Any:
-    return value
-
-
+# torch's own functions also take its symbolic numbers, so that a program's module can be exported.
 SYM_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{
-        name: getattr(operator, name)
-        for name in "add sub mul truediv floordiv mod rshift eq ne lt le gt ge xor neg abs".split()  # noqa: SIM905
-    },
+    **FUNCTIONS,
     **{name: getattr(torch, f"sym_{name}") for name in ("max", "min", "not", "float", "int", "sqrt")},
-    **{name: getattr(math, name) for name in ("ceil", "floor", "trunc", "log2")},
-    "and": operator.and_,
-    "or": operator.or_,
-    "pow": bounded_power,
-    "lshift": bounded_shift,
-    "round": round,
     "select": torch.sym_ite,
-    "constant": _identity,
 }
 
 # A program computes on tensors. These would let a file reach the disk, other processes, the terminal,

@@ -6,6 +6,8 @@
 | `model.outputs` | function | the tree around its results |
 | `model.writes` | function | where each further result is copied: a parameter's symbol or an input's index |
 | `model.ranges`, `model.guards` | function | bounds of the named sizes, and conditions on them |
+| `model.sources` | function | for a guard or a narrowed size, the source line that needs it |
+| `model.examples` | function | the value of each named size in the call that was captured |
 | `model.name`, `model.dims` | argument | the input's name, and a size expression for each `?` |
 | `model.dim_order`, ... | argument | its Placement |
 
@@ -15,7 +17,7 @@ All may be left out.
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from xdsl.dialects.builtin import (
     ArrayAttr,
@@ -29,18 +31,21 @@ from xdsl.ir import Attribute
 from xdsl.utils.exceptions import VerifyException
 
 from ...core.names import NAME, ssa_name
+from ...core.sizes import Size, kind_of_number, parse_size
 from ...core.xdsl_private import set_name_hint
 from ..aten.constants import from_attribute, to_attribute
 from ..types import tensor_info
 from .declarations import symbol
 from .placement import CONTIGUOUS, Placement
-from .sizes import parse_size_expression
 from .trees import LEAF, Tree
 
 if TYPE_CHECKING:
     from xdsl.dialects.func import FuncOp
 
-_ATTRIBUTES = ("model.inputs", "model.outputs", "model.writes", "model.ranges", "model.guards")
+_ATTRIBUTES = (
+    *("model.inputs", "model.outputs", "model.writes"),
+    *("model.ranges", "model.guards", "model.sources", "model.examples"),
+)
 
 
 @dataclass(frozen=True)
@@ -86,6 +91,11 @@ class Input:
     """A size expression for each dynamic size, such as `batch` or `2*n + 1`; for an integer, one for itself."""
     placement: Placement = CONTIGUOUS
 
+    @property
+    def sizes(self) -> tuple[Size, ...]:
+        """`dims`, as expressions."""
+        return tuple(map(parse_size, self.dims))
+
 
 @dataclass
 class Signature:
@@ -96,12 +106,15 @@ class Signature:
     """For each result after the outputs: the parameter (by name) or input (by index) that it is copied to."""
     ranges: dict[str, tuple[int, int | None]] = field(default_factory=dict)
     guards: list[str] = field(default_factory=list)
+    sources: dict[str, str] = field(default_factory=dict)
+    """By the text of a guard, or the name of a size whose range was narrowed: a line such as `net.py:12`."""
+    examples: dict[str, int] = field(default_factory=dict)
 
     @staticmethod
     def flat(inputs: list[Input], output_count: int) -> Signature:
         """One parameter for each input; one output, or a tuple of them."""
         outputs = LEAF if output_count == 1 else Tree("tuple", items=(LEAF,) * output_count)
-        return Signature(inputs, [Parameter(each.name) for each in inputs], outputs)
+        return Signature(inputs, [Parameter(item.name) for item in inputs], outputs)
 
     @property
     def default_input_names(self) -> list[str]:
@@ -126,7 +139,7 @@ def _expressions(items: Attribute | tuple[Attribute, ...]) -> tuple[str, ...]:
         raise VerifyException("'model.dims' and 'model.guards' must be lists of strings")
     texts = tuple(from_attribute(item) for item in items)
     for text in texts:
-        parse_size_expression(text)
+        parse_size(text)
     return texts
 
 
@@ -136,6 +149,10 @@ def _read_input(value_type: Attribute, attributes: dict[str, Attribute], default
     dims = _expressions(attributes.get("model.dims", ()))
     if dims and len(dims) != (info.shape.count(None) if info else 1):
         raise VerifyException(f"'model.dims' of the input '{name}' needs one entry for each '?' in its type")
+    if any(kind_of_number(parse_size(text)) != "int" for text in dims):
+        raise VerifyException(
+            f"each entry in 'model.dims' of the input '{name}' must be an integer expression"
+        )
     placement = Placement.from_attributes(attributes, len(info.shape) if info else 0, "model.")
     return Input(name, value_type, dims, placement)
 
@@ -150,6 +167,15 @@ def _read_ranges(function: FuncOp) -> dict[str, tuple[int, int | None]]:
             case _:
                 raise VerifyException("'model.ranges' must look like {batch = [1, 64], n = [2, #aten.none]}")
     return ranges
+
+
+def _read_table(function: FuncOp, name: str, kind: type, example: str) -> dict[str, Any]:
+    entries = function.attributes.get(name, DictionaryAttr({}))
+    if isinstance(entries, DictionaryAttr):
+        table = {key: from_attribute(value) for key, value in entries.data.items()}
+        if all(type(value) is kind for value in table.values()):
+            return table
+    raise VerifyException(f"'{name}' must look like {example}")
 
 
 def read_signature(function: FuncOp) -> Signature:
@@ -188,9 +214,11 @@ def read_signature(function: FuncOp) -> Signature:
         raise VerifyException("'arg_attrs' needs one entry for each argument")
     signature.inputs = list(map(_read_input, [value.type for value in arguments], attributes, names))
     if not has_parameters:
-        signature.parameters = [Parameter(each.name) for each in signature.inputs]
+        signature.parameters = [Parameter(item.name) for item in signature.inputs]
     signature.ranges = _read_ranges(function)
     signature.guards = list(_expressions(_list(function, "model.guards")))
+    signature.sources = _read_table(function, "model.sources", str, '{"seq >= 2" = "net.py:12"}')
+    signature.examples = _read_table(function, "model.examples", int, "{batch = 4}")
     return signature
 
 
@@ -204,18 +232,23 @@ def write_signature(function: FuncOp, signature: Signature) -> None:
     if signature.writes:
         targets = [symbol(target) if isinstance(target, str) else target for target in signature.writes]
         attributes["model.writes"] = to_attribute(targets)
-    if signature.ranges:
-        attributes["model.ranges"] = DictionaryAttr({k: to_attribute(v) for k, v in signature.ranges.items()})
+    for name, table in (
+        ("ranges", signature.ranges),
+        ("sources", signature.sources),
+        ("examples", signature.examples),
+    ):
+        if table:
+            attributes[f"model.{name}"] = DictionaryAttr({k: to_attribute(v) for k, v in table.items()})
     if signature.guards:
         attributes["model.guards"] = to_attribute(signature.guards)
     function.attributes = attributes
 
     entries = []
-    for argument, each, default_name in zip(
+    for argument, item, default_name in zip(
         function.args, signature.inputs, signature.default_input_names, strict=True
     ):
-        set_name_hint(argument, ssa_name(each.name))
-        entry = {} if each.name == default_name else {NAME: to_attribute(each.name)}
-        entry |= {"model.dims": to_attribute(each.dims)} if each.dims else {}
-        entries.append(DictionaryAttr(entry | each.placement.to_attributes("model.")))
+        set_name_hint(argument, ssa_name(item.name))
+        entry = {} if item.name == default_name else {NAME: to_attribute(item.name)}
+        entry |= {"model.dims": to_attribute(item.dims)} if item.dims else {}
+        entries.append(DictionaryAttr(entry | item.placement.to_attributes("model.")))
     function.arg_attrs = ArrayAttr(entries) if any(entry.data for entry in entries) else None

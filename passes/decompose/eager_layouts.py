@@ -11,12 +11,12 @@ from xdsl.ir import SSAValue
 
 from ...analysis.devices import devices_of
 from ...core.errors import ScopeIRError
+from ...core.sizes import evaluate, names_in, parse_size
 from ...core.xdsl_private import nested_ops, operands_of
 from ...dialects.aten.ops import AtenOp
 from ...dialects.model.declarations import GetOp, params_of
 from ...dialects.model.placement import CONTIGUOUS, Placement
 from ...dialects.model.signature import read_signature
-from ...dialects.model.sizes import parse_size_expression
 from ...dialects.structure import module_of
 from ...dialects.types import INT, tensor_info
 from ...rewriting.templates.torch_private import fake_mode, isolated
@@ -79,11 +79,11 @@ def eager_layouts(function: FuncOp) -> dict[SSAValue, EagerLayout]:
 
 
 def _sample(dim: str, ranges: Mapping[str, tuple[int, int | None]]) -> int:
-    expression = parse_size_expression(dim)
-    bounds = {name: ranges.get(name, (0, None)) for name in expression.names}
+    expression = parse_size(dim)
+    bounds = {name: ranges.get(name, (0, None)) for name in names_in(expression)}
     sizes = {name: max(low, min(_SAMPLE_SIZE, high or _SAMPLE_SIZE)) for name, (low, high) in bounds.items()}
     try:
-        return int(expression.evaluate(sizes))
+        return int(evaluate(expression, sizes))
     except ScopeIRError:
         return _SAMPLE_SIZE
 

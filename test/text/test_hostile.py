@@ -12,7 +12,7 @@ import synthetic
 import scopeir
 from scopeir import ScopeIRError
 from scopeir.core.errors import did_you_mean
-from scopeir.dialects.model.sizes import SizeExpression
+from scopeir.core.sizes import evaluate, parse_size
 from scopeir.text import fast_path
 from scopeir.tools.cli import main as scopeir_main
 from scopeir.tools.opt_tool import main as opt_tool
@@ -46,13 +46,13 @@ def test_text_is_refused(text, message):
 )
 def test_size_expressions_are_refused_quietly(text):
     with warnings.catch_warnings(record=True, action="always") as caught, pytest.raises(ScopeIRError):
-        SizeExpression(text).evaluate({"n": 1})
+        evaluate(parse_size(text), {"n": 1})
     assert not caught
 
 
 def test_ordinary_size_expressions():
     assert (
-        SizeExpression("round(größe/2., 1) + .5e1 + 1e-05*0 + (not s0 >= 2)").evaluate({"größe": 3, "s0": 1})
+        evaluate(parse_size("round(größe/2., 1) + .5e1 + 1e-05*0 + (not s0 >= 2)"), {"größe": 3, "s0": 1})
         == 7.5
     )
 

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 
 from ....core.errors import ScopeIRError, warn
 from ....core.limits import MAX_SIZE_EXPRESSION_LENGTH
+from ....core.sizes import names_in, parse_size
 from ....dialects.model.signature import Input, Signature
-from ....dialects.model.sizes import parse_size_expression
 from ....dialects.types import tensor_info
 
 _SOURCE = re.compile(r"L((?:\[(?:'[^'\\]*+'|\d++)\]|\.(?!size\()\w++)++)(?:\.size\(\)\[(\d{1,3})\])?")
@@ -43,7 +43,7 @@ def size_guards(code: Iterable[str], signature: Signature, positions: Sequence[i
             continue
         try:
             text = _PREFIX.sub("", _SOURCE.sub(size_of, line[: MAX_SIZE_EXPRESSION_LENGTH + 1]))
-            if parse_size_expression(text).names:
+            if names_in(parse_size(text)):
                 guards[ast.unparse(ast.parse(text.strip(), mode="eval"))] = None
         except (KeyError, IndexError, ScopeIRError):
             unchecked.append(line)
