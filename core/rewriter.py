@@ -17,6 +17,7 @@ from .xdsl_private import (
     insert_op,
     nested_ops,
     operands_of,
+    replace_uses,
     set_operands,
 )
 
@@ -47,6 +48,11 @@ class Cursor:
         self.before = before
         self.location: LocationAttr = UNKNOWN_LOCATION
 
+    def move_to(self, op: Operation) -> None:
+        """New ops go before `op`, and take its location."""
+        assert op.parent is not None
+        self.block, self.before, self.location = op.parent, op, op.location
+
     def insert(self, op: OpT) -> OpT:
         inherit_location(op, self.location)
         insert_op(op, self.block, self.before)
@@ -73,13 +79,13 @@ class Sweep(Cursor):
                 product = sweep.insert(create_op("aten.mul.Tensor", x, x, results=op.result_types))
                 sweep.replace(op, product.results)
 
-    While an op is being visited, its operands are up to date, new ops go before it and take its location.
-    New ops are not visited. Uses of a replaced value are updated as the walk reaches them, so let it finish.
+    While an op is being visited, new ops go before it and take its location. New ops are not visited.
     """
 
     def __init__(self) -> None:
         super().__init__(Block())
         self.replacements: dict[SSAValue, SSAValue] = {}
+        """What the ops that are yet to be visited read in place of a value; earlier ops keep it."""
 
     def walk(self, root: Operation) -> Iterator[Operation]:
         """Visit every op inside `root`; one that is kept is followed by the ops of its regions."""
@@ -105,12 +111,12 @@ class Sweep(Cursor):
                 yield op
 
     def replace(self, op: Operation, values: Sequence[SSAValue]) -> None:
-        """Erase `op`; later ops read `values` in place of its results."""
+        """Erase `op`; its users read `values` in place of its results."""
         for old, new in zip(op.results, values, strict=True):
-            self.replacements[old] = new
-        if op.attributes and values and isinstance(heir := values[0], OpResult):  # noqa: SIM102
-            if not getattr(heir.op, "is_structural", False):
-                inherit_user_name(op, heir.op)
+            replace_uses(old, new)
+        if op.attributes and values and isinstance(first := values[0], OpResult):  # noqa: SIM102
+            if not getattr(first.op, "is_structural", False):
+                inherit_user_name(op, first.op)
         self.erase(op)
 
     def erase(self, op: Operation) -> None:

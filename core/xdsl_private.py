@@ -78,6 +78,38 @@ def set_operands(op: Operation, operands: Sequence[SSAValue]) -> None:
     _link_operands(op, operands)
 
 
+class _WideOperands(list[SSAValue]):
+    """Stands in for xDSL's tuple where an op has many operands, so that replacing each is not quadratic."""
+
+    types = SSAValues.types
+
+    def __eq__(self, other: Any) -> bool:
+        return tuple(self) == tuple(other)
+
+    def __hash__(self) -> int:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return hash(tuple(self))
+
+
+def replace_uses(old: SSAValue, new: SSAValue) -> None:
+    """`old.replace_all_uses_with(new)`, in time linear in the uses, and without moving a name hint."""
+    first = last = use = old.first_use
+    if first is None or old is new:
+        return
+    while use is not None:
+        op = use._operation
+        operands = op._operands
+        if type(operands) is _WideOperands:
+            operands[use._index] = new
+        else:
+            changed = list(operands)
+            changed[use._index] = new
+            op._operands = SSAValues(changed) if len(changed) < 64 else _WideOperands(changed)
+        last, use = use, use._next_use
+    if (following := new.first_use) is not None:
+        last._next_use, following._prev_use = following, last
+    new.first_use, old.first_use = first, None
+
+
 def set_type(value: SSAValue, value_type: Attribute) -> None:
     value._type = value_type
 

@@ -45,9 +45,11 @@ def strided_to_indexing(function: FuncOp) -> None:
         memory.contiguous.visit(op)
         if isinstance(op, AtenOp) and op.name in STRIDED_KINDS and (base := memory.base_of(op)) is not None:
             found[op] = base
+    indexed: dict[SSAValue, SSAValue] = {}
     for op in rewriter.walk(function):
         if isinstance(op, AtenOp) and op in found:
-            rewriter.replace(op, [_indexed(rewriter, op, rewriter.replacements.get(found[op], found[op]))])
+            indexed[op.results[0]] = value = _indexed(rewriter, op, indexed.get(found[op], found[op]))
+            rewriter.replace(op, [value])
 
 
 class _Memory:

@@ -12,7 +12,7 @@ from .rewrite import Expansion, is_quantized
 
 def has_quantized_values(module: ModuleOp) -> bool:
     types = {id(result.type): result.type for op in nested_ops(module) for result in op.results}.values()
-    return any(each == PACKED or is_quantized(each) for each in types)
+    return any(value_type == PACKED or is_quantized(value_type) for value_type in types)
 
 
 def expand_quantized(module: ModuleOp, arithmetic: bool = False) -> None:

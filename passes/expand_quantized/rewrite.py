@@ -11,10 +11,10 @@ from xdsl.ir import Attribute, Operation, SSAValue
 
 from ...core.diagnostics import op_error
 from ...core.dtypes import DTYPES
-from ...core.rewriter import Sweep
 from ...core.xdsl_private import block_ops, erase_op, nested_ops, operands_of, set_operands
-from ...dialects.aten.ops import AtenOp, SchemaOp, create_op
+from ...dialects.aten.ops import AtenOp, SchemaOp
 from ...dialects.types import PACKED, info_of, tensor_info, tensor_type
+from ...rewriting.builder import Builder
 from .grids import RANGES, Grid, derived_grid, scaled_grid, shifted_grid, stated_grid
 
 _NAME = re.compile(
@@ -66,7 +66,7 @@ def _as_float(value_type: Attribute) -> Attribute:
     return tensor_type(info.shape, "float32") if info and is_quantized(value_type) else value_type
 
 
-class Expansion(Sweep):
+class Expansion(Builder):
     def __init__(self, arithmetic: bool) -> None:
         super().__init__()
         self._arithmetic = arithmetic
@@ -74,11 +74,11 @@ class Expansion(Sweep):
         self._packed: dict[SSAValue, dict[str, Any]] = {}
 
     def rewrite(self, module: ModuleOp) -> None:
-        # Taken now, since the walk gives each op its float operands before it is visited.
+        # Taken now, since an op has its float operands by the time it is visited.
         affected = {
             op: op.operand_types
             for op in nested_ops(module)
-            if any(each == PACKED or is_quantized(each) for each in (*op.operand_types, *op.result_types))
+            if any(kind == PACKED or is_quantized(kind) for kind in (*op.operand_types, *op.result_types))
         }
         packers: list[Operation] = []
         for op in self.walk(module):
@@ -111,7 +111,7 @@ class Expansion(Sweep):
         set_operands(op, operands)
 
     def _call(self, kind: str, *args: Any, result: Attribute | None = None, **kwargs: Any) -> SSAValue:
-        return self.insert(create_op(kind, *args, results=[result or args[0].type], **kwargs)).results[0]
+        return self.call(kind, *args, result=result or args[0].type, **kwargs)
 
     def _quantized(self, value: SSAValue, grid: Grid) -> SSAValue:
         return self._call(
@@ -157,16 +157,16 @@ class Expansion(Sweep):
         if name.startswith("_make_per_"):
             return [self._weight(op, dtype)]
         if name == "dequantize":
-            return [self._dequantized(each) if is_quantized(each.type) else each for each in operands_of(op)]
+            return [self._dequantized(x) if is_quantized(x.type) else x for x in operands_of(op)]
         if op.name == "aten.quantize_per_tensor" and (grid := stated_grid(args, dtype)):
             return [self._rounded(args["self"], grid)]
         if op.schema.namespace == "quantized":
             return [self._expanded_kernel(op, dtype)]
-        source = next((self._grids[each] for each in operands_of(op) if each in self._grids), None)
+        source = next((self._grids[x] for x in operands_of(op) if x in self._grids), None)
         if source is None or name.startswith(("q_", "int_repr", "quantize")):
             raise self._refusal(op)
         copy = self.insert(
-            type(op).from_binding(op.binding, operands_of(op), [_as_float(each) for each in op.result_types])
+            type(op).from_binding(op.binding, operands_of(op), list(map(_as_float, op.result_types)))
         )
         copy.attributes = {key: value for key, value in op.attributes.items() if key.startswith("aten.")}
         results: list[SSAValue] = []
@@ -187,11 +187,9 @@ class Expansion(Sweep):
         )
 
     def _weight(self, op: AtenOp, dtype: str) -> SSAValue:
-        args, result = op.args, op.results[0].type
+        args = op.args
         if not self._arithmetic:
-            value = self._dequantized(
-                self.insert(type(op).from_binding(op.binding, operands_of(op), [result])).results[0]
-            )
+            value = self._dequantized(self.again(op)[0])
         else:
             scale, zero_point = args["scale"], args["zero_point"]
             if "axis" in args:
@@ -199,29 +197,23 @@ class Expansion(Sweep):
                     size if dim == args["axis"] else 1 for dim, size in enumerate(info_of(args["self"]).shape)
                 ]
                 scale, zero_point = (
-                    self._call("aten.view", self._to_float(each), shape, result=tensor_type(shape, "float32"))
-                    for each in (scale, zero_point)
+                    self.reshape(self.cast(vector, "float32"), shape) for vector in (scale, zero_point)
                 )
             value = self._call(
                 "aten.mul.Tensor",
-                self._call("aten.sub.Tensor", self._to_float(args["self"]), zero_point),
+                self._call("aten.sub.Tensor", self.cast(args["self"], "float32"), zero_point),
                 scale,
             )
         if (grid := stated_grid(args, dtype)) is not None:
             self._grids[value] = grid
         return value
 
-    def _to_float(self, value: SSAValue) -> SSAValue:
-        return self._call(
-            "aten._to_copy", value, dtype="float32", result=tensor_type(info_of(value).shape, "float32")
-        )
-
     def _expanded_kernel(self, op: AtenOp, dtype: str) -> SSAValue:
         name, args, result = _NAME.fullmatch(op.schema.name), op.args, _as_float(op.results[0].type)
         assert name is not None
         operands = operands_of(op)
         source, grid = self._grids.get(operands[0]), stated_grid(args, dtype)
-        if any(is_quantized(each.type) for each in operands):
+        if any(is_quantized(operand.type) for operand in operands):
             raise self._refusal(op)
         number = next(
             (value for key, value in args.items() if key == "b" and not isinstance(value, SSAValue)), None
@@ -249,7 +241,7 @@ class Expansion(Sweep):
 
     def _float_form(self, op: AtenOp, name: re.Match[str], result: Attribute) -> SSAValue:
         core, args, (x, *others) = name["core"], op.args, operands_of(op)
-        packed = next((self._packed[each] for each in (x, *others) if each in self._packed), None)
+        packed = next((self._packed[value] for value in (x, *others) if value in self._packed), None)
         if (
             name["dynamic"]
             and not name["half"]
@@ -284,7 +276,7 @@ class Expansion(Sweep):
         kind, *names = _FLOAT_FORMS.get(core, ("",))
         if not kind or not args.keys() >= set(names):
             raise self._refusal(op)
-        return self._call(kind, *(args[each] for each in names), result=result)
+        return self._call(kind, *(args[key] for key in names), result=result)
 
     def _convolution(self, x: SSAValue, packed: dict[str, Any], rank: int, result: Attribute) -> SSAValue:
         weight, shape = packed["weight"], info_of(packed["weight"]).shape

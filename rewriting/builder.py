@@ -1,0 +1,186 @@
+"""The one op builder. It needs torch only to infer a type that it is not given."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any, TypeAlias
+
+from xdsl.ir import Attribute, Operation, SSAValue
+
+from ..core.errors import ScopeIRError
+from ..core.rewriter import Sweep
+from ..core.xdsl_private import erase_op, insert_op
+from ..dialects.aten.binding import Binding, bind
+from ..dialects.aten.ops import AtenOp, op_class
+from ..dialects.effects import effects_of
+from ..dialects.types import INT, info_of, tensor_info, tensor_type
+
+Dimension: TypeAlias = "int | SSAValue"
+
+
+class Builder(Sweep):
+    """Walks a program and inserts ops at a cursor, where they take the cursor's location.
+
+        builder = Builder()
+        for op in builder.walk(module):
+            if op.name == "aten.square":
+                x = op.args["self"]
+                builder.replace(op, [builder.call("aten.mul.Tensor", x, x)])
+
+    Outside a walk, `move_to(op)` sets the cursor. Every op goes through `emit`, which a subclass can override.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.built: list[Operation] = []
+        """The ops made so far, in order."""
+
+    def emit(
+        self,
+        op_type: type[AtenOp],
+        binding: Binding,
+        operands: Sequence[SSAValue],
+        types: Sequence[Attribute],
+    ) -> Sequence[SSAValue]:
+        op = op_type.from_binding(binding, operands, types, self.location)
+        insert_op(op, self.block, self.before)
+        self.built.append(op)
+        return op.results
+
+    def build(
+        self,
+        kind: str | type[AtenOp],
+        /,
+        *args: Any,
+        results: Sequence[Attribute] | None = None,
+        **kwargs: Any,
+    ) -> Sequence[SSAValue]:
+        """Insert an op with any number of results. Their types are inferred unless given."""
+        op_type = op_class(kind) if isinstance(kind, str) else kind
+        binding, operands = bind(op_type.schema, args, kwargs)
+        types = self.infer(op_type, binding, operands) if results is None else results
+        return self.emit(op_type, binding, operands, types)
+
+    def call(
+        self, kind: str | type[AtenOp], /, *args: Any, result: Attribute | None = None, **kwargs: Any
+    ) -> SSAValue:
+        """Insert an op with one result. Its type is inferred unless given."""
+        (value,) = self.build(kind, *args, results=None if result is None else (result,), **kwargs)
+        return value
+
+    def again(self, op: AtenOp, /, **changes: Any) -> Sequence[SSAValue]:
+        """Insert the same op, with the same result types, but for some arguments."""
+        return self.build(type(op), results=op.result_types, **(op.args | changes))
+
+    def infer(
+        self, op_type: type[AtenOp], binding: Binding, operands: Sequence[SSAValue]
+    ) -> Sequence[Attribute]:
+        from ..runtime.meta import MetaKernels, MetaTensor
+
+        infos = [tensor_info(operand.type) for operand in operands]
+        if all(info is not None and None not in info.shape for info in infos):
+            op = op_type.from_binding(binding, (), ())
+            found = MetaKernels().results(op, [MetaTensor(*info) for info in infos])  # pyright: ignore
+            if found.types is not None:
+                return found.types
+        raise ScopeIRError(f"cannot infer the result types of '{op_type.name}'; pass them")
+
+    def drop_unused(self) -> None:
+        """Erase the ops built so far that have results, are pure, and are not used."""
+        for op in reversed(self.built):
+            is_unused = op.parent is not None and all(result.first_use is None for result in op.results)
+            if is_unused and effects_of(op).is_pure:
+                if self.before is op:
+                    self.before = op.next_op
+                erase_op(op)
+        self.built.clear()
+
+    # The rest need no torch. Each returns its operand where the op would change nothing.
+
+    def size(self, tensor: SSAValue, dim: int) -> Dimension:
+        size = info_of(tensor).shape[dim]
+        return self.call("aten.sym_size.int", tensor, dim, result=INT) if size is None else size
+
+    def shape(self, tensor: SSAValue) -> list[Dimension]:
+        return [self.size(tensor, dim) for dim in range(len(info_of(tensor).shape))]
+
+    def pointwise(self, kind: str, /, *args: Any, dtype: str | None = None, **kwargs: Any) -> SSAValue:
+        """The tensors broadcast. The result has the last one's dtype unless another is given."""
+        infos = [info for arg in args if isinstance(arg, SSAValue) and (info := tensor_info(arg.type))]
+        rank = max(len(info.shape) for info in infos)
+        columns = zip(*((1,) * (rank - len(info.shape)) + info.shape for info in infos))
+        shape = [
+            next((n for n in sizes if n not in (1, None)), None if None in sizes else 1) for sizes in columns
+        ]
+        return self.call(kind, *args, result=tensor_type(shape, dtype or infos[-1].dtype), **kwargs)
+
+    def shaped(
+        self, kind: str, shape: Sequence[Any], tensor: SSAValue, /, *args: Any, **kwargs: Any
+    ) -> SSAValue:
+        """An op whose result has this shape and the dtype of `tensor`, its first operand."""
+        return self.call(kind, tensor, *args, result=type_for(shape, info_of(tensor).dtype), **kwargs)
+
+    def cast(self, tensor: SSAValue, dtype: str) -> SSAValue:
+        shape, old_dtype = info_of(tensor)
+        if old_dtype == dtype:
+            return tensor
+        return self.call("aten._to_copy", tensor, dtype=dtype, result=tensor_type(shape, dtype))
+
+    def contiguous_copy(self, tensor: SSAValue) -> SSAValue:
+        return self.call("aten.clone", tensor, memory_format="contiguous_format", result=tensor.type)
+
+    def reshape(self, tensor: SSAValue, sizes: Sequence[Dimension]) -> SSAValue:
+        """One size may be -1."""
+        old, new = info_of(tensor).shape, list(sizes)
+        if list(old) == new or len(old) == len(new) == 1:
+            return tensor
+        if -1 in new:
+            counts: list[Any] = [*old, *new]
+            is_known = all(type(count) is int and count for count in counts)
+            new[new.index(-1)] = prod(old) // -prod(new) if is_known else None  # pyright: ignore
+        return self.shaped("aten.reshape", new, tensor, sizes)
+
+    def expand(self, tensor: SSAValue, sizes: Sequence[Dimension]) -> SSAValue:
+        return (
+            tensor
+            if info_of(tensor).shape == tuple(sizes)
+            else self.shaped("aten.expand", sizes, tensor, sizes)
+        )
+
+    def permute(self, tensor: SSAValue, dims: Sequence[int]) -> SSAValue:
+        if list(dims) == sorted(dims):
+            return tensor
+        return self.shaped("aten.permute", [info_of(tensor).shape[dim] for dim in dims], tensor, dims)
+
+    def slice(self, tensor: SSAValue, dim: int, start: Dimension, end: Dimension, step: int = 1) -> SSAValue:
+        shape = list(info_of(tensor).shape)
+        size = shape[dim]
+        is_static = size is not None and type(start) is int and type(end) is int
+        shape[dim] = len(range(size)[start:end:step]) if is_static else None  # pyright: ignore
+        if is_static and shape[dim] == size:
+            return tensor
+        return self.shaped("aten.slice.Tensor", shape, tensor, dim, start, end, step)
+
+    def select(self, tensor: SSAValue, dim: int, index: Dimension) -> SSAValue:
+        shape = list(info_of(tensor).shape)
+        del shape[dim]
+        return self.shaped("aten.select.int", shape, tensor, dim, index)
+
+    def cat(self, tensors: Sequence[SSAValue], dim: int) -> SSAValue:
+        shape, dtype = list(info_of(tensors[0]).shape), info_of(tensors[0]).dtype
+        sizes: list[Any] = [info_of(tensor).shape[dim] for tensor in tensors]
+        shape[dim] = None if None in sizes else sum(sizes)
+        return self.call("aten.cat", tensors, dim, result=tensor_type(shape, dtype))
+
+    def full(self, sizes: Sequence[Dimension], value: Any, dtype: str, device: str | None = None) -> SSAValue:
+        return self.call("aten.full", sizes, value, dtype=dtype, device=device, result=type_for(sizes, dtype))
+
+    def arange(self, count: Dimension, dtype: str = "int64", device: str | None = None) -> SSAValue:
+        options = {"dtype": None if dtype == "int64" else dtype, "device": device}
+        return self.call("aten.arange.start_step", 0, count, result=type_for([count], dtype), **options)
+
+
+def type_for(sizes: Sequence[Any], dtype: str) -> Attribute:
+    """A tensor type in which each size that is not a plain integer is dynamic."""
+    return tensor_type([size if type(size) is int else None for size in sizes], dtype)
