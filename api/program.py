@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import LocationAttr, ModuleOp
 from xdsl.ir import Operation
 
 from ..core.document import Document
 from ..core.files import PathLike
-from ..core.names import kind_of, name_of
-from ..core.provenance import origin_of, origins, scope_of
+from ..core.names import kind_of, name_of, user_name_of
+from ..core.provenance import Origin, origin_of, origins
 from ..core.xdsl_private import nested_ops
+from ..dialects.functions import inlined, walk_calls
 from ..dialects.model.declarations import params_of
 from ..dialects.structure import CAPTURE, computing_ops, module_text_attribute
 from ..passes.infrastructure.manager import PassLike, run_passes
@@ -29,7 +30,13 @@ class Node:
     """One computing op of a program."""
 
     op: Operation
-    """The xDSL operation."""
+    """The xDSL operation. Layers that share a function share its operations."""
+    _location: LocationAttr | None = field(default=None, compare=False)
+    """For an op in a function, its location in one call of that."""
+
+    @property
+    def _origins(self) -> tuple[Origin, ...]:
+        return origins(self._location or self.op.location)
 
     @property
     def kind(self) -> str:
@@ -39,23 +46,26 @@ class Node:
     @property
     def scope(self) -> str | None:
         """The module path, such as "block.conv"; "" at the root; None for an op without a location."""
-        return scope_of(self.op)
+        return self._origins[0].scope if self._origins else None
 
     @property
     def scopes(self) -> tuple[str, ...]:
         """The scope of every op that was merged into this one, its own first."""
-        return tuple(dict.fromkeys(origin.scope for origin in origins(self.op.location)))
+        return tuple(dict.fromkeys(origin.scope for origin in self._origins))
 
     @property
     def name(self) -> str | None:
         """Such as "block.conv.conv2d", once `name-scopes` has run."""
-        return name_of(self.op)
+        name, own = name_of(self.op), origin_of(self.op)
+        if name is None or own is None or user_name_of(self.op) is not None:
+            return name
+        call = self._origins[0].call.removesuffix(own.call).rstrip(".")
+        return f"{call}.{name}" if call else name
 
     @property
     def source(self) -> str | None:
         """The user's own line, such as "net.py:12"."""
-        origin = origin_of(self.op)
-        return None if origin is None else origin.source
+        return self._origins[0].source if self._origins else None
 
     def __repr__(self) -> str:
         return f"Node(kind={self.kind!r}, scope={self.scope!r}, name={self.name!r}, source={self.source!r})"
@@ -77,8 +87,11 @@ class Program:
         return module_text_attribute(self.module, CAPTURE)
 
     def nodes(self) -> list[Node]:
-        """Every computing op in order, nested regions too; no declarations, reads of state or terminators."""
-        return [Node(op) for op in computing_ops(self.module)]
+        """Every computing op in order, nested regions too; no declarations, reads of state or terminators.
+
+        A `func.call` is followed by the ops of its function, each with the layer that it has in that call.
+        """
+        return [Node(op, location) for op, location in walk_calls(self.module)]
 
     def run_passes(self, *passes: PassLike) -> Program:
         """Run pipeline strings, ModulePasses and RewritePatterns, or lists of them, in place.
@@ -139,10 +152,10 @@ def document_of(program: Program) -> Document:
     return program._document
 
 
-def aten_document(program: Program) -> Document:
-    """The program's document; for one in the `mge` dialect, a lowered copy."""
+def aten_document(program: Program, marks_calls: bool = False) -> Document:
+    """The program's document; for one with calls or in the `mge` dialect, an inlined and lowered copy."""
     document = document_of(program)
     if any(op.name.startswith("mge.") for op in nested_ops(document.module)):
         document = document.clone()
         run_passes(document, "convert-mge-to-aten")
-    return document
+    return inlined(document, marks_calls)

@@ -6,10 +6,11 @@ from typing import Any
 from xdsl.context import Context
 
 from ..core.errors import ScopeIRError
+from ..dialects.functions import inlined
 from ..passes.infrastructure.contracts import SpecViolationError, enforce
 from ..passes.verify_core_aten import Allowed, VerifyCoreAten
 from ..passes.verify_functional import VerifyFunctional
-from .program import Program
+from .program import Program, document_of
 
 __all__ = ["ATenDialectVerifier", "SpecViolationError", "Verifier"]
 
@@ -27,7 +28,7 @@ class Verifier:
         """Raises a SpecViolationError that lists every violation."""
         if isinstance(program, Program):
             contract = VerifyFunctional() if self._allow is None else VerifyCoreAten(self._allow)
-            contract.apply(Context(), program.module)
+            contract.apply(Context(), inlined(document_of(program)).module)
             return
         import torch
 

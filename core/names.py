@@ -1,6 +1,8 @@
 """What ops are called: their kind, and the name in their `model.name` attribute."""
 
 import re
+from collections import Counter
+from collections.abc import Mapping
 
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Operation
@@ -57,6 +59,22 @@ def user_name_of(op: Operation) -> str | None:
     """The op's name, unless `name-scopes` could have made it."""
     name = name_of(op)
     return None if name is None or is_generated(name, generated_name(op)) else name
+
+
+def assign_unique_names(wanted: Mapping[Operation, str], reserved: frozenset[str] = frozenset()) -> None:
+    """Name each op as wanted, with a suffix where that clashes with another's wish or a reserved name."""
+    counts = Counter(wanted.values())
+    taken = {*counts, *reserved}
+    next_index: dict[str, int] = {}
+    for op, name in wanted.items():
+        if counts[name] > 1 or name in reserved:
+            index = next_index.get(name, 0)
+            while f"{name}[{index}]" in taken:
+                index += 1
+            next_index[name] = index + 1
+            name = f"{name}[{index}]"
+            taken.add(name)
+        set_name(op, name)
 
 
 def ssa_name(name: str) -> str:

@@ -9,7 +9,7 @@ third call of `step`.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import (
@@ -169,3 +169,21 @@ def enclosing_calls(call: str) -> list[str]:
     """The label of a call and those around it, outermost first, without the root's."""
     parts = call.split(".", MAX_NESTING) if call else []
     return [".".join(parts[:length]) for length in range(1, len(parts) + 1)]
+
+
+def inside_call(location: LocationAttr, call: LocationAttr) -> LocationAttr:
+    """The full location of an op in a function, where the call of that has the location `call`."""
+    if not origins(location):
+        return call
+    label = outer[0].call if (outer := origins(call)) else ""
+    return _relabelled(location, lambda own: f"{label}.{own}" if own else label) if label else location
+
+
+def relative_to(location: LocationAttr, label: str) -> LocationAttr:
+    """The inverse of `inside_call`, for a location whose origins all lie within the call `label`."""
+    return _relabelled(location, lambda own: own[len(label) + 1 :])
+
+
+def _relabelled(location: LocationAttr, new_label: Callable[[str], str]) -> LocationAttr:
+    parts = [make_location(new_label(origin.call), origin.file, origin.line) for origin in origins(location)]
+    return parts[0] if len(parts) == 1 else merge_locations(parts)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeGuard
 
-from xdsl.dialects.builtin import ModuleOp, StringAttr
-from xdsl.ir import Operation
+from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
+from xdsl.ir import Operation, SSAValue
 from xdsl.traits import IsTerminator, SymbolOpInterface
 
 from ..core.errors import ScopeIRError
 from ..core.names import kind_of
 from ..core.performance import Memo
-from ..core.xdsl_private import block_ops, nested_ops
+from ..core.xdsl_private import block_ops, nested_ops, operands_of
 
 if TYPE_CHECKING:
     from xdsl.dialects.func import FuncOp
@@ -40,10 +41,24 @@ def module_of(op: Operation) -> ModuleOp:
     return parent if isinstance(parent, ModuleOp) else module_of(parent)
 
 
+def functions_by_name(module: ModuleOp) -> dict[str, FuncOp]:
+    functions = [op for op in block_ops(module.body.block) if is_function(op)]
+    return {name.data: op for op in functions if type(name := op.properties.get("sym_name")) is StringAttr}
+
+
+def callee_of(op: Operation) -> str | None:
+    """The name of the function, if the op is a `func.call`."""
+    callee = op.properties.get("callee") if op.name == "func.call" else None
+    return callee.root_reference.data if isinstance(callee, SymbolRefAttr) else None
+
+
 def entry_function(module: ModuleOp) -> FuncOp:
-    """`@forward`, or the only function."""
+    """`@forward`, or the only function that no other calls."""
     functions = [op for op in block_ops(module.body.block) if is_function(op) and op.body.blocks]
-    entries = [function for function in functions if function.sym_name.data == ENTRY] or functions
+    entries = [function for function in functions if function.sym_name.data == ENTRY]
+    if not entries:
+        called = set(map(callee_of, nested_ops(module))) if len(functions) > 1 else ()
+        entries = [function for function in functions if function.sym_name.data not in called]
     if len(entries) != 1 or len(entries[0].body.blocks) != 1 or entries[0].get_return_op() is None:
         raise ScopeIRError(f"the program needs a function @{ENTRY} with one block that ends in func.return")
     return entries[0]
@@ -73,3 +88,12 @@ def is_computing(op: Operation) -> bool:
 def computing_ops(root: Operation) -> list[Operation]:
     """Every computing op inside `root`, in program order, nested regions too."""
     return [op for op in nested_ops(root) if is_computing(op)]
+
+
+def used_from_outside(ops: Sequence[Operation]) -> list[SSAValue]:
+    """The values that `ops` use and do not define, in the order of first use. List nested ops too."""
+    own: set[SSAValue] = {result for op in ops for result in op.results}
+    own.update(
+        value for op in ops for region in op.regions for block in region.blocks for value in block.args
+    )
+    return list(dict.fromkeys(value for op in ops for value in operands_of(op) if value not in own))

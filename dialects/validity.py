@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr, UnregisteredOp
+from xdsl.dialects.builtin import FunctionType, IntegerAttr, ModuleOp, StringAttr, UnregisteredOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import IsolatedFromAbove, IsTerminator, NoTerminator
 from xdsl.utils.exceptions import DiagnosticException, VerifyException
@@ -22,7 +22,7 @@ from ..core.xdsl_private import block_ops, insert_op, operands_of
 from .aten.ops import AtenOp, SchemaOp
 from .model.declarations import GetOp, ParamOp, ScopeOp
 from .model.signature import read_signature
-from .structure import FORMAT_VERSION, VERSION, is_function
+from .structure import FORMAT_VERSION, VERSION, callee_of, functions_by_name, is_function
 
 if TYPE_CHECKING:
     from xdsl.dialects.func import FuncOp
@@ -61,6 +61,7 @@ class _Checker:
         self.undeclared: dict[type[AtenOp], None] = {}
         self._declared: set[type[AtenOp]] = set()
         self._params: dict[str, ParamOp] = {}
+        self._functions: dict[str, FuncOp] = {}
         self._valid_calls: set[tuple[object, ...]] = set()
 
     def _fault(self, op: Operation, error: Exception) -> None:
@@ -120,6 +121,8 @@ class _Checker:
                 _check_container(op)
             else:
                 op.verify_()
+            if (callee := callee_of(op)) is not None:
+                _check_function_call(op, callee, self._functions.get(callee))
             if op.regions:
                 self._check_regions(op, visible, depth)
         except (DiagnosticException, ScopeIRError, ValueError) as error:
@@ -136,10 +139,10 @@ class _Checker:
         is_registered = not isinstance(op, UnregisteredOp)
         if is_registered and op.has_trait(IsolatedFromAbove):
             visible = set()
-        outer_params = self._params
+        outer = self._params, self._functions
         if isinstance(op, ModuleOp):
             check_version(op)
-            self._params = self._check_symbols(op)
+            self._params, self._functions = self._check_symbols(op), functions_by_name(op)
         for region in op.regions:
             blocks = list(region.blocks)
             # Between blocks, dominance decides; that is left to the tools that own such IR.
@@ -161,7 +164,7 @@ class _Checker:
             for target in read_signature(op).writes:
                 if isinstance(target, str) and target not in self._params:
                     raise VerifyException(f"undefined symbol @{target} in 'model.writes'")
-        self._params = outer_params
+        self._params, self._functions = outer
 
     def _check_symbols(self, module: ModuleOp) -> dict[str, ParamOp]:
         params: dict[str, ParamOp] = {}
@@ -207,6 +210,14 @@ def _check_container(op: ModuleOp | FuncOp) -> None:
             raise VerifyException(f"the property '{name}' of 'func.func' is missing or malformed")
     if op.body.blocks and op.function_type.inputs.data != tuple(op.body.blocks[0].arg_types):
         raise VerifyException("the arguments of the function do not have the types of its signature")
+
+
+def _check_function_call(op: Operation, name: str, callee: FuncOp | None) -> None:
+    if callee is None:
+        raise VerifyException(f"undefined symbol @{name}: no func.func defines it")
+    called = FunctionType.from_lists(op.operand_types, op.result_types)
+    if called != (declared := callee.properties.get("function_type")):
+        raise VerifyException(f"@{name} has the type {declared}, but is called as {called}")
 
 
 def _value_ids(block: Block) -> list[int]:

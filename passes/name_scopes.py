@@ -5,11 +5,10 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
-from ..core.names import generated_name, is_generated, name_of
+from ..core.names import assign_unique_names, generated_name, is_generated, name_of
 from ..core.xdsl_private import nested_ops
 from ..dialects.structure import is_computing
 from .propagate_scopes import propagate_scopes
-from .unique_names import assign_unique_names
 
 
 def name_scopes(module: ModuleOp) -> None:
@@ -40,6 +39,7 @@ class NameScopes(ModulePass):
     """
 
     name = "name-scopes"
+    sees_calls = True
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         name_scopes(op)

@@ -58,6 +58,7 @@ class PropagateScopes(ModulePass):
     """
 
     name = "propagate-scopes"
+    sees_calls = True
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         propagate_scopes(op)

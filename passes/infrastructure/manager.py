@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from itertools import groupby
 from typing import TypeAlias
 
@@ -22,6 +23,7 @@ from ...core.names import kind_of
 from ...core.performance import collector_paused
 from ...core.provenance import origins
 from ...dialects.context import ProgramContext
+from ...dialects.functions import calls_expanded
 from ...dialects.structure import computing_ops
 from ...dialects.validity import check_module
 from .pipeline import Pipeline, parse_pipeline
@@ -37,6 +39,7 @@ _CHECK_TYPES = "passes trust the types of their input; if it was edited, run ver
 @dataclasses.dataclass(frozen=True)
 class _Patterns(ModulePass):
     patterns: tuple[RewritePattern, ...]
+    sees_calls = True
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         applier = GreedyRewritePatternApplier(list(self.patterns), dce_enabled=False)
@@ -102,8 +105,11 @@ def run_passes(document: Document, passes: PassLike, after_each: Sequence[AfterP
 
 
 def _apply(step: ModulePass, name: str, context: ProgramContext, module: ModuleOp) -> None:
+    # Our passes work on flat code, unless they say otherwise. A user's xDSL pass gets the module as it is.
+    sees_calls = getattr(step, "sees_calls", not type(step).__module__.startswith("scopeir."))
     try:
-        step.apply(context, module)
+        with nullcontext() if sees_calls else calls_expanded(module):
+            step.apply(context, module)
     except ScopeIRError:
         raise
     except Exception as error:

@@ -1,0 +1,77 @@
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+
+from ..core.errors import ScopeIRError
+from ..core.layer_globs import LayerGlobs
+from ..core.names import ssa_name
+from ..core.provenance import enclosing_calls, make_location, origin_of, scope_of, scope_of_call
+from ..dialects.functions import CallBoundary, inline_calls, mark_call, marked_ranges, outline_marked
+from ..dialects.model.declarations import scopes_of
+from ..dialects.structure import computing_ops, entry_function, is_computing
+
+
+def _mark_layers(module: ModuleOp, glob: str) -> None:
+    """Marks each call of a matching layer. A range that is marked already moves as one op does."""
+    layers, classes = LayerGlobs(glob), scopes_of(module)
+    layers.require_matches({scope_of(op) or "" for op in computing_ops(module)})
+    ends = {begin: end for begin, end, _ in marked_ranges(module)}
+
+    @cache
+    def layer_call(call: str) -> str | None:
+        layer = layers.layer_of(scope_of_call(call))
+        return enclosing_calls(call)[layer.count(".")] if layer else None
+
+    def visit(first: Operation | None, stop: Operation | None) -> None:
+        runs: list[tuple[str, Operation, Operation]] = []
+        op = first
+        while op is not None and op is not stop:
+            last = ends[op] if isinstance(op, CallBoundary) else op
+            origin = origin_of(op) if last is not op or is_computing(op) else None
+            if origin is None or (call := layer_call(origin.call)) is None:
+                if last is not op:
+                    visit(op.next_op, last)
+                for block in (block for region in op.regions for block in region.blocks):
+                    visit(block.first_op, None)
+            elif last is not op and origin.call == call:
+                pass  # This layer is a function already.
+            elif runs and runs[-1][0] == call:
+                runs[-1] = call, runs[-1][1], last
+            else:
+                runs.append((call, op, last))
+            op = last.next_op
+        for call, start, end in runs:
+            scope = scope_of_call(call)
+            mark_call(start, end, ssa_name(classes.get(scope, scope).rpartition(".")[2]), make_location(call))
+
+    visit(entry_function(module).body.block.first_op, None)
+
+
+@dataclass(frozen=True)
+class Outline(ModulePass):
+    """Turns each layer that a glob in `scopes` matches into a `func.call`; equal layers share one function.
+
+    A layer's weights are passed as arguments. Scopes inside a function are relative to the call's, so each op
+    still reports its own layer. Globs may nest, as in `scopes=layers.*,layers.*.mlp`.
+    """
+
+    name = "outline"
+    sees_calls = True
+
+    scopes: tuple[str, ...] = ()
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if not self.scopes:
+            raise ScopeIRError(
+                "the pass 'outline' needs the layers to outline, as in outline{scopes=layers.*}"
+            )
+        inline_calls(op, marks_calls=True)
+        for glob in [self.scopes] if isinstance(self.scopes, str) else self.scopes:
+            _mark_layers(op, glob)
+        outline_marked(op)
