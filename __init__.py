@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .api.exporting import compile_with_iree, export
+    from .api.exporting import compile, compile_with_iree, export
     from .api.loading import load, parse
     from .api.megengine import from_megengine
     from .api.program import Node, Program
@@ -41,6 +41,7 @@ _HOMES = {
     "SpecViolationError": ".passes.infrastructure.contracts",
     "Verifier": ".api.verifiers",
     "compare": ".reports.compare",
+    "compile": ".api.exporting",
     "compile_with_iree": ".api.exporting",
     "create_op": ".dialects.aten.ops",
     "diff": ".reports.diff",

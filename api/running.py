@@ -9,14 +9,14 @@ from ..dialects.model.signature import read_signature
 from ..dialects.structure import entry_function
 from ..runtime.interpreter import Interpreter
 from ..runtime.trees import collect_leaves
-from .exporting import compile_with_iree
+from .exporting import compile
 from .program import Program, aten_document
 
 
 def named_outputs(
     program: Program, args: Sequence[Any], kwargs: Mapping[str, Any], backend: str = "torch"
 ) -> dict[str, Any]:
-    module = compile_with_iree(program) if backend == "iree" else program.to_module()
+    module = compile(program, backend)
     try:
         returned = module(*args, **kwargs)
     except ScopeIRError:

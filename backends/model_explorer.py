@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from xdsl.ir import Block, Operation, SSAValue
 
+from ..analysis.costs import module_costs, op_costs
 from ..core.document import Document
+from ..core.errors import ScopeIRError
+from ..core.figures import format_bytes, format_count
 from ..core.files import PathLike, write_text
 from ..core.limits import MAX_NESTING
 from ..core.names import kind_of, name_of, stem_of
@@ -21,6 +25,8 @@ from ..dialects.model.declarations import GetOp, params_of, scopes_of
 from ..dialects.model.signature import read_signature
 from ..dialects.structure import entry_function, is_computing
 from ..dialects.types import tensor_info
+from ..passes.convert_mge_to_aten.costs import flops_by_lowering
+from ..passes.name_scopes import name_scopes
 
 Details = Mapping[str, str]
 _MAX_VALUE_LENGTH = 500
@@ -33,9 +39,10 @@ class Annotations(NamedTuple):
     modules: Mapping[str, Details]
 
 
-def write_model_explorer(document: Document, path: PathLike, label: str, annotations: Annotations) -> None:
-    """The ops of `document` must have unique names."""
-    graph = _Graph(document, annotations)
+def write_model_explorer(document: Document, path: PathLike) -> None:
+    document, label = document.clone(), Path(path).stem
+    name_scopes(document.module)
+    graph = _Graph(document, _cost_annotations(document))
     content = {
         "id": label,
         "nodes": graph.nodes,
@@ -43,6 +50,30 @@ def write_model_explorer(document: Document, path: PathLike, label: str, annotat
         "nodeLabelsToHide": [],  # Or the viewer would hide a layer's op that is called like a constant.
     }
     write_text(path, json.dumps({"label": label, "graphs": [content]}) + "\n")
+
+
+def _cost_annotations(document: Document) -> Annotations:
+    def details(flops: int, other_flops: int, activation_bytes: int) -> dict[str, str]:
+        figures = {"FLOPs": format_count(flops), "other FLOPs": format_count(other_flops)}
+        return figures | {"activations": format_bytes(activation_bytes)}
+
+    try:
+        lowered = flops_by_lowering(document)
+    except ScopeIRError:  # The graph is still worth seeing.
+        lowered = {}
+    costs = op_costs(document, lowered)
+    ops = {}
+    for cost in costs:
+        shown = ops[cost.op] = details(*(cost.flops or (0, 0)), cost.activation_bytes)
+        if cost.flops is None:
+            shown["FLOPs"] = shown["other FLOPs"] = "unknown"
+        if cost.is_dynamic:
+            shown["costs are for"] = "dynamic input sizes of 1"
+    modules = {
+        scope: {"ops": str(total.ops), **details(total.flops, total.other_flops, total.activation_bytes)}
+        for scope, (_, total) in module_costs(costs).items()
+    }
+    return Annotations(ops, modules)
 
 
 def _attributes(details: Details) -> list[dict[str, str]]:

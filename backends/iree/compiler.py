@@ -5,16 +5,15 @@ from __future__ import annotations
 import re
 import subprocess
 from collections.abc import Sequence
-from importlib import import_module
-from typing import Any
 
 from xdsl.ir import Operation
 
 from ...core.diagnostics import op_diagnostic
 from ...core.document import Document
-from ...core.errors import Diagnostic, ScopeIRError, first_line
+from ...core.errors import Diagnostic, ScopeIRError
 from ...core.names import name_of
 from ...dialects.structure import computing_ops
+from ..table import require
 
 CPU_FLAGS = (
     "--iree-input-type=torch",
@@ -36,28 +35,14 @@ _STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 _ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2}|.)")
 
 
-def require(module: str) -> Any:
-    """A module of IREE's packages."""
-    try:
-        return import_module(module)
-    except ImportError as error:
-        raise ScopeIRError(
-            Diagnostic(
-                f"this needs IREE, which cannot be imported ({first_line(error)})",
-                notes=(
-                    "install the extra: pip install 'scopeir[iree]' (iree-base-compiler, iree-base-runtime)",
-                ),
-            )
-        ) from None
-
-
 def ops_by_name(document: Document) -> dict[str, Operation]:
     return {name: op for op in computing_ops(document.module) if (name := name_of(op)) is not None}
 
 
 def run_compiler(document: Document, code: str, flags: Sequence[str]) -> subprocess.CompletedProcess[bytes]:
     """`code` is the text of the prepared `document`, without sources: IREE would show those in place of names."""
-    tool = require("iree.compiler.tools.binaries").find_tool("iree-compile")
+    tool = require("iree.compiler.tools.binaries", "iree").find_tool("iree-compile")
+    flags = [flags] if isinstance(flags, str) else flags
     command = [tool, "-", *CPU_FLAGS, "--mlir-print-op-on-diagnostic=false", *flags]
     source = code.encode("utf-8", "backslashreplace")
     done = subprocess.run(command, input=source, capture_output=True)

@@ -12,7 +12,7 @@ from ...core.errors import ScopeIRError
 from ...runtime.values import DTYPE_NAMES, TORCH_DTYPES
 from ..torch_mlir.module_text import ENTRY
 from ..torch_mlir.weights import PARAMETER_SCOPE
-from .compiler import require
+from ..table import require
 
 _ELEMENT_TYPES = {
     **{f"{sign}int{bits}": f"INT_{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
@@ -27,7 +27,7 @@ class LoadedModule:
     """Tensors cross as bytes, since numpy lacks some of their dtypes."""
 
     def __init__(self, compiled: bytes, parameters: Mapping[str, memoryview]) -> None:
-        iree = self._iree = require("iree.runtime")
+        iree = self._iree = require("iree.runtime", "iree")
         instance = iree.VmInstance()
         self._device = iree.get_device("local-task")
         index = iree.ParameterIndex()

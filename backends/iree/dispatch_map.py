@@ -37,7 +37,7 @@ _DUMP_HEADER = re.compile(r"^// -----// IR Dump .*$", re.MULTILINE)
 _END_OF_MODULE = re.compile(r"^\}\).*$", re.MULTILINE)
 
 
-def dispatch_map(document: Document, text: str, flags: Sequence[str] = ()) -> list[dict[str, Any]]:
+def map_dispatches(document: Document, text: str, flags: Sequence[str] = ()) -> list[dict[str, Any]]:
     """An entry for each dispatch, in program order. `text` is that of the prepared `document`."""
     log = run_compiler(document, text, [*flags, *_DUMP_FLAGS]).stderr.decode("utf-8", "replace")
     # Constants are computed by compiling a module of their own, which is dumped first.

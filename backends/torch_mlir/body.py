@@ -16,13 +16,13 @@ from ...dialects.aten.schema import Argument
 from ...dialects.model.control_flow import CondOp, WhileLoopOp, yielded
 from ...dialects.model.declarations import GetOp
 from ...dialects.types import TensorInfo
+from ..values import SCALAR_DTYPES
 from .counted_loop import CountedLoopOp
 from .scalars import scalar_op
 from .spelling import (
     BOOL,
     FLOAT,
     INT,
-    SCALAR_DTYPES,
     SCALAR_TYPE_CODES,
     float_literal,
     op_location,

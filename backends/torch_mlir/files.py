@@ -2,22 +2,43 @@
 
 from __future__ import annotations
 
+import json
 import os
 from contextlib import ExitStack
 from pathlib import Path
 
+from ...core.document import Document
 from ...core.errors import file_error
 from ...core.files import PathLike, atomic_output, is_special_file
 from ...core.strides import dense_strides, is_contiguous
 from ...core.weight_file import WeightFile, write_weights
 from ...core.weights import MemoryStorage, Weight, WeightSource
+from ...passes.lift_state import lift_state
+from ..iree.dispatch_map import map_dispatches
+from ..table import check_choice
+from ..values import dense_bytes
 from .module_text import TorchModuleText
-from .weights import WeightTable, dense_bytes
+from .preparation import prepare
+from .weights import WeightTable
 
 
-def write_files(text: TorchModuleText, path: PathLike, source: WeightSource | None) -> None:
-    """Nothing is replaced until everything is written. `source` is the file of the program's own weights."""
+def write_torch_mlir(
+    document: Document, path: PathLike, weights: str = "embedded", dispatch_map: PathLike | None = None
+) -> None:
+    """Nothing is replaced until everything is written."""
+    check_choice("weights", weights, ("embedded", "parameters"))
+    if dispatch_map is not None and os.path.realpath(dispatch_map) == os.path.realpath(path):
+        raise file_error(path, "the text and the dispatch map need two different files")
+    document, source = document.clone(), document.weights.source
+    state = lift_state(document.module, document.weights)
+    prepare(document)
+    text = TorchModuleText(document, state, weights == "parameters")
     with ExitStack() as outputs:
+        if dispatch_map is not None:
+            # IREE fuses differently when it knows the weights' values, so it gets them in the form that is exported.
+            pieces = TorchModuleText(document, state, weights == "parameters", with_sources=False).pieces()
+            content = json.dumps(map_dispatches(document, "".join(pieces)), indent=2) + "\n"
+            outputs.enter_context(atomic_output(dispatch_map)).write_text(content)
         with outputs.enter_context(atomic_output(path)).open("wb") as file:
             for piece in text.pieces():
                 file.write(piece.encode("utf-8", "backslashreplace"))

@@ -13,26 +13,27 @@ from collections.abc import Iterator, Sequence
 
 from ...core.document import Document
 from ...dialects.aten.constants import quoted
-from ...dialects.model.declarations import params_of
 from ...dialects.model.signature import read_signature
 from ...dialects.structure import entry_function
 from .body import BodyWriter, Value
-from .spelling import boundary_info, name_location, value_tensor_type
+from ..values import boundary_info
+from .spelling import name_location, value_tensor_type
 from .weights import WeightTable
 
 ENTRY = "main"
 
 
 class TorchModuleText:
-    """Of a document that `prepare` has made."""
+    """Of a document that `prepare` has made. `state` names the weights that `initial_state` returns."""
 
-    def __init__(self, document: Document, as_parameters: bool = False, with_sources: bool = True) -> None:
+    def __init__(
+        self, document: Document, state: Sequence[str], as_parameters: bool = False, with_sources: bool = True
+    ) -> None:
         self.table = WeightTable(document, as_parameters)
         self._function = entry_function(document.module)
-        self._params = params_of(document.module)
         self._with_sources = with_sources
         self.signature = read_signature(self._function)
-        self.state = self._state_names()
+        self.state = state
         functions = self._main_text() + (self._initial_state_text() if self.state else "")
         self.code = f"module {{\n{self.table.globals_text()}{functions}}} loc(unknown)\n"
         """All but the resources."""
@@ -41,23 +42,11 @@ class TorchModuleText:
         yield self.code
         yield from self.table.resources_text()
 
-    def _original(self, name: str) -> str:
-        return self._params[name].tied_to or name
-
-    def _state_names(self) -> list[str]:
-        written = [self._original(target) for target in self.signature.writes if isinstance(target, str)]
-        storages = {self._params[name].placement.storage for name in written} - {None}
-        sharing = [
-            name for name, param in self._params.items() if storages and param.placement.storage in storages
-        ]
-        return list(dict.fromkeys([*written, *sharing]))
-
     def _main_text(self) -> str:
         known: dict[str, Value] = {}
 
         def read_weight(body: BodyWriter, name: str) -> Value:
-            name = self._original(name)
-            name = name if name in known else self.table.stored_names[name]
+            name = self.table.stored_names[name]
             if name not in known:
                 known[name] = self.table.read(body, name)
             return known[name]
@@ -66,16 +55,11 @@ class TorchModuleText:
         arguments = [
             body.new_value(each.name, value_tensor_type(boundary_info(each.type))) for each in inputs
         ]
-        known.update(
-            {name: body.new_value(name, value_tensor_type(self.table.info(name))) for name in self.state}
-        )
-        named = [*zip([each.name for each in inputs], arguments), *known.items()]
+        named = list(zip([each.name for each in inputs], arguments))
         for each, value, argument in zip(inputs, self._function.args, arguments):
             body.values[value] = body.unboxed(argument, value, name_location(each.name))
 
-        written = [
-            inputs[target].name if isinstance(target, int) else target for target in self.signature.writes
-        ]
+        written = [inputs[int(target)].name for target in self.signature.writes]
         names = [*self.signature.output_names, *written]
         values = body.write_block(self._function.body.block)
         results = [(name, body.boxed(value, name_location(name))) for name, value in zip(names, values)]

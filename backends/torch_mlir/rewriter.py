@@ -12,7 +12,7 @@ from ...core.xdsl_private import erase_op
 from ...dialects.aten.ops import AtenOp, create_op
 from ...dialects.types import INT, info_of, scalar_kind, tensor_info, tensor_type
 from .scalars import argument_kinds, scalar_op
-from .spelling import SCALAR_DTYPES
+from ..values import SCALAR_DTYPES
 from .support import registered_kinds
 
 Replacement: TypeAlias = "Sequence[SSAValue] | None"

@@ -13,7 +13,7 @@ from ...dialects.aten.schema import Schema
 from ...dialects.types import BOOL, INT, info_of, scalar_kind, tensor_type
 from . import special_values  # noqa: F401  # It adds its rules.
 from .rewriter import BYTE_DTYPES, RULES, Replacement, Rewriter, category, number_as_tensor, rule
-from .spelling import SCALAR_DTYPES
+from ..values import SCALAR_DTYPES
 
 
 def has_rule(schema: Schema) -> bool:

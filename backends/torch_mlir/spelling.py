@@ -13,6 +13,7 @@ from ...core.names import name_of
 from ...core.provenance import origin_of
 from ...dialects.aten.constants import constant_text, quoted
 from ...dialects.types import TensorInfo, scalar_kind, tensor_info
+from ..values import SCALAR_DTYPES
 
 INT, FLOAT, BOOL = "!torch.int", "!torch.float", "!torch.bool"
 
@@ -22,8 +23,6 @@ SCALAR_TYPE_CODES = {
     **{"complex32": 8, "complex64": 9, "complex128": 10, "bool": 11, "bfloat16": 15},
     **{"float8_e5m2": 23, "float8_e4m3fn": 24, "float8_e5m2fnuz": 25, "float8_e4m3fnuz": 26},
 }
-SCALAR_DTYPES = {"int": "int64", "float": "float64", "bool": "bool"}
-"""The dtype of the tensor without dimensions that stands for a Python number."""
 
 _IS_BARE = re.compile(r"[A-Za-z_][\w$.]*", re.ASCII).fullmatch
 
@@ -49,11 +48,6 @@ def torch_type(value_type: Attribute) -> str | None:
         return value_tensor_type(info) if info.dtype in SCALAR_TYPE_CODES else None
     kind = scalar_kind(value_type)
     return f"!torch.{kind}" if kind in SCALAR_DTYPES else None
-
-
-def boundary_info(value_type: Attribute) -> TensorInfo:
-    """The tensor as which a value enters or leaves `main`."""
-    return tensor_info(value_type) or TensorInfo((), SCALAR_DTYPES[scalar_kind(value_type) or ""])
 
 
 def float_literal(value: float) -> str:

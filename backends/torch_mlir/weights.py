@@ -12,18 +12,12 @@ from ...dialects.aten.constants import quoted
 from ...dialects.model.declarations import params_of
 from ...dialects.model.state import required_weights
 from ...dialects.types import TensorInfo
+from ..values import dense_bytes
 from .body import BodyWriter, Value, op_text
 from .spelling import builtin_tensor_type, identifier, name_location, value_tensor_type
 
 PARAMETER_SCOPE = "model"
 _CHUNK_BYTES = 1 << 22
-
-
-def dense_bytes(weight: Weight) -> memoryview:
-    """In row-major order; a copy only if the weight is laid out otherwise."""
-    import numpy as np
-
-    return np.ascontiguousarray(weight.to_numpy()).reshape(-1).view(np.uint8).data
 
 
 class WeightTable:

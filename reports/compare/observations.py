@@ -109,7 +109,7 @@ class IreeRun:
     """The same for a program compiled by IREE, which returns all the values at once."""
 
     def __init__(self, document: Document, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        from ...backends.iree.module import IreeModule
+        from ...backends.table import make_runner
         from ...passes.infrastructure.manager import run_passes
 
         document = document.clone()
@@ -125,9 +125,9 @@ class IreeRun:
         ]
         inputs = CallChecker(read_signature(function)).flat_inputs(args, kwargs)
         # Observing prevents fusion, so the outputs come from the program as it would really be compiled.
-        self.outputs = IreeModule(document).run(copies_of(inputs))[0]
+        self.outputs = make_runner("iree", document).run(copies_of(inputs))[0]
         self._values: dict[SSAValue, Any] = dict(
-            zip(observed, IreeModule(document, observed).run(copies_of(inputs))[1])
+            zip(observed, make_runner("iree", document, observed=observed).run(copies_of(inputs))[1])
         )
         self.written: dict[str | int, Any] = {}
 

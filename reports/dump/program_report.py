@@ -8,7 +8,7 @@ from typing import Any
 from xdsl.ir import SSAValue
 
 from ...analysis.costs import Cost, ModuleCost, OpCost, module_costs, op_costs, parent_scope
-from ...api.costs import flops_by_lowering
+from ...passes.convert_mge_to_aten.costs import flops_by_lowering
 from ...core.document import Document
 from ...core.dtypes import DTYPES
 from ...core.errors import ScopeIRError

@@ -13,7 +13,7 @@ from torch import nn
 
 import scopeir
 from scopeir.api.program import document_of
-from scopeir.backends.iree.module import IreeModule
+from scopeir.backends.iree.module import IreeProgram
 
 TOLERANCES = {"rtol": 1e-4, "atol": 1e-4}
 
@@ -123,7 +123,7 @@ def test_what_torch_mlir_would_lower_wrongly_is_right():
 def test_an_observed_value_is_what_its_op_made():
     program = scopeir.from_torch(lambda x: (x * 2).relu_() + 1, (torch.randn(4),))
     before, x = str(program), torch.tensor([-2.0, -1, 1, 2])
-    module = IreeModule(document_of(program), [node.op.results[0] for node in program.nodes()[:2]])
+    module = IreeProgram(document_of(program), [node.op.results[0] for node in program.nodes()[:2]])
     assert_same(module.run([x]), ([(x * 2).relu() + 1], [x * 2, (x * 2).relu()]))
     assert str(program) == before
 

@@ -8,18 +8,18 @@ from __future__ import annotations
 import argparse
 import os
 
+from ...backends.table import TARGETS
 from ...core.errors import file_error
 from ..inputs import add_input_options, example_inputs, load_program
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE")
-    parser.add_argument("--to", required=True, choices=("torch-mlir", "model-explorer", "pt2"))
+    parser.add_argument("--to", choices=TARGETS, help="default: by the suffix of -o, or else torch-mlir")
     parser.add_argument("-o", "--output", required=True, metavar="FILE")
     parser.add_argument(
         "--weights",
         choices=("embedded", "parameters"),
-        default="embedded",
         help="for torch-mlir: inside the text (default), or as IREE parameters in a .safetensors file beside it",
     )
     parser.add_argument(
@@ -33,8 +33,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from ...api.exporting import export
 
-    if options.to != "torch-mlir" and (options.weights != "embedded" or options.dispatch_map):
-        options.usage_error("--weights and --dispatch-map need --to torch-mlir")
     if (
         os.path.exists(options.output)
         and os.path.exists(options.file)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from xdsl.ir import Operation
 
-from ..analysis.costs import op_costs
-from ..analysis.op_costs import Flops
-from ..core.document import Document
-from ..core.provenance import make_location, origin_of, origins
-from ..dialects.structure import computing_ops
-from ..passes.infrastructure.manager import run_passes
+from ...analysis.costs import op_costs
+from ...analysis.op_costs import Flops
+from ...core.document import Document
+from ...core.provenance import make_location, origin_of, origins
+from ...dialects.structure import computing_ops
+from ..infrastructure.manager import run_passes
 
 
 def flops_by_lowering(document: Document) -> dict[Operation, Flops | None]:
