@@ -24,10 +24,14 @@ def export(program: Program, path: PathLike, to: str | None = None, **options: A
     if not isinstance(path, str | os.PathLike):
         raise ScopeIRError(f"export takes a path, got a {type(path).__name__}")
     if to is None:
-        to = next((name for name, entry in TARGETS.items() if entry.suffix == Path(path).suffix), "torch-mlir")
+        to = next(
+            (name for name, entry in TARGETS.items() if entry.suffix == Path(path).suffix), "torch-mlir"
+        )
     with collector_paused():
         document = document_of(program) if to == "model-explorer" else aten_document(program)
-        write_target(to, document, path, **{name: value for name, value in options.items() if value is not None})
+        write_target(
+            to, document, path, **{name: value for name, value in options.items() if value is not None}
+        )
 
 
 def compile(program: Program, backend: str = "torch", **options: Any) -> Any:

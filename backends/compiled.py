@@ -54,7 +54,9 @@ class CompiledProgram(ABC):
             self._input_types = list(function.function_type.inputs)
             self._result_types = list(function.function_type.outputs)
             params, self._tensors = params_of(lifted.module), state_tensors(lifted, names)
-            self._persistent = [name for name in self._tensors if params[name].kind in ("parameter", "buffer")]
+            self._persistent = [
+                name for name in self._tensors if params[name].kind in ("parameter", "buffer")
+            ]
             self.state = {name: self._tensors[name] for name in names}
             """Each tensor that the program writes, as it is now. Write into one to reset it."""
             self._compile(lifted, names)

@@ -10,9 +10,9 @@ import torch
 from ...core.dtypes import DTYPES
 from ...core.errors import ScopeIRError
 from ...runtime.values import DTYPE_NAMES, TORCH_DTYPES
+from ..table import require
 from ..torch_mlir.module_text import ENTRY
 from ..torch_mlir.weights import PARAMETER_SCOPE
-from ..table import require
 
 _ELEMENT_TYPES = {
     **{f"{sign}int{bits}": f"INT_{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},

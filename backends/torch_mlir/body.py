@@ -17,7 +17,6 @@ from ...dialects.model.control_flow import CondOp, WhileLoopOp, yielded
 from ...dialects.model.declarations import GetOp
 from ...dialects.types import TensorInfo
 from ..values import SCALAR_DTYPES
-from .counted_loop import CountedLoopOp
 from .scalars import scalar_op
 from .spelling import (
     BOOL,
@@ -176,8 +175,6 @@ class BodyWriter:
                 self._write_cond(op)
             elif isinstance(op, WhileLoopOp):
                 self._write_while(op)
-            elif isinstance(op, CountedLoopOp):
-                self._write_counted(op)
         return [self.values[value] for value in yielded(block)]
 
     def _results(self, op: Operation) -> list[Value]:
@@ -273,31 +270,13 @@ class BodyWriter:
         flag = self.boxed(starts, location)
         flag = self.call("aten.logical_or", [flag, flag], "starts", flag.type, location)
         operands = [self.constant(2**63 - 1), self.converted(flag, BOOL, location), *state]
-        self._write_loop(op, operands, lambda values: with_condition(self._run(body, values[1:], location)))
-
-    def _write_counted(self, op: CountedLoopOp) -> None:
-        location, go_on = op_location(op, self._with_sources), self.constant(True)
-        count, *initial = [self.values[each] for each in op.operands]
-        self._write_loop(
-            op,
-            [count, go_on, *self._as_results(op, initial, location)],
-            lambda values: [
-                go_on,
-                *self._as_results(op, self._run(op.blocks[0], values, location), location),
-            ],
-        )
-
-    def _write_loop(
-        self, op: Operation, operands: list[Value], write_round: Callable[[list[Value]], list[Value]]
-    ) -> None:
-        """`operands` are the most rounds, whether to start, and the carried values."""
-        location = op_location(op, self._with_sources)
         head, _, tail = op_text("prim.Loop", operands, self._results(op), location).partition(" : ")
         arguments = [self.new_value("round", INT), *(self.new_value("carried", v.type) for v in operands[2:])]
         self.write(head + " ({")
         self.write(f"^bb0({', '.join(f'{each.name}: {each.type} {location}' for each in arguments)}):")
         self._indent += "  "
-        self.write(op_text("prim.Loop.condition", write_round(arguments), [], location))
+        carried = with_condition(self._run(body, arguments[1:], location))
+        self.write(op_text("prim.Loop.condition", carried, [], location))
         self._indent = self._indent[:-2]
         self.write("}) : " + tail)
 

@@ -15,8 +15,8 @@ from ...core.document import Document
 from ...dialects.aten.constants import quoted
 from ...dialects.model.signature import read_signature
 from ...dialects.structure import entry_function
-from .body import BodyWriter, Value
 from ..values import boundary_info
+from .body import BodyWriter, Value
 from .spelling import name_location, value_tensor_type
 from .weights import WeightTable
 

@@ -15,11 +15,11 @@ from ...dialects.structure import entry_function
 from ...passes.dce import eliminate_dead_code
 from ...passes.decompose import decompose
 from ...passes.infrastructure.manager import run_passes
+from ...passes.lower_as_strided import lower_as_strided
+from ...passes.lower_scans import lower_scans
 from ...passes.name_scopes import name_scopes
-from .loops import scans_to_loops
 from .rewrites import has_rule, rewrite_for_torch_mlir
-from .strided import strided_to_indexing
-from .support import STRIDED_KINDS, kinds_left_whole, refuse_unsupported
+from .support import kinds_left_whole, refuse_unsupported
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,8 @@ class _Lower(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         is_left_whole = kinds_left_whole(nested_ops(op))
         decompose(op, lambda schema: is_left_whole(schema) or has_rule(schema), weights=weights_of(ctx))
-        if any(each.name in STRIDED_KINDS for each in nested_ops(op)):
-            strided_to_indexing(entry_function(op))
-        scans_to_loops(op)
+        lower_as_strided(op)
+        lower_scans(op)
         rewrite_for_torch_mlir(op)
         eliminate_dead_code(op)
         name_scopes(op)

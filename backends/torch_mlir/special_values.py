@@ -7,31 +7,29 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
-from ...dialects.aten.ops import AtenOp, create_op
-from ...dialects.types import info_of, tensor_info, tensor_type
-from .rewriter import Replacement, Rewriter, category, rule
+from ...dialects.aten.ops import AtenOp
+from ...dialects.types import info_of, tensor_info
+from .legalizer import Legalizer, Replacement, category, rule
 
 
 class _Elementwise:
     """Builds a replacement for one op, in the type of its result."""
 
-    def __init__(self, rewriter: Rewriter, op: AtenOp) -> None:
-        self._rewriter = rewriter
+    def __init__(self, builder: Legalizer, op: AtenOp) -> None:
+        self._builder = builder
         self.type, self.dtype = op.results[0].type, info_of(op.results[0]).dtype
 
     def tensor(self, value: Any) -> SSAValue:
         if isinstance(value, SSAValue) and tensor_info(value.type):
-            return self._rewriter.cast(value, self.dtype)
-        return self._rewriter.as_tensor(value, self.dtype)
+            return self._builder.cast(value, self.dtype)
+        return self._builder.full([], value, self.dtype)
 
     def test(self, stem: str, tensor: SSAValue, *number: int) -> SSAValue:
-        return self._rewriter.call(
-            f"aten.{stem}", tensor_type(info_of(tensor).shape, "bool"), tensor, *number
-        )
+        return self._builder.pointwise(f"aten.{stem}", tensor, *number, dtype="bool")
 
     def where(self, condition: SSAValue, chosen: Any, other: SSAValue) -> SSAValue:
         """`other` has the result's shape."""
-        return self._rewriter.call("aten.where.self", self.type, condition, self.tensor(chosen), other)
+        return self._builder.call("aten.where.self", condition, self.tensor(chosen), other, result=self.type)
 
     def keeping_nan(self, operand: SSAValue, result: SSAValue) -> SSAValue:
         if category(info_of(operand).dtype) != "float":
@@ -40,48 +38,48 @@ class _Elementwise:
 
 
 @rule("maximum minimum clamp clamp.Tensor hardtanh")
-def _bounded(rewriter: Rewriter, op: AtenOp) -> Replacement:
+def _bounded(builder: Legalizer, op: AtenOp) -> Replacement:
     """The lowerings are comparisons that fall to the other operand, and so lose a NaN in the first."""
-    build = _Elementwise(rewriter, op)
+    build = _Elementwise(builder, op)
     first = build.tensor(op.operands[0]) if op.stem == "clamp" else op.operands[0]
-    return [build.keeping_nan(first, rewriter.again(op, self=first)[0])]
+    return [build.keeping_nan(first, builder.again(op, self=first)[0])]
 
 
 @rule("pow.Tensor_Scalar")
-def _integer_power(rewriter: Rewriter, op: AtenOp) -> Replacement:
+def _integer_power(builder: Legalizer, op: AtenOp) -> Replacement:
     (base, exponent), result = op.args.values(), op.results[0].type
     dtype = info_of(op.results[0]).dtype
     if isinstance(exponent, SSAValue):
-        return _real_power(rewriter, op)
+        return _real_power(builder, op)
     if category(dtype) != "int" or type(exponent) is not int or exponent < 1:
         return None
-    power = base = rewriter.cast(base, dtype)
+    power = base = builder.cast(base, dtype)
     for bit in bin(exponent)[3:]:
-        power = rewriter.call("aten.mul.Tensor", result, power, power)
-        power = rewriter.call("aten.mul.Tensor", result, power, base) if bit == "1" else power
+        power = builder.call("aten.mul.Tensor", power, power, result=result)
+        power = builder.call("aten.mul.Tensor", power, base, result=result) if bit == "1" else power
     return [power]
 
 
 @rule("pow.Tensor_Tensor pow.Scalar")
-def _real_power(rewriter: Rewriter, op: AtenOp) -> Replacement:
+def _real_power(builder: Legalizer, op: AtenOp) -> Replacement:
     """IREE computes exp(y * log(x)), which holds only for a positive base."""
-    build, base = _Elementwise(rewriter, op), op.args["self"]
+    build, base = _Elementwise(builder, op), op.args["self"]
     if category(build.dtype) != "float" or (type(base) in (int, float) and base > 0):
         return None
     base, exponent = map(build.tensor, op.args.values())
-    magnitude = rewriter.call("aten.abs", base.type, base)
-    (power,) = rewriter.insert(
-        create_op("aten.pow.Tensor_Tensor", magnitude, exponent, results=[build.type])
-    ).results
+    magnitude = builder.call("aten.abs", base, result=base.type)
+    power = builder.call("aten.pow.Tensor_Tensor", magnitude, exponent, result=build.type)
     of_zero = build.where(build.test("gt.Scalar", exponent, 0), 0.0, power)
     of_zero = build.where(build.test("lt.Scalar", exponent, 0), inf, of_zero)
     # IREE cannot link a remainder in float64.
-    pairs = rewriter.call(
-        "aten.floor", exponent.type, rewriter.call("aten.mul.Scalar", exponent.type, exponent, 0.5)
+    pairs = builder.call(
+        "aten.floor",
+        builder.call("aten.mul.Scalar", exponent, 0.5, result=exponent.type),
+        result=exponent.type,
     )
-    parity = rewriter.call("aten.sub.Tensor", exponent.type, exponent, pairs, alpha=2)
+    parity = builder.call("aten.sub.Tensor", exponent, pairs, alpha=2, result=exponent.type)
     of_negative = build.where(
-        build.test("ne.Scalar", parity, 1), nan, rewriter.call("aten.neg", build.type, power)
+        build.test("ne.Scalar", parity, 1), nan, builder.call("aten.neg", power, result=build.type)
     )
     of_negative = build.where(build.test("eq.Scalar", parity, 0), power, of_negative)
     power = build.where(build.test("eq.Scalar", base, 0), of_zero, power)
@@ -90,16 +88,18 @@ def _real_power(rewriter: Rewriter, op: AtenOp) -> Replacement:
 
 
 @rule("atan2")
-def _angle(rewriter: Rewriter, op: AtenOp) -> Replacement:
+def _angle(builder: Legalizer, op: AtenOp) -> Replacement:
     """IREE gives NaN at the origin, and ignores the sign of a zero."""
-    build = _Elementwise(rewriter, op)
+    build = _Elementwise(builder, op)
     y, x = map(build.tensor, op.operands)
 
     def is_negative(tensor: SSAValue) -> SSAValue:
-        inverse = rewriter.call("aten.reciprocal", tensor.type, tensor)
-        return build.test("lt.Scalar", rewriter.call("aten.add.Tensor", tensor.type, tensor, inverse), 0)
+        inverse = builder.call("aten.reciprocal", tensor, result=tensor.type)
+        return build.test(
+            "lt.Scalar", builder.call("aten.add.Tensor", tensor, inverse, result=tensor.type), 0
+        )
 
-    (angle,) = rewriter.again(op, self=y, other=x)
+    (angle,) = builder.again(op, self=y, other=x)
     half_turn = build.where(is_negative(y), -pi, build.where(build.test("eq.Scalar", y, 0), pi, angle))
     on_axis = build.where(is_negative(x), half_turn, build.where(build.test("ge.Scalar", x, 0), y, angle))
     return [build.where(build.test("eq.Scalar", y, 0), on_axis, angle)]

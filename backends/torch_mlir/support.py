@@ -27,7 +27,7 @@ from ...dialects.model.control_flow import CondOp, WhileLoopOp
 from ...dialects.model.signature import read_signature
 from ...dialects.structure import computing_ops
 from ...dialects.types import info_of
-from .counted_loop import CountedLoopOp
+from ...passes.lower_as_strided import STRIDED_KINDS
 from .scalars import SPELLED_KINDS
 from .spelling import SCALAR_TYPE_CODES, torch_type
 
@@ -50,8 +50,6 @@ _BETTER_DECOMPOSED = _kinds("""
     reflection_pad1d reflection_pad2d reflection_pad3d col2im
 """)
 """Core ops whose lowering is partial, or differs from torch's kernel."""
-
-STRIDED_KINDS = _kinds("as_strided as_strided_scatter")
 
 
 @cache
@@ -119,7 +117,7 @@ def _obstacle(op: Operation) -> str | None:
             return " with a boolean mask"
         if (constant := _odd_constant(op.binding)) is not None:
             return f" with {constant}"
-    elif not isinstance(op, CondOp | WhileLoopOp | CountedLoopOp):
+    elif not isinstance(op, CondOp | WhileLoopOp):
         return ""
     types = [value.type for value in (*op.operands, *op.results)]
     return next((f" on {each}" for each in types if torch_type(each) is None), None)

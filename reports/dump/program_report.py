@@ -8,7 +8,6 @@ from typing import Any
 from xdsl.ir import SSAValue
 
 from ...analysis.costs import Cost, ModuleCost, OpCost, module_costs, op_costs, parent_scope
-from ...passes.convert_mge_to_aten.costs import flops_by_lowering
 from ...core.document import Document
 from ...core.dtypes import DTYPES
 from ...core.errors import ScopeIRError
@@ -22,6 +21,7 @@ from ...dialects.model.signature import read_signature
 from ...dialects.model.state import required_weights
 from ...dialects.structure import WEIGHTS, entry_function
 from ...dialects.types import tensor_info
+from ...passes.convert_mge_to_aten.costs import flops_by_lowering
 from ...text.line_printer import LinePrinter
 from .module_tree import Memory, Module, Tensor, module_rows, tensor_memory
 

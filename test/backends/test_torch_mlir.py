@@ -15,7 +15,7 @@ from handoff_tools import TO_LINALG, linalg_ops_without_our_name, op_names, run_
 from torch import nn
 
 import scopeir
-from scopeir.backends.torch_mlir import rewriter, support
+from scopeir.backends.torch_mlir import legalizer, support
 from scopeir.dialects.aten.table import table_schema
 from scopeir.tools.cli import main
 
@@ -204,4 +204,4 @@ def test_the_table_is_what_its_generator_writes():
 
 def test_the_lists_name_real_ops():
     assert support.registered_kinds() >= support._LOWERED_WHOLE | support._PARTLY_LOWERED
-    assert [kind for kind in {*rewriter.RULES, *support._BETTER_DECOMPOSED} if not table_schema(kind)] == []
+    assert [kind for kind in {*legalizer.RULES, *support._BETTER_DECOMPOSED} if not table_schema(kind)] == []

@@ -1,4 +1,4 @@
-"""The rewriter that applies the rules of `rewrites`, and turns Python numbers into tensors where it must."""
+"""The builder that applies the rules of `rewrites`, and turns Python numbers into tensors where it must."""
 
 from __future__ import annotations
 
@@ -7,18 +7,20 @@ from typing import Any, TypeAlias
 
 from xdsl.ir import Attribute, SSAValue
 
-from ...core.rewriter import Sweep
+from ...core.sizes import compute
 from ...core.xdsl_private import erase_op
-from ...dialects.aten.ops import AtenOp, create_op
+from ...dialects.aten.binding import Binding
+from ...dialects.aten.ops import AtenOp
 from ...dialects.types import INT, info_of, scalar_kind, tensor_info, tensor_type
-from .scalars import argument_kinds, scalar_op
+from ...rewriting.builder import Builder
 from ..values import SCALAR_DTYPES
+from .scalars import argument_kinds, scalar_op
 from .support import registered_kinds
 
 Replacement: TypeAlias = "Sequence[SSAValue] | None"
 """The values that take over an op's results; None leaves the op as it is."""
 
-Rule: TypeAlias = "Callable[[Rewriter, AtenOp], Replacement]"
+Rule: TypeAlias = "Callable[[Legalizer, AtenOp], Replacement]"
 
 RULES: dict[str, Rule] = {}
 BYTE_DTYPES = ("int8", "uint8")
@@ -43,56 +45,49 @@ _TENSOR_OPS_FOR_SYM = {
 }
 
 
-class Rewriter(Sweep):
-    def rewritten(self, op: AtenOp) -> Replacement:
+class Legalizer(Builder):
+    """The rules apply to new ops too, though none to the ops that it makes itself."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._active: list[Rule] = []
+
+    def emit(
+        self,
+        op_type: type[AtenOp],
+        binding: Binding,
+        operands: Sequence[SSAValue],
+        types: Sequence[Attribute],
+    ) -> Sequence[SSAValue]:
+        op = op_type.from_binding(binding, operands, types)
+        values = self.legalized(op)
+        erase_op(op)
+        return super().emit(op_type, binding, operands, types) if values is None else values
+
+    def legalized(self, op: AtenOp) -> Replacement:
         if op.schema.namespace == "sym":
             return _arithmetic(self, op)
-        if op.results and all(_is_empty(each) for each in op.results) and op.name != "aten.full":
-            return [self.filled(each.type, 0) for each in op.results]  # Many lowerings crash on these.
+        if op.results and all(map(_is_empty, op.results)) and op.name != "aten.full":
+            return [self.zeros_for(result) for result in op.results]  # Many lowerings crash on these.
         if _computes_on_bytes(op):
             return _widened(self, op)
-        if (apply := RULES.get(op.name)) is not None and (values := apply(self, op)) is not None:
-            return values
+        if (apply := RULES.get(op.name)) is not None and apply not in self._active:
+            self._active.append(apply)
+            values = apply(self, op)
+            self._active.pop()
+            if values is not None:
+                return values
         return _without_numbers(self, op) if _takes_number_for_tensor(op) else None
-
-    def call(self, kind: str, result: Attribute, /, *args: Any, **kwargs: Any) -> SSAValue:
-        """Insert an op with one result. Its own rule applies."""
-        return self.add(create_op(kind, *args, results=[result], **kwargs))[0]
-
-    def add(self, op: AtenOp) -> Sequence[SSAValue]:
-        """Insert a new op, or what its rule makes of it."""
-        values = self.rewritten(op)
-        if values is None:
-            return self.insert(op).results
-        erase_op(op)
-        return values
-
-    def size(self, tensor: SSAValue, dim: int) -> int | SSAValue:
-        size = info_of(tensor).shape[dim]
-        return self.call("aten.size.int", INT, tensor, dim) if size is None else size
 
     def sym(self, name: str, left: Any, right: Any) -> Any:
         if type(left) is int and type(right) is int:
-            return {"add": left + right, "mul": left * right}[name]
-        return self.call(f"sym.{name}", INT, left, right)
+            return compute(name, left, right)
+        return self.call(f"sym.{name}", left, right, result=INT)
 
-    def as_tensor(self, number: Any, dtype: str) -> SSAValue:
-        return self.call("aten.full", tensor_type((), dtype), [], number, dtype=dtype)
-
-    def filled(self, tensor: Attribute, value: Any) -> SSAValue:
-        """Of a type with static sizes."""
-        shape, dtype = tensor_info(tensor) or ((), "")
-        return self.call("aten.full", tensor, shape, value, dtype=dtype)
-
-    def again(self, op: AtenOp, /, **changes: Any) -> Sequence[SSAValue]:
-        """Insert the same op with other arguments. No rule applies."""
-        return self.insert(create_op(op.name, results=op.result_types, **(op.args | changes))).results
-
-    def cast(self, tensor: SSAValue, dtype: str) -> SSAValue:
-        info = info_of(tensor)
-        if info.dtype == dtype:
-            return tensor
-        return self.call("aten.to.dtype", tensor_type(info.shape, dtype), tensor, dtype)
+    def zeros_for(self, tensor: SSAValue) -> SSAValue:
+        """Of its type, which has static sizes."""
+        shape, dtype = info_of(tensor)
+        return self.full([size or 0 for size in shape], 0, dtype)
 
 
 def rule(names: str) -> Callable[[Rule], Rule]:
@@ -122,16 +117,16 @@ def _computes_on_bytes(op: AtenOp) -> bool:
     return is_arithmetic and op.args.get("dtype") not in BYTE_DTYPES
 
 
-def _widened(rewriter: Rewriter, op: AtenOp) -> Replacement:
+def _widened(builder: Legalizer, op: AtenOp) -> Replacement:
     """Many lowerings take unsigned bytes for signed ones, or fail on both. int16 promotes as they do."""
     args = {
-        name: rewriter.cast(value, "int16") if _is_bytes(value) else value for name, value in op.args.items()
+        name: builder.cast(value, "int16") if _is_bytes(value) else value for name, value in op.args.items()
     }
     types = [
         tensor_type(info_of(each).shape, "int16") if _is_bytes(each) else each.type for each in op.results
     ]
-    wide = rewriter.add(create_op(op.name, results=types, **args))
-    return [rewriter.cast(new, info_of(old).dtype) for old, new in zip(op.results, wide)]
+    wide = builder.build(op.name, results=types, **args)
+    return [builder.cast(new, info_of(old).dtype) for old, new in zip(op.results, wide)]
 
 
 def _is_number(value: Any) -> bool:
@@ -151,26 +146,26 @@ def category(dtype: str) -> str:
     return next((name for name in _CATEGORIES if name in dtype), "int")
 
 
-def number_as_tensor(rewriter: Rewriter, number: Any, beside: Sequence[Any]) -> SSAValue:
+def number_as_tensor(builder: Legalizer, number: Any, beside: Sequence[Any]) -> SSAValue:
     """A tensor that promotes as the number does: only if it is of a higher category."""
     kind = scalar_kind(number.type) if isinstance(number, SSAValue) else type(number).__name__
     assert kind is not None
     dtypes = [info_of(each).dtype for each in beside if isinstance(each, SSAValue) and tensor_info(each.type)]
     fitting = [dtype for dtype in dtypes if _CATEGORIES.index(category(dtype)) >= _CATEGORIES.index(kind)]
-    return rewriter.as_tensor(number, fitting[0] if fitting else _DEFAULT_DTYPES[kind])
+    return builder.full([], number, fitting[0] if fitting else _DEFAULT_DTYPES[kind])
 
 
-def _without_numbers(rewriter: Rewriter, op: AtenOp) -> Replacement:
+def _without_numbers(builder: Legalizer, op: AtenOp) -> Replacement:
     args = op.args
     if op.name in _SCALAR_OVERLOADS and not _is_number(args["self"]):
-        return [rewriter.call(_SCALAR_OVERLOADS[op.name], op.results[0].type, **args)]
+        return [builder.call(_SCALAR_OVERLOADS[op.name], **args, result=op.results[0].type)]
     for name, value in args.items():
         if op.schema.by_name[name].base == "Tensor" and _is_number(value):
-            args[name] = number_as_tensor(rewriter, value, op.operands)
-    return rewriter.again(op, **args)
+            args[name] = number_as_tensor(builder, value, op.operands)
+    return builder.again(op, **args)
 
 
-def _arithmetic(rewriter: Rewriter, op: AtenOp) -> Replacement:
+def _arithmetic(builder: Legalizer, op: AtenOp) -> Replacement:
     """What the dialect cannot compute on numbers is computed on tensors without dimensions."""
     args, kinds, result = list(op.args.values()), argument_kinds(op), scalar_kind(op.results[0].type)
     if op.stem in ("int", "float", "floor", "ceil", "trunc", "round", "constant"):
@@ -179,16 +174,16 @@ def _arithmetic(rewriter: Rewriter, op: AtenOp) -> Replacement:
         if op.stem == "constant":
             return None
     if op.stem == "mod" and kinds == ["int", "int"]:  # The dialect's remainder has the sign of the dividend.
-        multiple = rewriter.sym("mul", rewriter.call("sym.floordiv", INT, *args), args[1])
-        return [rewriter.call("sym.sub", INT, args[0], multiple)]
+        multiple = builder.sym("mul", builder.call("sym.floordiv", *args, result=INT), args[1])
+        return [builder.call("sym.sub", args[0], multiple, result=INT)]
     if scalar_op(op) is not None or result not in SCALAR_DTYPES or "complex" in kinds:
         return None
     is_real = "float" in kinds or result == "float"
     dtype = "float64" if is_real else "int64" if "int" in kinds or result == "int" else "bool"
     dtypes = ["bool", dtype, dtype] if op.stem == "select" else [dtype] * len(args)
-    tensors = [rewriter.as_tensor(*pair) for pair in zip(args, dtypes)]
+    tensors = [builder.full([], *pair) for pair in zip(args, dtypes)]
     value = tensors[0]
     if op.stem == "truediv" or op.stem in _TENSOR_OPS_FOR_SYM:
         value_type = tensor_type((), "bool" if result == "bool" else dtype)
-        value = rewriter.call(_TENSOR_OPS_FOR_SYM.get(op.stem, "aten.div.Tensor"), value_type, *tensors)
-    return [rewriter.call("aten.item", op.results[0].type, rewriter.cast(value, SCALAR_DTYPES[result]))]
+        value = builder.call(_TENSOR_OPS_FOR_SYM.get(op.stem, "aten.div.Tensor"), *tensors, result=value_type)
+    return [builder.call("aten.item", builder.cast(value, SCALAR_DTYPES[result]), result=op.results[0].type)]
