@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-from ..backends.table import TARGETS, make_runner, write_target
+from ..backends.table import make_runner, target_for, write_target
 from ..core.errors import ScopeIRError
 from ..core.files import PathLike
 from ..core.performance import collector_paused
@@ -23,10 +22,7 @@ def export(program: Program, path: PathLike, to: str | None = None, **options: A
     _check_program("export", program)
     if not isinstance(path, str | os.PathLike):
         raise ScopeIRError(f"export takes a path, got a {type(path).__name__}")
-    if to is None:
-        to = next(
-            (name for name, entry in TARGETS.items() if entry.suffix == Path(path).suffix), "torch-mlir"
-        )
+    to = target_for(path) if to is None else to
     with collector_paused():
         document = document_of(program) if to == "model-explorer" else aten_document(program)
         write_target(

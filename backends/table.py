@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from importlib import import_module
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..core.document import Document
 from ..core.errors import Diagnostic, ScopeIRError, did_you_mean, first_line
+from ..core.files import PathLike
 
 
 class Entry(NamedTuple):
@@ -38,7 +40,11 @@ def make_runner(backend: str, document: Document, **options: Any) -> Any:
     return _code_of("backend", BACKENDS, backend, options)(document, **options)
 
 
-def write_target(to: str, document: Document, path: Any, **options: Any) -> None:
+def target_for(path: PathLike) -> str:
+    return next((name for name, entry in TARGETS.items() if entry.suffix == Path(path).suffix), "torch-mlir")
+
+
+def write_target(to: str, document: Document, path: PathLike, **options: Any) -> None:
     _code_of("to", TARGETS, to, options)(document, path, **options)
 
 

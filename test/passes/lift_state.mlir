@@ -2,7 +2,7 @@
 
 // The buffer has the name of an input, so its own input gets another. The weight that is only read stays.
 // CHECK: func.func @forward(%total: tensor<2xf32>, %total_state: tensor<2xf32>) -> (tensor<2xf32>, tensor<2xf32>)
-// CHECK-SAME: model.writes = [1]
+// CHECK-SAME: model.writes = [1 : i64]
 // CHECK-NOT: model.get @total
 // CHECK: model.get @scale
 // CHECK: aten.add.Tensor(%total_state, %total)

@@ -8,9 +8,11 @@ from __future__ import annotations
 import argparse
 import os
 
-from ...backends.table import TARGETS
+from ...backends.table import TARGETS, target_for
 from ...core.errors import file_error
 from ..inputs import add_input_options, example_inputs, load_program
+
+_OPTIONS = ("weights", "dispatch_map")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -33,6 +35,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from ...api.exporting import export
 
+    given = {name: value for name in _OPTIONS if (value := getattr(options, name)) is not None}
+    to = options.to or target_for(options.output)
+    for name in given.keys() - TARGETS[to].options:
+        options.usage_error(f"--to {to} takes no --{name.replace('_', '-')}")
     if (
         os.path.exists(options.output)
         and os.path.exists(options.file)
@@ -42,5 +48,5 @@ def run(options: argparse.Namespace) -> int:
             options.output, "the export would replace its own input", "name another file after -o"
         )
     program = load_program(options.file, example_inputs(options.inputs, options.shapes, options.seed))
-    export(program, options.output, options.to, weights=options.weights, dispatch_map=options.dispatch_map)
+    export(program, options.output, to, **given)
     return 0
