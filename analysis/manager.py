@@ -15,6 +15,7 @@ from ..dialects.structure import module_of
 from .aliasing import AliasClasses
 from .devices import devices_of
 from .memory import MemoryUse
+from .sizes import SizeAnalysis
 
 
 class Analyses:
@@ -30,6 +31,10 @@ class Analyses:
     @cached_property
     def memory(self) -> MemoryUse:
         return MemoryUse(self.function, self.aliases)
+
+    @cached_property
+    def sizes(self) -> SizeAnalysis:
+        return SizeAnalysis(self.function)
 
     @cached_property
     def devices(self) -> dict[SSAValue, str]:

@@ -1,0 +1,221 @@
+"""Shape rules of elementwise ops, new tensors, reductions and products."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...core.sizes import compute, kind_of_number
+from .context import Shape, ShapeContext, Shaped, ceil_div, for_each_dim, rule, with_size, wrap
+
+
+@rule("""masked_fill where.self where.ScalarSelf where.ScalarOther where.Scalar max.other min.other polar complex
+    isclose lerp normal.Tensor_Tensor linalg_cross cross masked_scatter log_sigmoid_backward hardtanh_backward
+    hardswish_backward hardsigmoid_backward elu_backward leaky_relu_backward softplus_backward mish_backward
+    gelu_backward silu_backward threshold_backward hardshrink_backward softshrink_backward""")
+def elementwise(c: ShapeContext, *args: Any) -> Shape:
+    return c.broadcast(*(x.shape for x in args if isinstance(x, Shaped)))
+
+
+@rule("""alias detach data lift lift_fresh lift_fresh_copy clone contiguous to _to_copy type_as copy fill zero
+    real imag conj _conj _neg_view resolve_conj resolve_neg pin_memory positive dequantize angle
+    _autocast_to_full_precision _autocast_to_reduced_precision quantize_per_tensor quantize_per_channel int_repr
+    empty_like zeros_like ones_like full_like rand_like randn_like randint_like bernoulli poisson uniform
+    normal_functional normal.Tensor_float exponential dropout feature_dropout alpha_dropout feature_alpha_dropout
+    native_dropout native_dropout_backward softmax _softmax _safe_softmax log_softmax _log_softmax
+    _softmax_backward_data _log_softmax_backward_data cumsum cumprod cummax cummin logcumsumexp sort argsort msort
+    flip fliplr flipud roll tril triu prelu _prelu_kernel log_sigmoid hardsigmoid hardtanh hardshrink softshrink
+    elu selu celu leaky_relu softplus silu rrelu scatter scatter_add scatter_reduce index_put _unsafe_index_put
+    _index_put_impl index_add index_copy index_fill index_reduce put select_scatter slice_scatter diagonal_scatter
+    as_strided_scatter layer_norm rms_norm group_norm batch_norm instance_norm channel_shuffle bucketize
+    isin.Tensor_Tensor isin.Tensor_Scalar renorm embedding_renorm _weight_norm inverse linalg_inv linalg_cholesky
+    linalg_matrix_exp fft_fftshift fft_ifftshift _fft_c2c fake_quantize_per_tensor_affine
+    fake_quantize_per_channel_affine isfinite isreal""")
+def like_first(c: ShapeContext, x: Shaped, *_: Any) -> Shape:
+    return x.shape
+
+
+@rule("""searchsorted.Tensor avg_pool2d_backward avg_pool3d_backward _adaptive_avg_pool2d_backward
+    _adaptive_avg_pool3d_backward max_pool2d_with_indices_backward max_pool3d_with_indices_backward glu_backward
+    adaptive_max_pool2d_backward nll_loss_backward nll_loss2d_backward mse_loss_backward smooth_l1_loss_backward
+    huber_loss_backward binary_cross_entropy_backward reflection_pad1d_backward reflection_pad2d_backward
+    replication_pad1d_backward replication_pad2d_backward masked_select_backward""")
+def _like_second(c: ShapeContext, first: Shaped, x: Shaped, *_: Any) -> Shape:
+    return x.shape
+
+
+@rule("""empty zeros ones full rand randn randint empty_strided empty_permuted new_empty new_zeros new_ones new_full
+    new_empty_strided as_strided resize sum_to_size normal.float_float _efficientzerotensor""")
+def _of_given_size(c: ShapeContext, *_: Any) -> Shape:
+    return tuple(c.args["size"])
+
+
+@rule("""slice_backward select_backward diagonal_backward unfold_backward upsample_nearest1d_backward
+    upsample_nearest2d_backward upsample_linear1d_backward upsample_bilinear2d_backward
+    upsample_bicubic2d_backward""")
+def _of_given_input_size(c: ShapeContext, *_: Any) -> Shape:
+    return tuple(c.args["input_sizes" if "input_sizes" in c.args else "input_size"])
+
+
+@rule("scalar_tensor dot vdot trace dist")
+def _scalar(c: ShapeContext, *_: Any) -> Shape:
+    return ()
+
+
+@rule("arange")
+def _arange(c: ShapeContext, *_: Any) -> Shape:
+    span, step = compute("sub", c.args["end"], c.args.get("start", 0)), c.args.get("step", 1)
+    if kind_of_number(span) == kind_of_number(step) == "int":
+        return (c.choose(compute("lt", step, 0), ceil_div(-span, -step), ceil_div(span, step)),)
+    return (compute("ceil", span if step == 1 else compute("truediv", span, step)),)
+
+
+@rule(
+    "linspace logspace randperm histc hann_window hamming_window blackman_window bartlett_window fft_fftfreq"
+)
+def _vector(c: ShapeContext, *_: Any) -> Shape:
+    return tuple(c.args[name] for name in ("steps", "n", "bins", "window_length") if name in c.args)
+
+
+@rule("eye")
+def _eye(c: ShapeContext, rows: Any, *_: Any) -> Shape:
+    return rows, c.args.get("m", rows)
+
+
+@rule("""sum nansum mean nanmean prod amax amin aminmax max min argmax argmin all any var std var_mean std_mean
+    logsumexp special_logsumexp norm linalg_vector_norm linalg_norm linalg_matrix_norm frobenius_norm median
+    nanmedian mode kthvalue count_nonzero""")
+def _reduction(c: ShapeContext, x: Shaped, *_: Any) -> Shape:
+    if "other" in c.args:
+        return c.broadcast(x.shape, c.args["other"].shape)
+    given = c.args.get("dim")
+    dims = [wrap(dim, x.rank) for dim in for_each_dim(() if given is None else given, 1)] or range(x.rank)
+    if c.args.get("keepdim"):
+        return tuple(1 if dim in dims else size for dim, size in enumerate(x.shape))
+    return tuple(size for dim, size in enumerate(x.shape) if dim not in dims)
+
+
+@rule("all.dims any.dims")
+def _logical_reduction(c: ShapeContext, x: Shaped, dims: list[int] | None, *_: Any) -> Any:
+    return x.shape if dims is not None and not dims else _reduction(c, x)
+
+
+@rule("cosine_similarity linalg_vecdot pairwise_distance")
+def _reduction_of_pairs(c: ShapeContext, a: Shaped, b: Shaped, *_: Any) -> Shape:
+    return with_size(
+        c.broadcast(a.shape, b.shape), c.args.get("dim", -1), *[1] * c.args.get("keepdim", False)
+    )
+
+
+@rule("topk")
+def _topk(c: ShapeContext, x: Shaped, count: Any, dim: int, *_: Any) -> Shape:
+    return x.shape and with_size(x.shape, dim, count)
+
+
+@rule("multinomial")
+def _multinomial(c: ShapeContext, x: Shaped, count: Any, *_: Any) -> Shape:
+    return (*x.shape[:-1], count)
+
+
+@rule("one_hot")
+def _one_hot(c: ShapeContext, x: Shaped, classes: Any) -> Shape:
+    return (*x.shape, None if classes == -1 else classes)
+
+
+@rule("diff")
+def _diff(c: ShapeContext, x: Shaped, order: int, dim: int, *ends: Shaped | None) -> Shape:
+    added = sum(end.shape[dim] for end in ends if end is not None and order)
+    return with_size(x.shape, dim, c.max(x.shape[dim] + added - order, 0))
+
+
+@rule("glu")
+def _glu(c: ShapeContext, x: Shaped, dim: int) -> Shape:
+    return with_size(x.shape, dim, x.shape[dim] // 2)
+
+
+@rule("matmul linalg_matmul mv")
+def _matmul(c: ShapeContext, a: Shaped, b: Shaped) -> Shape:
+    c.same(a.shape[-1], b.shape[-2 if b.rank > 1 else 0])
+    return (*c.broadcast(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *b.shape[1:][-1:])
+
+
+@rule("mm bmm _int_mm")
+def _mm(c: ShapeContext, a: Shaped, b: Shaped, *_: Any) -> Shape:
+    c.same(a.shape[-1], b.shape[-2])
+    return (*map(c.same, a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+
+
+@rule("addmm baddbmm addmv")
+def _addmm(c: ShapeContext, added: Shaped, a: Shaped, b: Shaped, *_: Any) -> Any:
+    return _matmul(c, a, b) if b.rank == 1 else _mm(c, a, b)
+
+
+@rule("_grouped_mm")
+def _grouped_mm(c: ShapeContext, a: Shaped, b: Shaped, offsets: Shaped, *_: Any) -> Shape:
+    groups = () if a.rank != b.rank else offsets.shape if a.rank == 2 else a.shape[:1]
+    return (*groups, a.shape[-2], b.shape[-1])
+
+
+@rule("outer ger")
+def _outer(c: ShapeContext, a: Shaped, b: Shaped) -> Shape:
+    return a.shape + b.shape
+
+
+@rule("cdist _cdist_forward _euclidean_dist")
+def _cdist(c: ShapeContext, a: Shaped, b: Shaped, *_: Any) -> Shape:
+    return (*c.broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-2])
+
+
+@rule("linalg_solve_triangular")
+def _solve(c: ShapeContext, a: Shaped, b: Shaped, *_: Any) -> Shape:
+    return (*c.broadcast(a.shape[:-2], b.shape[:-2]), *b.shape[-2:])
+
+
+@rule("tensordot")
+def _tensordot(c: ShapeContext, a: Shaped, b: Shaped, *summed: list[int]) -> Shape:
+    dropped = [[wrap(dim, x.rank) for dim in dims] for x, dims in zip((a, b), summed)]
+    return tuple(n for x, dims in zip((a, b), dropped) for dim, n in enumerate(x.shape) if dim not in dims)
+
+
+@rule("einsum")
+def _einsum(c: ShapeContext, equation: str, tensors: list[Shaped], *_: Any) -> Shape:
+    inputs, arrow, output = equation.replace(" ", "").replace("...", ".").partition("->")
+    sizes: dict[str, Shape] = {".": ()}
+    for labels, x in zip(inputs.split(","), tensors, strict=True):
+        dims = iter(x.shape)
+        for label in labels:
+            own = [next(dims) for _ in range(x.rank - len(labels) + 1 if label == "." else min(x.rank, 1))]
+            sizes[label] = c.broadcast(sizes.get(label, ()), own)
+    output = output if arrow else sorted(label for label in sizes if label == "." or inputs.count(label) == 1)
+    return tuple(size for label in output for size in sizes[label])
+
+
+@rule("_fft_r2c")
+def _fft_r2c(c: ShapeContext, x: Shaped, dims: list[int], scaling: int, is_half: bool) -> Shape:
+    return with_size(x.shape, dims[-1], x.shape[dims[-1]] // 2 + 1) if is_half else x.shape
+
+
+@rule("_fft_c2r")
+def _fft_c2r(c: ShapeContext, x: Shaped, dims: list[int], scaling: int, length: Any) -> Shape:
+    return with_size(x.shape, dims[-1], length)
+
+
+@rule("fft_fft fft_ifft fft_fft2 fft_ifft2 fft_fftn fft_ifftn")
+def _fft(c: ShapeContext, x: Shaped, lengths: Any, dims: Any, *_: Any, last: Any = None) -> Shape:
+    """`last` gives the final dimension's size from its length, and from whether that was given."""
+    lengths = [] if lengths is None else for_each_dim(lengths, 1)
+    dims = range(-(len(lengths) or x.rank), 0) if dims is None else for_each_dim(dims, 1)
+    shape = x.shape
+    for dim, length in zip(dims, lengths):
+        shape = shape if length == -1 else with_size(shape, dim, length)
+    is_given = bool(lengths) and lengths[-1] != -1
+    return shape if last is None else with_size(shape, dims[-1], last(shape[dims[-1]], is_given))
+
+
+@rule("fft_rfft fft_rfft2 fft_rfftn")
+def _rfft(c: ShapeContext, *args: Any) -> Any:
+    return _fft(c, *args, last=lambda length, is_given: length // 2 + 1)
+
+
+@rule("fft_irfft fft_irfft2 fft_irfftn")
+def _irfft(c: ShapeContext, *args: Any) -> Any:
+    return _fft(c, *args, last=lambda length, is_given: length if is_given else 2 * (length - 1))

@@ -1,0 +1,277 @@
+"""Shape rules of the ops that select, rearrange, join or pad elements."""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+from typing import Any
+
+from ...core.dtypes import DTYPES
+from ...core.sizes import compute
+from .context import Shape, ShapeContext, Shaped, Undecided, ceil_div, for_each_dim, rule, with_size, wrap
+
+
+def _with_rest(c: ShapeContext, sizes: Any, total: Any) -> Shape:
+    """Works out the size that is given as -1."""
+    if -1 in sizes:
+        rest = total // math.prod(size for size in sizes if size != -1)
+        return tuple(rest if size == -1 else size for size in sizes)
+    result = list(sizes)
+    for dim, size in enumerate(sizes):
+        if not c.facts.proves("ge", size, 0) and (others := math.prod(with_size(sizes, dim))) != 0:
+            result[dim] = c.choose(compute("lt", size, 0), total // others, size)
+    return tuple(result)
+
+
+@rule("view _unsafe_view reshape _reshape_alias _reshape_copy")
+def _view(c: ShapeContext, x: Shaped, sizes: Any, *_: Any) -> Shape:
+    return _with_rest(c, sizes, x.numel)
+
+
+@rule("view.dtype")
+def _view_dtype(c: ShapeContext, x: Shaped, dtype: str) -> Shape:
+    old, new = DTYPES[x.dtype].bytes, DTYPES[dtype].bytes
+    return x.shape if old == new else with_size(x.shape, -1, x.shape[-1] * old // new)
+
+
+@rule("view_as reshape_as expand_as resize_as")
+def _like_second(c: ShapeContext, x: Shaped, other: Shaped, *_: Any) -> Shape:
+    return other.shape
+
+
+@rule("flatten ravel")
+def _flatten(c: ShapeContext, x: Shaped, first: int = 0, last: int = -1) -> Shape:
+    first, end = wrap(first, x.rank), wrap(last, x.rank) + 1
+    return (*x.shape[:first], math.prod(x.shape[first:end]), *x.shape[end:])
+
+
+@rule("unflatten")
+def _unflatten(c: ShapeContext, x: Shaped, dim: int, sizes: Any) -> Shape:
+    return with_size(x.shape, dim, *_with_rest(c, sizes, x.shape[dim]))
+
+
+@rule("unsqueeze")
+def _unsqueeze(c: ShapeContext, x: Shaped, dim: int, size: Any = 1) -> Shape:
+    dim = wrap(dim, x.rank + 1)
+    return (*x.shape[:dim], size, *x.shape[dim:])
+
+
+@rule("squeeze")
+def _squeeze(c: ShapeContext, x: Shaped, dims: Any = None) -> Shape:
+    dims = range(x.rank) if dims is None else [wrap(dim, x.rank) for dim in for_each_dim(dims, 1)]
+    return tuple(n for dim, n in enumerate(x.shape) if dim not in dims or not c.decide(compute("eq", n, 1)))
+
+
+@rule("expand broadcast_to")
+def _expand(c: ShapeContext, x: Shaped, sizes: Any, *_: Any) -> Shape:
+    old = (0,) * (len(sizes) - x.rank) + x.shape
+    return tuple(c.choose(compute("lt", size, 0), kept, size) for size, kept in zip(sizes, old))
+
+
+@rule("broadcast_tensors")
+def _broadcast_tensors(c: ShapeContext, tensors: list[Shaped]) -> list[Shape]:
+    return [c.broadcast(*(x.shape for x in tensors))] * len(tensors)
+
+
+@rule("meshgrid")
+def _meshgrid(c: ShapeContext, tensors: list[Shaped], indexing: str = "ij") -> list[Shape]:
+    sizes = [x.numel for x in tensors]
+    return [(*(sizes[:2][::-1] if indexing == "xy" else sizes[:2]), *sizes[2:])] * len(tensors)
+
+
+@rule("permute")
+def _permute(c: ShapeContext, x: Shaped, dims: list[int]) -> Shape:
+    return tuple(x.shape[dim] for dim in dims)
+
+
+@rule("transpose swapaxes swapdims t mT mH adjoint matrix_H")
+def _transpose(c: ShapeContext, x: Shaped, a: int = -2, b: int = -1) -> Shape:
+    return x.shape if x.rank < 2 else with_size(with_size(x.shape, a, x.shape[b]), b, x.shape[a])
+
+
+@rule("numpy_T")
+def _reverse(c: ShapeContext, x: Shaped) -> Shape:
+    return x.shape[::-1]
+
+
+@rule("movedim moveaxis")
+def _movedim(c: ShapeContext, x: Shaped, sources: Any, targets: Any) -> Shape:
+    pairs = zip(for_each_dim(sources, 1), for_each_dim(targets, 1))
+    moved = {wrap(target, x.rank): wrap(source, x.rank) for source, target in pairs}
+    others = (dim for dim in range(x.rank) if dim not in moved.values())
+    return tuple(x.shape[moved[dim] if dim in moved else next(others)] for dim in range(x.rank))
+
+
+@rule("slice")
+def _slice(c: ShapeContext, x: Shaped, dim: int, start: Any, end: Any, step: Any) -> Shape:
+    return with_size(x.shape, dim, c.slice_length(x.shape[dim], start, end, step))
+
+
+@rule("narrow")
+def _narrow(c: ShapeContext, x: Shaped, dim: int, start: Any, length: Any) -> Shape:
+    return with_size(x.shape, dim, length)
+
+
+@rule("select")
+def _select(c: ShapeContext, x: Shaped, dim: int, index: Any) -> Shape:
+    return with_size(x.shape, dim)
+
+
+@rule("diagonal linalg_diagonal")
+def _diagonal(c: ShapeContext, x: Shaped, offset: Any, a: int, b: int) -> Shape:
+    length = c.min(x.shape[a] + c.min(offset, 0), x.shape[b] - c.max(offset, 0))
+    dims = wrap(a, x.rank), wrap(b, x.rank)
+    return (*(size for dim, size in enumerate(x.shape) if dim not in dims), c.max(length, 0))
+
+
+@rule("diag_embed")
+def _diag_embed(c: ShapeContext, x: Shaped, offset: int, a: int = -2, b: int = -1) -> Shape:
+    side = x.shape[-1] + abs(offset)
+    return _movedim(c, Shaped((*x.shape[:-1], side, side), x.dtype), [-2, -1], [a, b])  # pyright: ignore
+
+
+@rule("diag")
+def _diag(c: ShapeContext, x: Shaped, offset: int) -> Any:
+    return _diag_embed(c, x, offset) if x.rank == 1 else _diagonal(c, x, offset, 0, 1)
+
+
+@rule("unfold")
+def _unfold(c: ShapeContext, x: Shaped, dim: int, size: Any, step: Any) -> Shape:
+    return (*(x.shape and with_size(x.shape, dim, (x.shape[dim] - size) // step + 1)), size)
+
+
+@rule("view_as_real")
+def _view_as_real(c: ShapeContext, x: Shaped) -> Shape:
+    return (*x.shape, 2)
+
+
+@rule("view_as_complex")
+def _view_as_complex(c: ShapeContext, x: Shaped) -> Shape:
+    return x.shape[:-1]
+
+
+@rule("split unsafe_split split_with_sizes unsafe_split_with_sizes")
+def _split(c: ShapeContext, x: Shaped, sizes: Any, dim: int) -> list[Shape]:
+    if not isinstance(sizes, list | tuple):
+        whole = c.count(c.max(ceil_div(x.shape[dim], c.max(sizes, 1)), 1)) - 1
+        sizes = [*[sizes] * whole, x.shape[dim] - sizes * whole]
+    return [with_size(x.shape, dim, size) for size in sizes]
+
+
+@rule("chunk unsafe_chunk")
+def _chunk(c: ShapeContext, x: Shaped, chunks: int, dim: int) -> Any:
+    size = ceil_div(x.shape[dim], chunks)
+    last = x.shape[dim] - size * (chunks - 1)
+    if c.decide(compute("or", compute("gt", last, 0), compute("eq", x.shape[dim], 0))) or last == size:
+        return _split(c, x, [*[size] * (chunks - 1), last], dim)
+    return _split(c, x, size, dim)
+
+
+@rule("tensor_split.sections tensor_split.indices")
+def _tensor_split(c: ShapeContext, x: Shaped, where: Any, dim: int) -> Any:
+    if isinstance(where, list | tuple):
+        return [_slice(c, x, dim, start, end, 1) for start, end in zip([0, *where], [*where, None])]
+    count = c.count(where)
+    return _split(c, x, [ceil_div(x.shape[dim] - part, count) for part in range(count)], dim)
+
+
+@rule("unbind")
+def _unbind(c: ShapeContext, x: Shaped, dim: int) -> list[Shape]:
+    return [with_size(x.shape, dim)] * c.count(x.shape[dim])
+
+
+@rule("cat concat concatenate")
+def _cat(c: ShapeContext, tensors: list[Shaped], dim: int) -> Shape:
+    rank = max(x.rank for x in tensors)  # An empty vector may be joined to anything.
+    columns = zip(*(x.shape for x in tensors if x.rank == rank))
+    return tuple(
+        sum(sizes) if at == wrap(dim, rank) else reduce(c.same, sizes) for at, sizes in enumerate(columns)
+    )
+
+
+@rule("stack")
+def _stack(c: ShapeContext, tensors: list[Shaped], dim: int) -> Any:
+    shape = tuple(reduce(c.same, sizes) for sizes in zip(*(x.shape for x in tensors)))
+    return _unsqueeze(c, Shaped(shape, ""), dim, len(tensors))
+
+
+@rule("hstack")
+def _hstack(c: ShapeContext, tensors: list[Shaped]) -> Any:
+    return _cat(c, [Shaped(x.shape or (1,), "") for x in tensors], int(tensors[0].rank > 1))
+
+
+@rule("vstack row_stack")
+def _vstack(c: ShapeContext, tensors: list[Shaped]) -> Any:
+    return _cat(c, [Shaped((1,) * (2 - x.rank) + x.shape, "") for x in tensors], 0)
+
+
+@rule("repeat tile")
+def _repeat(c: ShapeContext, x: Shaped, counts: Any) -> Shape:
+    sizes, counts = (1,) * (len(counts) - x.rank) + x.shape, [1] * (x.rank - len(counts)) + list(counts)
+    return tuple(size * count for size, count in zip(sizes, counts))
+
+
+@rule("repeat_interleave")
+def _repeat_interleave(c: ShapeContext, x: Shaped, *_: Any) -> Shape:
+    counts, dim, total = c.args["repeats"], c.args.get("dim"), c.args["output_size"]
+    shape = (x.numel,) if dim is None else x.shape
+    return with_size(shape, dim or 0, total if isinstance(counts, Shaped) else shape[dim or 0] * counts)
+
+
+@rule("""pad constant_pad_nd _pad_circular _pad_enum reflection_pad1d reflection_pad2d reflection_pad3d
+    replication_pad1d replication_pad2d replication_pad3d""")
+def _pad(c: ShapeContext, x: Shaped, pads: Any, *_: Any) -> Shape:
+    added = [before + after for before, after in zip(pads[::2], pads[1::2])][::-1]
+    return tuple(size + more for size, more in zip(x.shape, [0] * (x.rank - len(added)) + added))
+
+
+@rule("index _unsafe_index")
+def _index(c: ShapeContext, x: Shaped, indices: list[Shaped | None]) -> Shape:
+    dims: list[int] = []
+    shapes: list[Shape] = []
+    masks = end = 0
+    for index in indices:
+        is_mask = index is not None and index.dtype in ("bool", "uint8")
+        start, end = end, end + (index.rank if index and is_mask else 1)
+        if index is not None:
+            dims += range(start, end)
+            masks += is_mask
+            shapes += [] if is_mask else [index.shape]
+    if not dims:
+        raise Undecided
+    picked = c.broadcast(*shapes)
+    if masks:
+        picked = (*picked[:-1], picked[-1] if picked and c.facts.proves("ne", picked[-1], 1) else None)
+    kept = [size for dim, size in enumerate(x.shape) if dim not in dims]
+    place = dims[0] if dims[-1] - dims[0] == len(dims) - 1 else 0
+    return (*kept[:place], *picked, *kept[place:])
+
+
+@rule("index_select")
+def _index_select(c: ShapeContext, x: Shaped, dim: int, index: Shaped) -> Shape:
+    return x.shape and with_size(x.shape, dim, index.numel)
+
+
+@rule("gather take")
+def _gather(c: ShapeContext, *_: Any) -> Shape:
+    return c.args["index"].shape
+
+
+@rule("take_along_dim")
+def _take_along_dim(c: ShapeContext, x: Shaped, index: Shaped, dim: int | None) -> Shape:
+    return (index.numel,) if dim is None else c.broadcast(with_size(x.shape, dim, 1), index.shape)
+
+
+@rule("nonzero argwhere")
+def _nonzero(c: ShapeContext, x: Shaped) -> Shape:
+    return None, x.rank
+
+
+@rule("nonzero_static")
+def _nonzero_static(c: ShapeContext, x: Shaped, size: Any, *_: Any) -> Shape:
+    return size, x.rank
+
+
+@rule("masked_select bincount")
+def _some_elements(c: ShapeContext, *_: Any) -> Shape:
+    return (None,)
