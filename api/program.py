@@ -24,6 +24,8 @@ from ..text.printer import print_module
 if TYPE_CHECKING:
     import torch
 
+    from ..text.short import ShortView
+
 
 @dataclass(frozen=True)
 class Node:
@@ -136,6 +138,15 @@ class Program:
         from ..runtime.executor import build_module
 
         return build_module(aten_document(self), objects)
+
+    def show(self, scope: str | None = None, depth: int | None = None, *, sources: bool = False) -> ShortView:
+        """The program for reading: a string, nested by layer, with repeated layers folded into one.
+
+        `scope` is a layer or a glob of layers, `depth` the number of levels, and `sources` adds source lines.
+        """
+        from ..text.short import short_view
+
+        return short_view(self._document, scope, depth, sources)
 
     def __str__(self) -> str:
         return print_module(self.module)

@@ -3,7 +3,7 @@
 `loc("block.conv"("net.py":12:0))` is the module path around the user's source line. A file position alone,
 or an empty name, is the root; an unknown location is no scope at all. `fused[...]` lists the origins of a
 merged op. A path component may end in `@N` for a later call: `step@2.0` is the module `step.0`, during the
-third call of `step`.
+third call of `step`. An op of the backward pass has `"backward"` between the two: `"conv"("backward"(...))`.
 """
 
 from __future__ import annotations
@@ -29,6 +29,7 @@ from .xdsl_private import UNKNOWN_LOCATION, string_attribute, unchecked_attribut
 
 _CALL_INDEX = re.compile(r"@[0-9]+(?=\.|\Z)")
 _NO_CHILD = NoneAttr()
+_BACKWARD = "backward"
 
 
 class Origin(NamedTuple):
@@ -38,6 +39,8 @@ class Origin(NamedTuple):
     """The path with its call indices, which tells apart the calls of one module."""
     file: str | None = None
     line: int = 0
+    is_backward: bool = False
+    """It computes gradients for the forward op at this place."""
 
     @property
     def source(self) -> str | None:
@@ -59,9 +62,13 @@ def name_location(name: str, child: LocationAttr | None = None) -> NameLoc:
     return unchecked_attribute(NameLoc, desc=string_attribute(name), location=child or _NO_CHILD)
 
 
-def make_location(call: str, file: str | None = None, line: int = 0) -> LocationAttr:
+def make_location(
+    call: str, file: str | None = None, line: int = 0, is_backward: bool = False
+) -> LocationAttr:
     """The location of an op made during `call`, a label from `CallLabels` or `first_call`."""
     source = None if file is None else file_location(file, line)
+    if is_backward:
+        return name_location(call, name_location(_BACKWARD, source))
     return name_location(call, source) if call or source is None else source
 
 
@@ -124,7 +131,7 @@ def _decode(location: Attribute) -> tuple[Origin, ...]:
         call = location.desc.data  # pyright: ignore[reportAttributeAccessIssue]
         inner = origins(location.location)  # pyright: ignore[reportAttributeAccessIssue]
         file, line = (inner[0].file, inner[0].line) if inner else (None, 0)
-        return (Origin(scope_of_call(call), call, file, line),)
+        return (Origin(scope_of_call(call), call, file, line, bool(inner) and inner[0].call == _BACKWARD),)
     if isinstance(location, FileLineColLoc):
         return (Origin("", "", location.filename.data, location.line.data),)
     if isinstance(location, FusedLoc):
@@ -142,6 +149,11 @@ def _fused_parts(location: FusedLoc) -> tuple[LocationAttr, ...]:
 def origin_of(op: Operation) -> Origin | None:
     found = origins(op.location)
     return found[0] if found else None
+
+
+def is_backward(op: Operation) -> bool:
+    found = origins(op.location)
+    return bool(found) and found[0].is_backward
 
 
 def scope_of(op: Operation) -> str | None:
@@ -185,5 +197,5 @@ def relative_to(location: LocationAttr, label: str) -> LocationAttr:
 
 
 def _relabelled(location: LocationAttr, new_label: Callable[[str], str]) -> LocationAttr:
-    parts = [make_location(new_label(origin.call), origin.file, origin.line) for origin in origins(location)]
+    parts = [make_location(new_label(origin.call), *origin[2:]) for origin in origins(location)]
     return parts[0] if len(parts) == 1 else merge_locations(parts)

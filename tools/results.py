@@ -7,14 +7,32 @@ import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..core.errors import printable
 from .running import write_output
 
+if TYPE_CHECKING:
+    from ..text.short import ShortView
+
 
 def add_json_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def whole_number(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a whole number, 0 or more, got {text!r}")
+    return int(text)
+
+
+def write_view(view: ShortView, to_stderr: bool = False) -> None:
+    """In colour on a terminal. A view holds no control characters of its own."""
+    stream = sys.stderr if to_stderr else sys.stdout
+    if stream.isatty():
+        print(view.for_stream(stream), file=stream)
+    else:
+        write_output(f"{view}\n", to_stderr)
 
 
 def show_result(options: argparse.Namespace, text: object, data: Any) -> None:
