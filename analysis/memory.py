@@ -63,10 +63,11 @@ class MemoryUse:
 
     def _mark(self, values: tuple[SSAValue, ...], flags: int) -> None:
         for value in values:
-            root = self._root(value)
+            root = self.root(value)
             self._flags[root] = self._flags.get(root, 0) | flags
 
-    def _root(self, value: SSAValue) -> SSAValue:
+    def root(self, value: SSAValue) -> SSAValue:
+        """One value that stands for all that may share memory with this one."""
         start = root = self._classes.representative(value)
         while root in self._merged_into:
             root = self._merged_into[root]
@@ -76,7 +77,7 @@ class MemoryUse:
 
     def flags(self, value: SSAValue) -> int:
         """What happens to any value that may share memory with this one."""
-        return self._flags.get(self._root(value), 0) | (WRITTEN if self._classes.is_written(value) else 0)
+        return self._flags.get(self.root(value), 0) | (WRITTEN if self._classes.is_written(value) else 0)
 
     def can_share(self, first: SSAValue, second: SSAValue) -> bool:
         """Whether nobody could tell if these equal tensors, each with its own memory, became one."""
@@ -88,6 +89,6 @@ class MemoryUse:
     def share(self, kept: SSAValue, other: SSAValue) -> None:
         """Record that `other` now has the memory of `kept`."""
         self._mark((kept,), self.flags(kept) | self.flags(other))
-        kept, other = self._root(kept), self._root(other)
+        kept, other = self.root(kept), self.root(other)
         if kept is not other:
             self._merged_into[other] = kept

@@ -12,6 +12,7 @@ from xdsl.ir import Operation
 from ..core.document import Document
 from ..core.files import PathLike
 from ..core.names import kind_of, name_of, user_name_of
+from ..core.node import Node
 from ..core.provenance import Origin, origin_of, origins
 from ..core.xdsl_private import nested_ops
 from ..dialects.functions import inlined, walk_calls
@@ -25,52 +26,6 @@ if TYPE_CHECKING:
     import torch
 
     from ..text.short import ShortView
-
-
-@dataclass(frozen=True)
-class Node:
-    """One computing op of a program."""
-
-    op: Operation
-    """The xDSL operation. Layers that share a function share its operations."""
-    _location: LocationAttr | None = field(default=None, compare=False)
-    """For an op in a function, its location in one call of that."""
-
-    @property
-    def _origins(self) -> tuple[Origin, ...]:
-        return origins(self._location or self.op.location)
-
-    @property
-    def kind(self) -> str:
-        """Such as "aten.add.Tensor"; ".default" is left out."""
-        return kind_of(self.op)
-
-    @property
-    def scope(self) -> str | None:
-        """The module path, such as "block.conv"; "" at the root; None for an op without a location."""
-        return self._origins[0].scope if self._origins else None
-
-    @property
-    def scopes(self) -> tuple[str, ...]:
-        """The scope of every op that was merged into this one, its own first."""
-        return tuple(dict.fromkeys(origin.scope for origin in self._origins))
-
-    @property
-    def name(self) -> str | None:
-        """Such as "block.conv.conv2d", once `name-scopes` has run."""
-        name, own = name_of(self.op), origin_of(self.op)
-        if name is None or own is None or user_name_of(self.op) is not None:
-            return name
-        call = self._origins[0].call.removesuffix(own.call).rstrip(".")
-        return f"{call}.{name}" if call else name
-
-    @property
-    def source(self) -> str | None:
-        """The user's own line, such as "net.py:12"."""
-        return self._origins[0].source if self._origins else None
-
-    def __repr__(self) -> str:
-        return f"Node(kind={self.kind!r}, scope={self.scope!r}, name={self.name!r}, source={self.source!r})"
 
 
 class Program:

@@ -4,11 +4,12 @@ Whatever runs, rewrites or measures a program works on the inlined form, so none
 """
 
 from .inlining import CallBoundary, CallEnd, inline_calls, inlined, mark_call, walk_calls
-from .outlining import calls_expanded, marked_ranges, outline_marked
+from .outlining import SymbolNames, calls_expanded, marked_ranges, outline_marked
 
 __all__ = [
     "CallBoundary",
     "CallEnd",
+    "SymbolNames",
     "calls_expanded",
     "inline_calls",
     "inlined",

@@ -61,7 +61,7 @@ def outline_marked(module: ModuleOp) -> None:
     by_height: dict[int, list[tuple[CallBoundary, CallEnd]]] = defaultdict(list)
     for begin, end, height in marked_ranges(module):
         by_height[height].append((begin, end))
-    symbols = _Symbols(module)
+    symbols = SymbolNames(module)
     for height in sorted(by_height):
         equal: dict[Hashable, list[_Body]] = defaultdict(list)
         for begin, end in by_height[height]:
@@ -74,7 +74,7 @@ def outline_marked(module: ModuleOp) -> None:
             _share(module, bodies, symbols.fresh(bodies[0].begin.function_name))
 
 
-class _Symbols:
+class SymbolNames:
     def __init__(self, module: ModuleOp) -> None:
         names = (op.properties.get("sym_name") for op in block_ops(module.body.block))
         self._taken = {getattr(name, "data", None) for name in names}
