@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .dialects.types import tensor_type
     from .passes.decompose import Decompose
     from .passes.infrastructure.contracts import SpecViolationError
+    from .passes.partition import Partition
     from .reports.compare import Comparison, compare
     from .reports.diff import Diff, diff
     from .reports.dump import model_info
@@ -34,6 +35,7 @@ _HOMES = {
     "Diff": ".reports.diff",
     "Node": ".api.program",
     "NonfiniteNode": ".reports.nonfinite",
+    "Partition": ".passes.partition",
     "Profile": ".reports.profile",
     "Program": ".api.program",
     "ScopeIRError": ".core.errors",

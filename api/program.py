@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from xdsl.dialects.builtin import LocationAttr, ModuleOp
-from xdsl.ir import Operation
+from xdsl.dialects.builtin import ModuleOp
 
 from ..core.document import Document
 from ..core.files import PathLike
-from ..core.names import kind_of, name_of, user_name_of
 from ..core.node import Node
-from ..core.provenance import Origin, origin_of, origins
 from ..core.xdsl_private import nested_ops
 from ..dialects.functions import inlined, walk_calls
 from ..dialects.model.declarations import params_of

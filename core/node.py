@@ -55,5 +55,3 @@ class Node:
 
     def __repr__(self) -> str:
         return f"Node(kind={self.kind!r}, scope={self.scope!r}, name={self.name!r}, source={self.source!r})"
-
-

@@ -102,7 +102,9 @@ class Partition(ModulePass):
         is_listed = node.kind in self.unsupported or node.kind.rpartition(".")[0] in self.unsupported
         return not is_listed and (self.supported is None or bool(self.supported(node)))
 
-    def _partition(self, block: Block, rejected: set[Operation], memory: MemoryUse, names: SymbolNames) -> None:
+    def _partition(
+        self, block: Block, rejected: set[Operation], memory: MemoryUse, names: SymbolNames
+    ) -> None:
         ops = [op for op in block_ops(block) if is_computing(op)]
         is_supported = [op not in rejected and rejected.isdisjoint(nested_ops(op)) for op in ops]
         stages, is_fixed = _stages(is_supported, predecessors(ops, memory))
