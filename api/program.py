@@ -10,7 +10,8 @@ from xdsl.dialects.builtin import ModuleOp
 from ..core.document import Document
 from ..core.files import PathLike
 from ..core.node import Node
-from ..core.xdsl_private import nested_ops
+from ..core.performance import collector_paused
+from ..core.xdsl_private import Snapshot, nested_ops
 from ..dialects.functions import inlined, walk_calls
 from ..dialects.model.declarations import params_of
 from ..dialects.structure import CAPTURE, computing_ops, module_text_attribute
@@ -51,14 +52,13 @@ class Program:
 
         After an error the program is as it was before the call.
         """
-        before = self._document.clone()
+        with collector_paused():
+            snapshot, weights = Snapshot(self.module), self._document.weights.copy()
         try:
             run_passes(self._document, passes)
         except BaseException:
-            self.module.detach_region(0)
-            self.module.add_region(before.module.detach_region(0))
-            self.module.attributes = before.module.attributes
-            self._document.weights = before.weights
+            snapshot.restore()
+            self._document.weights = weights
             raise
         return self
 

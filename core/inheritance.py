@@ -1,7 +1,7 @@
 """Makes xDSL's own rewriters carry provenance, so that a stock pass or pattern keeps scopes unchanged.
 
-xDSL offers no hook for a walker that a pass builds for itself, so three methods are wrapped, once. The
-wrappers do nothing outside `provenance_inherited()`, which holds per thread.
+xDSL offers no hook for a walker that a pass builds for itself, so three methods are wrapped when a user's
+pass first runs. The wrappers do nothing outside `provenance_inherited()`, which holds per thread.
 """
 
 from collections.abc import Iterator, Sequence

@@ -199,6 +199,31 @@ def _clone_region(region: Region, values: dict[SSAValue, SSAValue]) -> Region:
     return copy
 
 
+class Snapshot:
+    """The state of all that an op holds. It costs a fraction of a clone, and restores the very same objects."""
+
+    def __init__(self, root: Operation) -> None:
+        self._ops = [
+            (op, op.__dict__.copy(), op.properties.copy(), op.attributes.copy(), tuple(op._operands))
+            for op in (root, *nested_ops(root))
+        ]
+        regions = [region for op, *_ in self._ops if op.regions for region in op.regions]
+        blocks = [block for region in regions for block in region.blocks]
+        self._containers = [(part, part.__dict__.copy()) for part in (*regions, *blocks)]
+        values = [value for block in blocks for value in block.args]
+        values += [value for saved in self._ops for value in saved[0].results]
+        self._values = [(value, value.__dict__.copy()) for value in values]
+
+    def restore(self) -> None:
+        for part, fields in (*self._containers, *self._values):
+            part.__dict__ = fields | ({"first_use": None} if "first_use" in fields else {})
+        for op, fields, properties, attributes, operands in self._ops:
+            op.__dict__ = fields | {"properties": properties, "attributes": attributes}
+            _link_operands(op, operands)
+            for successor, use in zip(op._successors, op._successor_uses):
+                successor.add_use(use)
+
+
 def unchecked_attribute(attribute_class: type[AttributeT], **fields: Any) -> AttributeT:
     """An attribute from fields that are known to be valid."""
     attribute = _new(attribute_class)

@@ -13,8 +13,8 @@ from ..dialects.effects import effects_of
 from ..dialects.model.control_flow import RegionOp
 from ..dialects.model.declarations import GetOp, params_of
 from ..dialects.structure import is_computing
+from ..rewriting.state import retire_unread
 from .cleanup.functions import is_unused
-from .cleanup.state import retire_unread
 
 
 def _is_removable(op: Operation) -> bool:

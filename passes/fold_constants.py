@@ -25,8 +25,8 @@ from ..dialects.effects import effects_of
 from ..dialects.model.control_flow import AutocastOp
 from ..dialects.model.declarations import GetOp, ParamOp
 from ..dialects.types import info_of, scalar_kind, tensor_info, tensor_type
+from ..rewriting.state import State, retire_unread
 from .cleanup.functions import is_unused
-from .cleanup.state import State, retire_unread
 
 if TYPE_CHECKING:
     from ..runtime.meta import MetaKernels

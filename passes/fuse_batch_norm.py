@@ -21,8 +21,8 @@ from ..dialects.context import weights_of
 from ..dialects.model.declarations import GetOp, ParamOp
 from ..dialects.model.state import required_weights
 from ..dialects.types import info_of
+from ..rewriting.state import State, retire_unread
 from .cleanup.functions import Merges, is_unused, producer_of, with_arguments
-from .cleanup.state import State, retire_unread
 from .cleanup.views import permutation_of
 
 if TYPE_CHECKING:

@@ -1,4 +1,7 @@
-"""Runs passes, and checks after each that the IR is valid and that no op has lost its scope."""
+"""Runs passes, and checks that the IR is valid and that no op has lost its scope.
+
+A check costs as much as a small pass, so our own passes share one when they follow each other unobserved.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,7 @@ import dataclasses
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from itertools import groupby
+from itertools import groupby, zip_longest
 from typing import TypeAlias
 
 from xdsl.context import Context
@@ -39,7 +42,6 @@ _CHECK_TYPES = "passes trust the types of their input; if it was edited, run ver
 @dataclasses.dataclass(frozen=True)
 class _Patterns(ModulePass):
     patterns: tuple[RewritePattern, ...]
-    sees_calls = True
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         applier = GreedyRewritePatternApplier(list(self.patterns), dce_enabled=False)
@@ -69,8 +71,8 @@ def _flattened(passes: PassLike) -> Iterator[ModulePass | RewritePattern]:
     elif isinstance(passes, ModulePass | RewritePattern):
         yield passes
     elif isinstance(passes, Iterable):
-        for each in passes:
-            yield from _flattened(each)
+        for item in passes:
+            yield from _flattened(item)
     else:
         raise ScopeIRError(
             f"a pass is a name, a ModulePass or a RewritePattern, not a {type(passes).__name__}"
@@ -93,22 +95,33 @@ def run_passes(document: Document, passes: PassLike, after_each: Sequence[AfterP
     """In place. After an error the document may be half rewritten."""
     steps = resolve_passes(passes)
     context = ProgramContext(document.weights, allow_unregistered=True)
-    with collector_paused(), provenance_inherited():
+    with collector_paused():
         has_scope = _scoped_ops(document.module)
-        for step in steps:
+        unchecked: list[str] = []
+        for step, following in zip_longest(steps, steps[1:]):
             name, start = _name_of(step), time.process_time()
             _apply(step, name, context, document.module)
-            has_scope = _check(name, document.module, has_scope)
+            unchecked.append(name)
+            if after_each or not (_is_ours(step) and _is_ours(following)):
+                has_scope = _check(" or ".join(map(repr, unchecked)), document.module, has_scope)
+                unchecked.clear()
             seconds = time.process_time() - start
             for observe in after_each:
                 observe(name, seconds)
 
 
+def _is_ours(step: ModulePass | None) -> bool:
+    return type(step).__module__.startswith("scopeir.") and not isinstance(step, _Patterns)
+
+
 def _apply(step: ModulePass, name: str, context: ProgramContext, module: ModuleOp) -> None:
     # Our passes work on flat code, unless they say otherwise. A user's xDSL pass gets the module as it is.
-    sees_calls = getattr(step, "sees_calls", not type(step).__module__.startswith("scopeir."))
+    sees_calls = getattr(step, "sees_calls", not _is_ours(step))
     try:
-        with nullcontext() if sees_calls else calls_expanded(module):
+        with (
+            nullcontext() if sees_calls else calls_expanded(module),
+            nullcontext() if _is_ours(step) else provenance_inherited(),
+        ):
             step.apply(context, module)
     except ScopeIRError:
         raise
@@ -125,7 +138,7 @@ def _check(name: str, module: ModuleOp, before: dict[Operation, bool]) -> dict[O
     try:
         check_module(module)
     except ScopeIRError as error:
-        prefix = f"the pass '{name}' left invalid IR: "
+        prefix = f"the pass {name} left invalid IR: "
         raise ScopeIRError(
             [Diagnostic(prefix + d.message, d.position, (*d.notes, _CHECK_TYPES)) for d in error.diagnostics]
         ) from None
@@ -138,7 +151,7 @@ def _check(name: str, module: ModuleOp, before: dict[Operation, bool]) -> dict[O
             advice = (
                 "insert new ops through a rewriter, which gives them the location of the op that it rewrites"
             )
-            message = "the pass '{}' broke provenance: it left '{}' without a scope"
+            message = "the pass {} broke provenance: it left '{}' without a scope"
             raise ScopeIRError(
                 [op_diagnostic(op, message.format(name, kind_of(op)), advice) for op in lost[:20]]
             )

@@ -83,10 +83,12 @@ def test_new_ops_inherit_provenance(step, name):
 )
 def test_a_faulty_pass_is_named_and_the_program_restored(action, message):
     program = scopeir.parse(TEXT)
-    before = str(program)
+    before, nodes = str(program), program.nodes()
     with pytest.raises(scopeir.ScopeIRError, match=message):
-        program.run_passes("name-scopes", pass_doing(action))
+        program.run_passes("functionalize,dce,name-scopes", pass_doing(action))
     assert str(program) == before
+    assert program.nodes() == nodes
+    assert str(program.run_passes("decompose")) == str(scopeir.parse(TEXT).run_passes("decompose"))
     assert gc.isenabled()
 
 

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING
 from xdsl.dialects.builtin import LocationAttr, ModuleOp
 from xdsl.ir import Operation
 
-from ...analysis.devices import functions_of
-from ...analysis.manager import Analyses
-from ...analysis.memory import PINNED, WRITTEN, MemoryUse
-from ...core.strides import same_strides
-from ...core.weights import WeightStore
-from ...core.xdsl_private import block_ops, erase_op, insert_op, nested_ops
-from ...dialects.model.declarations import GetOp, ParamOp, params_of, scopes_of
-from ...dialects.model.placement import place
-from ...dialects.model.signature import read_signature
-from ...dialects.types import tensor_info
+from ..analysis.devices import functions_of
+from ..analysis.manager import Analyses
+from ..analysis.memory import PINNED, WRITTEN, MemoryUse
+from ..core.strides import same_strides
+from ..core.weights import WeightStore
+from ..core.xdsl_private import block_ops, erase_op, insert_op, nested_ops
+from ..dialects.model.declarations import GetOp, ParamOp, params_of, scopes_of
+from ..dialects.model.placement import place
+from ..dialects.model.signature import read_signature
+from ..dialects.types import tensor_info
 
 if TYPE_CHECKING:
     import torch
@@ -82,7 +82,7 @@ class State:
 
     def tensor(self, param: ParamOp) -> torch.Tensor:
         """On the CPU, laid out as declared. It must not be written."""
-        from ...runtime.values import tensor_of
+        from ..runtime.values import tensor_of
 
         tensor = tensor_of(self.weights[param.symbol]).cpu()
         strides = param.placement.strides_for(tuple(tensor.shape))
@@ -94,7 +94,7 @@ class State:
         self, wanted_name: str, tensor: torch.Tensor, kind: str, location: LocationAttr, device: str = "cpu"
     ) -> ParamOp:
         """Declare and store a new tensor, under a name that nothing has."""
-        from ...runtime.values import WeightMaker, observe, type_of
+        from ..runtime.values import WeightMaker, observe, type_of
 
         name = wanted_name
         while name in self._taken or name in self.weights:
