@@ -4,8 +4,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -27,9 +26,6 @@ from ..dialects.model.declarations import GetOp, ParamOp
 from ..dialects.types import info_of, scalar_kind, tensor_info, tensor_type
 from ..rewriting.state import State, retire_unread
 from .cleanup.functions import is_unused
-
-if TYPE_CHECKING:
-    from ..runtime.meta import MetaKernels
 
 # Their values are undefined, or they check no bounds and could copy the process's memory into a weight.
 _NEVER_FOLDED = re.compile(r"^(new)?_?empty|^_reshape_alias|^_sparse|unsafe(?!_view)")
@@ -161,20 +157,14 @@ class _Folder:
                     group.params[self._state.original(value.owner.symbol)] = None
         return list(groups.values())
 
-    @cached_property
-    def _kernels(self) -> MetaKernels:
-        from ..runtime.meta import MetaKernels
-
-        return MetaKernels()
-
     def _has_true_types(self, op: AtenOp, arguments: list[Any]) -> bool:
-        from ..runtime.meta import MetaTensor
+        from ..runtime.inference import Geometry, KernelCall, infer
 
         stand_ins = [
-            MetaTensor(tuple(argument.shape), info.dtype) if (info := tensor_info(value.type)) else argument
+            Geometry.contiguous(argument.shape, info.dtype) if (info := tensor_info(value.type)) else argument
             for value, argument in zip(operands_of(op), arguments)
         ]
-        return self._kernels.results(op, stand_ins).types == tuple(op.result_types)
+        return infer(KernelCall.of(op, stand_ins)).types == list(op.result_types)
 
     def _evaluate(self, group: _Group) -> dict[SSAValue, Any] | None:
         """None if a kernel fails or contradicts a type; that is left for the run, which may never get there."""

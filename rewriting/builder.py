@@ -76,14 +76,12 @@ class Builder(Sweep):
     def infer(
         self, op_type: type[AtenOp], binding: Binding, operands: Sequence[SSAValue]
     ) -> Sequence[Attribute]:
-        from ..runtime.meta import MetaKernels, MetaTensor
+        from ..runtime.inference import Geometry, KernelCall, infer
 
         infos = [tensor_info(operand.type) for operand in operands]
         if all(info is not None and None not in info.shape for info in infos):
-            op = op_type.from_binding(binding, (), ())
-            found = MetaKernels().results(op, [MetaTensor(*info) for info in infos])  # pyright: ignore
-            if found.types is not None:
-                return found.types
+            geometries = tuple(Geometry.contiguous(*info) for info in infos if info)
+            return infer(KernelCall(op_type, binding, geometries)).types
         raise ScopeIRError(f"cannot infer the result types of '{op_type.name}'; pass them")
 
     def drop_unused(self) -> None:

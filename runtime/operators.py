@@ -12,6 +12,7 @@ from ..core.errors import ScopeIRError
 from ..core.limits import MAX_INTEGER_BITS
 from ..core.performance import Memo
 from ..core.sizes import FUNCTIONS
+from ..dialects.aten.binding import Binding
 from ..dialects.aten.ops import AtenOp, op_class, op_class_for_schema
 from ..dialects.aten.schema import Schema
 from ..dialects.effects import ON_COPIES
@@ -106,22 +107,28 @@ def torch_call(
     op: AtenOp, operands: Sequence[Any]
 ) -> tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]:
     """The function, args and kwargs that run `op`, given a tensor or other stand-in for each operand."""
-    binding, schema = op.binding, op.schema
+    try:
+        return bound_call(op.binding, operands)
+    except ScopeIRError as error:
+        raise op_error(op, str(error)) from None
+
+
+def bound_call(
+    binding: Binding, operands: Sequence[Any]
+) -> tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]:
+    schema = binding.schema
     values = binding.arguments(operands)
     args: list[Any] = []
     kwargs: dict[str, Any] = {}
     given_count = 0
-    try:
-        for argument in schema.arguments:
-            value = torch_constant(values[argument.name], argument.base)
-            if not argument.is_keyword_only:
-                args.append(value)
-                given_count = len(args) if argument.name in binding.given else given_count
-            elif argument.name in binding.given:
-                kwargs[argument.name] = value
-        return _TARGETS[schema], tuple(args[:given_count]), kwargs
-    except ScopeIRError as error:
-        raise op_error(op, str(error)) from None
+    for argument in schema.arguments:
+        value = torch_constant(values[argument.name], argument.base)
+        if not argument.is_keyword_only:
+            args.append(value)
+            given_count = len(args) if argument.name in binding.given else given_count
+        elif argument.name in binding.given:
+            kwargs[argument.name] = value
+    return _TARGETS[schema], tuple(args[:given_count]), kwargs
 
 
 def run_op(op: AtenOp, operands: Sequence[Any]) -> list[Any]:

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 
 from ....core.errors import ScopeIRError
+from ....runtime.inference import map_nested
 from ....runtime.operators import op_class_of
 from ....runtime.torch_private import OpOverload, find_operator
 from ....runtime.values import flat_results
-from ..trace.samples import map_nested
 from ..trace.torch_private import modes_off
 from .python_ops import ON_CONTAINERS
 from .torch_private import parsed_schema

@@ -1,4 +1,4 @@
-"""Autocast casts before the dispatcher reaches the recorder, except inside ops that it has no rule for."""
+"""Autocast casts before the dispatcher rkindes the recorder, except inside ops that it has no rule for."""
 
 from __future__ import annotations
 
@@ -7,9 +7,11 @@ from typing import Any
 import torch
 
 from ....dialects.aten.schema import Schema
-from ....runtime.operators import op_class_of
+from ....runtime.inference import Geometry, KernelCall
+from ....runtime.inference.geometry import META
+from ....runtime.inference.samples import meta_sample, run_kernel
+from ....runtime.operators import bound_call, op_class_of
 from ....runtime.torch_private import OpOverload
-from .samples import META, Call, meta_sample, with_operands
 from .torch_private import DispatchMode, composite_kernel, has_autocast_kernel
 
 # Kernels that call matrix products through the dispatcher, where nothing can record them.
@@ -33,7 +35,7 @@ class _InnerOps(DispatchMode):
 
     def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         schema = op_class_of(func).schema
-        if is_opaque(schema) or any(has_autocast_kernel(func, each) for each in self._device_types):
+        if is_opaque(schema) or any(has_autocast_kernel(func, kind) for kind in self._device_types):
             self.has_casts = True
         elif "composite" in schema.tags:
             with self:
@@ -41,23 +43,24 @@ class _InnerOps(DispatchMode):
         return func(*args, **(kwargs or {}))
 
 
-def hides_casts(call: Call, device_types: list[str]) -> bool:
+def hides_casts(call: KernelCall, device_types: list[str]) -> bool:
     """Whether eager casts inside this op, when autocast is on for `device_types`."""
-    if not device_types or any(has_autocast_kernel(call.operator, each) for each in device_types):
+    operator: Any = bound_call(call.binding, call.operands)[0]
+    if not device_types or any(has_autocast_kernel(operator, kind) for kind in device_types):
         return False
     if is_opaque(call.schema):
         return True
-    probe = with_operands(call, [meta_sample(geometry) for geometry in call.operands], META)
+    samples = [meta_sample(item) if type(item) is Geometry else item for item in call.operands]
     try:
         with _InnerOps(device_types) as inner:
-            call.operator(*probe.args, **probe.kwargs)
+            run_kernel(call, samples, META)
     except RuntimeError:
         return True
     return inner.has_casts
 
 
-def autocast_device_types(call: Call) -> list[str]:
-    present = {geometry.device.type for geometry in call.operands}
+def autocast_device_types(call: KernelCall) -> list[str]:
+    present = {item.device.type for item in call.operands if type(item) is Geometry}
     return [
-        each for each in present if torch.amp.is_autocast_available(each) and torch.is_autocast_enabled(each)
+        kind for kind in present if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
     ]

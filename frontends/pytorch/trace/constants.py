@@ -1,7 +1,8 @@
-"""Tensors computed from literals and sizes alone are the same on every call, so Python may read them."""
+"""Tensors computed from literals and sizes alone have a known value in the example, so Python may read them."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -9,12 +10,13 @@ from xdsl.ir import SSAValue
 
 from ....core.xdsl_private import operands_of
 from ....dialects.aten.ops import AtenOp
+from ....runtime.inference import KernelCall, TensorResult
+from ....runtime.inference.geometry import META, Geometry
 from ....runtime.operators import run_op
-from .samples import META, Call, Result
 from .torch_private import casts_off, lazy_bits_on, modes_off
 
 
-def is_deterministic(call: Call, results: list[Result]) -> bool:
+def is_deterministic(call: KernelCall, results: list[TensorResult]) -> bool:
     """Whether the operands decide the op's results, and those have data."""
     name = call.schema.name
     return (
@@ -32,10 +34,21 @@ class Constants:
         self.pending: list[AtenOp] = []
         self.values: dict[SSAValue, Any] = {}
 
-    def value_of(self, value: SSAValue) -> torch.Tensor:
+    def add(self, op: AtenOp, examples: Iterable[Any]) -> bool:
+        """`examples` has the value of each operand that is a number. False if one has none."""
+        for value, example in zip(operands_of(op), examples):
+            if example is None:
+                return False
+            if type(example) is not Geometry:
+                self.values[value] = example
+        self.pending.append(op)
+        return True
+
+    def value_of(self, value: SSAValue) -> Any:
         with modes_off(), casts_off(), lazy_bits_on():
             for op in self.pending:
                 operands = [self.values[operand] for operand in operands_of(op)]
                 self.values.update(zip(op.results, run_op(op, operands)))
             self.pending.clear()
-            return self.values[value].resolve_conj().resolve_neg()
+            found = self.values[value]
+            return found.resolve_conj().resolve_neg() if isinstance(found, torch.Tensor) else found

@@ -2,105 +2,114 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from xdsl.ir import Attribute
 
 from ....core.errors import ScopeIRError, first_line
+from ....core.sizes import Expr, names_in
 from ....core.xdsl_private import erase_op
-from ....dialects.aten import binding as bindings
 from ....dialects.aten.schema import Schema
-from ....dialects.effects import effects_of, needs_observation
-from ....runtime.operators import op_class_of
+from ....dialects.effects import needs_observation
+from ....runtime.inference import CannotInferError, Geometry, KernelCall, Outcome, TensorResult
+from ....runtime.inference.calls import NUMBERS, bind_torch_call
+from ....runtime.symbolic import unwrap
 from ....runtime.torch_private import OpOverload
-from ....runtime.values import plain_constant, type_of
 from .constants import is_deterministic
 from .refusal import FAILS_ON_INPUTS, reads_values
-from .samples import Call, Outcome, Result, leaves_of, map_nested
-from .stand_ins import Geometry, Slot
+from .stand_ins import Slot
 
-NUMBERS = {bool, int, float, complex}
-CONSTANTS = NUMBERS | {str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format}
+
+class BoundCall(NamedTuple):
+    call: KernelCall
+    operands: list[Any]
+    """The tensors, numbers and objects themselves, in the order of the op's operands."""
+    order: list[int]
+    """The position of each in the Python call."""
 
 
 class Plan(NamedTuple):
-    call: Call
-    """Without its arguments, which would keep tensors alive."""
+    call: KernelCall
+    order: list[int] | None
+    """As for a BoundCall; None if the two orders are one."""
     outcome: Outcome
+    """Here and in `written`, an operand is given by its position among the Python call's tensors."""
+    written: list[int]
     types: list[Attribute]
     geometry_ids: list[int]
-    written: list[int]
-    """Positions among the call's tensors."""
     aliases: bool | None
     """What to record as observed."""
     is_recorded: bool
     """False for a question about metadata, whose answer is a Python value."""
     is_deterministic: bool
+    is_symbolic: bool
+    has_new_symbols: bool
+    """Then it serves one call only."""
     is_simple: bool
-    """It takes no object, returns one tensor and changes no operand's geometry."""
+    """It takes only tensors, writes none, and returns one without a new symbol."""
 
 
-def bind_call(operator: OpOverload, args: Any, kwargs: Any, slots: Sequence[Slot]) -> Call:
-    positions: list[bindings.Slot] = []
-
-    def argument(value: Any) -> Any:
-        if type(value) in CONSTANTS:
-            return plain_constant(value)
-        positions.append(bindings.Slot(len(positions)))
-        return positions[-1]
-
-    op_class = op_class_of(operator)
-    plain_args = map_nested(argument, args)
-    plain_kwargs = {name: map_nested(argument, value) for name, value in kwargs.items()}
-    binding, operands = bindings.bind(op_class.schema, plain_args, plain_kwargs)
-    order = None if operands == positions else [each.position for each in operands]
-    effects = effects_of(op_class.from_binding(binding, (), ()))
-    return Call(operator, op_class, args, kwargs, [slot.geometry for slot in slots], binding, order, effects)
+def bind_call(
+    operator: OpOverload, args: Any, kwargs: Any, slot_of: Callable[[torch.Tensor], Slot]
+) -> BoundCall:
+    op_class, binding, values, order = bind_torch_call(operator, args, kwargs)
+    operands = [values[position] for position in order]
+    described = [
+        slot_of(item).geometry if isinstance(item, torch.Tensor) else unwrap(item) for item in operands
+    ]
+    return BoundCall(KernelCall(op_class, binding, tuple(described)), operands, order)
 
 
 def plan_call(
-    call: Call, slots: Sequence[Slot], run: Callable[[Call], Outcome], geometry_id: Callable[[Geometry], int]
+    bound: BoundCall, outcome: Outcome, slots: list[Slot], geometry_id: Callable[[Geometry], int]
 ) -> Plan:
+    call, _, order = bound
     schema = call.schema
-    if "data_dependent" in schema.tags:
+    results = outcome.results if schema.results else []
+    if schema.namespace != "aten" and any(type(result) in (*NUMBERS, Expr) for result in results):
         raise ScopeIRError(reads_values(f"'{schema.kind}'"))
-    outcome = run(call)
-    results = leaves_of(outcome.returned) if schema.results else []
-    if schema.namespace != "aten" and any(type(each) in NUMBERS for each in results):
-        raise ScopeIRError(reads_values(f"'{schema.kind}'"))
-    types = [each.geometry.type if type(each) is Result else type_of(each) for each in results]
-    tensors = [each for each in results if type(each) is Result]
+    tensors = [result for result in results if type(result) is TensorResult]
     aliases = None
     if tensors and slots:
-        probe = call.op_class.from_binding(call.binding, [slot.value for slot in slots], types)
+        probe = call.op_class.from_binding(call.binding, [slot.value for slot in slots], outcome.types)
         aliases = tensors[0].shares is not None if needs_observation(probe) else None
         erase_op(probe)
-    is_tensor = [argument.base == "Tensor" for argument in call.binding.operand_arguments]
-    order = call.order or range(len(is_tensor))
-    tensor_positions = sorted(position for position, wanted in zip(order, is_tensor) if wanted)
+
+    is_tensor = [type(operand) is Geometry for operand in call.operands]
+    arrivals = sorted(position for position, wanted in zip(order, is_tensor) if wanted)
+    positions = {index: arrivals.index(order[index]) for index, wanted in enumerate(is_tensor) if wanted}
+    old_symbols = _symbols(call.operands)
+    has_new_symbols = not _symbols([getattr(result, "geometry", result) for result in results]) <= old_symbols
+    takes_objects = any(type(operand) not in (Geometry, Expr) for operand in call.operands)
     return Plan(
-        call._replace(args=(), kwargs={}),
-        outcome,
-        types,
-        [geometry_id(each.geometry) if type(each) is Result else 0 for each in results],
-        [tensor_positions.index(order[index]) for index in call.effects.writes if is_tensor[index]],
+        call,
+        None if order == sorted(order) else order,
+        outcome.renumbered(positions),
+        [positions[index] for index in call.effects.writes if is_tensor[index]],
+        outcome.types if results else [],
+        [geometry_id(result.geometry) if type(result) is TensorResult else 0 for result in results],
         aliases,
-        is_recorded=bool(tensors) or not results or schema.namespace != "aten",
-        is_deterministic=is_deterministic(call, tensors) and all(is_tensor),
-        is_simple=type(outcome.returned) is Result and not outcome.changed and all(is_tensor),
+        is_recorded=bool(tensors) or not results or has_new_symbols or schema.namespace != "aten",
+        is_deterministic=is_deterministic(call, tensors) and not takes_objects,
+        is_symbolic=bool(old_symbols),
+        has_new_symbols=has_new_symbols,
+        is_simple=type(outcome.returned) is TensorResult
+        and all(is_tensor)
+        and not (call.effects.writes or has_new_symbols),
+    )
+
+
+def _symbols(items: Any) -> frozenset[str]:
+    return names_in(
+        *(number for item in items for number in (item.numbers if type(item) is Geometry else [item]))
     )
 
 
 def why_unplanned(schema: Schema, error: Exception) -> str:
+    if isinstance(error, CannotInferError):
+        return f"{error.diagnostics[0].message}, so a trace would hold for the example input only"
     if isinstance(error, ScopeIRError):
         return error.diagnostics[0].message
-    if schema.kind in ("aten.item", "aten.is_nonzero"):
-        return reads_values(f"'{schema.kind}'")
-    if isinstance(error, NotImplementedError) or "meta" in str(error).lower():
-        return (
-            f"the shapes of '{schema.kind}' depend on data, or it has no meta kernel to give them, "
-            "so a trace would hold for the example input only"
-        )
     return f"'{schema.kind}' {FAILS_ON_INPUTS}: {first_line(error)}"

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from ....runtime.inference import map_nested
+from ....runtime.symbolic import PLAIN_VALUES, SYMBOLIC
 from ....runtime.torch_private import HigherOrderOperator
 from .recorder import Recorder
 from .refusal import USES_AUTOGRAD, higher_order, reads_values
@@ -68,17 +70,20 @@ class PythonCalls(TorchFunctionMode):
             self._use_autograd(func, (), {})
 
     def _read_values(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if func.__name__ in ("item", "__int__", "__float__", "__index__") and self.recorder.is_setting(
-            args[0]
-        ):
+        name, tensor, recorder = func.__name__, args[0], self.recorder
+        slot = stand_in_slot(tensor)
+        if name in ("item", "__int__", "__float__", "__index__") and recorder.is_setting(tensor):
             return func(*args)
-        if _is_constant(args[0]) and func.__name__ in _COPYING_READERS:
-            return self.recorder.read_constants(func, args)
-        if _is_constant(args[0]) and func.__name__ in ("numpy", "__array__"):
-            shared = self.recorder.constant_to_share(args[0])
-            with modes_off():
-                return func(shared, *args[1:], **kwargs)
-        self.recorder.refuse(reads_values(_VALUE_READERS[func.__name__]))
+        if slot is not None and slot.memory.is_fixed:
+            if name in _COPYING_READERS:
+                return recorder.read_constants(func, args)
+            if name in ("numpy", "__array__"):
+                shared = recorder.constant_to_share(tensor)
+                with modes_off():
+                    return func(shared, *args[1:], **kwargs)
+        if recorder.follows_values and name in _SYMBOLIC_READERS:
+            return _SYMBOLIC_READERS[name](tensor)
+        recorder.refuse(reads_values(_VALUE_READERS[name]))
 
     def _deep_copy(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return args[0].clone()
@@ -87,11 +92,18 @@ class PythonCalls(TorchFunctionMode):
         self.recorder.refuse(USES_AUTOGRAD)
 
     def _make_from_data(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        is_method = func in (_Tensor.new_tensor, _Tensor.new)
         for data in (*args, *kwargs.values()):
-            if isinstance(data, list | tuple) and _holds_tensor(data):
+            if isinstance(data, list | tuple) and _holds(data, torch.Tensor):
                 self.recorder.refuse(
                     reads_values(f"{func.__name__}() of a list of tensors (use torch.stack)")
                 )
+        if len(args) == 1 + is_method and func is not _Tensor.new and _holds([args[-1]], SYMBOLIC):
+            zeros = map_nested(lambda item: PLAIN_VALUES.get(type(item), item), args[-1])
+            with modes_off():
+                like = torch.empty(0, dtype=args[0].dtype, device=args[0].device) if is_method else None
+                like = func(like, zeros, **kwargs) if is_method else func(zeros, **kwargs)
+            return _stacked(args[-1], like)
         return func(*args, **kwargs)
 
     def _contiguous(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -102,14 +114,30 @@ class PythonCalls(TorchFunctionMode):
             )
         return result
 
+    def _read_offset(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self.recorder.sizes.input_names and func(*args) != 0:
+            self.recorder.refuse("forward reads a view's storage offset, which dynamic sizes may change")
+        return func(*args)
+
     def _set_data(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self.recorder.rebind(*args)
 
     def _index(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if type(args[1]) is tuple and any(type(each) is list and _holds_tensor(each) for each in args[1]):
+        index = args[1]
+        if type(index) is tuple and any(type(item) is list and _holds(item, torch.Tensor) for item in index):
             self.recorder.refuse(reads_values("indexing with a list of tensors (use torch.stack)"))
         self._check(func, ())
-        return func(*args)
+        index = tuple(map(self._index_item, index)) if type(index) is tuple else self._index_item(index)
+        return func(args[0], index, *args[2:])
+
+    def _index_item(self, item: Any) -> Any:
+        """torch would ask a tensor in a slice for a plain integer."""
+        if type(item) is slice and _Tensor in (type(item.start), type(item.stop)):
+            bounds = [
+                _aten.item(bound) if type(bound) is _Tensor else bound for bound in (item.start, item.stop)
+            ]
+            return slice(*bounds, item.step)
+        return item
 
     def _get_autograd_state(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """No stand-in has a history, so code that asks for one, as `jacobian` does, would compute zeros."""
@@ -124,18 +152,30 @@ class PythonCalls(TorchFunctionMode):
         return args[0] if func is _Tensor.requires_grad_ else None
 
 
-def _is_constant(tensor: torch.Tensor) -> bool:
-    slot = stand_in_slot(tensor)
-    return slot is not None and slot.memory.is_constant
-
-
-def _holds_tensor(data: list[Any] | tuple[Any, ...]) -> bool:
+def _holds(data: list[Any] | tuple[Any, ...], classes: Any) -> bool:
     return any(
-        _holds_tensor(item) if isinstance(item, list | tuple) else isinstance(item, torch.Tensor)
+        _holds(item, classes) if isinstance(item, list | tuple) else isinstance(item, classes)
         for item in data
     )
 
 
+def _stacked(data: Any, like: torch.Tensor) -> torch.Tensor:
+    """`torch.tensor(data)` for nested lists of numbers, some of them symbolic."""
+    if isinstance(data, list | tuple):
+        return torch.stack([_stacked(item, like) for item in data])
+    return torch.full((), data, dtype=like.dtype, device=like.device)
+
+
+def _as_list(tensor: torch.Tensor) -> Any:
+    return [_as_list(row) for row in tensor.unbind()] if tensor.dim() else _aten.item(tensor)
+
+
+_aten = torch.ops.aten
+_SYMBOLIC_READERS: dict[str, Callable[[torch.Tensor], Any]] = {
+    "item": _aten.item,
+    "tolist": _as_list,
+    "__bool__": lambda tensor: bool(_aten.item(tensor)),
+}
 _Tensor = torch.Tensor
 _PROPERTIES = vars(torch.Tensor.__base__)
 _HANDLERS: dict[Any, _Handler] = {
@@ -156,5 +196,6 @@ _HANDLERS: dict[Any, _Handler] = {
     _PROPERTIES["grad"].__set__: PythonCalls._set_autograd_state,
     _PROPERTIES["requires_grad"].__get__: PythonCalls._get_autograd_state,
     _PROPERTIES["grad_fn"].__get__: PythonCalls._get_autograd_state,
+    _Tensor.storage_offset: PythonCalls._read_offset,
     SET_DATA: PythonCalls._set_data,
 }

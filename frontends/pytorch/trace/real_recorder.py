@@ -7,11 +7,15 @@ from typing import Any
 import torch
 from xdsl.ir import Attribute, SSAValue
 
+from ....core.errors import ScopeIRError
+from ....runtime.inference import KernelCall
+from ....runtime.inference.samples import observe
+from ....runtime.inference.static import depends_on_data
 from ....runtime.torch_private import OpOverload, storage_id
 from ....runtime.values import flat_results, type_of
-from .inference import has_dynamic_shape
+from .plans import bind_call, plan_call
 from .recorder import Recorder
-from .samples import Call, Outcome, describe_results, tensors_in
+from .refusal import reads_values
 from .stand_ins import Slot
 from .torch_private import function_modes_off, modes_off
 
@@ -22,6 +26,8 @@ class RealRecorder(Recorder):
     It refuses the ops that are known to depend on data, but cannot see a custom op that does. Override
     `object_operand` to allow arguments that are objects, and `result_type` for richer types.
     """
+
+    follows_values = False
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
@@ -36,7 +42,7 @@ class RealRecorder(Recorder):
         if not tensor.is_quantized:
             super().check_tensor(tensor)
 
-    def add_input(self, example: torch.Tensor, value: SSAValue) -> torch.Tensor:
+    def add_input(self, example: torch.Tensor, value: SSAValue, sizes: Any = None) -> torch.Tensor:
         self.check_tensor(example)
         tensor = example.detach()
         self.adopt(tensor, value)
@@ -47,29 +53,30 @@ class RealRecorder(Recorder):
     ) -> Any:
         returned: list[Any] = []
 
-        def run(call: Call) -> Outcome:
-            if has_dynamic_shape(call):
-                raise NotImplementedError
-            tensors = tensors_in(call)
-            self._prepare_to_undo(call, tensors)
-            before = [storage_id(tensor) for tensor in tensors]
+        def run() -> Any:
             returned.append(func(*args, **kwargs))
-            outcome = describe_results(call, tensors, before, returned[0])
-            results = [each for each in flat_results(returned[0]) if isinstance(each, torch.Tensor)]
-            self._made.update({storage_id(each) for each in results}.difference(before))
-            return outcome
+            return returned[0]
 
-        plan = self.make_plan(func, args, kwargs, slots, run)
+        with self.failure_refused(func):
+            bound = bind_call(func, args, kwargs, self.slot_of)
+            if depends_on_data(bound.call):
+                raise ScopeIRError(reads_values(f"'{bound.call.schema.kind}'"))
+            tensors = [item for item in bound.operands if isinstance(item, torch.Tensor)]
+            self._prepare_to_undo(bound.call, tensors)
+            before = list(map(storage_id, tensors))
+            plan = plan_call(bound, observe(bound.call, bound.operands, run), slots, self.geometry_id)
+            made = [item for item in flat_results(returned[0]) if isinstance(item, torch.Tensor)]
+            self._made.update(set(map(storage_id, made)).difference(before))
         if plan.is_recorded:
             with function_modes_off():
                 results = flat_results(returned[0]) if plan.types else []
-                plan = plan._replace(types=[self.result_type(each) for each in results])
+                plan = plan._replace(types=[self.result_type(result) for result in results])
                 for result, value in zip(results, self.emit(plan, operands, slots).results):
                     if isinstance(result, torch.Tensor):
                         self.adopt(result, value)
         return returned[0]
 
-    def _prepare_to_undo(self, call: Call, tensors: list[torch.Tensor]) -> None:
+    def _prepare_to_undo(self, call: KernelCall, tensors: list[torch.Tensor]) -> None:
         if call.effects.is_random and self._random_state is None:
             self._random_state = torch.default_generator.get_state()
         for tensor in tensors if call.effects.writes else ():

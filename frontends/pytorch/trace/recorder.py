@@ -9,33 +9,44 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from typing import Any, NamedTuple, NoReturn
 
 import torch
 from xdsl.dialects.builtin import LocationAttr
-from xdsl.ir import SSAValue
+from xdsl.ir import Attribute, SSAValue
 
 from ....core.errors import Diagnostic, ScopeIRError, first_line
+from ....core.provenance import origins
+from ....core.sizes import Expr
 from ....core.xdsl_private import erase_op, insert_op, operands_of
-from ....dialects.aten.ops import AtenOp
+from ....dialects.aten.ops import AtenOp, op_class
+from ....dialects.aten.size_values import SizeValues
 from ....dialects.builder import ProgramBuilder
 from ....dialects.effects import record_aliasing
+from ....runtime.inference import Geometry, TensorResult, infer, map_nested
+from ....runtime.inference.calls import CONSTANTS
+from ....runtime.inference.dynamic import sample_of
+from ....runtime.inference.static import ATTENTION, reads_value
+from ....runtime.inference.torch_private import attention_settings
 from ....runtime.operators import op_class_of
+from ....runtime.symbolic import context_of, unwrap
 from ....runtime.torch_private import OpOverload, script_class_name, storage_id
+from ....runtime.values import type_of
 from ..errors import located_error
 from ..live.model_state import StateEntry
+from . import number_builtins
 from .autocast import autocast_device_types, hides_casts, is_opaque, may_hide_casts
 from .constants import Constants
-from .inference import ATTENTION, infer
-from .plans import CONSTANTS, Plan, bind_call, plan_call, why_unplanned
+from .guards import TraceSizes
+from .plans import Plan, bind_call, plan_call, why_unplanned
 from .refusal import TRY_EXPORT, USES_AUTOGRAD, UntraceableError, higher_order
-from .samples import Call, Outcome, Result, map_nested, map_results
-from .stand_ins import Geometry, Memory, Slot, new_stand_in, stand_in_slot
+from .shared_arrays import SharedArray, shares_an_array
+from .stand_ins import Memory, Slot, new_stand_in, stand_in_slot
 from .state_reads import StateReads
 from .torch_private import (
     SET_DATA,
     DispatchMode,
-    attention_settings,
     composite_kernel,
     function_modes_off,
     has_own_rules,
@@ -47,7 +58,6 @@ from .torch_private import (
 _aten = torch.ops.aten
 _LIFT, _LIFT_COPY = _aten.lift_fresh.default, _aten.lift_fresh_copy.default
 _CONTIGUOUS = _aten.contiguous.default
-_VALUE_READS = {_aten.item.default, _aten.is_nonzero.default, _aten.equal.default, _aten.allclose.default}
 _PLAIN_KEYS = CONSTANTS - {bool, float, complex}
 _AUTOGRAD_OPS = {"_make_dual", "_fw_primal", "_unpack_dual", "_backward"}
 
@@ -60,19 +70,11 @@ class _Traits(NamedTuple):
 _PASSED_THROUGH = _Traits(False, False)
 
 
-class _Foreign(NamedTuple):
-    """Memory that a tensor shares with an array."""
-
-    tensor: torch.Tensor
-    as_read: torch.Tensor
-    memory: Memory
-    since: int
-    """The position of the last op before it was shared."""
-    location: LocationAttr
-
-
 class Recorder(DispatchMode):
     """`locate` gives each op's location. `TraceSession` runs code under it."""
+
+    follows_values = True
+    """`item()` gives a symbol."""
 
     def __init__(
         self, builder: ProgramBuilder, state: Sequence[StateEntry], locate: Callable[[], LocationAttr]
@@ -86,7 +88,11 @@ class Recorder(DispatchMode):
         self.stand_ins: list[weakref.ref[torch.Tensor]] = []
         self.reassigned: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         """For each input or real tensor whose `.data` was assigned: its old memory, and the tensor."""
-        self._foreign: list[_Foreign] = []
+        self.sizes = TraceSizes(self._source_line, self.refuse, self._check_when_run)
+        self.steps: list[tuple[Plan, AtenOp]] = []
+        self._size_values = SizeValues(self._emit_size_op)
+        self._has_symbols = False
+        self._shared_arrays: list[SharedArray] = []
         self._input_slots: set[Slot] = set()
         self._constants = Constants()
         self._default_dtype = torch.get_default_dtype()
@@ -107,10 +113,16 @@ class Recorder(DispatchMode):
             self.refusal = error if is_final else UntraceableError(error.diagnostics)
         raise type(self.refusal)(self.refusal.diagnostics)
 
-    def add_input(self, example: torch.Tensor, value: SSAValue) -> torch.Tensor:
-        """The tensor to give the model in place of an example input."""
+    def add_input(self, example: Any, value: SSAValue, sizes: Any = None) -> Any:
+        """What to give the model in place of an example. `sizes` is a symbolic shape, or a symbol for an integer."""
+        if not isinstance(example, torch.Tensor):
+            return self._symbolic_number(sizes, value)
         self.check_tensor(example)
-        slot = self._new_slot(value, Geometry.of(example), self._memory_of(example))
+        geometry = Geometry.of(example)
+        if sizes is not None and sizes != geometry.shape:
+            geometry = geometry.with_shape(sizes)
+            self._note_symbols(value, geometry)
+        slot = self._new_slot(value, geometry, self._memory_of(example))
         self._input_slots.add(slot)
         return self._new_tensor(slot)
 
@@ -125,7 +137,7 @@ class Recorder(DispatchMode):
                 self.check_tensor(tensor)
                 if not self.reads.is_state(tensor):
                     self.reads.globals.append(tensor)
-                    self._watch_foreign_memory(tensor, tensor, self._memory_of(tensor))
+                    self._watch_shared_array(tensor, tensor, self._memory_of(tensor))
                 return self.adopt(tensor, self.reads.read(tensor))
         return known[1]
 
@@ -144,6 +156,11 @@ class Recorder(DispatchMode):
 
     def object_operand(self, value: Any) -> SSAValue:
         """The operand for an argument that is neither a tensor nor a constant. Subclasses may allow some."""
+        if context_of(value) is self.sizes:
+            number = unwrap(value)
+            if type(number) is Expr:
+                return self._size_values.value_of(number)
+            return self._emit_size_op("sym.constant", [number], type_of(number))
         if isinstance(value, torch.Generator):
             self.refuse("a program cannot hold a torch.Generator; draw from the default one", is_final=True)
         kind = script_class_name(value) or type(value).__name__
@@ -187,9 +204,8 @@ class Recorder(DispatchMode):
         with modes_off():
             as_read = self.constant_value(tensor).clone()
             shared = as_read.clone()
-        self._foreign.append(
-            _Foreign(shared, as_read, self.slot_of(tensor).memory, self._position, self.locate())
-        )
+        memory = self.slot_of(tensor).memory
+        self._shared_arrays.append(SharedArray(shared, as_read, memory, self._position, self.locate()))
         return shared
 
     def refuse_reshaped_state(self) -> NoReturn:
@@ -216,8 +232,16 @@ class Recorder(DispatchMode):
         self._idle_contiguous.clear()
 
     def close(self) -> None:
-        for table in (self._plans, self._plain_slots, self._hides_casts, self.reassigned, self._foreign):
+        for table in (
+            self._plans,
+            self._plain_slots,
+            self._hides_casts,
+            self.reassigned,
+            self._shared_arrays,
+        ):
             table.clear()
+        number_builtins.uninstall_for(self)
+        self.sizes.close()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is _LIFT:
@@ -225,6 +249,13 @@ class Recorder(DispatchMode):
         traits = self._traits.get(func) or self._traits_of(func)
         if traits is _PASSED_THROUGH:
             return func(*args, **(kwargs or {}))
+        if self.sizes.placeholders:
+            args = map_nested(self.sizes.restore_placeholders, args)
+            kwargs = {
+                name: map_nested(self.sizes.restore_placeholders, item)
+                for name, item in (kwargs or {}).items()
+            }
+            self.sizes.check_placeholders()
         operands: list[Any] = []
         slots: list[Slot] = []
         key = (
@@ -237,7 +268,7 @@ class Recorder(DispatchMode):
         if traits.may_hide_casts:
             with keys_of_the_caller():
                 is_autocast = is_any_autocast_enabled()
-            if is_autocast and self._must_split(key, func, args, kwargs or {}, slots):
+            if is_autocast and self._must_split(key, func, args, kwargs or {}):
                 with keys_of_the_caller(), function_modes_off(), self:
                     return composite_kernel(func)(*args, **(kwargs or {}))
         if torch.get_default_dtype() is not self._default_dtype:
@@ -249,25 +280,63 @@ class Recorder(DispatchMode):
     ) -> Any:
         plan = self._plans.get(key)
         if plan is None:
-            if func in _VALUE_READS and all(slot.memory.is_constant for slot in slots):
-                return self.read_constants(func, args)
-            plan = self._plans[key] = self.make_plan(func, args, kwargs, slots, infer)
+            with self.failure_refused(func):
+                bound = bind_call(func, args, kwargs, self.slot_of)
+                if reads_value(bound.call) and all(slot.memory.is_fixed for slot in slots):
+                    return self.read_constants(func, args)
+                plan = plan_call(bound, infer(bound.call, self.sizes), slots, self.geometry_id)
+            if not plan.has_new_symbols:
+                self._plans[key] = plan
         if not plan.is_recorded:
-            return plan.outcome.returned
+            return self.sizes.wrap(plan.outcome.returned)
         op = self.emit(plan, operands, slots)
-        is_constant = plan.is_deterministic
+        is_constant, depends_on_sizes = plan.is_deterministic, plan.is_symbolic
         for slot in slots:
             is_constant = is_constant and slot.memory.is_constant
         if is_constant:
-            self._constants.pending.append(op)
-        else:
-            for index in plan.written:
-                slots[index].memory.is_constant = False
+            depends_on_sizes = depends_on_sizes or any(slot.memory.depends_on_sizes for slot in slots)
+            is_constant = self._constants.add(op, map(self.sizes.example_of, plan.call.operands))
+        memory = Memory(is_constant, depends_on_sizes)
         if plan.is_simple:
-            made = op.results[0], plan.geometry_ids[0], is_constant
-            return self._result(plan.outcome.returned, *made, operands, slots)
-        tensors = [each for each in operands if isinstance(each, torch.Tensor)]
+            return self._result(
+                plan.outcome.returned, op.results[0], plan.geometry_ids[0], memory, operands, slots
+            )
+        return self._results(plan, op, memory, operands, slots)
+
+    def emit(self, plan: Plan, operands: list[Any], slots: list[Slot]) -> AtenOp:
+        if len(operands) == len(slots):
+            values = [slot.value for slot in slots]
+        else:
+            values = [
+                self.slot_of(item).value
+                if isinstance(item, torch.Tensor)
+                else self._size_values.value_of(item)
+                for item in operands
+            ]
+        if plan.order is not None:
+            values = [values[position] for position in plan.order]
+        call = plan.call
+        if call.op_class.is_declared:
+            self.builder.location = self.locate()
+            op = self.builder.call(call.op_class, (), call.binding.arguments(values), plan.types)
+        else:
+            op = call.op_class.from_binding(call.binding, values, plan.types, self.locate())
+            insert_op(op, self.builder.block)
+        if plan.aliases is not None:
+            record_aliasing(op, plan.aliases)
+        self.steps.append((plan, op))
+        self._position += 1
+        for index in plan.written:
+            slots[index].memory.last_write = self._position
+        return op
+
+    def _results(
+        self, plan: Plan, op: AtenOp, contents: Memory, operands: list[Any], slots: list[Slot]
+    ) -> Any:
+        tensors = [item for item in operands if isinstance(item, torch.Tensor)]
         memories = [slot.memory for slot in slots]
+        for index in plan.written:
+            memories[index].mix_in(contents)
         for index, change in plan.outcome.changed.items():
             if stand_in_slot(tensors[index]) is None:
                 self.refuse_reshaped_state()
@@ -277,52 +346,63 @@ class Recorder(DispatchMode):
 
         def returned(result: Any) -> Any:
             value, geometry_id = next(values, (None, 0))
-            if type(result) is not Result or value is None:
+            if value is None or type(result) not in (TensorResult, Expr):
                 return result
-            return self._result(result, value, geometry_id, is_constant, tensors, slots)
+            if type(result) is Expr:
+                if contents.is_constant:
+                    self.sizes.examples[result.text] = self._constants.value_of(value)
+                return self._symbolic_number(result, value)
+            if plan.has_new_symbols:
+                self._note_symbols(value, result.geometry)
+            return self._result(result, value, geometry_id, copy(contents), tensors, slots)
 
-        return map_results(returned, plan.outcome.returned)
-
-    def emit(self, plan: Plan, operands: list[Any], slots: list[Slot]) -> AtenOp:
-        if len(operands) == len(slots):
-            values = [slot.value for slot in slots]
-        else:
-            values = [each if isinstance(each, SSAValue) else self.slot_of(each).value for each in operands]
-        call = plan.call
-        if call.order is not None:
-            values = [values[position] for position in call.order]
-        op_class = call.op_class
-        if op_class.is_declared:
-            self.builder.location = self.locate()
-            op = self.builder.call(op_class, (), call.binding.arguments(values), plan.types)
-        else:
-            op = op_class.from_binding(call.binding, values, plan.types, self.locate())
-            insert_op(op, self.builder.block)
-        if plan.aliases is not None:
-            record_aliasing(op, plan.aliases)
-        self._position += 1
-        for index in plan.written:
-            slots[index].memory.last_write = self._position
-        return op
+        return map_nested(returned, plan.outcome.returned)
 
     def _result(
         self,
-        result: Result,
+        result: TensorResult,
         value: Any,
         geometry_id: int,
-        is_constant: bool,
+        memory: Memory,
         tensors: list[Any],
         slots: list[Slot],
     ) -> Any:
         geometry, shares, is_operand = result
-        if shares is None:
-            return self._new_tensor(Slot(self, value, geometry, geometry_id, Memory(is_constant)))
-        # A view that also depends on another tensor, as `narrow` by one does, has no value among the constants.
-        slots[shares].memory.is_constant &= is_constant
-        if is_operand:
-            slots[shares].value = value
-            return tensors[shares]
-        return self._new_tensor(Slot(self, value, geometry, geometry_id, slots[shares].memory))
+        if shares is not None:
+            # A view that also depends on another tensor, as `narrow` by one does, has no value among the constants.
+            slots[shares].memory.mix_in(memory)
+            memory = slots[shares].memory
+            if is_operand:
+                slots[shares].value = value
+                return tensors[shares]
+        return self._new_tensor(Slot(self, value, geometry, geometry_id, memory))
+
+    def _note_symbols(self, value: SSAValue, geometry: Geometry | None = None) -> None:
+        if geometry is not None:
+            self._size_values.note_tensor(value, geometry.shape)
+        if not self._has_symbols:
+            self._has_symbols = True
+            number_builtins.install_for(self)
+
+    def _symbolic_number(self, number: Any, value: SSAValue) -> Any:
+        self._size_values.note_number(value, number)
+        self._note_symbols(value)
+        return self.sizes.wrap(number)
+
+    def _emit_size_op(self, kind: str, args: Sequence[Any], result_type: Attribute) -> SSAValue:
+        self.builder.location = self.locate()
+        return self.builder.call(op_class(kind), args, {}, [result_type]).results[0]
+
+    def _check_when_run(self, condition: Expr, message: str) -> None:
+        arguments = self._size_values.value_of(condition), message
+        self.builder.location = self.locate()
+        self.builder.call(op_class("aten._assert_scalar"), arguments, {}, [])
+
+    def _source_line(self) -> str:
+        origin = next(iter(origins(self.locate())), None)
+        if origin is not None and origin.file is not None:
+            return f"{origin.file}:{origin.line}"
+        return f"the layer '{origin.scope}'" if origin is not None and origin.scope else "the model's forward"
 
     def _key(self, values: Any, operands: list[Any], slots: list[Slot]) -> tuple[Any, ...]:
         key: list[Any] = []
@@ -339,6 +419,10 @@ class Recorder(DispatchMode):
                 key.append((slot.geometry_id,))
             elif kind is bool or kind is float or kind is complex:
                 key.append((kind, repr(value)))  # In Python 1 == 1.0 == True and 0.0 == -0.0.
+            elif context_of(value) is self.sizes:
+                number = unwrap(value)
+                operands += [number] if type(number) is Expr else []
+                key.append((kind, str(number)))
             else:
                 operands.append(self.object_operand(value))
                 key.append((object, id(operands[-1])))
@@ -355,31 +439,25 @@ class Recorder(DispatchMode):
         traits = self._traits[func] = _Traits(may_hide_casts(schema), schema.name == ATTENTION)
         return traits
 
-    def _must_split(self, key: Any, func: OpOverload, args: Any, kwargs: Any, slots: list[Slot]) -> bool:
-        with self._failure_refused(func):
-            call = bind_call(func, args, kwargs, slots)
+    def _must_split(self, key: Any, func: OpOverload, args: Any, kwargs: Any) -> bool:
+        with self.failure_refused(func):
+            call = bind_call(func, args, kwargs, self.slot_of).call
             with keys_of_the_caller():
                 device_types = autocast_device_types(call)
             key = (key, *device_types)
             if key not in self._hides_casts:
-                self._hides_casts[key] = hides_casts(call, device_types)
+                self._hides_casts[key] = hides_casts(sample_of(call, self.sizes), device_types)
         if self._hides_casts[key] and is_opaque(call.schema):
             self.refuse(f"autocast acts inside '{call.schema.kind}', where a trace cannot see it")
         return self._hides_casts[key]
 
     @contextmanager
-    def _failure_refused(self, func: OpOverload) -> Iterator[None]:
+    def failure_refused(self, func: OpOverload) -> Iterator[None]:
         try:
             with function_modes_off():
                 yield
         except Exception as error:
             self.refuse(why_unplanned(op_class_of(func).schema, error))
-
-    def make_plan(
-        self, func: OpOverload, args: Any, kwargs: Any, slots: list[Slot], run: Callable[[Call], Outcome]
-    ) -> Plan:
-        with self._failure_refused(func):
-            return plan_call(bind_call(func, args, kwargs, slots), slots, run, self._geometry_id)
 
     def _record_literal(self, tensor: torch.Tensor) -> torch.Tensor:
         """A tensor just made from Python data. Each call of the program must get a new one."""
@@ -387,50 +465,46 @@ class Recorder(DispatchMode):
             return tensor
         with function_modes_off():
             self.check_tensor(tensor)
-            literal = tensor if tensor.untyped_storage().resizable() else tensor.clone()
+            literal = tensor.clone() if shares_an_array(tensor) else tensor
             slot = self.adopt(literal, self.reads.read(literal))
             slot.memory.is_constant, self._constants.values[slot.value] = True, literal
             result = self.__torch_dispatch__(_LIFT_COPY, (), (literal,))
-            self._watch_foreign_memory(tensor, literal, self.slot_of(result).memory)
+            self._watch_shared_array(tensor, literal, self.slot_of(result).memory)
         return result
 
-    def _watch_foreign_memory(self, tensor: torch.Tensor, as_read: torch.Tensor, memory: Memory) -> None:
-        with modes_off():
-            if not tensor.untyped_storage().resizable():
-                self._foreign.append(_Foreign(tensor, as_read, memory, -1, self.locate()))
+    def _watch_shared_array(self, tensor: torch.Tensor, as_read: torch.Tensor, memory: Memory) -> None:
+        if shares_an_array(tensor):
+            self._shared_arrays.append(SharedArray(tensor, as_read, memory, -1, self.locate()))
 
     def check_foreign_memory(self) -> None:
-        """A tensor made from a numpy array or a buffer shares its memory, which a program cannot."""
-        for tensor, as_read, memory, since, location in self._foreign:
-            with modes_off():
-                is_changed = as_read is not tensor and not torch.allclose(
-                    tensor, as_read, 0, 0, equal_nan=True
-                )
-            if is_changed or memory.last_write > since:
+        for shared in self._shared_arrays:
+            if shared.is_written:
                 self.refuse(
                     "this tensor shares memory with an array, and forward writes one of them; clone() it",
                     is_final=True,
-                    at=location,
+                    at=shared.location,
                 )
 
     def _change(self, tensor: torch.Tensor, slot: Slot, geometry: Geometry, memory: Memory) -> None:
         if geometry != slot.geometry:
-            slot.geometry, slot.geometry_id = geometry, self._geometry_id(geometry)
+            for size in slot.geometry.shape:  # It may be the only tensor that has them.
+                self._size_values.value_of(size)
+            slot.geometry, slot.geometry_id = geometry, self.geometry_id(geometry)
             if stand_in_slot(tensor) is not None:
                 with modes_off():
-                    SET_DATA(tensor, new_stand_in(slot))
+                    SET_DATA(tensor, new_stand_in(slot, self.sizes))
         slot.memory = memory
 
-    def _geometry_id(self, geometry: Geometry) -> int:
+    def geometry_id(self, geometry: Geometry) -> int:
         return self._geometry_ids.setdefault(geometry, len(self._geometry_ids))
 
     def _new_slot(self, value: SSAValue, geometry: Geometry, memory: Memory) -> Slot:
-        return Slot(self, value, geometry, self._geometry_id(geometry), memory)
+        return Slot(self, value, geometry, self.geometry_id(geometry), memory)
 
     def _memory_of(self, tensor: torch.Tensor) -> Memory:
         return self._memories.setdefault(storage_id(tensor), Memory())
 
     def _new_tensor(self, slot: Slot) -> torch.Tensor:
-        tensor = new_stand_in(slot)
+        tensor = new_stand_in(slot, self.sizes if self._has_symbols else None)
         self.stand_ins.append(weakref.ref(tensor))
         return tensor

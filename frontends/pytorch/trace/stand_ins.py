@@ -1,64 +1,48 @@
-"""The tensors that a traced model computes with: real shapes, strides and devices, but no data.
-
-Their class is exactly torch.Tensor, since models branch on that too.
-"""
+"""The tensors that a traced model computes with: shapes, strides and devices, but no data."""
 
 from __future__ import annotations
 
 import threading
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import torch
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import SSAValue
 
-from ....dialects.types import tensor_type
-from ....runtime.values import DTYPE_NAMES
-from .torch_private import set_lazy_bits, swap_contents, tensor_without_data
-
-if TYPE_CHECKING:
-    from .recorder import Recorder
-
-
-class Geometry(NamedTuple):
-    """All that an op's result types and layouts can depend on, short of values."""
-
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    offset: int
-    dtype: torch.dtype
-    device: torch.device
-    is_conj: bool = False
-    is_neg: bool = False
-
-    @staticmethod
-    def of(tensor: torch.Tensor, device: torch.device | None = None) -> Geometry:
-        layout = tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset())
-        return Geometry(*layout, tensor.dtype, device or tensor.device, tensor.is_conj(), tensor.is_neg())
-
-    @property
-    def type(self) -> Attribute:
-        return tensor_type(self.shape, DTYPE_NAMES[self.dtype])
+from ....runtime.inference import Geometry
+from ....runtime.symbolic import SizeContext
+from .torch_private import swap_contents
 
 
 class Memory:
     """A storage. Tensors alias exactly when they have the same one."""
 
-    __slots__ = ("is_constant", "last_write")
+    __slots__ = ("depends_on_sizes", "is_constant", "last_write")
 
-    def __init__(self, is_constant: bool = False) -> None:
+    def __init__(self, is_constant: bool = False, depends_on_sizes: bool = False) -> None:
         self.is_constant = is_constant
         """Its contents follow from literals and sizes alone."""
+        self.depends_on_sizes = depends_on_sizes
+        """Some of those sizes are dynamic."""
         self.last_write = -1
         """The position of the last op that wrote it."""
 
+    def mix_in(self, other: Memory) -> None:
+        self.is_constant &= other.is_constant
+        self.depends_on_sizes |= other.depends_on_sizes
+
+    @property
+    def is_fixed(self) -> bool:
+        """Its contents are the same on every call."""
+        return self.is_constant and not self.depends_on_sizes
+
 
 class Slot:
-    """What the recorder knows about a tensor object."""
+    """What a recorder knows about a tensor object."""
 
     __slots__ = ("geometry", "geometry_id", "memory", "recorder", "value")
 
     def __init__(
-        self, recorder: Recorder, value: SSAValue, geometry: Geometry, geometry_id: int, memory: Memory
+        self, recorder: object, value: SSAValue, geometry: Geometry, geometry_id: int, memory: Memory
     ) -> None:
         self.recorder = recorder
         self.value = value
@@ -69,7 +53,7 @@ class Slot:
 
 
 class _ThisThread(threading.local):
-    recorder: Recorder | None = None
+    recorder: Any = None
 
 
 THIS_THREAD = _ThisThread()
@@ -78,11 +62,8 @@ THIS_THREAD = _ThisThread()
 _SLOT = "_scopeir_slot"
 
 
-def new_stand_in(slot: Slot) -> torch.Tensor:
-    shape, strides, offset, dtype, device, is_conj, is_neg = slot.geometry
-    tensor = tensor_without_data(shape, strides, offset, dtype, device)
-    if is_conj or is_neg:
-        set_lazy_bits(tensor, is_conj, is_neg)
+def new_stand_in(slot: Slot, sizes: SizeContext | None) -> torch.Tensor:
+    tensor = slot.geometry.stand_in(sizes)
     setattr(tensor, _SLOT, slot)
     return tensor
 

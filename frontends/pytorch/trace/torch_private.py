@@ -4,17 +4,19 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from ....runtime.inference.torch_private import casts_off, modes_off, ops_arrive_whole
 from ....runtime.torch_private import OpOverload
 
+__all__ = ["casts_off", "modes_off", "ops_arrive_whole"]
+
 _Key = torch._C.DispatchKey
-_KeySet = torch._C.DispatchKeySet
 _AUTOCAST_KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA", "xpu": "AutocastXPU", "mps": "AutocastMPS"}
 
 COMPILER_FLAGS = ("_is_compiling_flag", "_is_exporting_flag")
@@ -27,7 +29,6 @@ VALIDATION_SWITCH = "_validate_args"
 """Of `torch.distributions.Distribution`."""
 SET_DATA = torch._C.TensorBase.data.__set__
 
-casts_off = torch._C._DisableAutocast
 swap_contents = torch._C._swap_tensor_impl
 function_modes_off = torch._C.DisableTorchFunction
 is_any_autocast_enabled = torch._C._is_any_autocast_enabled
@@ -54,14 +55,6 @@ class DispatchMode(TorchDispatchMode):
 
 
 @contextmanager
-def ops_arrive_whole() -> Iterator[None]:
-    """Skip the dispatcher's layers that would split composites, add copies or bump version counters."""
-    skipped = _KeySet(_Key.ADInplaceOrView) | _KeySet(_Key.Conjugate) | _KeySet(_Key.Negative)
-    with torch._C._AutoDispatchBelowAutograd(), torch._C._ExcludeDispatchKeyGuard(skipped):
-        yield
-
-
-@contextmanager
 def lazy_bits_on() -> Iterator[None]:
     """Kernels honour conjugate and negative views again, which they need to give true values."""
     with (
@@ -69,38 +62,6 @@ def lazy_bits_on() -> Iterator[None]:
         torch._C._SetExcludeDispatchKeyGuard(_Key.Negative, False),
     ):
         yield
-
-
-@contextmanager
-def modes_off() -> Iterator[None]:
-    """Ops go straight to their kernels."""
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch():
-        yield
-
-
-class _WithoutData(torch.Tensor):
-    @classmethod
-    def __torch_dispatch__(cls, *args: Any, **kwargs: Any) -> Any:  # pyright: ignore
-        return NotImplemented
-
-
-def tensor_without_data(
-    shape: Sequence[int], strides: Sequence[int], offset: int, dtype: torch.dtype, device: torch.device
-) -> torch.Tensor:
-    """A plain tensor that no kernel is ever given, and that raises when asked for its memory."""
-    tensor = _make_wrapper(_WithoutData, shape, strides, offset, None, dtype, torch.strided, device)
-    _forbid_data_ptr(tensor)
-    tensor.__class__ = torch.Tensor
-    return tensor
-
-
-_make_wrapper = torch.Tensor._make_wrapper_subclass
-_forbid_data_ptr = torch._C._set_throw_on_mutable_data_ptr
-
-
-def set_lazy_bits(tensor: torch.Tensor, is_conj: bool, is_neg: bool) -> None:
-    torch._C._set_conj(tensor, is_conj)
-    torch._C._set_neg(tensor, is_neg)
 
 
 def as_parameter(tensor: torch.Tensor) -> torch.Tensor:
@@ -164,14 +125,3 @@ def dynamo_kept_out() -> AbstractContextManager[Any]:
     if "torch._dynamo" not in sys.modules:
         return nullcontext()
     return torch._guards.tracing(torch._guards.TracingContext(None))
-
-
-def attention_settings() -> tuple[Any, ...]:
-    """What decides, besides the operands, which attention kernel runs."""
-    return (
-        torch._C._get_flash_sdp_enabled(),
-        torch._C._get_mem_efficient_sdp_enabled(),
-        torch._C._get_cudnn_sdp_enabled(),
-        torch._C._get_math_sdp_enabled(),
-        *torch._C._get_sdp_priority_order(),
-    )

@@ -19,9 +19,9 @@ from scopeir.analysis.devices import devices_of
 from scopeir.dialects.effects import effects_of
 from scopeir.frontends.pytorch.live.example_call import describe_call
 from scopeir.frontends.pytorch.live.model_state import model_state, module_paths
-from scopeir.frontends.pytorch.trace import inference
 from scopeir.frontends.pytorch.trace.real_recorder import RealRecorder
 from scopeir.frontends.pytorch.trace.session import TraceSession
+from scopeir.runtime.inference import forget_inferred, static
 
 trace = functools.partial(scopeir.from_torch, capture="trace")
 REPORTED = [name for name in vars(reported) if name.startswith("case_") and "torchbind" not in name]
@@ -364,7 +364,8 @@ LAYOUT_SENSITIVE = {
 @pytest.mark.parametrize("size", ["small", "large"])
 @pytest.mark.parametrize("name", LAYOUT_SENSITIVE)
 def test_strides_are_the_real_kernels(name, size, monkeypatch):
-    monkeypatch.setattr(inference, "_SMALL", 1 << 20 if size == "small" else 8)
+    forget_inferred()
+    monkeypatch.setattr(static, "_SMALL", 1 << 20 if size == "small" else 8)
     seen = []
 
     def observed(x):

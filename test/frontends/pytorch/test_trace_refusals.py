@@ -44,23 +44,33 @@ def count(x: torch.Tensor) -> int:
 count.register_fake(lambda x: 0)
 
 READS = "reads a tensor's values"
-SHAPES = "depend on data"
+FOLLOWED = {
+    "item": lambda x, b: x * x.max().item(),
+    "size": lambda x, b: torch.zeros(x.argmax()),
+    "slice": lambda x, b: x[: x.argmax()],
+    "constant written": lambda x, b: [made := torch.zeros(4), made[:1].copy_(x[0]), made.tolist()],
+    "random": lambda x, b: x * torch.rand(()).item(),
+    "tolist": lambda x, b: x * x.tolist()[0],
+    "tolist of state": lambda x, b: x * b.tolist()[0],
+    "tolist of a global": lambda x, b: x * GLOBAL.tolist()[0],
+    "nonzero": lambda x, b: x.nonzero(),
+    "where": lambda x, b: torch.where(x > 0),
+    "mask": lambda x, b: x[x > 0],
+    "unique": lambda x, b: x.unique(),
+    "one_hot": lambda x, b: nn.functional.one_hot(x.long()),
+    "repeats": lambda x, b: x.repeat_interleave(x.long()),
+    "split": lambda x, b: x.tensor_split(x.long()),
+    "mask, then a layer": lambda x, b: x[x > 0].reshape(-1, 1).expand(-1, 4) @ b,
+    "split by tolist": lambda x, b: x.split([(n := (x > 1).sum().item()), 4 - n]),
+}
 REFUSED = {
     "branch": (lambda x, b: x if x.sum() > 0 else -x, "a branch on a tensor"),
     "branch on state": (lambda x, b: x if b[0] else -x, "a branch on a tensor"),
-    "item": (lambda x, b: x * x.max().item(), r"\.item\(\)"),
     "float": (lambda x, b: x * float(x[0]), READS),
     "index": (lambda x, b: [x, -x][x.argmin() // 4], READS),
-    "size": (lambda x, b: torch.zeros(x.argmax()), READS),
-    "slice": (lambda x, b: x[: x.argmax()], READS),
     "contains": (lambda x, b: x * (1 in x), READS),
     "equal": (lambda x, b: x * torch.equal(x, b), READS),
     "allclose": (lambda x, b: x * torch.allclose(x, b), READS),
-    "constant written": (lambda x, b: [made := torch.zeros(4), made[:1].copy_(x[0]), made.tolist()], READS),
-    "random": (lambda x, b: x * torch.rand(()).item(), READS),
-    "tolist": (lambda x, b: x * x.tolist()[0], r"\.tolist\(\)"),
-    "tolist of state": (lambda x, b: x * b.tolist()[0], r"\.tolist\(\)"),
-    "tolist of a global": (lambda x, b: x * GLOBAL.tolist()[0], r"\.tolist\(\)"),
     "numpy": (lambda x, b: torch.from_numpy(x.numpy()), r"\.numpy\(\)"),
     "array of state": (lambda x, b: x * np.asarray(b).sum(), "numpy array"),
     "dlpack": (lambda x, b: np.from_dlpack(b), "DLPack"),
@@ -73,13 +83,6 @@ REFUSED = {
     "list of tensors": (lambda x, b: torch.tensor([x[0], x[1]]), "list of tensors"),
     "index list": (lambda x, b: x[None][:, [x.argmax()]], "list of tensors"),
     "custom op's number": (lambda x, b: x * count(x), READS),
-    "nonzero": (lambda x, b: x.nonzero(), SHAPES),
-    "where": (lambda x, b: torch.where(x > 0), SHAPES),
-    "mask": (lambda x, b: x[x > 0], SHAPES),
-    "unique": (lambda x, b: x.unique(), SHAPES),
-    "one_hot": (lambda x, b: nn.functional.one_hot(x.long()), SHAPES),
-    "repeats": (lambda x, b: x.repeat_interleave(x.long()), SHAPES),
-    "split": (lambda x, b: x.tensor_split(x.long()), SHAPES),
     "subclass": (lambda x, b: x + MARKED, "Marked"),
     "sparse": (lambda x, b: x.to_sparse(), "sparse"),
     "cond": (lambda x, b: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), "higher-order"),
@@ -140,11 +143,11 @@ def test_an_array_changed_after_it_became_a_tensor_is_refused():
 def test_a_swallowed_refusal_still_counts(caught):
     def function(x):
         try:
-            return x * x.sum().item()
+            return x * float(x.sum())
         except caught:
             return x
 
-    with pytest.raises(scopeir.ScopeIRError, match=r"\.item\(\)"):
+    with pytest.raises(scopeir.ScopeIRError, match=r"float\(\)"):
         scopeir.from_torch(function, (torch.ones(2),), capture="trace")
 
 
@@ -164,10 +167,20 @@ def test_a_script_object_is_refused_before_it_changes():
     assert model.fifo.size() == 0
 
 
-@pytest.mark.parametrize("name", ["item", "mask", "cond"])
-def test_auto_exports_instead_and_holds_for_other_inputs(name):
+@pytest.mark.parametrize("name", FOLLOWED)
+def test_sizes_and_numbers_that_depend_on_data_are_followed(name):
+    model = Around(FOLLOWED[name])
+    module = scopeir.from_torch(model, (torch.tensor([1.0, 2, 0, 3]),), capture="trace").to_module()
+    for x in (torch.tensor([0.0, 1, 1, 2]), torch.zeros(4)):
+        torch.manual_seed(0)
+        found = module(x)
+        torch.manual_seed(0)
+        assert_same(found, model(x))
+
+
+def test_auto_exports_instead_and_holds_for_other_inputs():
     def function(x, buffer):
-        return REFUSED[name][0](x * buffer.add_(1), buffer)
+        return REFUSED["cond"][0](x * buffer.add_(1), buffer)
 
     program = assert_matches_eager(lambda: (Around(function), (torch.randn(4),)))
     assert program.capture == "export"

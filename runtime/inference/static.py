@@ -15,24 +15,19 @@ from typing import Any
 
 import torch
 
-from ....core.strides import dense_strides, extent
-from ....dialects.aten.schema import Schema
-from .samples import (
-    META,
-    Call,
-    Outcome,
-    Result,
-    leaves_of,
-    map_results,
-    reshaped,
-    resized,
-    run_for_real,
-    run_on_meta,
-)
-from .stand_ins import Geometry
+from ...core.strides import dense_strides, extent
+from ...dialects.aten.binding import bind
+from ...dialects.aten.constants import OPERAND
+from ...dialects.aten.ops import op_class
+from ...dialects.aten.schema import Schema
+from ...dialects.aten.traits import aten_name
+from .calls import KernelCall, Outcome, TensorResult, map_nested
+from .geometry import META, Geometry
+from .samples import reshaped, resized, run_for_real, run_on_meta
 
 _SMALL = 1 << 15
 """Elements in a tensor that costs less to compute with than a meta kernel does."""
+_TOO_LARGE = 1 << 30
 
 ATTENTION = "scaled_dot_product_attention"
 # Every size of these ops' results is 1 or a size of an operand, as for ops tagged pointwise or reduction.
@@ -62,22 +57,21 @@ _UNTAGGED_DYNAMIC = {
     *("aten.where", "aten.nonzero_numpy", "aten._pack_padded_sequence", "aten._pad_packed_sequence"),
     *("aten.tensor_split.tensor_indices_or_sections", "aten.lstm.data", "aten.gru.data"),
 }
+_VALUE_READS = {"item", "_local_scalar_dense", "is_nonzero", "equal", "allclose"}
 _CONVOLUTIONS = {"conv1d": 1, "conv2d": 2, "conv3d": 3}
 _PER_CHANNEL = re.compile(
     r"(?:(?:adaptive_)?(?:max|avg)_pool|upsample_(?:nearest|\w*linear|bicubic))([123])d"
 )
 _META_DIFFERS = re.compile(r"fft|linalg|batch_norm|attention|embedding_bag|lstm|gru|rnn")
 """Ops whose meta kernels may differ from the device's even on contiguous tensors."""
-_TO_COPY = torch.ops.aten._to_copy.default
 _CONVERSIONS = {"to", "type_as"}
-_SIZE_ARGUMENTS = ("normalized_shape",)
 
 
-def infer(call: Call) -> Outcome:
-    """Raises what the kernel raises if the call is wrong, or its shapes depend on data."""
-    device = _result_device(call)
+def infer_static(call: KernelCall) -> Outcome:
+    """For a call whose operands are all tensors. Sizes that depend on data are those of a sample."""
+    device = result_device(call)
     schema = call.schema
-    name = schema.name if schema.namespace == "aten" else ""
+    name = aten_name(schema)
     if name in _CONVERSIONS:
         return _convert(call, device)
     is_view = name and any(result.alias and not result.is_written for result in schema.results)
@@ -85,9 +79,9 @@ def infer(call: Call) -> Outcome:
         try:
             return _from_meta(call, device)
         except RuntimeError:
-            return _real(call)
-    if name and has_dynamic_shape(call):
-        raise NotImplementedError
+            return run_real_kernel(call)
+    if depends_on_data(call):
+        return run_real_kernel(call)
     if device == META or not name or is_view or call.effects.rebinds or not schema.results:
         return run_on_meta(call, device)
     if name.endswith("empty_strided"):
@@ -102,35 +96,42 @@ def infer(call: Call) -> Outcome:
             return outcome
         if _keeps_sizes(schema):
             return (
-                _real(call)
+                run_real_kernel(call)
                 if max(_size(call), _broadcast_size(call)) <= _SMALL >> 3
                 else _from_miniature(call)
             )
         if name in _STATIC and _size(call) <= _SMALL:
-            return _real(call)
+            return run_real_kernel(call)
         spatial = _PER_CHANNEL.fullmatch(name)
-        if spatial and [len(each.shape) for each in call.operands] == [int(spatial[1]) + 2]:
+        if spatial and [len(operand.shape) for operand in call.operands] == [int(spatial[1]) + 2]:
             return _from_few_channels(call)
         if name in _STATIC_PRODUCTS and math.prod(map(_elements, call.operands)) <= _SMALL << 6:
-            return _real(call)
+            return run_real_kernel(call)
     return _from_meta(call, device)
 
 
-def has_dynamic_shape(call: Call) -> bool:
-    """Whether the op is known to give shapes that depend on values. Other ops may, too."""
+def reads_value(call: KernelCall) -> bool:
+    """Whether it gives a Python number that depends on a tensor's values."""
+    return aten_name(call.schema) in _VALUE_READS
+
+
+def depends_on_data(call: KernelCall) -> bool:
+    """Whether the op is known to give shapes or numbers that depend on values. Other ops may, too."""
     schema, constants = call.schema, call.constants
+    if not aten_name(schema) or schema.name in _STATIC_WITHOUT_META:
+        return False
     if schema.name == "index":
-        return any(each.dtype in (torch.bool, torch.uint8) for each in call.operands[1:])
+        return any(operand.dtype in (torch.bool, torch.uint8) for operand in call.operands[1:] if operand)
     if schema.name == "one_hot":
-        return constants["num_classes"] < 0
+        return constants["num_classes"] == -1
     if schema.name == "repeat_interleave":
-        return type(constants["repeats"]) is not int and constants["output_size"] is None
-    return "dynamic_shape" in schema.tags or schema.kind in _UNTAGGED_DYNAMIC
+        return schema.by_name["repeats"].base == "Tensor" and constants["output_size"] is None
+    return reads_value(call) or "dynamic_shape" in schema.tags or schema.kind in _UNTAGGED_DYNAMIC
 
 
-def _from_meta(call: Call, device: torch.device) -> Outcome:
+def _from_meta(call: KernelCall, device: torch.device) -> Outcome:
     outcome = run_on_meta(call, device)
-    results = [leaf.geometry for leaf in leaves_of(outcome.returned) if type(leaf) is Result]
+    results = [leaf.geometry for leaf in outcome.results if type(leaf) is TensorResult]
     geometries = [*call.operands, *results]
     is_small = all(_elements(geometry) <= _SMALL for geometry in geometries)
     if not is_small and all(map(_is_plain, geometries)) and not _META_DIFFERS.search(call.schema.name):
@@ -139,7 +140,7 @@ def _from_meta(call: Call, device: torch.device) -> Outcome:
         with contextlib.suppress(RuntimeError, IndexError, ValueError):
             return _with_layout_of_miniature(call, outcome)
     with contextlib.suppress(RuntimeError, IndexError, ValueError):  # Such as a singular matrix of ones.
-        return _real(call)
+        return run_real_kernel(call)
     return outcome
 
 
@@ -148,8 +149,8 @@ def _keeps_sizes(schema: Schema) -> bool:
     return (is_tagged or schema.name in _KEEP_SIZES) and not {"out", "data_dependent"} & schema.tags
 
 
-def _broadcast_size(call: Call) -> int:
-    columns = itertools.zip_longest(*(each.shape[::-1] for each in call.operands), fillvalue=1)
+def _broadcast_size(call: KernelCall) -> int:
+    columns = itertools.zip_longest(*(operand.shape[::-1] for operand in call.operands), fillvalue=1)
     return math.prod(map(max, columns))
 
 
@@ -162,17 +163,19 @@ def _elements(geometry: Geometry) -> int:
     return max(math.prod(geometry.shape), geometry.offset + extent(geometry.shape, geometry.strides))
 
 
-def _size(call: Call) -> float:
+def _size(call: KernelCall) -> float:
     """A bound on the elements of the operands, and of a tensor made from sizes alone."""
     asked: list[Any] = [
         math.prod(value) if type(value) is tuple else value
         for name in ("size", "repeats", "end", "n")
         if isinstance(value := call.constants.get(name), int | float | tuple)
     ]
-    return max([0, *map(_elements, call.operands), *asked])
+    return max(
+        [0, *map(_elements, call.operands), *asked, *(pad**2 for pad in call.constants.get("pad", ()))]
+    )
 
 
-def _result_device(call: Call) -> torch.device:
+def result_device(call: KernelCall) -> torch.device:
     asked = call.constants.get("device")
     if isinstance(asked, str):
         device = torch.device(asked)
@@ -185,33 +188,32 @@ def _result_device(call: Call) -> torch.device:
     return next((device for device in devices if device.type != "cpu"), torch.device("cpu"))
 
 
-def _convert(call: Call, device: torch.device) -> Outcome:
+def _convert(call: KernelCall, device: torch.device) -> Outcome:
     """On meta tensors, a move to another device would look like no copy at all."""
     outcome = run_on_meta(call, device)
     source = call.operands[0]
     if outcome.returned.shares is None or source.device == device:
         return outcome
-    copy = call._replace(operator=_TO_COPY, args=call.args[:1], kwargs={})
-    layout = run_on_meta(copy._replace(operands=[source]), device).returned.geometry
-    return Outcome(Result(layout), {})
+    copy = op_class("aten._to_copy")
+    return run_on_meta(KernelCall(copy, bind(copy.schema, [OPERAND], {})[0], (source,)), device)
 
 
-def _plain_convolution(call: Call) -> Outcome | None:
+def _plain_convolution(call: KernelCall) -> Outcome | None:
     """Even a small convolution takes the real kernel a millisecond to prepare."""
     image, weight, *bias = call.operands
     rank, constants = _CONVOLUTIONS[call.schema.name], call.constants
     settings = [constants[name] for name in ("stride", "padding", "dilation")]
-    settings = [each * rank if len(each) == 1 else each for each in settings]
+    settings = [setting * rank if len(setting) == 1 else setting for setting in settings]
     if (
-        not all(type(each) is tuple and len(each) == rank for each in settings)
+        not all(type(setting) is tuple and len(setting) == rank for setting in settings)
         or not all(
-            _is_plain(each) and each.dtype == image.dtype and each.device == image.device
-            for each in call.operands
+            _is_plain(operand) and operand.dtype == image.dtype and operand.device == image.device
+            for operand in call.operands
         )
         or not len(image.shape) == len(weight.shape) == rank + 2
         or image.shape[1] != weight.shape[1] * constants["groups"]
         or min(*image.shape, *weight.shape, *settings[0], *settings[2]) < 1
-        or any(each.shape != weight.shape[:1] for each in bias)
+        or any(operand.shape != weight.shape[:1] for operand in bias)
     ):
         return None
     sizes = [
@@ -221,13 +223,15 @@ def _plain_convolution(call: Call) -> Outcome | None:
     shape = (image.shape[0], weight.shape[0], *sizes)
     if min(shape) < 1:
         return None
-    return Outcome(Result(Geometry(shape, dense_strides(shape), 0, image.dtype, image.device)), {})
+    return Outcome(TensorResult(Geometry(shape, dense_strides(shape), 0, image.dtype, image.device)), {})
 
 
-def _real(call: Call) -> Outcome:
+def run_real_kernel(call: KernelCall) -> Outcome:
+    if max(map(_elements, call.operands), default=0) > _TOO_LARGE:
+        raise NotImplementedError
     if not call.effects.is_random:
         return run_for_real(call)
-    device = _result_device(call)
+    device = result_device(call)
     generator = (
         torch.default_generator
         if device.type == "cpu"
@@ -240,77 +244,73 @@ def _real(call: Call) -> Outcome:
         generator.set_state(state)
 
 
-def _miniature(call: Call) -> tuple[Call, dict[int, int]]:
+def _miniature(call: KernelCall) -> tuple[KernelCall, dict[int, int]]:
     """The call with smaller sizes, in the same order of magnitude as before, and the true size for each."""
     kept = {0, 1}
     if call.schema.name == ATTENTION:  # The heads and their width decide which kernel runs.
-        kept.update(size for each in call.operands[:3] for size in (*each.shape[-3:-2], *each.shape[-1:]))
+        kept.update(
+            size for operand in call.operands[:3] for size in (*operand.shape[-3:-2], *operand.shape[-1:])
+        )
     elif not _keeps_sizes(call.schema):  # These may be kernel sizes, or be divided into groups.
         kept.update(range(8))
     sizes = {size: size for size in kept}
     unused = (size for size in range(2, 1 << 30) if size not in kept)
-    for size in sorted({size for each in call.operands for size in each.shape} - kept):
+    for size in sorted({size for operand in call.operands for size in operand.shape} - kept):
         sizes[size] = next(unused)
 
-    def shrunk(name: str, value: Any) -> Any:
-        if name in _SIZE_ARGUMENTS:
-            return [sizes.get(size, size) for size in value]
-        return sizes.get(value, value) if name == "groups" else value
-
-    names = [argument.name for argument in call.schema.arguments]
-    small = call._replace(
-        args=[shrunk(name, value) for name, value in zip(names, call.args)],
-        operands=[resized(each, sizes) for each in call.operands],
-    )
+    changes: dict[str, Any] = {}
+    if "normalized_shape" in call.constants:
+        changes["normalized_shape"] = [sizes.get(size, size) for size in call.constants["normalized_shape"]]
+    if (groups := call.constants.get("groups")) is not None:
+        changes["groups"] = sizes.get(groups, groups)
+    small, _ = call.with_arguments([resized(operand, sizes) for operand in call.operands], **changes)
     return small, {small_size: size for size, small_size in sizes.items()}
 
 
-def _from_miniature(call: Call) -> Outcome:
+def _from_miniature(call: KernelCall) -> Outcome:
     small, true_sizes = _miniature(call)
-    outcome = _real(small)
+    outcome = run_real_kernel(small)
     if outcome.changed:
         raise RuntimeError("the op resizes an operand")
 
-    def enlarged(result: Any) -> Any:
-        if type(result) is not Result:
-            return result
+    def enlarged(result: TensorResult) -> TensorResult:
         if result.shares is None:
-            return Result(resized(result.geometry, true_sizes))
+            return TensorResult(resized(result.geometry, true_sizes))
         if result.geometry != small.operands[result.shares]:
             raise RuntimeError("the result is a view")
         return result._replace(geometry=call.operands[result.shares])
 
-    return Outcome(map_results(enlarged, outcome.returned), {})
+    return outcome.map(enlarged)
 
 
-def _from_few_channels(call: Call) -> Outcome:
+def _from_few_channels(call: KernelCall) -> Outcome:
     """For an op that treats each channel of each image alike."""
     (image,) = call.operands
     leading = image.shape[:2]
     small = reshaped(image, (*(min(size, 2) for size in leading), *image.shape[2:]))
-    outcome = _real(call._replace(operands=[small]))
+    outcome = run_real_kernel(call._replace(operands=(small,)))
 
-    def enlarged(result: Result) -> Result:
-        return Result(reshaped(result.geometry, (*leading, *result.geometry.shape[2:])))
+    def enlarged(result: TensorResult) -> TensorResult:
+        return TensorResult(reshaped(result.geometry, (*leading, *result.geometry.shape[2:])))
 
-    return Outcome(map_results(enlarged, outcome.returned), {})
+    return outcome.map(enlarged)
 
 
 def _form(shape: tuple[int, ...]) -> list[int]:
     return [min(size, 2) for size in shape]
 
 
-def _with_layout_of_miniature(call: Call, outcome: Outcome) -> Outcome:
+def _with_layout_of_miniature(call: KernelCall, outcome: Outcome) -> Outcome:
     """Meta's shapes, in the order of dimensions that the real kernel chooses."""
-    found = iter(leaves_of(_real(_miniature(call)[0]).returned))
+    found = iter(run_real_kernel(_miniature(call)[0]).results)
 
     def relaid(result: Any) -> Any:
         small = next(found, None)
-        if type(result) is not Result or result.shares is not None:
+        if type(result) is not TensorResult or result.shares is not None:
             return result
         shape = result.geometry.shape
-        if type(small) is not Result or _form(small.geometry.shape) != _form(shape):
+        if type(small) is not TensorResult or _form(small.geometry.shape) != _form(shape):
             raise RuntimeError("the miniature has another form")
-        return Result(reshaped(small.geometry, shape))
+        return TensorResult(reshaped(small.geometry, shape))
 
-    return Outcome(map_results(relaid, outcome.returned), {})
+    return Outcome(map_nested(relaid, outcome.returned), {})

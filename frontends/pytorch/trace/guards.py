@@ -1,0 +1,164 @@
+"""The symbolic sizes of a trace. What the model's code assumes of them becomes a guard, with its source line."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, NoReturn, Protocol
+
+from ....analysis.shape_rules import Shape
+from ....core.sizes import Expr, Size, compute, evaluate, symbol
+from ....dialects.aten.schema import Schema
+from ....dialects.aten.traits import RESHAPES, aten_name
+from ....runtime.symbolic import SizeContext
+from .branches import outcome_that_goes_on
+from .refusal import reads_values
+
+_PLACEHOLDER = 1_000_000_007
+_USUAL_SIZE = 8
+
+
+class Guard(NamedTuple):
+    """A condition on the sizes of the inputs."""
+
+    condition: Expr
+    source: str
+    is_branch: bool
+    """Otherwise the model fails where it does not hold."""
+
+
+class Refuse(Protocol):
+    def __call__(self, reason: str, *, is_final: bool = False) -> NoReturn: ...
+
+
+class TraceSizes(SizeContext):
+    """Code goes the way that it goes for the example. `check` emits a run-time check with a message."""
+
+    def __init__(self, source: Callable[[], str], refuse: Refuse, check: Callable[[Expr, str], None]) -> None:
+        super().__init__()
+        self._source, self._refuse, self._check = source, refuse, check
+        self.guards: list[Guard] = []
+        self.input_names: set[str] = set()
+        self.must_vary: set[str] = set()
+        """The sizes that the user asked to be dynamic."""
+        self.placeholders: dict[Any, Expr] = {}
+        """Stand for symbols on their way through torch's bindings, in arguments that take only plain numbers."""
+
+    def declare(self, name: str, low: int | None, high: int | None, example: int, must_vary: bool) -> None:
+        self.facts.declare(name, low, high)
+        self.examples[name] = example
+        self.input_names.add(name)
+        if must_vary and low != high:
+            self.must_vary.add(name)
+
+    def branch(self, condition: Expr) -> bool:
+        truth, goes_on = self.example_of(condition), outcome_that_goes_on()
+        if truth is None and goes_on is None:
+            self._refuse(reads_values("a branch on a tensor"))
+        truth = goes_on if truth is None else truth
+        self._keep(condition if truth else compute("not", condition), is_branch=truth != goes_on)
+        return bool(truth)
+
+    def require(self, condition: Expr) -> bool:
+        if self.example_of(condition) is False:
+            return False
+        self._keep(_as_bound(condition), is_branch=False)
+        return True
+
+    def fix(self, number: Expr) -> Any:
+        value = self.example_of(number)
+        if value is None:
+            self._refuse(reads_values("using a tensor's value as a plain number"))
+        self._keep(compute("eq", number, value), is_branch=True)
+        return value
+
+    def fix_argument(self, number: Expr) -> Any:
+        placeholder = _PLACEHOLDER + len(self.placeholders) + (0.5 if number.kind == "float" else 0)
+        self.placeholders[placeholder] = number
+        return placeholder
+
+    def restore_placeholders(self, value: Any) -> Any:
+        if type(value) in (int, float) and value in self.placeholders:
+            return self.wrap(self.placeholders.pop(value))
+        return value
+
+    def check_placeholders(self) -> None:
+        for number in self.placeholders.values():
+            self._refuse(f"a function of torch needs {number} as a plain number")
+
+    def decide(self, condition: Any) -> bool:
+        """A rank, or a count of results, that depends on data is taken to be the usual one, and checked."""
+        condition = self.facts.simplify(condition)
+        if type(condition) is not Expr or self.example_of(condition) is not None:
+            return super().decide(condition)
+        truth = evaluate(condition, dict.fromkeys(condition.names, _USUAL_SIZE) | self.examples)
+        self._keep(condition if truth else compute("not", condition), is_branch=True)
+        return truth
+
+    def broadcast(self, *shapes: Sequence[Size]) -> Shape:
+        """A size broadcasts only if it does in the example."""
+        result: list[Size] = [1] * max(map(len, shapes), default=0)
+        for shape in shapes:
+            for dim in range(-len(shape), 0):
+                result[dim] = self._broadcast_pair(result[dim], shape[dim])
+        return tuple(result)
+
+    def _broadcast_pair(self, a: Size, b: Size) -> Size:
+        if a == b or 1 in (a, b):
+            return b if a == 1 else a
+        for size, other in ((a, b), (b, a)):
+            if self.example_of(size) == 1 and self.example_of(other) != 1:
+                self.same(size, 1)
+                return other
+        return self.same(a, b)
+
+    def note_call(self, schema: Schema, args: Mapping[str, Any], shapes: Sequence[Shape]) -> None:
+        name = aten_name(schema)
+        if name in RESHAPES and schema.overload != "dtype" and shapes and "self" in args:
+            old, new = Counter(args["self"].shape), Counter(shapes[0])
+            self.same(math.prod((old - new).elements()), math.prod((new - old).elements()))
+            asked = args.get("size") or args.get("shape") or ()
+            for size in asked if -1 in asked else ():  # Beside a 0, a -1 is ambiguous.
+                if (
+                    type(size) is Expr
+                    and size.names <= self.input_names
+                    and not self.facts.proves("ge", size, 1)
+                ):
+                    self.require(compute("ge", size, 1))
+
+    def _keep(self, condition: Any, is_branch: bool) -> None:
+        if type(condition) is not Expr:
+            return
+        source = self._source()
+        if condition.names <= self.input_names:
+            self.guards.append(Guard(condition, source, is_branch))
+        else:
+            what = "takes another path" if is_branch else "fails"
+            self._check(condition, f"the model's code {what} for this input, at {source}")
+        self.facts.assume(condition)
+        for name in sorted(self.must_vary):
+            if type(value := self.facts.simplify(symbol(name))) is int:
+                self._refuse(_is_fixed(name, value, condition, is_branch), is_final=True)
+
+
+def _as_bound(condition: Expr) -> Any:
+    """`min(n, 512) == n`, which a slice of a table gives, is `n <= 512`."""
+    for term, other in (condition.args, condition.args[::-1]) if condition.op == "eq" else ():
+        if type(term) is Expr and term.op in ("min", "max") and other in term.args:
+            limit = term.args[term.args[0] == other]
+            return compute("le" if term.op == "min" else "ge", other, limit)
+    return condition
+
+
+def _is_fixed(name: str, value: int, condition: Expr, is_branch: bool) -> str:
+    advice = (
+        "keep the size out of int(), range() and loops (torch.sym_int and torch.arange take it), "
+        "or, if the code tests for this very size, capture with another"
+        if is_branch
+        else "change the code"
+    )
+    return (
+        f"this line fixes the dynamic size '{name}' to {value}, since it needs {condition}; "
+        f"leave that size out of dynamic_shapes, or {advice}"
+    )

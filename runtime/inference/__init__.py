@@ -1,0 +1,122 @@
+"""What an op gives for operands of known geometry, static or symbolic, without their data. Each call is run once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from ...core.errors import ScopeIRError
+from ...core.performance import Memo
+from ...core.sizes import Expr
+from ...dialects.aten.traits import aten_name
+from ..symbolic import SizeContext, unwrap
+from ..torch_private import OpOverload, attempts_unlogged
+from ..values import TORCH_DTYPES
+from .calls import KernelCall, Outcome, TensorResult, bind_torch_call, map_nested
+from .dynamic import infer_dynamic
+from .geometry import Geometry
+from .samples import run_on_fakes
+from .static import ATTENTION, depends_on_data, infer_static
+from .torch_private import attention_settings, casts_off, modes_off, ops_arrive_whole, python_kernels_off
+
+__all__ = [
+    "Autocast",
+    "CannotInferError",
+    "Geometry",
+    "KernelCall",
+    "Outcome",
+    "TensorResult",
+    "forget_inferred",
+    "infer",
+    "infer_torch_call",
+    "map_nested",
+]
+
+Autocast = tuple[tuple[str, str, bool], ...]
+"""The settings of the enclosing `model.autocast` regions, outermost first."""
+
+_NO_KERNEL = ("DataDependent", "DynamicOutputShape", "UnsupportedOperator", "NotImplemented")
+_NEEDS_DATA = ("no fake impl", "data is not allocated", "data pointer", "meta tensor", "Meta tensor")
+
+
+class CannotInferError(ScopeIRError):
+    """No kernel tells the results without data. The call may be right."""
+
+
+def infer(call: KernelCall, sizes: SizeContext | None = None, autocast: Autocast = ()) -> Outcome:
+    """Raises what the kernel raises if the call is wrong.
+
+    `sizes` owns the call's symbols, and gives a new one to each size or number that depends on data.
+    """
+    sizes = sizes or SizeContext()
+    is_static = all(
+        item.is_static if type(item) is Geometry else type(item) is not Expr for item in call.operands
+    )
+    settings = autocast, torch.get_default_dtype(), call.schema.name == ATTENTION and attention_settings()
+    if is_static and not depends_on_data(call):
+        return _infer_concrete(call, settings)
+    key = call, settings, *map(type, call.operands)
+    if (outcome := sizes.inferred.get(key)) is None:
+        with _isolated(call):
+            outcome, is_repeatable = infer_dynamic(
+                call, sizes, lambda sample: _infer_concrete(sample, settings)
+            )
+        if is_repeatable:
+            sizes.inferred[key] = outcome
+    return outcome
+
+
+def infer_torch_call(
+    operator: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any], sizes: SizeContext | None = None
+) -> tuple[Outcome, list[Any]]:
+    """For a call as a dispatch mode gets it. Also returns the op's operands, to which `shares` refers."""
+    op_class, binding, values, order = bind_torch_call(operator, args, kwargs)
+    operands = [values[position] for position in order]
+    described = [Geometry.of(item) if isinstance(item, torch.Tensor) else unwrap(item) for item in operands]
+    return infer(KernelCall(op_class, binding, tuple(described)), sizes), operands
+
+
+def forget_inferred() -> None:
+    """For benchmarks and tests."""
+    _STATIC.clear()
+
+
+def _infer_concrete(call: KernelCall, settings: tuple[Any, ...]) -> Outcome:
+    positions = None
+    if not all(type(item) is Geometry for item in call.operands):
+        call, positions = call.with_arguments(call.operands)
+    # A custom op may be registered anew, with another kernel.
+    outcome = _STATIC[call, settings] if aten_name(call.schema) else _run((call, settings))
+    return outcome if positions is None else outcome.renumbered(positions)
+
+
+def _run(key: tuple[KernelCall, tuple[Any, ...]]) -> Outcome:
+    call, (autocast, *_) = key
+    if autocast:
+        with _isolated(call), attempts_unlogged():
+            return run_on_fakes(call, [(kind, TORCH_DTYPES[dtype], is_on) for kind, dtype, is_on in autocast])
+    with _isolated(call), ops_arrive_whole():
+        return infer_static(call)
+
+
+_STATIC = Memo(_run)
+
+
+@contextmanager
+def _isolated(call: KernelCall) -> Iterator[None]:
+    try:
+        with modes_off(), casts_off(), python_kernels_off():
+            yield
+    except ScopeIRError:
+        raise
+    except Exception as error:
+        if any(word in type(error).__name__ for word in _NO_KERNEL) or any(
+            words in str(error) for words in _NEEDS_DATA
+        ):
+            raise CannotInferError(
+                f"the shapes of '{call.schema.kind}' depend on data, or it has no meta kernel to give them"
+            ) from None
+        raise

@@ -1,0 +1,83 @@
+"""All that an op's result types and layouts can depend on, short of values; and tensors that have only that."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from xdsl.ir import Attribute
+
+from ...core.sizes import Expr
+from ...core.strides import dense_dim_order
+from ...dialects.types import tensor_type
+from ..symbolic import SizeContext, unwrap
+from ..values import DTYPE_NAMES, TORCH_DTYPES, torch_device
+from .torch_private import set_lazy_bits, tensor_without_data
+
+CPU, META = torch.device("cpu"), torch.device("meta")
+
+
+class Geometry(NamedTuple):
+    """Each size, stride and the offset is an int or an Expr."""
+
+    shape: tuple[Any, ...]
+    strides: tuple[Any, ...]
+    offset: Any
+    dtype: torch.dtype
+    device: torch.device
+    is_conj: bool = False
+    is_neg: bool = False
+
+    @staticmethod
+    def of(tensor: torch.Tensor, device: torch.device | None = None) -> Geometry:
+        shape, strides = tuple(map(unwrap, tensor.shape)), tuple(map(unwrap, tensor.stride()))
+        kind = tensor.dtype, device or tensor.device, tensor.is_conj(), tensor.is_neg()
+        return Geometry(shape, strides, unwrap(tensor.storage_offset()), *kind)
+
+    @staticmethod
+    def contiguous(shape: Iterable[Any], dtype: str, device: str = "cpu") -> Geometry:
+        shape = tuple(shape)
+        strides = strides_in_order(shape, range(len(shape)))
+        return Geometry(shape, strides, 0, TORCH_DTYPES[dtype], torch_device(device))
+
+    @property
+    def type(self) -> Attribute:
+        return tensor_type(
+            [None if type(size) is Expr else size for size in self.shape], DTYPE_NAMES[self.dtype]
+        )
+
+    @property
+    def numbers(self) -> tuple[Any, ...]:
+        return *self.shape, *self.strides, self.offset
+
+    @property
+    def is_static(self) -> bool:
+        return Expr not in map(type, self.numbers)
+
+    def map(self, function: Callable[[Any], Any]) -> Geometry:
+        """With `function` applied to each size, stride and the offset."""
+        shape, strides = tuple(map(function, self.shape)), tuple(map(function, self.strides))
+        return Geometry(shape, strides, function(self.offset), *self[3:])
+
+    def with_shape(self, shape: tuple[Any, ...]) -> Geometry:
+        """Other sizes, without gaps, and with the dimensions in the same order in memory."""
+        order = dense_dim_order(self.shape, self.strides) or range(len(shape))
+        return self._replace(shape=shape, strides=strides_in_order(shape, order), offset=0)
+
+    def stand_in(self, sizes: SizeContext | None = None) -> torch.Tensor:
+        """A tensor without data. Its class is exactly torch.Tensor, since models branch on that too."""
+        tensor = tensor_without_data(*(self if sizes is None else self.map(sizes.wrap))[:5])
+        if self.is_conj or self.is_neg:
+            set_lazy_bits(tensor, self.is_conj, self.is_neg)
+        return tensor
+
+
+def strides_in_order(shape: Sequence[Any], order: Sequence[int]) -> tuple[Any, ...]:
+    """Those of a tensor without gaps. `order` lists the dimensions from outermost to innermost."""
+    strides: list[Any] = [0] * len(shape)
+    step = 1
+    for dim in reversed(order):
+        strides[dim] = step
+        step *= shape[dim] or 1
+    return tuple(strides)
