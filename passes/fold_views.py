@@ -21,6 +21,7 @@ from ..analysis.layout import (
 )
 from ..analysis.manager import Analyses
 from ..analysis.memory import REBOUND, WRITTEN
+from ..analysis.views import copied_value, has_ambiguous_format, is_identity_view, is_reshape, permutation_of
 from ..core.rewriter import Sweep
 from ..core.xdsl_private import erase_op, nested_ops, operands_of
 from ..dialects.aten.ops import AtenOp, create_op
@@ -28,7 +29,6 @@ from ..dialects.effects import effects_of
 from ..dialects.model.control_flow import YieldOp
 from ..dialects.types import TensorInfo, tensor_info
 from .cleanup.functions import Merges, is_unused, producer_of, with_arguments
-from .cleanup.views import copied_value, has_ambiguous_format, is_identity_view, is_reshape, permutation_of
 
 
 def _observed_operands(op: Operation) -> tuple[SSAValue, ...]:

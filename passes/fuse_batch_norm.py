@@ -11,6 +11,7 @@ from xdsl.passes import ModulePass
 
 from ..analysis.layout import aten_name
 from ..analysis.memory import MemoryUse
+from ..analysis.views import permutation_of
 from ..core.document import Document
 from ..core.dtypes import DTYPES
 from ..core.errors import warn
@@ -23,7 +24,6 @@ from ..dialects.model.state import required_weights
 from ..dialects.types import info_of
 from ..rewriting.state import State, retire_unread
 from .cleanup.functions import Merges, is_unused, producer_of, with_arguments
-from .cleanup.views import permutation_of
 
 if TYPE_CHECKING:
     import torch

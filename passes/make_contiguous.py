@@ -26,6 +26,7 @@ from ..analysis.layout import (
 )
 from ..analysis.manager import Analyses
 from ..analysis.memory import PINNED, WRITTEN
+from ..analysis.views import is_reshape
 from ..core.diagnostics import op_error
 from ..core.errors import ScopeIRError
 from ..core.provenance import make_location
@@ -43,7 +44,6 @@ from ..dialects.model.signature import read_signature, write_signature
 from ..dialects.structure import is_computing
 from ..dialects.types import info_of, tensor_info
 from .cleanup.functions import with_arguments
-from .cleanup.views import is_reshape
 
 
 def _refusal(op: Operation, what: str, why: str, is_written: bool = False) -> ScopeIRError:

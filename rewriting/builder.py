@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import prod
 from typing import Any, TypeAlias
 
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from ..core.errors import ScopeIRError
+from ..analysis.manager import Analyses
+from ..core.performance import Memo
 from ..core.rewriter import Sweep
+from ..core.sizes import Expr
 from ..core.xdsl_private import erase_op, insert_op
 from ..dialects.aten.binding import Binding, bind
 from ..dialects.aten.ops import AtenOp, op_class
+from ..dialects.aten.size_values import SizeValues
 from ..dialects.effects import effects_of
+from ..dialects.structure import is_function
 from ..dialects.types import INT, info_of, tensor_info, tensor_type
 
-Dimension: TypeAlias = "int | SSAValue"
+Dimension: TypeAlias = "int | Expr | SSAValue"
 
 
 class Builder(Sweep):
@@ -28,6 +32,7 @@ class Builder(Sweep):
                 x = op.args["self"]
                 builder.replace(op, [builder.call("aten.mul.Tensor", x, x)])
 
+    An argument may be a size expression, which is computed where it is needed.
     Outside a walk, `move_to(op)` sets the cursor. Every op goes through `emit`, which a subclass can override.
     """
 
@@ -35,6 +40,7 @@ class Builder(Sweep):
         super().__init__()
         self.built: list[Operation] = []
         """The ops made so far, in order."""
+        self._analyses = Memo(Analyses)
 
     def emit(
         self,
@@ -59,6 +65,9 @@ class Builder(Sweep):
         """Insert an op with any number of results. Their types are inferred unless given."""
         op_type = op_class(kind) if isinstance(kind, str) else kind
         binding, operands = bind(op_type.schema, args, kwargs)
+        if Expr in map(type, operands):
+            given = [operand for operand in operands if type(operand) is not Expr]
+            operands = [self.number(operand, given) for operand in operands]
         types = self.infer(op_type, binding, operands) if results is None else results
         return self.emit(op_type, binding, operands, types)
 
@@ -77,12 +86,38 @@ class Builder(Sweep):
         self, op_type: type[AtenOp], binding: Binding, operands: Sequence[SSAValue]
     ) -> Sequence[Attribute]:
         from ..runtime.inference import Geometry, KernelCall, infer
+        from ..runtime.symbolic import SizeContext
 
-        infos = [tensor_info(operand.type) for operand in operands]
-        if all(info is not None and None not in info.shape for info in infos):
-            geometries = tuple(Geometry.contiguous(*info) for info in infos if info)
-            return infer(KernelCall(op_type, binding, geometries)).types
-        raise ScopeIRError(f"cannot infer the result types of '{op_type.name}'; pass them")
+        sizes = self.analyses.sizes
+        described = tuple(
+            Geometry.contiguous(sizes.shape(value), info.dtype)
+            if (info := tensor_info(value.type))
+            else sizes.number(value)
+            for value in operands
+        )
+        return infer(KernelCall(op_type, binding, described), SizeContext(sizes.facts)).types
+
+    @property
+    def analyses(self) -> Analyses:
+        """Of the function that the cursor is in."""
+        function = self.block.parent_op()
+        while function is not None and not is_function(function):
+            function = function.parent_op()
+        assert function is not None, "the cursor is in no function"
+        return self._analyses[function]
+
+    def number(self, size: Any, tensors: Iterable[SSAValue] = ()) -> Any:
+        """The value of a size expression, worked out from the sizes of `tensors` and of the function's inputs."""
+        if type(size) is not Expr:
+            return size
+        sizes = self.analyses.sizes
+        values = SizeValues(lambda kind, args, result: self.call(kind, *args, result=result))
+        for value in (*tensors, *self.analyses.function.args):
+            if tensor_info(value.type) is not None:
+                values.note_tensor(value, sizes.shape(value))
+            elif value.type == INT:
+                values.note_number(value, sizes.number(value))
+        return values.value_of(size)
 
     def drop_unused(self) -> None:
         """Erase the ops built so far that have results, are pure, and are not used."""

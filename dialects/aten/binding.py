@@ -16,6 +16,7 @@ from xdsl.ir import Attribute, BlockArgument, OpResult, SSAValue
 from ...core.dtypes import DTYPES
 from ...core.errors import Diagnostic, ScopeIRError, did_you_mean
 from ...core.performance import Memo
+from ...core.sizes import Expr
 from ..types import ELEMENT_TYPES
 from .constants import OPERAND, constant_text, from_attribute, to_attribute
 from .schema import REQUIRED, Argument, Schema
@@ -111,7 +112,7 @@ def count_operands(value: Any) -> int:
 
 
 def bind(schema: Schema, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Binding, list[Any]]:
-    """Match a call to its schema. Returns the operands (SSA values or Slots) in schema order."""
+    """Match a call to its schema. Returns the operands (SSA values, size expressions or Slots) in schema order."""
     operands: list[Any] = []
     named = tuple([(name, _key(value, operands)) for name, value in kwargs.items()]) if kwargs else ()
     binding, order = _CALLS[schema, named, _key(tuple(args), operands)]
@@ -128,7 +129,7 @@ _PLAIN_TYPES: tuple[type[Any], ...] = (list, tuple, int, float, complex, str)
 
 def _key(value: Any, operands: list[Any]) -> Any:
     kind = type(value)
-    if kind is OpResult or kind is BlockArgument or kind is Slot or value is OPERAND:
+    if kind is OpResult or kind is BlockArgument or kind is Slot or kind is Expr or value is OPERAND:
         operands.append(value)
         return _OPERAND_KEY
     if kind is int or kind is str or value is None:

@@ -1,4 +1,5 @@
 import pytest
+import torch
 
 import scopeir
 from scopeir.rewriting.builder import Builder
@@ -51,3 +52,19 @@ def test_users_read_the_new_value_at_once(width):
     assert sorted(use.index for use in x.uses) == list(range(width))
     assert str(program.clone()) == str(program)
     program.module.verify()
+
+
+def test_a_size_expression_is_an_argument():
+    program = scopeir.parse("""
+    func.func @forward(%x: tensor<?x6xf32> {model.dims = ["n"]}) -> tensor<?x6xf32> {
+      %y = aten.neg(%x) : tensor<?x6xf32> loc("a")
+      func.return %y : tensor<?x6xf32>
+    }""")
+    (node,), builder = program.nodes(), Builder()
+    builder.move_to(node.op)
+    rows, _ = builder.analyses.sizes.shape(x := node.op.operands[0])
+    pairs = builder.call("aten.view", x, [2 * rows, 3])
+    assert builder.analyses.sizes.shape(pairs) == (2 * rows, 3)
+    builder.replace(node.op, [builder.reshape(builder.call("aten.flip", pairs, [0]), [rows, 6])])
+    x = torch.randn(5, 6)
+    assert torch.equal(program.run_passes("verify-shapes").to_module()(x), x.view(10, 3).flip(0).view(5, 6))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from xdsl.ir import SSAValue
 
-from ...analysis.layout import RESHAPES, aten_name
-from ...dialects.aten.ops import AtenOp
-from ...dialects.types import TensorInfo, tensor_info
+from ..dialects.aten.ops import AtenOp
+from ..dialects.types import TensorInfo, tensor_info
+from .layout import RESHAPES, aten_name
 
 _WHOLE = 2**63 - 1
 # With a result that is known to share memory with the operand, these return it as it is.
