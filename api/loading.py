@@ -11,6 +11,7 @@ from ..core.errors import ScopeIRError, SourceText
 from ..core.files import PathLike
 from ..core.weights import WeightStore
 from ..frontends.loading import load_document
+from ..text.files import use_checkpoint
 from ..text.reader import read_module
 from .program import Program
 
@@ -31,12 +32,17 @@ def load(
     kwargs: Mapping[str, Any] | None = None,
     *,
     input_names: Sequence[str] | None = None,
+    weights: PathLike | None = None,
     allow_unregistered: bool = False,
 ) -> Program:
     """Read our text, a .pt2, a TorchScript or a .mge file, recognised by its content.
 
     `args`, `kwargs` and `input_names` are for TorchScript, which must be run on an example; a trace holds one.
+    `weights` is a .safetensors checkpoint to use in place of the weights that were saved with the program.
     """
     if not isinstance(path, str | os.PathLike):
         raise ScopeIRError(f"load takes a path, got a {type(path).__name__}; for a model, use from_torch")
-    return Program(load_document(path, os.fspath(path), args, kwargs, input_names, allow_unregistered))
+    document = load_document(path, os.fspath(path), args, kwargs, input_names, allow_unregistered)
+    if weights is not None:
+        use_checkpoint(document, weights)
+    return Program(document)

@@ -14,10 +14,10 @@ from ..core.performance import collector_paused
 from ..core.xdsl_private import Snapshot, nested_ops
 from ..dialects.functions import inlined, walk_calls
 from ..dialects.model.declarations import params_of
+from ..dialects.model.state import swap_weights
 from ..dialects.structure import CAPTURE, computing_ops, module_text_attribute
 from ..passes.infrastructure.manager import PassLike, run_passes
-from ..text.files import save_document
-from ..text.printer import print_module
+from ..text.files import document_text, save_document
 
 if TYPE_CHECKING:
     import torch
@@ -63,7 +63,7 @@ class Program:
         return self
 
     def clone(self) -> Program:
-        """An independent copy. The weights' memory is shared, and no pass writes to it."""
+        """An independent copy. Its weights cost no memory."""
         return Program(self._document.clone())
 
     def save(self, path: PathLike) -> None:
@@ -71,7 +71,7 @@ class Program:
         save_document(self._document, path)
 
     def state_dict(self) -> dict[str, torch.Tensor]:
-        """The parameters and persistent buffers, under the model's own names."""
+        """Copies of the parameters and persistent buffers, by the model's names; `load_state_dict` takes edits."""
         from ..runtime.state import state_tensors
 
         params = params_of(self.module)
@@ -80,10 +80,17 @@ class Program:
             name: tensor for name, tensor in tensors.items() if params[name].kind in ("parameter", "buffer")
         }
 
+    def load_state_dict(self, state_dict: Mapping[str, torch.Tensor]) -> Program:
+        """Replace every parameter and persistent buffer, in place. Modules made earlier keep their weights."""
+        from ..runtime.state import weights_from
+
+        swap_weights(self._document, weights_from(state_dict))
+        return self
+
     def to_module(self, objects: Mapping[str, object] | None = None) -> torch.nn.Module:
         """A module with the model's call signature, output structure and state_dict keys, run by torch.fx.
 
-        It shares the weights that it only reads, and has its own copy of those that it writes. `objects` supplies
+        Its weights are its own, and are copied when it or its user first writes them. `objects` supplies
         torchbind objects by name, which saved text does not hold.
         """
         from ..runtime.executor import build_module
@@ -100,7 +107,7 @@ class Program:
         return short_view(self._document, scope, depth, sources)
 
     def __str__(self) -> str:
-        return print_module(self.module)
+        return document_text(self._document)
 
     def __repr__(self) -> str:
         return f"<scopeir.Program with {len(computing_ops(self.module))} ops>"

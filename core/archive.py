@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import io
 import json
-import os
 import struct
 import zipfile
 import zlib
@@ -16,19 +15,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from .errors import ScopeIRError, file_error
+from .files import BUFFER, PathLike, os_error, path_or_bytes, protect
 from .mapped_file import FileStorage, MappedFile
 from .weights import Storage
 
-ArchiveSource: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]"
-
-BUFFER = "<buffer>"
 ZIP_MAGIC = b"PK\x03\x04"
 MAX_MEMBERS = 1_000_000
-MAX_STREAM_BYTES = 2 << 30
-"""The most that is taken from a pipe or a stream, which must be held in memory."""
 MAX_READ_BYTES = 1 << 30
 """The largest member that `read` returns. Weights go through `storage` and have no such limit."""
 INFLATION_ALLOWANCE = 64 << 20
@@ -61,68 +56,21 @@ class Member(NamedTuple):
     compression: int
 
 
-def path_or_bytes(source: ArchiveSource) -> Path | bytes:
-    """Where a source lies on disk, so that it can be mapped, or else all of its content.
-
-    A file object is left open, at the position it had.
-    """
-    if isinstance(source, (bytes, bytearray, memoryview)):
-        return bytes(source)
-    if isinstance(source, io.BytesIO) and not source.closed:
-        return source.getvalue()
-    is_path = isinstance(source, (str, os.PathLike))
-    try:
-        if isinstance(source, (str, os.PathLike)):
-            if Path(source).is_file():
-                return Path(source)
-            with open(source, "rb") as pipe:
-                return _rest_of(pipe)
-        if not source.seekable():
-            return _rest_of(source)
-        if isinstance(source, (io.BufferedReader, io.BufferedRandom)) and _is_at_its_path(source):
-            source.flush()
-            return Path(source.name)
-        position = source.tell()
-        source.seek(0)
-        content = _rest_of(source)
-        source.seek(position)
-        return content
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise file_error(source if is_path else BUFFER, f"cannot read the file: {reason}") from None
-
-
-def _rest_of(stream: IO[bytes]) -> bytes:
-    content = io.BytesIO()
-    while chunk := stream.read(1 << 24):
-        if isinstance(chunk, str):
-            raise ValueError("it is open in text mode; open it with 'rb'")
-        if content.tell() + len(chunk) > MAX_STREAM_BYTES:
-            raise ValueError(f"a stream may hold at most {MAX_STREAM_BYTES:,} bytes; save it as a file")
-        content.write(chunk)
-    return content.getvalue()
-
-
-def _is_at_its_path(file: io.BufferedReader | io.BufferedRandom) -> bool:
-    try:
-        return isinstance(file.name, str) and os.path.samestat(os.fstat(file.fileno()), os.stat(file.name))
-    except (OSError, AttributeError):
-        return False
-
-
 class Archive:
     """An open zip archive whose members are named without the root folder that torch puts them in."""
 
-    def __init__(self, source: ArchiveSource, label: str | None = None) -> None:
+    def __init__(self, source: PathLike | bytes, label: str | None = None) -> None:
         self._source = path_or_bytes(source)
         self.path = self._source if isinstance(self._source, Path) else None
         self.label = label or (str(self.path) if self.path else BUFFER)
         try:
             self._file = (
-                self._source.open("rb") if isinstance(self._source, Path) else io.BytesIO(self._source)
+                protect(self._source).open("rb")
+                if isinstance(self._source, Path)
+                else io.BytesIO(self._source)
             )
         except OSError as error:
-            raise self.error(f"cannot read the file: {error.strerror}") from None
+            raise os_error("read", self.label, error) from None
         self._inflated: set[str] = set()
         try:
             self.size = self._file.seek(0, io.SEEK_END)
@@ -212,8 +160,7 @@ class Archive:
     def storage(self, name: str) -> Storage:
         """A member as a weight's storage, which costs nothing until it is read.
 
-        A stored member of a file is mapped; any other is copied. Its checksum is verified on first use.
-        Each call gives a new Storage, so tied weights must share the result.
+        Its checksum is verified on first use. Each call gives a new Storage, so tied weights must share the result.
         """
         start, member = self.offset(name), self.members[name]
         checksum = self._entries[name].CRC
@@ -273,24 +220,20 @@ class _MemberStorage(Storage):
         self._member = member
         self._checksum = checksum
         self._packed = packed
-        self._copy: memoryview | None = None
+        self._inflated: memoryview | None = None
         self._is_checked = False
 
-    def read(self) -> memoryview:
-        if self._copy is not None:
-            return self._copy
-        content = self._packed()  # Asked each time, because a mapped file may have been cut short since.
-        if self._is_checked:
-            return content
-        with _damage_reported(self._label, self._member.name):
-            if self._member.compression != zipfile.ZIP_STORED:
-                content = memoryview(zlib.decompressobj(-zlib.MAX_WBITS).decompress(content, self.size + 1))
-            # torch writes 0 when it is told to compute no checksums.
-            if len(content) != self.size or self._checksum not in (0, zlib.crc32(content)):
-                raise zipfile.BadZipFile("its size or checksum is not what the directory says")
-        if content.readonly:
-            content = self._copy = memoryview(bytearray(content))
-        self._is_checked = True
+    def fetch(self) -> memoryview:
+        content = self._packed() if self._inflated is None else self._inflated
+        if not self._is_checked:
+            with _damage_reported(self._label, self._member.name):
+                if self._member.compression != zipfile.ZIP_STORED:
+                    inflated = zlib.decompressobj(-zlib.MAX_WBITS).decompress(self._packed(), self.size + 1)
+                    content = self._inflated = memoryview(inflated)
+                # torch writes 0 when it is told to compute no checksums.
+                if len(content) != self.size or self._checksum not in (0, zlib.crc32(content)):
+                    raise zipfile.BadZipFile("its size or checksum is not what the directory says")
+            self._is_checked = True
         return content
 
 

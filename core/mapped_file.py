@@ -1,45 +1,56 @@
-"""A file that is opened at once and mapped when its bytes are first needed."""
+"""A file of weights, as it was when it was opened."""
 
 import mmap
 import os
 import weakref
-from functools import cached_property
 
 from .errors import file_error
-from .files import PathLike
+from .files import PathLike, protect
 from .weights import Storage
+
+_READ_AT_ONCE_BYTES = 8 << 20
 
 
 class MappedFile:
-    """Holding the file open keeps its contents ours, even if a later save replaces that path."""
+    """A small file is read at once. A large one is held open, which keeps it ours if a save replaces its path.
+
+    It is mapped only while some view of it lives. If it is written in place, later views are refused.
+    """
 
     def __init__(self, path: PathLike) -> None:
         self.name = os.fspath(path)
-        self.path = os.path.realpath(path)
-        self._descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
-        weakref.finalize(self, os.close, self._descriptor)
-        self.size = os.fstat(self._descriptor).st_size
+        self._file = open(protect(path), "rb")  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self.status = os.fstat(self._file.fileno())
+        self.size = self.status.st_size
+        self._content = None
+        self._mapping: weakref.ref[mmap.mmap] | None = None
+        if self.size <= _READ_AT_ONCE_BYTES:
+            with self._file:
+                self._content = self._file.read()
+            self.size = len(self._content)
 
-    @cached_property
-    def _mapping(self) -> memoryview:
-        if self.size == 0:
-            return memoryview(bytearray())
-        # Private and writable, because torch has no read-only tensors.
-        return memoryview(mmap.mmap(self._descriptor, self.size, access=mmap.ACCESS_COPY))
+    def _is_unchanged(self, status: os.stat_result) -> bool:
+        is_same_file = os.path.samestat(status, self.status)
+        return is_same_file and (status.st_size, status.st_mtime_ns) == (self.size, self.status.st_mtime_ns)
+
+    def is_readable(self) -> bool:
+        return self._content is not None or self._is_unchanged(os.fstat(self._file.fileno()))
+
+    def is_at(self, path: PathLike) -> bool:
+        return os.path.isfile(path) and self._is_unchanged(os.stat(path))
 
     def view(self, start: int, size: int) -> memoryview:
-        # Touching a mapped page that the file no longer has would kill the process.
-        if os.fstat(self._descriptor).st_size < self.size:
-            raise file_error(
-                self.name, "the file was cut short after it was opened", "load the program again"
-            )
-        return self._mapping[start : start + size]
-
-    def is_still_at_its_path(self) -> bool:
-        try:
-            return os.path.samestat(os.fstat(self._descriptor), os.stat(self.path))
-        except OSError:
-            return False
+        if self._content is not None:
+            return memoryview(self._content)[start : start + size]
+        if not self.is_readable():
+            message = "the file was overwritten before the program had read its weights"
+            raise file_error(self.name, message, "load or capture the program again")
+        mapping = self._mapping and self._mapping()
+        if mapping is None:
+            mapping = mmap.mmap(self._file.fileno(), self.size, access=mmap.ACCESS_READ)
+            self._mapping = weakref.ref(mapping)
+        return memoryview(mapping)[start : start + size]
 
 
 class FileStorage(Storage):
@@ -50,5 +61,5 @@ class FileStorage(Storage):
         self._start = start
         self.size = size
 
-    def read(self) -> memoryview:
+    def fetch(self) -> memoryview:
         return self._file.view(self._start, self.size)

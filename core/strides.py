@@ -33,3 +33,13 @@ def dense_dim_order(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, 
 def extent(shape: Sequence[int], strides: Sequence[int]) -> int:
     """How many elements lie from a tensor's first to its last, inclusive."""
     return 0 if 0 in shape else 1 + sum((size - 1) * stride for size, stride in zip(shape, strides))
+
+
+def may_overlap(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """False only if no two elements of the tensor can have one address."""
+    reach = 0
+    for stride, size in sorted((stride, size) for size, stride in zip(shape, strides) if size > 1):
+        if stride <= reach:
+            return 0 not in shape
+        reach += (size - 1) * stride
+    return False

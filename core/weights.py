@@ -1,7 +1,12 @@
-"""A program's weights, held outside the IR under their state_dict names. Imports neither torch nor numpy."""
+"""A program's weights, held outside the IR under their state_dict names. Imports neither torch nor numpy.
+
+Weights are values: nothing writes to a Storage, so programs share them freely. Whatever runs a program gets
+tensors that are copied on write (`runtime/storages.py`).
+"""
 
 from __future__ import annotations
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, MutableMapping
@@ -9,28 +14,33 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 from .dtypes import DTYPES
-from .strides import dense_strides, extent
+from .strides import dense_dim_order, dense_strides, extent
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 
 class Storage(ABC):
-    """A run of bytes. Weights share memory exactly when they hold the same Storage object."""
+    """A run of bytes that never changes. Weights are views of one tensor exactly when they have one Storage."""
 
     size: int
+    loaded: Storage | None = None
+    """The same bytes in torch's memory, once torch has needed them. From then on no file matters."""
+
+    def read(self) -> memoryview:
+        return (self.loaded or self).fetch().toreadonly()
 
     @abstractmethod
-    def read(self) -> memoryview:
-        """The bytes, mapped or copied on first use. Writing to them never changes a file."""
+    def fetch(self) -> memoryview:
+        """The bytes, from where they first lay."""
 
 
 class MemoryStorage(Storage):
-    def __init__(self, data: bytearray | memoryview) -> None:
+    def __init__(self, data: bytes | bytearray | memoryview) -> None:
         self._data = memoryview(data)
         self.size = self._data.nbytes
 
-    def read(self) -> memoryview:
+    def fetch(self) -> memoryview:
         return self._data
 
 
@@ -47,7 +57,7 @@ class Weight:
     @staticmethod
     def from_numpy(array: NDArray[Any]) -> Weight:
         shape = tuple(array.shape)
-        data = bytearray(array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes())
+        data = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
         return Weight(MemoryStorage(data), array.dtype.name, shape, dense_strides(shape))
 
     @property
@@ -61,8 +71,11 @@ class Weight:
         span = extent(self.shape, self.strides)
         return span == 0 or (self.offset + span) * DTYPES[self.dtype].bytes <= self.storage.size
 
-    def to_numpy(self) -> NDArray[Any]:
-        """A view of the storage. A dtype that numpy lacks, such as bfloat16, comes as raw items."""
+    def fills_storage(self) -> bool:
+        return self.size == self.storage.size and dense_dim_order(self.shape, self.strides) is not None
+
+    def to_numpy(self, data: bytearray | None = None) -> NDArray[Any]:
+        """A read-only view, or this view of `data`. A dtype that numpy lacks, such as bfloat16, comes as raw items."""
         import numpy as np
 
         dtype = DTYPES[self.dtype]
@@ -70,7 +83,7 @@ class Weight:
         if 0 in self.shape:
             return np.empty(self.shape, item)
         strides = [stride * dtype.bytes for stride in self.strides]
-        return np.ndarray(self.shape, item, self.storage.read(), self.offset * dtype.bytes, strides)
+        return np.ndarray(self.shape, item, data or self.storage.read(), self.offset * dtype.bytes, strides)
 
 
 class WeightSource(Protocol):
@@ -83,41 +96,48 @@ class WeightSource(Protocol):
 
 
 class WeightStore(MutableMapping[str, Weight]):
-    """Weights by name. A weight is never changed in place: a pass stores a new one under a new name."""
+    """Weights by name."""
 
     def __init__(self, source: WeightSource | None = None, why_empty: str | None = None) -> None:
         self.source = source
         self.why_empty = why_empty
         """Why the program has no weights, for the message of whatever needs them."""
-        self.is_modified = False
         self.objects: dict[str, object] = {}
         """Live objects, such as torchbind instances, by parameter name. They are not saved."""
-        self._loaded: dict[str, Weight] | None = None
+        self.has_added = False
+        """Some weight is not in the file that the text names."""
+        self.has_replaced = False
+        """That file has other values under some name, so the text must no longer find it."""
+        self._saved_names: frozenset[str] = frozenset()
+        self._table: dict[str, Weight] | None = None
 
     @property
     def _weights(self) -> dict[str, Weight]:
-        if self._loaded is None:
-            self._loaded = dict(self.source.weights()) if self.source is not None else {}
-        return self._loaded
+        if self._table is None:
+            self._table = dict(self.source.weights()) if self.source is not None else {}
+            self._saved_names = frozenset(self._table)
+        return self._table
+
+    def mark_saved(self) -> None:
+        self._saved_names, self.has_added, self.has_replaced = frozenset(self._weights), False, False
 
     def copy(self) -> WeightStore:
-        """A store with its own table and the same storages."""
-        store = WeightStore(self.source, self.why_empty)
-        store.is_modified = self.is_modified
+        store = copy.copy(self)
         store.objects = dict(self.objects)
-        store._loaded = None if self._loaded is None else dict(self._loaded)
+        store._table = None if self._table is None else dict(self._table)
         return store
 
     def __getitem__(self, name: str) -> Weight:
         return self._weights[name]
 
     def __setitem__(self, name: str, weight: Weight) -> None:
-        self._weights[name] = weight
-        self.is_modified = True
+        if self._weights.get(name) != weight:
+            self._weights[name] = weight
+            self.has_replaced |= name in self._saved_names
+            self.has_added |= name not in self._saved_names
 
     def __delitem__(self, name: str) -> None:
         del self._weights[name]
-        self.is_modified = True
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._weights)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 VERSION = "model.version"
 WEIGHTS = "model.weights"
+WEIGHTS_ID = "model.weights_id"
 CAPTURE = "model.capture"
 """The route that made the program, such as "export"."""
 ENTRY = "forward"

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import torch
 
 from ..core.document import Document
 from ..core.errors import ScopeIRError
-from ..core.strides import same_strides
-from ..core.weights import Storage
+from ..core.strides import extent, same_strides
+from ..core.weights import Storage, WeightStore
 from ..dialects.model.declarations import params_of
 from ..dialects.model.state import required_weights
-from .values import tensor_of, torch_device, untyped_storage_of
+from .storages import untyped_storage_of
+from .values import WeightMaker, tensor_of, torch_device
 
 
 def state_tensors(document: Document, written: Collection[str] = ()) -> dict[str, torch.Tensor]:
     """Every declared tensor, laid out and placed as declared. Tied names give one object.
 
-    They share the store's memory, except for those in `written` and whatever shares a storage with them.
+    They are copies, which cost memory only once they are written. Those in `written` are made at once.
     """
     weights = required_weights(document)
     params = params_of(document.module)
@@ -36,14 +37,22 @@ def state_tensors(document: Document, written: Collection[str] = ()) -> dict[str
                 storages[key] = _on_device(weight.storage, placement.device, weight.storage in copied)
             tensor = tensor_of(weight, storages[key])
             strides = placement.strides_for(weight.shape)
-            if placement.strides is None and not same_strides(weight.shape, strides, weight.strides):
-                tensor = tensor.new_empty_strided(weight.shape, strides).copy_(tensor)
-            elif placement.strides is None and strides != weight.strides:
-                tensor = tensor.as_strided(
-                    weight.shape, strides
-                )  # Kernels read the strides of sizes of 1 too.
+            if not same_strides(weight.shape, strides, weight.strides):
+                memory = tensor.new_zeros(extent(weight.shape, strides))
+                tensor = memory.as_strided(weight.shape, strides).copy_(tensor)
+            elif strides != weight.strides:  # Kernels read the strides of sizes of 1 too.
+                tensor = tensor.as_strided(weight.shape, strides)
             tensors[name] = tensor
     return {name: tensors[params[name].tied_to or name] for name in weights}
+
+
+def weights_from(tensors: Mapping[str, torch.Tensor]) -> WeightStore:
+    maker, store = WeightMaker(), WeightStore()
+    for name, tensor in tensors.items():
+        if not isinstance(tensor, torch.Tensor) or (weight := maker.weight(tensor)) is None:
+            raise ScopeIRError(f"'{name}' must be a tensor that holds data")
+        store[name] = weight
+    return store
 
 
 def _on_device(storage: Storage, device_name: str, is_copied: bool) -> torch.UntypedStorage:

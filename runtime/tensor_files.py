@@ -2,80 +2,63 @@
 
 from __future__ import annotations
 
+import io
 import os
-import zipfile
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import safetensors.torch
 import torch
 
-from ..core.errors import ScopeIRError, file_error, first_line
-from ..core.files import PathLike, atomic_output, is_special_file, os_error
-from ..core.weight_file import WeightFile, write_weights
-from .values import WeightMaker, tensor_of
+from ..core.errors import file_error, first_line
+from ..core.files import PathLike, atomic_output, is_special_file, read_bytes
 
 
 def read_tensors(path: PathLike) -> dict[str, torch.Tensor]:
     if is_special_file(path):
         raise file_error(path, "tensors cannot be read from a pipe or a device", "save them as a file first")
+    data = read_bytes(path)
     try:
-        with open(path, "rb") as file:
-            head = file.read(9)
-        if head[8:] == b"{":
-            stored = WeightFile(path)
-            tensors = {name: tensor_of(weight).clone() for name, weight in stored.weights().items()}
-            if stored.truncated:
-                raise file_error(
-                    path, f"the file is truncated: it lacks {', '.join(sorted(stored.truncated))}"
-                )
-            return tensors
-        if not head.startswith((b"PK", b"\x93NUMPY")):
-            raise file_error(
-                path,
-                "this is not an .npz, .npy or .safetensors file",
-                "write one with numpy.savez(path, name=array)",
-            )
-        loaded = np.load(path, allow_pickle=False)
+        if data[8:9] == b"{":
+            return dict(sorted(safetensors.torch.load(data).items()))
+        loaded = np.load(io.BytesIO(data), allow_pickle=False)
         arrays = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
         return {
             name: torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
             for name, array in arrays.items()
         }
-    except ScopeIRError:
-        raise
-    except OSError as error:
-        raise os_error("read", path, error) from None
-    except Exception as error:
+    except Exception:
         raise file_error(
             path,
-            f"cannot read tensors from the file: {first_line(error)}",
-            "it must hold arrays of numbers, and be whole",
+            "this is not an .npz, .npy or .safetensors file that is whole and holds arrays of numbers",
+            "write one with numpy.savez(path, name=array) or safetensors.torch.save_file(tensors, path)",
         ) from None
 
 
 def write_tensors(path: PathLike, values: Mapping[str, Any]) -> None:
     """As .safetensors if the path ends so, else as .npz, where dtypes that numpy lacks are widened to float32."""
-    tensors = {
-        name: torch.as_tensor(value).detach().cpu() for name, value in values.items() if value is not None
-    }
-    tensors = {
-        name: tensor.dequantize() if tensor.is_quantized else tensor for name, tensor in tensors.items()
-    }
-    with atomic_output(path) as scratch:
-        if os.fspath(path).endswith(".safetensors"):
-            maker = WeightMaker()
-            copies = {
-                name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()
-            }
-            write_weights(
-                scratch, {name: weight for name, tensor in copies.items() if (weight := maker.weight(tensor))}
-            )
-            return
-        with zipfile.ZipFile(scratch, "w") as archive:  # numpy.savez reserves some names, such as `file`.
-            for name, tensor in tensors.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.lib.format.write_array(member, _as_array(tensor), allow_pickle=False)
+    tensors = {name: _plain(value) for name, value in values.items() if value is not None}
+    with atomic_output(path) as scratch, open(scratch, "wb") as file:
+        try:
+            if os.fspath(path).endswith(".safetensors"):
+                file.write(safetensors.torch.save(tensors))
+            else:
+                np.savez(file, **{name: _as_array(t) for name, t in tensors.items()})
+        except (
+            TypeError,
+            KeyError,
+            ValueError,
+        ) as error:  # A reserved name, or a rare dtype.
+            message = f"this format cannot hold the tensors: {first_line(error)}"
+            raise file_error(path, message, "use the other of .npz and .safetensors") from None
+
+
+def _plain(value: Any) -> torch.Tensor:
+    tensor = torch.as_tensor(value, dtype=torch.float64 if isinstance(value, float) else None).detach().cpu()
+    return (tensor.dequantize() if tensor.is_quantized else tensor).clone(
+        memory_format=torch.contiguous_format
+    )
 
 
 def _as_array(tensor: torch.Tensor) -> Any:

@@ -68,6 +68,22 @@ def storage_id(tensor: torch.Tensor) -> int:
     return tensor.untyped_storage()._cdata
 
 
+def _as_bytes(untyped: torch.UntypedStorage) -> torch.Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=untyped.device).set_(untyped)
+
+
+def copy_on_write(untyped: torch.UntypedStorage) -> torch.UntypedStorage:
+    """Only for a resizable storage: torch crashes at the first write to any other, such as `torch.load` gives."""
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+        return torch._lazy_clone(_as_bytes(untyped)).untyped_storage()
+
+
+def address_of(untyped: torch.UntypedStorage) -> int:
+    """`data_ptr()` counts as a write, and copies a storage that is shared."""
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+        return _as_bytes(untyped).const_data_ptr()
+
+
 def own_parameters(module: torch.nn.Module) -> dict[str, Any]:
     return module._parameters
 

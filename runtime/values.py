@@ -13,6 +13,7 @@ from ..core.weights import Storage, Weight
 from ..dialects.bind import object_type
 from ..dialects.model.placement import ObservedTensor
 from ..dialects.types import BOOL, COMPLEX, FLOAT, INT, NONE, tensor_type
+from .storages import Snapshots, untyped_storage_of
 from .torch_private import script_class_name, storage_id
 
 TORCH_DTYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in DTYPES if hasattr(torch, name)}
@@ -86,50 +87,28 @@ def observe(name: str, tensor: torch.Tensor) -> ObservedTensor:
     return ObservedTensor(name, storage_id(tensor), *geometry, str(tensor.device))
 
 
-class TensorStorage(Storage):
-    """The memory of a live tensor, shared and not copied."""
-
-    def __init__(self, untyped: torch.UntypedStorage) -> None:
-        self.untyped = untyped
-        self.size = untyped.nbytes()
-
-    def read(self) -> memoryview:
-        data = torch.empty(0, dtype=torch.uint8, device=self.untyped.device).set_(self.untyped)
-        return data.cpu().numpy().data
-
-
 class WeightMaker:
-    """Makes Weights of live tensors, so that tensors which share memory give Weights that do."""
+    """Makes Weights of tensors as they are now. Tensors that share memory give Weights that do."""
 
     def __init__(self) -> None:
-        self._storages: dict[int, TensorStorage] = {}
+        self._snapshots = Snapshots()
+        # Each entry holds the live storage, so that its id cannot be reused.
+        self._storages: dict[int, tuple[Storage, torch.UntypedStorage]] = {}
 
     def weight(self, tensor: torch.Tensor) -> Weight | None:
         """None for a tensor without data: on the meta device, or fake."""
         if tensor.untyped_storage().device.type == "meta":
             return None
-        tensor = tensor.detach().resolve_conj().resolve_neg()
-        storage = self._storages.setdefault(storage_id(tensor), TensorStorage(tensor.untyped_storage()))
+        if tensor.is_conj() or tensor.is_neg():
+            tensor = tensor.detach().resolve_conj().resolve_neg()
+        if (key := storage_id(tensor)) not in self._storages:
+            self._storages[key] = self._snapshots.take(tensor.untyped_storage()), tensor.untyped_storage()
         geometry = tuple(tensor.shape), tuple(tensor.stride()), int(tensor.storage_offset())
-        return Weight(storage, DTYPE_NAMES[tensor.dtype], *geometry)
-
-
-def untyped_storage_of(storage: Storage) -> torch.UntypedStorage:
-    """The same memory, as torch sees it."""
-    if isinstance(storage, TensorStorage):
-        return storage.untyped
-    if storage.size == 0:
-        return torch.UntypedStorage(0)
-    data = storage.read()
-    untyped = torch.frombuffer(
-        bytearray(data) if data.readonly else data, dtype=torch.uint8
-    ).untyped_storage()
-    # A file packs tensors without regard to the alignment that kernels need.
-    return untyped if untyped.data_ptr() % min(8, storage.size & -storage.size) == 0 else untyped.clone()
+        return Weight(self._storages[key][0], DTYPE_NAMES[tensor.dtype], *geometry)
 
 
 def tensor_of(weight: Weight, untyped: torch.UntypedStorage | None = None) -> torch.Tensor:
-    """A view of the weight's memory, or of `untyped`, a copy of it."""
+    """A tensor of the weight's values, which is copied on write; or that view of `untyped`."""
     untyped = untyped_storage_of(weight.storage) if untyped is None else untyped
     empty = torch.empty(0, dtype=TORCH_DTYPES[weight.dtype], device=untyped.device)
     return empty.set_(untyped, weight.offset, weight.shape, weight.strides)

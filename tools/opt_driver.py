@@ -9,23 +9,22 @@ import re
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from xdsl.passes import ModulePass
 
 from ..core.document import Document
 from ..core.errors import ScopeIRError, SourceText, file_error, first_line, warn
-from ..core.files import decode_text, write_text
+from ..core.files import decode_text, protect, protection_of, read_bytes, unprotect, write_text
 from ..frontends.file_kinds import HEAD_BYTES, file_kind
-from ..frontends.loading import load_document, read_file, text_document
+from ..frontends.loading import STDIN, load_document, text_document
 from ..passes.infrastructure.pipeline import option_types, parse_pipeline
 from ..passes.infrastructure.registry import PassRegistry, passes_in
-from ..text.files import open_weights, save_document
+from ..text.files import check_text_output, document_text, save_document, tie_to_source, use_checkpoint
 from ..text.printer import print_module
 from .running import report, write_output
 
 _SPLIT_MARKER = re.compile(r"^[ \t]*// -----[ \t\r]*$", re.MULTILINE)
-_STDIN = "<stdin>"
 
 
 class OptDriver:
@@ -42,10 +41,10 @@ class OptDriver:
             write_output("".join(_listing(each) for each in self._registry.all().values()))
             return 0
         self._passes = [each for text in options.pipelines for each in parse_pipeline(text, self._registry)]
-        name = _STDIN if options.input == "-" else options.input
-        source = read_file(sys.stdin.buffer, name) if options.input == "-" else options.input
+        name = STDIN if options.input == "-" else options.input
+        source = sys.stdin.buffer.read() if options.input == "-" else options.input
         if options.split_input_file or options.verify_diagnostics:
-            status = self._run_parts(read_file(source, name), name)
+            status = self._run_parts(read_bytes(source), name)
         else:
             status = self._run_whole(source, name)
         if options.timing:
@@ -68,16 +67,21 @@ class OptDriver:
                 examples = example_inputs(options.inputs, options.shapes)
             args, names = (None, None) if examples is None else (tuple(examples.values()), list(examples))
             document = load_document(source, name, args, None, names, options.allow_unregistered_dialect)
-            if name == _STDIN and (text_path := _redirected_text(source)) is not None:
-                document.weights = open_weights(document.module, text_path)
+            if options.weights:
+                use_checkpoint(document, options.weights)
         self._transform(document)
         with self._timed("write"):
             if options.output != "-":
+                if name != STDIN and os.path.realpath(name) == os.path.realpath(options.output):
+                    unprotect(name)
+                if document.weights.source and not protection_of(name):
+                    unprotect(document.weights.source.name)  # An edit in place, perhaps through a pipe.
                 save_document(document, options.output, options.print_op_generic)
             else:
-                if document.weights.source is not None and document.weights.is_modified:
+                if document.weights.source and (document.weights.has_added or document.weights.has_replaced):
                     warn("the passes made new weights, which only -o writes")
-                write_output(print_module(document.module, options.print_op_generic))
+                tie_to_source(document)
+                write_output(document_text(document, options.print_op_generic))
         return 0
 
     def _run_parts(self, data: bytes, name: str) -> int:
@@ -106,6 +110,7 @@ class OptDriver:
         if options.output == "-":
             write_output("// -----\n".join(texts))
         elif status == 0:
+            check_text_output(options.output)
             write_text(options.output, "// -----\n".join(texts))
         return status
 
@@ -136,20 +141,11 @@ class OptDriver:
         self._seconds.append((step, time.process_time() - start))
 
 
-def _redirected_text(content: str | bytes) -> str | None:
-    """The path behind `opt-tool < net.mlir`, where the system tells it: the weights lie beside that file."""
-    with suppress(OSError):
-        path = os.path.realpath(f"/proc/self/fd/{sys.stdin.fileno()}")
-        if os.path.isfile(path) and file_kind(read_file(content, _STDIN, HEAD_BYTES), _STDIN) == "text":
-            return path
-    return None
-
-
 def _plugin_passes(path: str) -> list[type[ModulePass]]:
     import runpy
 
     try:
-        return list(passes_in(runpy.run_path(path)).values())
+        return list(passes_in(runpy.run_path(protect(path))).values())
     except Exception as error:
         raise file_error(
             path, f"cannot load the plugin: {type(error).__name__}: {first_line(error)}"

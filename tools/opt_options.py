@@ -54,6 +54,9 @@ def option_parser() -> argparse.ArgumentParser:
         help="run this file, and offer the passes that it defines",
     )
     parser.add_argument(
+        "--weights", metavar="FILE", help="a .safetensors checkpoint to use in place of the saved weights"
+    )
+    parser.add_argument(
         "--inputs",
         metavar="FILE",
         help="an .npz or .safetensors file of inputs, for TorchScript and --check-numerics",

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable
 
 from ..core.errors import ScopeIRError, ScopeIRWarning, first_line, printable
+from ..core.files import files_protected
 
 DEBUG_VARIABLE = "SCOPEIR_TRACEBACK"
 
@@ -32,7 +33,7 @@ def write_output(text: str, to_stderr: bool = False) -> None:
 def run_command(tool: str, work: Callable[[], int]) -> int:
     """The exit status: 0 on success, 1 on bad input or a finding, 2 on bad usage."""
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), files_protected():
             warnings.simplefilter("default", ScopeIRWarning)
             warnings.showwarning = lambda message, *_, **__: print(
                 printable(f"{tool}: warning: {message}"), file=sys.stderr

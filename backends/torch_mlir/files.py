@@ -76,7 +76,7 @@ def _fills_its_storage(weight: Weight) -> bool:
 
 def _is_in_place(table: WeightTable, path: Path, source: WeightSource | None) -> bool:
     """Whether `path` is the program's own file. That is never replaced, so it must already serve IREE."""
-    if not (isinstance(source, WeightFile) and path.exists() and os.path.samefile(path, source.file.path)):
+    if not (isinstance(source, WeightFile) and source.file.is_at(path)):
         return False
     from safetensors import safe_open
 

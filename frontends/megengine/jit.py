@@ -6,16 +6,12 @@ import functools
 import io
 import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import IO, Any
 
 from ...core.document import Document
 from ...core.errors import ScopeIRError, warn
-from ...core.files import PathLike, atomic_output
-from ...core.weight_file import write_weights
-from ...dialects.aten.constants import to_attribute
-from ...dialects.structure import WEIGHTS
-from ...text.files import save_document
+from ...core.files import PathLike
+from ...text.files import save_document, save_weights_beside
 from ...text.printer import print_module
 from .tracing.capture import Capture, capture, to_document
 from .tracing.recording import active_recording
@@ -80,10 +76,7 @@ class trace:
 def _write_to_stream(document: Document, stream: IO[Any]) -> None:
     path = getattr(stream, "name", None)
     if document.weights and isinstance(path, str) and os.path.isfile(path):
-        weights_path = Path(path).with_suffix(".safetensors")
-        with atomic_output(weights_path) as scratch:
-            write_weights(scratch, dict(document.weights))
-        document.module.attributes[WEIGHTS] = to_attribute(weights_path.name)
+        save_weights_beside(document, path)
     elif document.weights:
         warn("the weights were not written, since the stream is not a file; dump to a path to keep them")
     text = print_module(document.module)

@@ -6,9 +6,9 @@ import os
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, cast
 
-from ...core.archive import BUFFER, Archive, path_or_bytes
+from ...core.archive import Archive
 from ...core.errors import ScopeIRError
-from ...core.files import os_error
+from ...core.files import BUFFER, path_or_bytes, read_bytes
 from ...core.performance import collector_paused
 from ...core.weight_file import WeightFile
 from ...core.weights import WeightStore
@@ -76,7 +76,7 @@ def _describe_program(program: object) -> dict[str, Any]:
 
 
 def _describe_file(file: Path | bytes, name: str) -> dict[str, Any]:
-    head, size = _head_and_size(file, name)
+    head, size = read_bytes(file, HEAD_BYTES), len(file) if isinstance(file, bytes) else file.stat().st_size
     kind = file_kind(head, name)
     if kind != "zip":
         found = {
@@ -98,16 +98,6 @@ def _describe_file(file: Path | bytes, name: str) -> dict[str, Any]:
             "modules": module_rows(root),
             "code": {member: script.code(member) for member in script.code_files},
         }
-
-
-def _head_and_size(file: Path | bytes, name: str) -> tuple[bytes, int]:
-    if isinstance(file, bytes):
-        return file[:HEAD_BYTES], len(file)
-    try:
-        with file.open("rb") as opened:
-            return opened.read(HEAD_BYTES), opened.seek(0, os.SEEK_END)
-    except OSError as error:
-        raise os_error("read", name, error) from None
 
 
 def _with_graph(found: dict[str, Any], file: Path | bytes, name: str) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from dump_archives import packed
 
 from scopeir import ScopeIRError
 from scopeir.core import archive as archive_module
+from scopeir.core import files
 from scopeir.core.archive import Archive
 
 MEMBERS = {"data/0": bytes(range(200)), "größe.json": b'\xef\xbb\xbf{"a": 1}', "empty": b""}
@@ -25,10 +26,8 @@ def test_every_source_reads_alike_and_storages_outlive_it(form, compression, tmp
             assert (archive.root, list(archive.members)) == ("archive", list(MEMBERS))
             assert archive.read_json("größe.json") == {"a": 1}
             storages = {name: archive.storage(name) for name in MEMBERS}
-        assert file.tell() == 3
     assert {name: bytes(storage.read()) for name, storage in storages.items()} == MEMBERS
-    storages["data/0"].read()[0] = 9
-    assert path.read_bytes() == data
+    assert storages["data/0"].read().readonly
 
 
 def test_the_offset_of_a_stored_member():
@@ -85,13 +84,9 @@ def test_limits(monkeypatch):
 
 
 def test_an_endless_stream_is_refused(monkeypatch):
-    class Endless(io.RawIOBase):
-        def read(self, size):
-            return bytes(100)
-
-    monkeypatch.setattr(archive_module, "MAX_STREAM_BYTES", 1000)
-    with pytest.raises(ScopeIRError, match="at most 1,000 bytes"):
-        Archive(Endless())
+    monkeypatch.setattr(files, "MAX_TEXT_BYTES", 1000)
+    with pytest.raises(ScopeIRError, match="larger than the limit"):
+        Archive("/dev/zero")
 
 
 @pytest.mark.parametrize("is_on_disk", [False, True])

@@ -47,7 +47,7 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize("form", ["path", "bytes", "file", "program"])
 @pytest.mark.parametrize("name", ["tied.pt2", "tied.mlir"])
 def test_tied_weights_count_once_and_none_is_read(folder, name, form, monkeypatch):
-    monkeypatch.delattr(FileStorage, "read")
+    monkeypatch.delattr(FileStorage, "fetch")
     path = folder / name
     with path.open("rb") as file:
         source = {"path": path, "bytes": path.read_bytes(), "file": file, "program": scopeir.load(path)}[form]
@@ -172,7 +172,7 @@ def test_bad_input_gets_one_message_and_loses_nothing(folder, tmp_path, capsys):
     cases = {
         "truncated or corrupt": [cut, "-o", output],
         "cannot read the file": [tmp_path / "missing", "-o", output],
-        "would replace the model": [model, "-o", model],
+        "would replace this file": [model, "-o", model],
     }
     for message, arguments in cases.items():
         assert main(["dump", *map(str, arguments)]) == 1

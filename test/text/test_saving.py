@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import time
 import warnings
 import zipfile
 
@@ -107,7 +106,7 @@ def test_a_download_cache_loads():
 
 
 def test_text_without_weights_over_a_pair_warns_and_keeps_them():
-    with pytest.warns(ScopeIRWarning, match="still names 'net.safetensors'"):
+    with pytest.warns(ScopeIRWarning, match="without weights"):
         scopeir.parse(str(scopeir.load("net.mlir"))).save("net.mlir")
     assert size_in("net.mlir") == 3
     with pytest.warns(ScopeIRWarning, match="without weights"):
@@ -120,11 +119,11 @@ def test_damaged_weights_are_not_passed_on():
     with pytest.raises(ScopeIRError, match="'w' is cut off"):
         scopeir.load("net.mlir").save("copy.mlir")
     safetensors.numpy.save_file({"w": np.ones(9, np.float32)}, "net.safetensors")
-    with pytest.raises(ScopeIRError, match=r"'w' is float32\[9\]"):
+    with pytest.raises(ScopeIRError, match="not the weights that the text was saved with"):
         scopeir.load("net.mlir").save("copy.mlir")
 
 
-@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="the system does not tell a descriptor's path")
+@pytest.mark.skipif(sys.platform != "linux", reason="the system does not tell a descriptor's path")
 def test_redirected_input_takes_the_weights_beside_it():
     os.mkdir("other")
     program(4).save("other/net.mlir")
@@ -138,24 +137,19 @@ KILLED_SAVE = """
 import os, signal, sys, scopeir
 steps = iter(range(int(sys.argv[1])))
 def kill_at_a_step(event, _):
-    if event in ("os.rename", "os.remove") and next(steps, None) is None:
+    if event == "os.rename" and next(steps, None) is None:
         os.kill(os.getpid(), signal.SIGKILL)
 program = scopeir.load("new.mlir")
-scopeir.api.program.document_of(program).weights.is_modified = True
 sys.addaudithook(kill_at_a_step)
 program.save("net.mlir")
 """
 
 
-@pytest.mark.parametrize(("step", "size"), [(0, 3), (1, 3), (2, 4), (3, 4), (4, 4)])
-def test_a_killed_save_leaves_a_pair_and_a_later_one_tidies_up(monkeypatch, step, size):
+@pytest.mark.parametrize(("step", "size"), [(0, 3), (1, 3), (2, 3), (3, 4)])
+def test_a_killed_save_leaves_a_pair_that_can_be_saved_over(step, size):
     program(4).save("new.mlir")
-    tidy = sorted(os.listdir())
     assert subprocess.run([sys.executable, "-c", KILLED_SAVE, str(step)]).returncode == -9
     assert size_in("net.mlir") == size
-    program(5).save("net.mlir")
-    assert sorted(os.listdir()) != tidy  # They might belong to a save that is still running.
-    tomorrow = time.time() + 86400
-    monkeypatch.setattr(time, "time", lambda: tomorrow)
-    program(6).save("net.mlir")
-    assert (size_in("net.mlir"), sorted(os.listdir())) == (6, tidy)
+    with warnings.catch_warnings(action="error"):
+        program(5).save("net.mlir")
+    assert size_in("net.mlir") == 5

@@ -8,8 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ...core.errors import file_error
-from ...core.files import is_special_file, write_text
+from ...core.files import write_text
 from ...core.performance import collector_paused
 from ..running import write_output
 
@@ -42,8 +41,6 @@ def run(options: argparse.Namespace) -> int:
     with collector_paused():
         info = model_info(options.file, title=options.title)
         if output is not None:
-            if output.exists() and not is_special_file(output) and output.samefile(options.file):
-                raise file_error(output, "the report would replace the model", "choose another name for -o")
             write_text(output, _rendered(info, style, options.depth))
         elif style == "text" and sys.stdout.isatty():
             from ...reports.dump.terminal import print_text

@@ -6,10 +6,8 @@ torch-mlir: the `torch` dialect, with the entry function `main`. model-explorer:
 from __future__ import annotations
 
 import argparse
-import os
 
 from ...backends.table import TARGETS, target_for
-from ...core.errors import file_error
 from ..inputs import add_input_options, example_inputs, load_program
 
 _OPTIONS = ("weights", "dispatch_map")
@@ -39,14 +37,6 @@ def run(options: argparse.Namespace) -> int:
     to = options.to or target_for(options.output)
     for name in given.keys() - TARGETS[to].options:
         options.usage_error(f"--to {to} takes no --{name.replace('_', '-')}")
-    if (
-        os.path.exists(options.output)
-        and os.path.exists(options.file)
-        and os.path.samefile(options.file, options.output)
-    ):
-        raise file_error(
-            options.output, "the export would replace its own input", "name another file after -o"
-        )
     program = load_program(options.file, example_inputs(options.inputs, options.shapes, options.seed))
     export(program, options.output, to, **given)
     return 0

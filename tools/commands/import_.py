@@ -14,6 +14,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ...core.errors import ScopeIRError, did_you_mean, file_error
+from ...core.files import protect
 from ..inputs import add_input_options, example_inputs, load_program
 from ..running import write_output
 
@@ -74,7 +75,9 @@ def _build(place: str, name: str) -> Any:
     try:
         stem = os.path.basename(place)[:-3]
         namespace = (
-            runpy.run_path(os.path.abspath(place), run_name=stem) if is_file else vars(import_module(place))
+            runpy.run_path(protect(os.path.abspath(place)), run_name=stem)
+            if is_file
+            else vars(import_module(place))
         )
         if not callable(namespace.get(name)):
             raise file_error(place, f"it has no function '{name}'{did_you_mean(name, namespace)}")

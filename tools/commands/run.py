@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import argparse
-import os
 from pathlib import Path
 from typing import Any
 
-from ...core.errors import file_error
+from ...core.files import protect
 from ..inputs import add_input_options, program_and_call
 from ..results import add_json_option, progress_bar, show_result
 
@@ -26,7 +25,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="also write the values of the ops whose names match (without -o, to NAME.values.npz)",
     )
     parser.add_argument(
-        "--expect", metavar="FILE", help="fail unless the outputs equal this file's, as `compare` measures"
+        "--expect",
+        type=protect,
+        metavar="FILE",
+        help="fail unless the outputs equal this file's, as `compare` measures",
     )
     add_json_option(parser)
 
@@ -36,24 +38,12 @@ def run(options: argparse.Namespace) -> int:
         options.usage_error(
             "--check-finite and --save-values need --backend torch; to look inside IREE, use `compare`"
         )
-    from ...api.program import document_of
     from ...api.running import named_outputs
     from ...reports.intermediates import intermediate_values
     from ...reports.nonfinite import search_nonfinite
     from ...runtime.tensor_files import write_tensors
 
     program, args, kwargs = program_and_call(options.file, options)
-    if options.output and os.path.exists(options.output):
-        source = document_of(program).weights.source
-        if any(
-            os.path.samefile(options.output, own)
-            for own in (options.file, source.name if source else options.file)
-        ):
-            raise file_error(
-                options.output,
-                "the outputs would replace the program or its weights",
-                "choose another name for -o",
-            )
     with progress_bar("running"):
         values = (
             intermediate_values(program, options.save_values, args, kwargs) if options.save_values else {}
