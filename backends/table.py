@@ -22,11 +22,16 @@ class Entry(NamedTuple):
 
 BACKENDS = {
     "torch": Entry("..runtime.executor:build_module", ("objects",)),
+    "onnxruntime": Entry(
+        ".onnx.runtime:OnnxRuntimeProgram",
+        ("observed", "opset", "translations", "providers", "session_options"),
+    ),
     "iree": Entry(".iree.module:IreeProgram", ("observed", "flags")),
 }
 """Each is called with a document, and gives something that is called like the model."""
 
 TARGETS = {
+    "onnx": Entry(".onnx.export:write_onnx", ("opset", "external_data", "translations"), ".onnx"),
     "torch-mlir": Entry(".torch_mlir.files:write_torch_mlir", ("weights", "dispatch_map")),
     "iree": Entry(".iree.module:write_vmfb", ("flags",), ".vmfb"),
     "model-explorer": Entry(".model_explorer:write_model_explorer"),
