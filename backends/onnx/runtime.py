@@ -54,8 +54,8 @@ class OnnxRuntimeProgram(CompiledProgram):
         self._nodes = {value.name: node for node in nodes for value in node.outputs}
         self._nodes |= {node.name: node for node in nodes}
         self._folder = TemporaryDirectory(prefix="scopeir-", ignore_cleanup_errors=True)
-        self._path = Path(self._folder.name, "model.onnx")
-        write_model(graph, self._path, {})
+        self.path = Path(self._folder.name, "model.onnx")
+        write_model(graph, self.path, {})
         self.session = self._open(self._session_options or self._options())
 
     def _options(self) -> Any:
@@ -67,7 +67,7 @@ class OnnxRuntimeProgram(CompiledProgram):
     def _open(self, options: Any) -> Any:
         providers = [self._providers] if isinstance(self._providers, str) else self._providers
         try:
-            return self._ort.InferenceSession(self._path, options, providers, enable_fallback=False)
+            return self._ort.InferenceSession(self.path, options, providers, enable_fallback=False)
         except Exception as error:
             raise ScopeIRError(f"ONNX Runtime cannot load the program: {first_line(error)}") from None
 
@@ -100,7 +100,7 @@ class OnnxRuntimeProgram(CompiledProgram):
 
     def _time(self, tensors: Sequence[torch.Tensor], repeats: int) -> list[NodeTime]:
         options = self._options()
-        options.enable_profiling, options.profile_file_prefix = True, str(self._path.with_name("profile"))
+        options.enable_profiling, options.profile_file_prefix = True, str(self.path.with_name("profile"))
         session = self._open(options)
         for _ in range(repeats + 1):
             self._run(session, tensors)

@@ -47,8 +47,11 @@ def _one_node(op_type: str) -> Callable[..., Value]:
     return lambda g, *args: g.node(op_type, *args)
 
 
-for _name in "abs acos acosh asin asinh atan atanh cos cosh erf exp log mish neg reciprocal sigmoid sin sinh sqrt tanh".split():  # noqa: SIM905
-    elementwise(_name, is_one_node=True)(_one_node(_name.capitalize()))
+for _op_type in (
+    *("Abs", "Neg", "Reciprocal", "Sqrt", "Exp", "Log", "Erf", "Sigmoid", "Mish"),
+    *("Sin", "Cos", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"),
+):
+    elementwise(_op_type.lower(), is_one_node=True)(_one_node(_op_type))
 for _names, _op_type in {
     "mul.Tensor mul.Scalar": "Mul",
     "div.Tensor div.Scalar true_divide.Tensor": "Div",

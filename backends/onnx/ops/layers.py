@@ -30,10 +30,9 @@ def _linear(g: GraphBuilder, x: Value, weight: Value, bias: Value | None) -> Val
 def _addmm(g: GraphBuilder, bias: Value, a: Value, b: Value, beta: Any, alpha: Any) -> Value:
     if a.is_float and alpha == 1 and beta in (0, 1):
         return g.Gemm(a, b, bias if beta else None)
-    if alpha == 0:  # An operand that is scaled by 0 is not read, so its NaNs do not spread.
-        product = g.full([g.size(a, 0), g.size(b, 1)], 0, g.dtype)
-    else:
-        product = g.MatMul(g.precise(a), b) * alpha
+    # An operand that is scaled by 0 is not read, so its NaNs do not spread.
+    zeros = g.full([g.size(a, 0), g.size(b, 1)], 0, g.dtype)
+    product = zeros if alpha == 0 else g.MatMul(g.precise(a), b) * alpha
     return product if beta == 0 else product + g.precise(bias) * beta
 
 
