@@ -6,7 +6,7 @@ from pathlib import Path
 
 from xdsl.passes import ModulePass
 
-from scopeir.passes.infrastructure.pipeline import option_types
+from scopeir.passes.infrastructure.options import option_types
 from scopeir.passes.infrastructure.registry import own_passes
 
 PAGE = Path(__file__).parent.parent / "docs" / "passes.md"

@@ -18,7 +18,8 @@ from ..core.errors import ScopeIRError, SourceText, file_error, first_line, warn
 from ..core.files import decode_text, protect, protection_of, read_bytes, unprotect, write_text
 from ..frontends.file_kinds import HEAD_BYTES, file_kind
 from ..frontends.loading import STDIN, load_document, text_document
-from ..passes.infrastructure.pipeline import option_types, parse_pipeline
+from ..passes.infrastructure.options import option_types
+from ..passes.infrastructure.pipeline import parse_pipeline
 from ..passes.infrastructure.registry import PassRegistry, passes_in
 from ..text.files import check_text_output, document_text, save_document, tie_to_source, use_checkpoint
 from ..text.printer import print_module

@@ -1,28 +1,32 @@
-"""Pipeline strings, such as `functionalize{remove-views=true},decompose{keep=aten.linear,aten.conv2d}`.
+"""Pipeline strings in mlir-opt's syntax, such as `functionalize,decompose{keep=aten.linear,aten.conv2d}`.
 
 xDSL's own parser of these cannot read a dotted word, which every op and scope name is.
 """
 
 from __future__ import annotations
 
-import dataclasses
 import re
-from types import NoneType, UnionType
-from typing import Any, ClassVar, Union, get_args, get_origin, get_type_hints
+from typing import ClassVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ...core.errors import Diagnostic, Position, ScopeIRError, did_you_mean, first_line
+from ...core.errors import Diagnostic, Position, ScopeIRError
 from ...core.limits import MAX_PIPELINE_LENGTH
+from .options import Options, configured
 from .registry import PassRegistry
 
-_STRING = r'"(?:[^"\\]|\\.)*+"'
-_ANCHOR = re.compile(r"\s*+builtin\.module\((.*)\)\s*", re.DOTALL)
-_PASS = re.compile(rf'\s*+([\w.-]++)\s*+(?:\{{((?:[^{{}}"]|{_STRING})*+)\}})?\s*+(?:,|\Z)')
-_VALUE = rf'(?:{_STRING}|[^\s,"=]++)'
-_OPTION = re.compile(rf"[\s,]*+([\w-]++)(?:\s*+=\s*+((?:{_VALUE}(?:,\s*+{_VALUE}(?!\s*+=))*+)?))?[\s,]*+")
+_STRING = r'"(?:[^"\\]|\\.)*+"' + "|'[^']*+'"
+_WORD = rf"""(?:{_STRING}|[^\s,"'={{}}]++)"""
+_ITEM = rf"""(?:{_WORD}|\{{(?:[\s,]|{_WORD})*+\}})"""
+_OPTION = re.compile(
+    rf"[\s,]*+({_WORD})(?:\s*+=(?:\s*+({_ITEM}(?!\s*+=)(?:\s*+,\s*+{_ITEM}(?!\s*+=))*+))?()|)"
+)
+_NAME = re.compile(r"\s*+([\w.-]++)\s*+([({]?)")
+_OPTIONS_END = re.compile(r"[\s,]*+\}")
+_ENDS = re.compile(r"((?:\s*+\))*+)\s*+(,|\Z|)")
+_ANCHORS = ("builtin.module", "func.func", "any")
 
 
 class Pipeline(ModulePass):
@@ -39,21 +43,31 @@ class Pipeline(ModulePass):
 
 
 def parse_pipeline(text: str, registry: PassRegistry | None = None) -> list[ModulePass]:
-    """mlir-opt's `builtin.module(...)` around the list is accepted too."""
+    """Nesting, as in `builtin.module(func.func(cse))`, changes nothing: each pass runs on the whole program."""
     if len(text) > MAX_PIPELINE_LENGTH:
         raise ScopeIRError(f"a pipeline may have at most {MAX_PIPELINE_LENGTH} characters")
     registry = registry or PassRegistry()
-    anchored = _ANCHOR.fullmatch(text)
-    position, end = anchored.span(1) if anchored else (0, len(text))
-    passes = []
-    while text[position:end].strip():
-        step = _PASS.match(text, position, end)
-        if step is None:
-            raise _syntax_error(
-                text, position, "expected a pass: NAME or NAME{option=value}, with commas between"
-            )
-        passes.append(_configured(registry.find(step[1]), _parse_options(text, *step.span(2))))
-        position = step.end()
+    passes, position, depth = [], 0, 0
+    while position < len(text):
+        if name := _NAME.match(text, position):
+            position = name.end()
+            if name[2] == "(":
+                if name[1] not in _ANCHORS:
+                    message = f"passes can nest in {', '.join(_ANCHORS)}; options go in braces: NAME{{option=value}}"
+                    raise _syntax_error(text, name.start(1), message)
+                depth += 1
+                continue
+            options, position = _parse_options(text, position) if name[2] else ({}, position)
+            passes.append(configured(registry.find(name[1]), options))
+        ends = _ENDS.match(text, position)
+        assert ends is not None
+        depth -= ends[1].count(")")
+        if depth < 0 or not (ends[2] or ends.end() == len(text)):
+            message = "expected a pass: NAME or NAME{option=value}, with commas between"
+            raise _syntax_error(text, position, message)
+        position = ends.end()
+    if depth:
+        raise _syntax_error(text, position, "expected ')'")
     return passes
 
 
@@ -61,70 +75,20 @@ def _syntax_error(text: str, offset: int, message: str) -> ScopeIRError:
     return ScopeIRError(Diagnostic(message, Position("<pipeline>", 1, offset + 1, text.replace("\n", " "))))
 
 
-def _parse_options(text: str, position: int, end: int) -> dict[str, list[str] | None]:
-    options: dict[str, list[str] | None] = {}
-    while text[position:end].strip():
-        option = _OPTION.match(text, position, end)
-        if option is None:
-            raise _syntax_error(text, position, "expected an option: NAME=VALUE, with spaces between options")
-        words = None if option[2] is None else re.findall(_VALUE, option[2])
-        options[option[1]] = words and [re.sub(r"\\(.)", r"\1", w[1:-1]) if w[0] == '"' else w for w in words]
+def _parse_options(text: str, position: int) -> tuple[Options, int]:
+    """Up to the closing brace. An option that is given again gains the further words."""
+    options: Options = {}
+    while not (end := _OPTIONS_END.match(text, position)):
+        if not (option := _OPTION.match(text, position)):
+            message = "expected a pass's option or '}'; write NAME=VALUE, with spaces between options"
+            raise _syntax_error(text, position, message)
+        name, words = _unquoted(option[1]), list(map(_unquoted, re.findall(_WORD, option[2] or "")))
+        options[name] = None if option[3] is None else (options.get(name) or []) + words
         position = option.end()
-    return options
+    return options, end.end()
 
 
-def option_types(pass_class: type[ModulePass]) -> dict[str, Any]:
-    """The options that a pipeline string can set, by their spelling there."""
-    hints = get_type_hints(pass_class)
-    fields = {field.name: hints[field.name] for field in dataclasses.fields(pass_class) if field.init}
-    return {name.replace("_", "-"): hint for name, hint in fields.items() if _item_type(hint) is not None}
-
-
-def _without_none(hint: Any) -> Any:
-    if get_origin(hint) in (Union, UnionType):
-        return next(member for member in get_args(hint) if member is not NoneType)
-    return hint
-
-
-def _item_type(hint: Any) -> type | None:
-    hint = _without_none(hint)
-    item = get_args(hint)[0] if get_origin(hint) in (tuple, list) else hint
-    return item if item in (bool, int, float, str) else None
-
-
-def _configured(pass_class: type[ModulePass], options: dict[str, list[str] | None]) -> ModulePass:
-    types = option_types(pass_class) if options else {}
-    values = {}
-    for spelled, words in options.items():
-        option = spelled.replace("_", "-")
-        if option not in types:
-            known = f"; its options are {', '.join(types)}" if types else "; it takes none"
-            raise ScopeIRError(
-                f"the pass '{pass_class.name}' has no option '{spelled}'{did_you_mean(option, types) or known}"
-            )
-        try:
-            values[option.replace("-", "_")] = _converted(words, types[option])
-        except (ValueError, KeyError):
-            wanted = {bool: "true or false", int: "an integer", float: "a number"}.get(
-                _item_type(types[option])
-            )
-            raise ScopeIRError(
-                f"the option '{option}' of '{pass_class.name}' takes {wanted or 'one word'}"
-            ) from None
-    try:
-        return pass_class(**values)
-    except TypeError as error:
-        raise ScopeIRError(f"cannot set up the pass '{pass_class.name}': {first_line(error)}") from None
-
-
-def _converted(words: list[str] | None, hint: Any) -> Any:
-    item = _item_type(hint)
-    assert item is not None
-    if words is None:
-        words = ["true"] if item is bool else []
-    truth = {"true": True, "1": True, "false": False, "0": False}
-    values = [truth[word.lower()] if item is bool else item(word) for word in words]
-    if (container := get_origin(_without_none(hint))) is not None:
-        return container(values)
-    (value,) = values
-    return value
+def _unquoted(word: str) -> str:
+    if word[0] == '"':
+        return re.sub(r"\\(.)", r"\1", word[1:-1])
+    return word[1:-1] if word[0] == "'" else word
