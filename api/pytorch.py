@@ -13,6 +13,8 @@ def from_torch(
     dynamic_shapes: Any = None,
     input_names: Sequence[str] | None = None,
     capture: Literal["auto", "trace", "export"] = "auto",
+    *,
+    freeze_first_call: bool = False,
 ) -> Program:
     """Capture an nn.Module, a function, a ScriptModule, an fx.GraphModule or an ExportedProgram.
 
@@ -23,4 +25,6 @@ def from_torch(
     """
     from ..frontends.pytorch.capture import capture_model
 
-    return Program(capture_model(model, args, kwargs, dynamic_shapes, input_names, capture))
+    return Program(
+        capture_model(model, args, kwargs, dynamic_shapes, input_names, capture, freeze_first_call)
+    )

@@ -10,15 +10,15 @@ import torch
 from torch import nn
 
 from ...core.document import Document
-from ...core.errors import ScopeIRError, warn
+from ...core.errors import ScopeIRError
 from ...core.performance import collector_paused
 from ...dialects.validity import check_module
+from ..python_state.patches import interrupts_deferred
 from .live.example_call import FunctionModule, carries_own_scopes
-from .live.model_state import module_paths
 from .live.quantized import has_quantized_layers
-from .trace.module_capture import DRAWS, capture_by_trace
+from .live.watched import WatchedModel
+from .trace.module_capture import capture_by_trace
 from .trace.process_state import GATE
-from .trace.random_state import PythonRandomState
 from .trace.refusal import TRY_EXPORT, UntraceableError
 
 ROUTES = ("auto", "trace", "export")
@@ -31,6 +31,7 @@ def capture_model(
     dynamic_shapes: Any,
     input_names: Sequence[str] | None,
     route: str,
+    freeze_first_call: bool = False,
 ) -> Document:
     if route not in ROUTES:
         raise ScopeIRError(f"capture must be one of {', '.join(map(repr, ROUTES))}, got {route!r}")
@@ -49,55 +50,59 @@ def capture_model(
 
         if dynamic_shapes is not None:
             raise ScopeIRError("a TorchScript model is captured at its example's sizes; drop dynamic_shapes")
-        return _checked(capture_script(model, args, kwargs, input_names))
+        return _checked(capture_script(model, args, kwargs, input_names, freeze_first_call))
     if not callable(model) or isinstance(model, type):
         raise ScopeIRError(
             "from_torch takes an nn.Module, a function or an ExportedProgram, got a "
             f"{type(model).__name__}; for a file, use scopeir.load"
         )
     module = model if isinstance(model, nn.Module) else FunctionModule(model)
+    watched = WatchedModel.of(module, args, kwargs, freeze_first_call)
+    with interrupts_deferred():
+        try:
+            return _capture_live(watched, dynamic_shapes, input_names, route)
+        finally:
+            if watched.python.change_outside is not None:
+                watched.python.change_outside()
+
+
+def _capture_live(
+    watched: WatchedModel, dynamic_shapes: Any, input_names: Sequence[str] | None, route: str
+) -> Document:
     if route == "trace" and dynamic_shapes is not None:
         raise ScopeIRError(
             'a trace holds for its example\'s sizes only; for dynamic_shapes, use capture="auto"'
         )
     needs_export = route == "export" or dynamic_shapes is not None
-    if needs_export and _is_quantized(module):
+    is_quantized = has_quantized_layers(watched.modules)
+    if needs_export and is_quantized:
         raise ScopeIRError(
             "an eager-mode quantized model can only be traced, at its example's sizes; "
             'drop capture="export" and dynamic_shapes'
         )
-    refusal = ""
-    if not needs_export and (route == "trace" or not carries_own_scopes(module) or _is_quantized(module)):
+    if not needs_export and (
+        route == "trace" or is_quantized or not carries_own_scopes(watched.modules[0][1])
+    ):
         try:
             with collector_paused():
-                return capture_by_trace(module, args, kwargs, input_names)
+                return watched.checked(
+                    lambda: capture_by_trace(watched, input_names), lambda: capture_by_trace(watched)
+                )
         except UntraceableError as error:
-            if _is_quantized(module):
+            if is_quantized:
                 (fault,) = error.diagnostics
                 notes = tuple(note for note in fault.notes if note != TRY_EXPORT)
                 raise ScopeIRError(dataclasses.replace(fault, notes=notes)) from error
             if route == "trace":
                 raise
-            refusal = str(error)
-    document = _export(module, args, kwargs, dynamic_shapes, input_names)
-    if DRAWS in refusal:
-        warn(refusal.replace("error: ", ""))
-    return document
-
-
-def _is_quantized(model: nn.Module) -> bool:
-    return has_quantized_layers(module_paths(model))
-
-
-def _export(model: nn.Module, *arguments: Any) -> Document:
     from .export.capture import capture_by_export
 
+    watched.python.change_outside = lambda: None  # It would leave fake tensors behind.
     with GATE.exporting():
-        random_state = PythonRandomState()
-        try:
-            return _checked(capture_by_export(model, *arguments))
-        finally:
-            random_state.restore()
+        return watched.checked(
+            lambda: _checked(capture_by_export(watched, dynamic_shapes, input_names)),
+            lambda: capture_by_export(watched),
+        )
 
 
 def _checked(document: Document) -> Document:

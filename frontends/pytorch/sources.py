@@ -2,9 +2,12 @@
 
 import os
 import re
+import sys
 import sysconfig
 from pathlib import Path
+from types import FrameType
 
+from ...core.errors import Position
 from ...core.performance import Memo
 
 _PACKAGE = Path(__file__).parent.parent.parent
@@ -51,6 +54,23 @@ def _user_path(file: str) -> str | None:
 
 
 _USER_PATHS = Memo(_user_path)
+
+
+def is_project_file(file: str) -> bool:
+    """The user's, and not part of an installed library."""
+    return user_path(file) is not None and "-packages" not in file
+
+
+def user_caller() -> FrameType | None:
+    """The innermost running frame of the user's."""
+    frame = sys._getframe()
+    while frame is not None and user_path(frame.f_code.co_filename) is None:
+        frame = frame.f_back
+    return frame
+
+
+def position_of(frame: FrameType | None) -> Position | None:
+    return frame and Position(user_path(frame.f_code.co_filename) or "", frame.f_lineno)
 
 
 def user_frame(stack_trace: str | None) -> tuple[str | None, int]:

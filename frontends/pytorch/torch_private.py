@@ -5,8 +5,8 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import inspect
 import re
-import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -21,6 +21,62 @@ from ...dialects.model.trees import Tree
 from ...runtime.objects import copied
 from ...runtime.torch_private import pytree
 from ...runtime.trees import open_container, registered_node
+from ..python_state.patches import Patches
+
+SEEDING_FUNCTION = "_manual_seed_impl"
+"""In `torch.random`: what `manual_seed` calls, under whichever name it was imported."""
+CAUSAL_MASK_TEST = "_detect_is_causal_mask"
+"""In `torch.nn.modules.transformer`: compares a mask's values with a triangle, unless told the answer."""
+ALL_TRUE = "_is_all_true"
+"""In `torch`."""
+assert_true = torch._assert_async
+
+
+def is_torch_compiler(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__") == "torch._dynamo.convert_frame"
+
+
+def loses_its_rules(value: Any) -> bool:
+    """Whether export would put a plain fake tensor in the place of one whose class changes what functions do."""
+    rules = getattr(type(value), "__torch_function__", None) if isinstance(value, torch.Tensor) else None
+    return inspect.ismethod(rules) and not (
+        rules.__func__ is torch.Tensor.__torch_function__.__func__ or hasattr(value, "__tensor_flatten__")
+    )
+
+
+def ignore_buffer_assignments() -> None:
+    """During an export, which would add a write of its own for some of them."""
+    hooks = torch.nn.modules.module._global_buffer_registration_hooks
+    for key, hook in list(hooks.items()):
+        if getattr(hook, "__name__", "") == "_map_assigned_buffer_to_proxy":
+            del hooks[key]
+
+
+def called_through(model: nn.Module, call: Callable[..., Any]) -> nn.Module:
+    """A module with the model's own attributes and signature, of which a call runs `call`."""
+    methods = {"_call_impl": staticmethod(call), "forward": property(lambda _: model.forward)}
+    shell = object.__new__(type("Captured", (nn.Module,), methods))
+    object.__setattr__(shell, "__dict__", vars(model))
+    return shell
+
+
+@contextmanager
+def real_state_in_other_threads(modules: Iterable[nn.Module]) -> Iterator[None]:
+    """Export puts fake tensors in the model itself, where another thread that runs it would find them."""
+    import torch._dynamo.utils  # It notes the original `__getattr__` when it is imported.
+
+    thread, original = threading.get_ident(), nn.Module.__getattr__
+    real = {id(module._parameters): {**module._parameters, **module._buffers} for module in modules}
+
+    def attribute(module: nn.Module, name: str) -> Any:
+        if not torch.compiler.is_dynamo_compiling() and threading.get_ident() != thread:
+            tensors = real.get(id(vars(module).get("_parameters")), {})
+            return tensors[name] if name in tensors else original(module, name)
+        return original(module, name)
+
+    owners = (nn.Module, "__getattr__"), (torch.fx._symbolic_trace, "_orig_module_getattr")
+    with Patches(lambda: [(owner, name, attribute) for owner, name in owners]):
+        yield
 
 
 def guard_code(exported: ExportedProgram) -> list[str]:
@@ -87,13 +143,11 @@ def tree_of_spec(spec: Any, leaves: Iterator[Tree]) -> Tree:
 EXPORT_LOCK = threading.RLock()
 
 
-@contextmanager
-def nodes_observed(observe: Callable[[fx.Node, Mapping[int, nn.Module]], None]) -> Iterator[None]:
+def nodes_observed(observe: Callable[[fx.Node, Mapping[int, nn.Module]], None]) -> Patches:
     """Calls `observe` as this thread's export creates each call, with shared modules' stand-ins by id."""
     from torch.fx.experimental.proxy_tensor import PythonKeyTracer
 
     thread = threading.get_ident()
-    own = vars(PythonKeyTracer).get("create_node")
     create_node = PythonKeyTracer.create_node
     tracers: list[Any] = []
 
@@ -111,15 +165,7 @@ def nodes_observed(observe: Callable[[fx.Node, Mapping[int, nn.Module]], None]) 
                 observe(node, StandIns())
         return node
 
-    with EXPORT_LOCK:
-        PythonKeyTracer.create_node = observed_create_node
-        try:
-            yield
-        finally:
-            if own is None:
-                del PythonKeyTracer.create_node
-            else:
-                PythonKeyTracer.create_node = own
+    return Patches(lambda: [(PythonKeyTracer, "create_node", observed_create_node)])
 
 
 def is_generated(frame: FrameType) -> bool:
@@ -141,40 +187,6 @@ class GeneratedLines:
         if (key := (frame.f_code, module)) not in self._nodes:
             self._nodes[key] = list(module.graph.nodes)
         return self._nodes[key][index]
-
-
-@contextmanager
-def size_branches_observed(observe: Callable[[Any, FrameType], None]) -> Iterator[None]:
-    """Calls `observe` with each symbolic condition that Python decides in this thread, and the deciding frame."""
-    thread = threading.get_ident()
-
-    def observed(condition: torch.SymBool) -> bool:
-        outcome = original(condition)
-        if threading.get_ident() == thread:
-            observe(condition, sys._getframe(1))
-        return outcome
-
-    with EXPORT_LOCK:
-        original, torch.SymBool.__bool__ = torch.SymBool.__bool__, observed
-        try:
-            yield
-        finally:
-            torch.SymBool.__bool__ = original
-
-
-def singles_out_size_one(condition: torch.SymBool) -> bool:
-    """Whether it is like `n == 1` or `n > 1`, which export decides as if no dynamic size could be 1."""
-    expression, environment = condition.node.expr, condition.node.shape_env
-    symbols = expression.free_symbols
-    if len(symbols) != 1 or environment.is_unbacked_symint(symbol := next(iter(symbols))):
-        return False
-    if not symbol.is_integer or environment.var_to_range[symbol].lower > 2:
-        return False
-    try:
-        at_one, at_two, at_three = (expression.subs(symbol, size) for size in (1, 2, 3))
-    except (ArithmeticError, TypeError, AssertionError):
-        return False
-    return at_one != at_two == at_three
 
 
 def has_fake_class(value: torch.ScriptObject) -> bool:

@@ -20,10 +20,10 @@ from ...core.xdsl_private import block_ops
 from ...dialects.model.signature import read_signature
 from ...dialects.structure import entry_function
 from ...dialects.types import tensor_info
+from ...frontends.python_state.snapshot import attributes_restored
 from ...frontends.pytorch.errors import model_code_error
 from ...frontends.pytorch.live.call_stack import StackWatcher
 from ...frontends.pytorch.live.model_state import model_state, module_paths
-from ...frontends.pytorch.live.snapshot import attributes_restored
 from ...runtime.call_check import CallChecker
 from ...runtime.inputs import call_with
 from ...runtime.interpreter import Interpreter, copies_of
@@ -198,7 +198,7 @@ def run_model(
     args, kwargs = pytree.tree_unflatten(copies_of(leaves), nesting)
     with ExitStack() as undo:
         undo.callback(watcher.close)
-        undo.enter_context(attributes_restored(modules))
+        undo.enter_context(attributes_restored(modules, torch.Tensor))
         _restore_later(undo, (entry.value for entry in model_state(modules) if entry.kind != "parameter"))
         # The fused path of torch's transformer layers passes nested tensors, and skips the hooks inside.
         undo.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())

@@ -8,35 +8,36 @@ import logging
 import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from types import FrameType
 from typing import Any
 
 import torch
 from torch import fx, nn
 
 from ....core.document import Document
-from ....core.errors import ScopeIRError, ScopeIRWarning, warn
-from ....core.xdsl_private import nested_ops
-from ....dialects.model.declarations import GetOp
+from ....core.errors import ScopeIRError, ScopeIRWarning
 from ....runtime.torch_private import storage_id
 from ....runtime.trees import take_apart
 from ....runtime.values import DTYPE_NAMES
+from ...python_state.patches import Patches
+from ...python_state.snapshot import attributes_restored
+from ...python_state.unknown import RUN, refuse
 from ..errors import model_code_error
-from ..live.assignments import find_assignments, obstacles, write_back
-from ..live.caches import with_plain_caches
+from ..live.assignments import Route
 from ..live.call_stack import StackWatcher, scope_table
-from ..live.example_call import carries_own_scopes, describe_call
-from ..live.model_state import StateEntry, model_state, module_paths
+from ..live.example_call import carries_own_scopes
+from ..live.model_state import StateEntry
 from ..live.objects import following_methods, stand_in
-from ..live.snapshot import Snapshot, attributes_restored, inputs_watched, warn_of_new_tensors
+from ..live.watched import WatchedModel
 from ..sources import user_frame, user_path
 from ..torch_private import (
     EXPORT_LOCK,
     GeneratedLines,
+    called_through,
+    ignore_buffer_assignments,
     is_generated,
+    loses_its_rules,
     nodes_observed,
-    singles_out_size_one,
-    size_branches_observed,
+    real_state_in_other_threads,
 )
 from .exported import LiveModel, import_exported
 from .fx_reader import LOCATION
@@ -44,15 +45,16 @@ from .fx_reader import LOCATION
 
 @following_methods
 def capture_by_export(
-    model: nn.Module,
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
-    dynamic_shapes: Any = None,
-    input_names: Sequence[str] | None = None,
+    watched: WatchedModel, dynamic_shapes: Any = None, input_names: Sequence[str] | None = None
 ) -> Document:
-    modules = module_paths(model)
-    state = model_state(modules)
-    call = describe_call(model.forward, args, kwargs)
+    modules, state, call = watched.modules, watched.state, watched.call
+    model = modules[0][1]
+    for name, value in (*zip(call.leaf_names, call.leaves), *((entry.name, entry.value) for entry in state)):
+        if loses_its_rules(value):
+            raise ScopeIRError(
+                f"'{name}' is a {type(value).__name__}, whose __torch_function__ a capture would leave out; "
+                "use a plain tensor, and do that work in forward"
+            )
     # Export would merge two inputs that are one tensor.
     args, kwargs = call.with_leaves(
         [
@@ -64,8 +66,11 @@ def capture_by_export(
     watcher = StackWatcher(modules)
     lines = GeneratedLines()
     has_own_stacks = carries_own_scopes(model)
+    default_dtype = torch.get_default_dtype()
 
     def record_location(node: fx.Node, stand_ins: Mapping[int, nn.Module]) -> None:
+        if torch.get_default_dtype() is not default_dtype:
+            refuse("forward changes the default dtype; pass dtype= to each op instead")
         if has_own_stacks and node.meta.get("nn_module_stack", {}).keys() - {"L__self__"}:
             return
         inner, source = [], (None, 0)
@@ -80,16 +85,17 @@ def capture_by_export(
             source = user_frame(original.meta.get("stack_trace"))
         node.meta[LOCATION] = watcher.location(inner, source)
 
-    unwritten: dict[str, ScopeIRError] = {}
     try:
-        with EXPORT_LOCK, attributes_restored(modules):
+        with (
+            EXPORT_LOCK,
+            attributes_restored(modules, torch.Tensor),
+            real_state_in_other_threads(by_id.values()),
+        ):
             constant_names = _replace_constants_by_copies(state)
-            with (
-                _assignments_recorded(modules, state, unwritten),
-                nodes_observed(record_location),
-                _size_one_watched(),
-            ):
-                exported = run_export(model, args, kwargs, dynamic_shapes)
+            with nodes_observed(record_location):
+                exported = run_export(
+                    model if has_own_stacks else _watching(watched), args, kwargs, dynamic_shapes
+                )
     finally:
         watcher.close()
 
@@ -100,11 +106,7 @@ def capture_by_export(
     ]
     scopes = {} if has_own_stacks else scope_table(modules)
     live = LiveModel(scopes, state, constant_names, call.parameters, call.leaves, autocast)
-    document = import_exported(exported, input_names, live)
-    for op in nested_ops(document.module) if unwritten else ():
-        if isinstance(op, GetOp) and op.symbol in unwritten:
-            raise unwritten[op.symbol]
-    return document
+    return import_exported(exported, input_names, live)
 
 
 def _replace_constants_by_copies(state: Sequence[StateEntry]) -> dict[int, str]:
@@ -135,70 +137,39 @@ def _replace_constants_by_copies(state: Sequence[StateEntry]) -> dict[int, str]:
     return names
 
 
-@contextlib.contextmanager
-def _assignments_recorded(
-    modules: list[tuple[str, nn.Module]], state: Sequence[StateEntry], unwritten: dict[str, ScopeIRError]
-) -> Iterator[None]:
-    """Export silently drops `self.buffer = new`; hooks around the model turn it into a write.
+class _DataAsDetach:
+    """Export loses track of `tensor.data`."""
 
-    Where no write can stand for it, `unwritten` gets the error to raise if the program reads that tensor.
-    """
-    model = modules[0][1]
-    before: list[Any] = []
-    during_forward = contextlib.ExitStack()
-    snapshots: list[Snapshot] = []
+    _original: Any = vars(torch.Tensor.__base__)["data"]
 
-    def remember(module: nn.Module, args: Any, kwargs: Any) -> None:
-        before[:] = [entry.current_value() for entry in state]
-        snapshots.append(during_forward.enter_context(attributes_restored(modules)))
-        during_forward.enter_context(inputs_watched(args, kwargs))
-
-    def finish(module: nn.Module, args: Any, outputs: Any) -> Any:
-        outputs = with_plain_caches(outputs)
-        take_apart(outputs, [], "the output")
-        # A recurrent layer lists its parameters in an attribute, and renews that list with export's fakes.
-        fakes = {id(entry.value): old for entry, old in zip(state, before) if entry.kind != "constant"}
-        found = [
-            each
-            for each in find_assignments(state, before)
-            if each.new is None or each.new is not fakes.get(id(each.entry.value))
-        ]
-        assigned = {each.entry.name for each in found}
-        others = [(entry.name, old) for entry, old in zip(state, before) if entry.name not in assigned]
-        unwritten.update(obstacles(found, others) if found else {})
-        outputs = write_back(
-            [(old, new) for entry, old, new in found if entry.name not in unwritten], outputs
+    def __get__(self, tensor: Any, owner: Any = None) -> Any:
+        return (
+            tensor.detach()
+            if tensor is not None and self._is_models_use()
+            else self._original.__get__(tensor, owner)
         )
-        if kept := snapshots.pop().new_tensors():
-            warn_of_new_tensors(kept)
-        during_forward.close()  # Export objects to what it would find in the attributes otherwise.
+
+    def __set__(self, tensor: Any, value: Any) -> None:
+        if self._is_models_use():
+            refuse("torch.export would lose this assignment to .data; use copy_() instead")
+        self._original.__set__(tensor, value)
+
+    @staticmethod
+    def _is_models_use() -> bool:
+        return RUN.is_active and user_path(sys._getframe(2).f_code.co_filename) is not None
+
+
+def _watching(watched: WatchedModel) -> nn.Module:
+    """A module in the model's place, so that export sees the writes that stand for its assignments."""
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        ignore_buffer_assignments()
+        with Patches(lambda: [(torch.Tensor, "data", _DataAsDetach())]):
+            outputs = watched.run(args, kwargs, Route())
+        take_apart(outputs, [], "the output")
         return outputs
 
-    with (
-        during_forward,
-        model.register_forward_pre_hook(remember, with_kwargs=True),
-        model.register_forward_hook(finish),
-    ):
-        yield
-
-
-@contextlib.contextmanager
-def _size_one_watched() -> Iterator[None]:
-    """Export leaves no guard for a branch on a size being 1, and its programs accept that size."""
-    branches: dict[str, Any] = {}
-
-    def observe(condition: Any, frame: FrameType) -> None:
-        # The checks of an exported module's inputs are compiled from a string.
-        if (path := user_path(frame.f_code.co_filename)) not in (None, "<string>"):
-            branches.setdefault(f"{path}:{frame.f_lineno}", condition)
-
-    with size_branches_observed(observe):
-        yield
-    if places := [place for place, condition in branches.items() if singles_out_size_one(condition)]:
-        warn(
-            f"the model tests whether a dynamic size is 1, at {', '.join(places[:5])}; the program takes the "
-            "branch for larger sizes at 1 too. If the two differ, capture the size 1 separately"
-        )
+    return called_through(watched.modules[0][1], forward)
 
 
 def run_export(model: nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any) -> torch.export.ExportedProgram:

@@ -9,7 +9,7 @@ import torch
 from ....core.errors import warn
 from ....core.limits import MAX_NESTING
 from ....runtime.torch_private import pytree
-from .plain_objects import attributes_of, is_plain_object
+from ...python_state.plain_objects import attributes_of, is_plain_object
 
 
 def with_plain_caches(outputs: Any) -> Any:

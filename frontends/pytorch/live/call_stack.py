@@ -17,6 +17,7 @@ from xdsl.dialects.builtin import LocationAttr
 from ....core.performance import Memo
 from ....core.provenance import CallLabels, is_within, make_location
 from ....runtime.trees import class_name_of
+from ...python_state.patches import allow_interrupt
 from ..records.module_stacks import short_class_name
 from ..sources import user_path
 from .example_call import FunctionModule
@@ -85,6 +86,7 @@ class StackWatcher:
         self, inner: Sequence[tuple[Any, Any]] = (), source: tuple[str | None, int] = (None, 0)
     ) -> LocationAttr:
         """The current location. `inner` adds calls that have no frames, each a unique key and a module."""
+        allow_interrupt()
         entry = self._current(sys._getframe(1))
         calls = entry.calls
         for key, module in inner:

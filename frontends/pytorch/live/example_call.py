@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import dis
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from types import CodeType
 from typing import Any
 
 from torch import fx, nn
@@ -18,7 +16,7 @@ from ....dialects.model.signature import Parameter
 from ....dialects.model.trees import Tree
 from ....runtime.torch_private import own_children
 from ....runtime.trees import constant_tree, put_together, take_apart
-from .plain_objects import attributes_of, is_plain_object
+from ...python_state.plain_objects import attributes_of, global_names, is_plain_object
 
 _Kind = inspect.Parameter
 _PASSING = {_Kind.POSITIONAL_ONLY: "positional", _Kind.KEYWORD_ONLY: "keyword"}
@@ -76,15 +74,11 @@ def _variables(function: Callable[..., Any]) -> dict[str, Any]:
     if not inspect.isfunction(function := inspect.unwrap(function)):
         return {}
     code = function.__code__
-    variables = {name: function.__globals__.get(name) for name in _global_names(code)}
+    variables = {name: function.__globals__.get(name) for name in global_names(function)}
     for name, cell in zip(code.co_freevars, function.__closure__ or ()):
         with contextlib.suppress(ValueError):  # Not assigned yet.
             variables[name] = cell.cell_contents
     return variables | {name: each.default for name, each in _python_signature(function).parameters.items()}
-
-
-def _global_names(code: CodeType) -> list[str]:
-    return [each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL"]
 
 
 def carries_own_scopes(model: nn.Module) -> bool:

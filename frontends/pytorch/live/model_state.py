@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -18,12 +18,11 @@ from ....runtime.torch_private import (
     transient_buffer_names,
 )
 from ....runtime.values import WeightMaker, observe, type_of
+from ...python_state.plain_objects import TABLES, attributes_of, is_plain_object
+from ...python_state.snapshot import MAX_ATTRIBUTE_DEPTH, SCALARS
 from ..records.state_records import State
-from .plain_objects import TABLES, attributes_of, is_plain_object
 
 _MODULE_INTERNALS = frozenset(vars(nn.Module()))
-MAX_ATTRIBUTE_DEPTH = 4
-SCALARS = frozenset({bool, int, float, str, type(None)})
 
 
 class StateEntry(NamedTuple):
@@ -86,20 +85,6 @@ def model_state(modules: Iterable[tuple[str, nn.Module]]) -> list[StateEntry]:
     """Parameters and buffers in state_dict order; tensors and objects in plain attributes as constants."""
     entries: list[StateEntry] = []
     seen_objects: set[int] = set()
-
-    def add_constants(name: str, value: Any, holder: Any, keys: tuple[Any, ...]) -> None:
-        if isinstance(value, torch.Tensor | torch.ScriptObject):
-            entries.append(StateEntry(name, "constant", value, holder, keys))
-            return
-        items = _items_of(value)
-        if not items or len(keys) > MAX_ATTRIBUTE_DEPTH or id(value) in seen_objects:
-            return
-        if items is not value:
-            seen_objects.add(id(value))
-        for key, item in items.items() if isinstance(items, TABLES) else enumerate(items):
-            if type(item) not in SCALARS:
-                add_constants(f"{name}.{key}", item, holder, (*keys, key))
-
     for path, module in modules:
         prefix = f"{path}." if path else ""
         for key, tensor in own_parameters(module).items():
@@ -111,15 +96,35 @@ def model_state(modules: Iterable[tuple[str, nn.Module]]) -> list[StateEntry]:
                 entries.append(StateEntry(prefix + key, kind, tensor, own_buffers(module), (key,)))
         if isinstance(module, torch.jit.ScriptModule):
             continue
+        has_extra_state = type(module).get_extra_state is not nn.Module.get_extra_state
+        if has_extra_state and isinstance(extra := module.get_extra_state(), torch.Tensor):
+            entries.append(StateEntry(f"{prefix}_extra_state", "buffer", extra))
         for key, value in vars(module).items():
             if key not in _MODULE_INTERNALS and type(value) not in SCALARS:
-                add_constants(prefix + key, value, vars(module), (key,))
+                entries += constants_in(prefix + key, value, vars(module), (key,), seen_objects)
     for entry in entries:
         if isinstance(entry.value, torch.Tensor) and nn.parameter.is_lazy(entry.value):
             raise ScopeIRError(
                 f"'{entry.name}' is not initialized yet; call the model once before capturing it"
             )
     return entries
+
+
+def constants_in(
+    name: str, value: Any, holder: Any, keys: tuple[Any, ...], seen: set[int]
+) -> Iterator[StateEntry]:
+    """The tensors and script objects in an attribute. `seen` has the plain objects that were searched already."""
+    if isinstance(value, torch.Tensor | torch.ScriptObject):
+        yield StateEntry(name, "constant", value, holder, keys)
+        return
+    items = _items_of(value)
+    if not items or len(keys) > MAX_ATTRIBUTE_DEPTH or id(value) in seen:
+        return
+    if items is not value:
+        seen.add(id(value))
+    for key, item in items.items() if isinstance(items, TABLES) else enumerate(items):
+        if type(item) not in SCALARS:
+            yield from constants_in(f"{name}.{key}", item, holder, (*keys, key), seen)
 
 
 def tensor_identity(value: Any) -> Hashable:

@@ -15,9 +15,11 @@ from ....core.document import Document
 from ....core.errors import Diagnostic, ScopeIRError, file_error, first_line, warn, warnings_ignored
 from ....core.files import PathLike
 from ....core.performance import collector_paused
+from ...python_state.patches import interrupts_deferred
 from ..live.example_call import describe_call
-from ..live.model_state import model_state, module_paths
+from ..live.model_state import module_paths
 from ..live.quantized import QuantizedRecorder
+from ..live.watched import WatchedModel
 from ..records.module_stacks import short_class_name
 from ..trace.recorder import Recorder
 from ..trace.refusal import FAILS_ON_INPUTS, UntraceableError
@@ -85,7 +87,11 @@ def _refuse_file_access(archive: Archive) -> None:
 
 
 def capture_script(
-    script: Any, args: Sequence[Any], kwargs: Mapping[str, Any], input_names: Sequence[str] | None
+    script: Any,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    input_names: Sequence[str] | None,
+    freeze_first_call: bool = False,
 ) -> Document:
     is_module = isinstance(script, torch.jit.ScriptModule)
     modules = module_paths(as_loaded(script)) if is_module else []
@@ -106,46 +112,44 @@ def capture_script(
             raise ScopeIRError(_NEEDS_EXAMPLE.format(required[0]))
     args, input_names = _in_parameter_order(signature, args, input_names)
 
-    def forward(*args: Any, **kwargs: Any) -> None: ...
-
-    forward.__signature__ = signature  # pyright: ignore[reportFunctionMemberAccess]
-    call = describe_call(forward, args, kwargs)
     types = {path: script_type_name(module) for path, module in modules}  # pyright: ignore[reportArgumentType]
     frozen = FrozenPaths() if is_module and is_frozen(script) else None
-    attributes = Attributes(model_state(modules))
+    attributes = Attributes(modules)
     interpreter = Interpreter(attributes, set(types.values()), frozen)
     inlined = entry.inlined_graph
     is_quantized = any(node.kind().startswith(_QUANTIZING) for node in all_nodes(inlined))
 
-    with collector_paused():
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        values = bound.args + tuple(bound.kwargs.values())
+        if is_module:
+            return interpreter.call_method(ModuleRef(modules[0][1], ""), "forward", values)
+        return interpreter.call_function(entry.graph, values)
+
+    forward.__signature__ = signature  # pyright: ignore[reportFunctionMemberAccess]
+    call = describe_call(forward, args, kwargs)
+    watched = WatchedModel(forward, call, [], attributes.state, freeze_first_call, [("", attributes.values)])
+
+    def trace() -> Document:
         recorder_class = QuantizedRecorder if is_quantized else Recorder
         session = TraceSession(call, attributes.state, interpreter.location, input_names, recorder_class)
         attributes.recorder = session.recorder
         try:
-            new_args, new_kwargs = session.inputs()
-            bound = signature.bind(*new_args, **new_kwargs)
-            bound.apply_defaults()
+            inputs = session.inputs()
             with session.recording():
-                if is_module:
-                    outputs = interpreter.call_method(
-                        ModuleRef(modules[0][1], ""), "forward", bound.args + tuple(bound.kwargs.values())
-                    )
-                else:
-                    outputs = interpreter.call_function(
-                        entry.graph, bound.args + tuple(bound.kwargs.values())
-                    )
-                session.recorder.reassigned.update(
-                    {id(old): (old, new) for old, new in attributes.assignments()}
-                )
-                session.set_outputs(outputs)
+                session.set_outputs(watched.run(*inputs, session))
         except UntraceableError as error:
             raise ScopeIRError([_with_own_advice(fault) for fault in error.diagnostics]) from None
         finally:
             session.recorder.close()
         scopes = {path: short_class_name(class_name(name)) for path, name in types.items()}
-        document = session.finish(
+        return session.finish(
             (frozen.classes if frozen else {}) | (scopes or {"": entry.name}), "torchscript"
         )
+
+    with interrupts_deferred(), collector_paused():
+        document = watched.checked(trace, trace)
     if frozen is not None and not any(frozen.classes):
         warn(
             "saving this frozen module lost its module paths, so all ops are at the root; save it unfrozen to keep them"

@@ -13,6 +13,8 @@ from xdsl.dialects.builtin import LocationAttr
 
 from ....core.errors import ScopeIRError, first_line
 from ....core.provenance import CallLabels, first_call, make_location
+from ...python_state.patches import allow_interrupt
+from ...python_state.unknown import Unknown, refuse_unknown, unknowns_in
 from ..errors import located_error
 from ..trace.torch_private import modes_off
 from .attributes import Attributes, ModuleRef
@@ -93,6 +95,7 @@ class Interpreter:
         self._methods: dict[tuple[str, str], tuple[Any, _Block]] = {}
 
     def location(self) -> LocationAttr:
+        allow_interrupt()
         frame = self._frames[-1]
         is_inlined = self._frozen is not None and self._node is not None and not frame.path
         label = first_call(self._frozen.path_of(self._node)) if self._frozen and is_inlined else frame.label
@@ -144,6 +147,10 @@ class Interpreter:
     def _run_step(self, step: _Step, inputs: list[Any]) -> Sequence[Any]:
         if step.kind in _STRUCTURE:
             return _STRUCTURE[step.kind](self, step, *inputs)
+        if Unknown in map(type, inputs) and step.kind not in ALWAYS:
+            is_write = step.kind.endswith("_") and isinstance(inputs[0], torch.Tensor)
+            refuse_unknown(inputs if is_write or type(inputs[0]) in (list, dict) else ())
+            return [next(unknowns_in(inputs)).result] * len(step.outputs)
         result = ALWAYS[step.kind](*inputs) if step.kind in ALWAYS else self._operators.run(step.node, inputs)
         return [result] if len(step.outputs) == 1 else result if step.outputs else []
 

@@ -20,6 +20,12 @@ def script_attribute(module: torch.jit.ScriptModule, name: str) -> Any:
     return module._c.getattr(name)
 
 
+def attribute_names(module: torch.jit.ScriptModule) -> list[str]:
+    """Without the children."""
+    described = torch._C.ConcreteModuleType.from_jit_type(module._c._type())
+    return list(described.get_attributes())
+
+
 def script_method(module: torch.jit.ScriptModule, name: str) -> Any:
     return module._c._get_method(name) if module._c._has_method(name) else None
 

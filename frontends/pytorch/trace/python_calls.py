@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 from ....runtime.inference import map_nested
 from ....runtime.symbolic import PLAIN_VALUES, SYMBOLIC
 from ....runtime.torch_private import HigherOrderOperator
+from ...python_state.unknown import Unknown
 from .recorder import Recorder
 from .refusal import USES_AUTOGRAD, higher_order, reads_values
 from .stand_ins import stand_in_slot
@@ -60,7 +61,7 @@ class PythonCalls(TorchFunctionMode):
     def _check(self, func: Any, types: Any) -> None:
         if types:
             for cls in types:
-                if cls is not torch.Tensor and cls is not torch.nn.Parameter:
+                if cls not in (torch.Tensor, torch.nn.Parameter, Unknown):
                     self.recorder.refuse(
                         f"{cls.__name__} overrides torch's functions, and a trace would leave out its rules"
                     )

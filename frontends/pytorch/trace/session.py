@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,18 +16,18 @@ from ....dialects.model.signature import Input, Signature
 from ....dialects.model.trees import Tree
 from ....runtime.trees import take_apart
 from ....runtime.values import type_of
-from ..live.assignments import find_assignments, obstacles, write_back
+from ..live.assignments import Route
 from ..live.example_call import ExampleCall
 from ..live.model_state import StateEntry
 from ..records.program_import import renamed_inputs
-from .process_state import GATE, seed_watched
+from .process_state import GATE
 from .python_calls import PythonCalls
 from .recorder import Recorder
 from .stand_ins import THIS_THREAD
 from .torch_private import dynamo_kept_out, modes_off, ops_arrive_whole
 
 
-class TraceSession:
+class TraceSession(Route):
     """Inside `recording()`, call the model on `inputs()` and give its result to `set_outputs`; then `finish`.
 
     `locate` gives the location of the op that is being recorded. Tensors in `state` keep their names.
@@ -67,7 +67,6 @@ class TraceSession:
             torch.clear_autocast_cache()
             with (
                 GATE.tracing(),
-                seed_watched(self.recorder),
                 dynamo_kept_out(),
                 torch.no_grad(),
                 torch.jit.optimized_execution(False),
@@ -86,43 +85,32 @@ class TraceSession:
         if self.recorder.refusal is not None:
             raise type(self.recorder.refusal)(self.recorder.refusal.diagnostics)
 
+    def has_used(self, tensor: torch.Tensor) -> bool:
+        return self.recorder.has_used(tensor)
+
+    def memory_of(self, tensor: torch.Tensor) -> Hashable:
+        return self.recorder.slot_of(tensor).memory
+
+    def write_back(self, pairs: Sequence[tuple[torch.Tensor, torch.Tensor]], outputs: Any) -> Any:
+        """With each `tensor.data = new`, after which the tensor stands for its own memory again."""
+        rebound = list(self.recorder.reassigned.values())
+        outputs = super().write_back([*rebound, *pairs], outputs)
+        for old, tensor in rebound:
+            self.recorder.rebind(tensor, old)
+        self.recorder.reassigned.clear()
+        return outputs
+
     def set_outputs(self, outputs: Any) -> None:
-        """Call this while recording: it also turns the assignments to the model's state into writes."""
+        """Call this while recording."""
         leaves: list[Any] = []
-        tree = take_apart(outputs, leaves, "the output")
+        tree = take_apart(self.write_back([], outputs), leaves, "the output")
         recorder = self.recorder
         recorder.check_foreign_memory()
-        pairs = [*recorder.reassigned.values(), *self._assignments(leaves)]
-        leaves = write_back(pairs, leaves, lambda tensor: recorder.slot_of(tensor).memory)
         values = [
             recorder.slot_of(leaf).value if isinstance(leaf, torch.Tensor) else recorder.object_operand(leaf)
             for leaf in leaves
         ]
         self._outputs = tree, values
-
-    def _assignments(self, outputs: list[Any]) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        state = [entry for entry in self.recorder.reads.state if entry.holder is not None]
-        found = find_assignments(state, [entry.value for entry in state])
-        if not found:
-            return
-        returned = set(map(id, outputs)) | {id(each.new) for each in found}
-
-        def is_used(entry: StateEntry) -> bool:
-            return self.recorder.has_used(entry.value) or id(entry.value) in returned
-
-        assigned = {each.entry.name for each in found}
-        others = [
-            (entry.name, entry.value)
-            for entry in state
-            if entry.name not in assigned and (entry.kind != "constant" or is_used(entry))
-        ]
-        # An attribute that is set before it is read, as weight_norm's is, is only a variable.
-        found = [
-            each for each in found if is_used(each.entry) or (each.entry.kind != "constant" and each.fits)
-        ]
-        for error in obstacles(found, others).values():
-            raise error
-        yield from ((each.old, each.new) for each in found)
 
     def real_values(self) -> dict[SSAValue, Any]:
         """The example inputs and the state, by their values in the program."""

@@ -21,12 +21,6 @@ _AUTOCAST_KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA", "xpu": "Autocast
 
 COMPILER_FLAGS = ("_is_compiling_flag", "_is_exporting_flag")
 """In `torch.compiler`."""
-SEEDING_FUNCTION = "_manual_seed_impl"
-"""In `torch.random`: what `manual_seed` calls, under whichever name it was imported."""
-CAUSAL_MASK_TEST = "_detect_is_causal_mask"
-"""In `torch.nn.modules.transformer`: compares a mask's values with a triangle, unless told the answer."""
-VALIDATION_SWITCH = "_validate_args"
-"""Of `torch.distributions.Distribution`."""
 SET_DATA = torch._C.TensorBase.data.__set__
 
 swap_contents = torch._C._swap_tensor_impl

@@ -123,22 +123,9 @@ def test_capture_and_runs_leave_the_model_alone():
 def test_read_only_weights_are_shared_and_tied_ones_stored_once(tmp_path):
     model, args, _ = reported.case_tied_weights()
     program = export(model, args)
-    assert program.to_module().table.weight.data_ptr() == model.table.weight.data_ptr()
+    assert program.to_module().table.weight.const_data_ptr() == model.table.weight.const_data_ptr()
     module = through_files(program, tmp_path).to_module()
     assert module.readout.weight is module.table.weight
-
-
-def test_a_python_counter_gets_a_warning():
-    class Counting(nn.Module):
-        def forward(self, x):
-            self.count += 1
-            return x * self.count
-
-    model = Counting()
-    model.count = 0
-    with pytest.warns(scopeir.ScopeIRWarning, match="count"):
-        export(model, (torch.ones(1),))
-    assert model.count == 0
 
 
 def test_a_growing_cache_is_refused():
@@ -238,16 +225,6 @@ def test_wrong_example_inputs_are_explained():
         export(models.TwoBlocks(), ())
     with pytest.raises(scopeir.ScopeIRError, match="the input x is a object"):
         export(models.TwoBlocks(), (object(),))
-
-
-def test_a_branch_on_the_size_one_gets_a_warning():
-    def model(x):
-        y = x * round(x.shape[0] / 4) if x.shape[0] < 100 else x
-        return y if x.shape[0] == 1 else y - y.mean()
-
-    with pytest.warns(scopeir.ScopeIRWarning, match=r"dynamic size is 1, at test_export_capture.py:\d+;"):
-        program = scopeir.from_torch(model, (torch.ones(6),), dynamic_shapes=({0: torch.export.Dim.AUTO},))
-    assert_same(program.to_module()(torch.arange(10.0)), model(torch.arange(10.0)))
 
 
 def test_an_export_of_vmap_is_refused_with_the_way_out():

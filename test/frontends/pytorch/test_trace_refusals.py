@@ -186,10 +186,3 @@ def test_auto_exports_instead_and_holds_for_other_inputs():
     assert program.capture == "export"
     model, x = Around(function), -torch.arange(4.0) + 1
     assert_same(program.to_module()(x), copy.deepcopy(model)(x))
-
-
-def test_auto_warns_of_a_python_draw_and_restores_it():
-    before = random.getstate()
-    with pytest.warns(scopeir.ScopeIRWarning, match=r"test_trace_refusals.py:\d+: forward draws"):
-        program = scopeir.from_torch(Around(REFUSED["python random"][0]), (torch.ones(4),))
-    assert (program.capture, random.getstate()) == ("export", before)

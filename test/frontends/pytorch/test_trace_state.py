@@ -1,6 +1,7 @@
 """A trace follows the state that a model writes, and leaves everything as it found it."""
 
 import collections
+import contextlib
 import copy
 import dataclasses
 import functools
@@ -11,7 +12,6 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import models
-import numpy as np
 import pytest
 import torch
 from eager import assert_matches_eager, assert_same
@@ -142,60 +142,6 @@ def test_state_in_a_container_that_is_replaced(route):
 
 
 @pytest.mark.parametrize("route", ["trace", "export"])
-@pytest.mark.parametrize(
-    ("first", "step", "message"),
-    [
-        ("warm-up", lambda state, x: "steady", "Python value of state"),
-        (None, lambda state, x: 1, "Python value of state"),
-        ([0], lambda state, x: [state[0] + 1], "Python value of state"),
-        (0, lambda state, x: state + x, "new tensor in 'state'"),
-        (None, lambda state, x: torch.randn(2), "new tensor in 'state'"),
-        (None, lambda state, x: torch.ones(2) if state is None else state + 1, "new tensor in 'state'"),
-    ],
-)
-def test_state_that_no_write_can_follow_gets_a_warning(first, step, message, route):
-    class Stepping(nn.Module):
-        def forward(self, x):
-            self.state = step(self.state, x)
-            return x + 1
-
-    model = Stepping()
-    model.state = first
-    with pytest.warns(scopeir.ScopeIRWarning, match=message):
-        scopeir.from_torch(model, (torch.ones(2),), capture=route)
-    assert model.state is first
-
-
-@pytest.mark.parametrize("route", ["trace", "export"])
-def test_a_changed_input_container_gets_a_warning(route):
-    def step(x, state):
-        state["sum"] = state["sum"] + x
-        return x * 2
-
-    state = {"sum": torch.zeros(2)}
-    with pytest.warns(scopeir.ScopeIRWarning, match="dict or object among its inputs"):
-        scopeir.from_torch(step, (torch.ones(2), state), capture=route)
-    assert not state["sum"].any()
-
-
-def test_python_state_gets_a_warning_and_is_restored():
-    class Remembering(nn.Module):
-        def forward(self, x):
-            self.array += 1
-            y = x if self.last is None else x + self.last
-            self.last = x * 2
-            return y
-
-    model = Remembering()
-    model.array, model.last = np.zeros(2), None
-    with pytest.warns(scopeir.ScopeIRWarning) as caught:
-        trace(model, (torch.ones(2),))
-    assert "keeps a new tensor in 'last'" in str(caught[0].message)
-    assert "Python value of array" in str(caught[1].message)
-    assert model.last is None and not model.array.any()
-
-
-@pytest.mark.parametrize("route", ["trace", "export"])
 def test_state_in_slots_is_followed_and_left_alone(route):
     @dataclasses.dataclass(slots=True)
     class Totals:
@@ -246,12 +192,12 @@ def test_tensors_left_in_outside_caches_hold_their_real_values(is_refused):
 
     def function(x):
         y = model(x) * mask(2)
-        return y.tolist() if is_refused else y
+        return y.numpy() if is_refused else y
 
-    try:
+    with (
+        pytest.raises(scopeir.ScopeIRError, match=r"\.numpy\(\)") if is_refused else contextlib.nullcontext()
+    ):
         trace(function, (x,))
-    except scopeir.ScopeIRError:
-        assert is_refused
     assert type(mask(2)) is torch.Tensor
     assert_same((mask(2), seen), (torch.tensor([[0.0, 0], [1, 1]]), [expected]))
     assert not model.running_mean.any()

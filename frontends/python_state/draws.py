@@ -1,0 +1,154 @@
+"""Random numbers that no op draws: Python's and numpy's. A program would hold one draw for ever."""
+
+from __future__ import annotations
+
+import random
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy.random
+
+from ..pytorch.sources import position_of, user_path
+from .patches import Patches
+from .unknown import Unknown, refuse_unknown
+
+_DRAWS = (
+    "forward depends on Python's or numpy's random numbers, and a program would repeat one draw; "
+    "use torch's instead, such as torch.rand"
+)
+_ADVANCES = (
+    "forward advances an iterator that outlives it, which a program cannot do; pass the item as an input"
+)
+_GENERATORS = (random.Random, numpy.random.Generator, numpy.random.RandomState)
+
+
+class _Draws(threading.local):
+    are_hidden = False
+    seeded: frozenset[Any] = frozenset()
+    """The generators that this call has seeded, and whose draws are therefore the same each time."""
+
+
+_THIS_THREAD = _Draws()
+_foreign_draws = 0
+
+
+def _generator_of(value: Any) -> Any:
+    owner = getattr(value, "__self__", value) if "method" in type(value).__name__ else value
+    return owner if isinstance(owner, _GENERATORS) else None
+
+
+def is_stream(value: Any) -> bool:
+    """A random generator, one of its methods, or an iterator."""
+    kind = type(value)
+    is_iterator = kind.__module__ in ("builtins", "itertools") and hasattr(kind, "__next__")
+    return is_iterator or _generator_of(value) is not None
+
+
+class HiddenStream:
+    """Takes a stream's place. It gives the model that is being captured unknown values, and others the true ones."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._stream, name)
+        return HiddenStream(found) if is_stream(found) else found
+
+    def __iter__(self) -> HiddenStream:
+        return self
+
+    def __next__(self) -> Any:
+        if _THIS_THREAD.are_hidden:
+            refuse_unknown(Unknown(_ADVANCES))
+        return next(self._stream)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        global _foreign_draws
+        name, generator = self._stream.__name__, _generator_of(self._stream) or numpy.random
+        if not _is_models_call():
+            _foreign_draws += not _THIS_THREAD.are_hidden
+        elif name in ("seed", "setstate", "set_state") and any(
+            a is not None for a in (*args, *kwargs.values())
+        ):
+            _THIS_THREAD.seeded |= {_family(generator)}
+        elif _family(generator) not in _THIS_THREAD.seeded and not name.startswith(("getstate", "get_state")):
+            unknown = Unknown(_DRAWS, position_of(sys._getframe(1)))
+            if name in ("shuffle", "seed") or "out" in kwargs:
+                refuse_unknown(unknown)
+            return unknown._derived()
+        return self._stream(*args, **kwargs)
+
+
+def _family(generator: Any) -> Any:
+    """`numpy.random.seed` is a function, where the module's draws are methods of one generator."""
+    return numpy.random if generator is _NUMPY_GENERATOR else generator
+
+
+def _is_models_call() -> bool:
+    code = sys._getframe(2).f_code
+    return _THIS_THREAD.are_hidden and code.co_name != "<module>" and user_path(code.co_filename) is not None
+
+
+def _refusing_entropy(function: Any, seed_position: int) -> Any:
+    """For what a new generator calls, which without a seed gets one from the system."""
+
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        if _is_models_call() and all(seed is None for seed in (*args[seed_position:], *kwargs.values())):
+            refuse_unknown(Unknown(_DRAWS))
+        return function(*args, **kwargs)
+
+    return guarded
+
+
+_NUMPY_GENERATOR = _generator_of(numpy.random.rand)
+_MODULE_FUNCTIONS = [
+    (module, name)
+    for module in (random, numpy.random)
+    for name, value in vars(module).items()
+    if not name.startswith("_") and (is_stream(value) or name == "seed")
+]
+_PATCHES = Patches(
+    lambda: [
+        *((module, name, HiddenStream(getattr(module, name))) for module, name in _MODULE_FUNCTIONS),
+        (random.Random, "__init__", _refusing_entropy(random.Random.__init__, 1)),
+        (
+            numpy.random.bit_generator,
+            "randbits",
+            _refusing_entropy(vars(numpy.random.bit_generator)["randbits"], 1),
+        ),
+    ]
+)
+
+
+def _global_state() -> tuple[Any, Any, bytes]:
+    state: Any = numpy.random.get_state(legacy=False)
+    parts = [
+        part.tobytes() if hasattr(part, "tobytes") else repr(part).encode()
+        for part in state["state"].values()
+    ]
+    return random.getstate(), state, b"".join(parts)
+
+
+@contextmanager
+def draws_hidden(are_hidden: bool) -> Iterator[None]:
+    """The global generators give this thread unknown values, if `are_hidden`. Their state is put back."""
+    before, foreign_draws = _global_state(), _foreign_draws
+    outer = _THIS_THREAD.are_hidden, _THIS_THREAD.seeded
+    _THIS_THREAD.are_hidden, _THIS_THREAD.seeded = are_hidden, frozenset()
+    try:
+        with _PATCHES:
+            yield
+    finally:
+        has_drawn = _global_state()[::2] != before[::2] and (
+            not are_hidden or foreign_draws == _foreign_draws
+        )
+        is_unseen = has_drawn and are_hidden and not _THIS_THREAD.seeded
+        _THIS_THREAD.are_hidden, _THIS_THREAD.seeded = outer
+        if has_drawn:
+            random.setstate(before[0])
+            numpy.random.set_state(before[1])
+    if is_unseen:  # A library had imported the function by name.
+        refuse_unknown(Unknown(_DRAWS))

@@ -1,0 +1,64 @@
+"""Process-wide changes that a capture needs, made so that no thread and no Ctrl-C can leave them behind."""
+
+from __future__ import annotations
+
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+class Patches:
+    """A context in which attributes are replaced. The last thread to leave puts them back."""
+
+    def __init__(self, replacements: Callable[[], Iterable[tuple[Any, str, Any]]]) -> None:
+        self._replacements = replacements
+        self._lock = threading.Lock()
+        self._users = 0
+        self._saved: list[tuple[Any, str, Any]] = []
+
+    def __enter__(self) -> None:
+        with self._lock:
+            for owner, name, value in () if self._users else list(self._replacements()):
+                self._saved.append((owner, name, vars(owner).get(name)))
+                setattr(owner, name, value)
+            self._users += 1
+
+    def __exit__(self, *exception: Any) -> None:
+        with self._lock:
+            self._users -= 1
+            while not self._users and self._saved:
+                owner, name, value = self._saved.pop()
+                if value is None:  # It was inherited.
+                    delattr(owner, name)
+                else:
+                    setattr(owner, name, value)
+
+
+_pending: list[Callable[[], Any]] = []
+
+
+@contextmanager
+def interrupts_deferred() -> Iterator[None]:
+    """Ctrl-C waits for `allow_interrupt` or the end, unless it is pressed again."""
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+
+    def defer(number: int, frame: Any) -> None:
+        allow_interrupt()
+        _pending.append(lambda: handler(number, frame))
+
+    try:
+        signal.signal(signal.SIGINT, defer)
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        allow_interrupt()
+
+
+def allow_interrupt() -> None:
+    if _pending and threading.current_thread() is threading.main_thread():
+        _pending.pop()()

@@ -1,0 +1,204 @@
+"""The Python state that a model can reach, saved so that changes can be found and undone."""
+
+from __future__ import annotations
+
+import collections
+import enum
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .draws import is_stream
+from .plain_objects import CODE, TABLES, attributes_of, is_module, is_plain_object, reached_by
+
+MAX_ATTRIBUTE_DEPTH = 4
+SCALARS = frozenset({bool, int, float, str, type(None)})
+_SEQUENCES = (list, collections.deque)
+_VALUES = (int, float, complex, str, bytes, np.generic, enum.Enum)
+_EMPTY_TYPES = {dict, collections.OrderedDict, set}
+_MAX_OUTSIDE_ARRAY_BYTES = 1 << 24
+"""A larger array in a global is a data set, not state."""
+
+
+class Place(NamedTuple):
+    name: str
+    container: Any
+    key: Any
+
+
+class _Saved(NamedTuple):
+    container: Any
+    contents: Any
+    name: str
+    is_own: bool
+    """It belongs to a module, and not to a closure, a class or the globals."""
+
+
+class Snapshot:
+    """The attributes of some modules, the variables that their code names, and what those hold.
+
+    The contents of tensors are the caller's concern.
+    """
+
+    def __init__(self, modules: Iterable[tuple[str, Any]], tensor_class: type) -> None:
+        modules = list(modules)
+        self._tensor_class = tensor_class
+        self._saved: list[_Saved] = []
+        self._empty: list[Any] = []
+        """Most containers are a module's tables of hooks, so these get a quicker check."""
+        self._depths = {id(module): 0 for _, module in modules}
+        """A value is walked again only if a shorter path to it brings more of it within reach."""
+        self._code: list[Any] = list({type(module): None for _, module in modules})
+        self.streams: list[Place] = []
+        """Where the random generators and the iterators are, which cannot be put back."""
+        for path, module in modules:
+            self._remember(vars(module), path, 0, True)
+        searched = set()
+        for code in self._code:  # It grows on the way.
+            if id(code) not in searched:
+                searched.add(id(code))
+                for name, value in reached_by(code):
+                    self._remember(value, name, 0, False)
+
+    def _remember(self, value: Any, name: str, depth: int, is_own: bool) -> None:
+        if depth >= self._depths.get(id(value), MAX_ATTRIBUTE_DEPTH + 1):
+            return
+        if isinstance(value, (*TABLES, *_SEQUENCES, set)):
+            self._saved.append(_Saved(value, _contents(value), name, is_own))
+        elif not isinstance(value, tuple):
+            return self._remember_object(value, name, depth, is_own)
+        self._depths[id(value)] = depth
+        for key, item in value.items() if isinstance(value, TABLES) else enumerate(value):
+            kind = type(item)
+            if kind in _EMPTY_TYPES and not item and is_own:
+                self._empty.append(item)
+            elif (
+                kind not in SCALARS
+                and self._depths.get(id(item)) != 0
+                and not isinstance(item, self._tensor_class)
+            ):
+                inner = f"{name}.{key}" if name else str(key)
+                if is_stream(item) and not isinstance(value, tuple | set):
+                    self.streams.append(Place(inner, value, key))
+                else:
+                    self._remember(item, inner, depth + 1, is_own)
+
+    def _remember_object(self, value: Any, name: str, depth: int, is_own: bool) -> None:
+        if isinstance(value, np.ndarray):
+            is_state = is_own or value.nbytes <= _MAX_OUTSIDE_ARRAY_BYTES
+            if is_state and value.flags.writeable and not isinstance(value, np.memmap):
+                self._saved.append(_Saved(value, value.copy(), name, is_own))
+        elif isinstance(value, CODE):
+            self._code.append(value)
+        elif is_module(value) or is_plain_object(value):
+            self._depths[id(value)] = depth = 0 if is_module(value) else depth
+            self._code.append(type(value))
+            for table in (
+                attributes_of(value),
+                getattr(value, "__dict__", ()),
+            ):  # They differ if it has slots.
+                self._remember(table, name, depth, is_own or is_module(value))
+
+    def _changed(self) -> list[_Saved]:
+        filled = [_Saved(container, {}, "", True) for container in filter(None, self._empty)]
+        return filled + [saved for saved in self._saved if not _is_identical(saved.container, saved.contents)]
+
+    def changes(self) -> list[Place]:
+        """The places that hold something else now. A container that grew counts at each place that holds it."""
+        places: list[Place] = []
+        whole: dict[int, Any] = {}
+        changed = self._changed()
+        holders = list(self._places_of({id(saved.container) for saved in changed})) if changed else []
+        held = {id(place.container[place.key]) for place in holders}
+        for container, before, name, _ in changed:
+            if isinstance(container, TABLES) and (
+                container.keys() == before.keys() or id(container) not in held
+            ):
+                keys = [
+                    key
+                    for key in before | dict(container)
+                    if not is_equal(before.get(key), container.get(key))
+                ]
+                keys += (before.keys() ^ container.keys()).difference(keys)
+                places += [Place(f"{name}.{key}" if name else str(key), container, key) for key in keys]
+            elif not is_equal(before, _contents(container)):
+                whole[id(container)] = Place(name, None, None)
+        places += [place for place in holders if id(place.container[place.key]) in whole]
+        return places + [place for identity, place in whole.items() if identity not in held]
+
+    def _places_of(self, identities: set[int]) -> Iterator[Place]:
+        for container, _, name, _ in self._saved:
+            if isinstance(container, (*TABLES, *_SEQUENCES)):
+                for key, item in container.items() if isinstance(container, TABLES) else enumerate(container):
+                    if id(item) in identities:
+                        yield Place(f"{name}.{key}" if name else str(key), container, key)
+
+    def restore(self) -> Callable[[], None]:
+        """Returns a function that makes the changes outside the modules again."""
+        changed = self._changed()
+        outside = [(saved.container, _contents(saved.container)) for saved in changed if not saved.is_own]
+        _refill([saved[:2] for saved in changed])
+        return lambda: _refill(outside)
+
+
+@contextmanager
+def attributes_restored(modules: Iterable[tuple[str, Any]], tensor_class: type) -> Iterator[None]:
+    snapshot = Snapshot(modules, tensor_class)
+    try:
+        yield
+    finally:
+        snapshot.restore()()
+
+
+def _contents(container: Any) -> Any:
+    if isinstance(container, np.ndarray):
+        return container.copy()
+    return dict(container) if isinstance(container, TABLES) else list(container)
+
+
+def _refill(pairs: list[tuple[Any, Any]]) -> None:
+    for container, contents in pairs:
+        if isinstance(container, np.ndarray):
+            container[...] = contents
+        elif isinstance(container, TABLES):
+            # Emptied only to restore the order, since another thread may be reading.
+            is_in_order = not isinstance(container, dict) or list(container)[: len(contents)] == list(
+                contents
+            )
+            for key in container.keys() - (contents.keys() if is_in_order else ()):
+                del container[key]
+            for key, value in contents.items():
+                if key not in container or container[key] is not value:
+                    container[key] = value
+        else:
+            container.clear()
+            (container.update if isinstance(container, set) else container.extend)(contents)
+
+
+def _is_identical(container: Any, before: Any) -> bool:
+    if isinstance(container, np.ndarray):
+        return container.shape != before.shape or container.tobytes() == before.tobytes()
+    if len(container) != len(before):
+        return False
+    if isinstance(container, TABLES) and not all(map(operator.is_, container.values(), before.values())):
+        return False
+    return all(map(operator.is_, container, before))
+
+
+def is_equal(old: Any, new: Any, depth: int = 0) -> bool:
+    """By value, down to tensors and other objects, which must be the very same."""
+    if old is new or type(old) is not type(new) or depth > MAX_ATTRIBUTE_DEPTH:
+        return old is new
+    if is_plain_object(old):
+        old, new = attributes_of(old), attributes_of(new)
+    if isinstance(old, TABLES):
+        return list(old) == list(new) and all(is_equal(old[key], new[key], depth + 1) for key in old)
+    if isinstance(old, (*_SEQUENCES, tuple, set)):
+        return len(old) == len(new) and all(is_equal(*pair, depth + 1) for pair in zip(old, new))
+    if isinstance(old, np.ndarray):
+        return (old.shape, old.dtype, old.tobytes()) == (new.shape, new.dtype, new.tobytes())
+    is_value = isinstance(old, _VALUES) or type(old).__name__ in ("dtype", "device")
+    return is_value and repr(old) == repr(new)

@@ -1,0 +1,161 @@
+"""The one place where a capture calls the model, so that every route follows and refuses the same things."""
+
+from __future__ import annotations
+
+import dis
+import inspect
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from ....core.document import Document
+from ....core.errors import Position, ScopeIRError
+from ....dialects.model.declarations import GetOp
+from ....runtime.torch_private import pytree
+from ....runtime.trees import take_apart
+from ...python_state.repeated_calls import CALL_MARK
+from ...python_state.snapshot import Snapshot
+from ...python_state.unknown import FREEZE_ADVICE, Unknown, refuse, refuse_unknown
+from ...python_state.watch import PythonState
+from ..sources import user_path
+from .assignments import Assignments, Route
+from .caches import with_plain_caches
+from .example_call import ExampleCall, describe_call
+from .model_state import StateEntry, model_state, module_paths
+from .torch_guards import torch_guarded
+
+
+class WatchedModel:
+    """A model with its example call. A route gives `run` its own tensors for the inputs, as often as it likes."""
+
+    def __init__(
+        self,
+        forward: Callable[..., Any],
+        call: ExampleCall,
+        modules: list[tuple[str, nn.Module]],
+        state: list[StateEntry],
+        freeze_first_call: bool,
+        other_state: Sequence[tuple[str, Any]] = (),
+    ) -> None:
+        """`other_state` has named objects whose attributes are Python state, as those of the modules are."""
+        self.forward = forward
+        self.call = call
+        self.modules = modules
+        self.state = state
+        self.python = PythonState([*modules, *other_state], torch.Tensor, freeze_first_call)
+        self._is_frozen = freeze_first_call
+        self._assignments = Assignments(state)
+        self._is_repeating = False
+        self._had_grad = torch.is_grad_enabled()
+
+    @staticmethod
+    def of(
+        model: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any], freeze_first_call: bool
+    ) -> WatchedModel:
+        modules = module_paths(model)
+        call = describe_call(model.forward, args, kwargs)
+        return WatchedModel(model, call, modules, model_state(modules), freeze_first_call)
+
+    def checked(self, capture: Callable[[], Document], capture_again: Callable[[], Document]) -> Document:
+        """The program of `capture`, unless later calls would differ. `capture_again` may use static sizes."""
+        document = capture()
+        self._assignments.check_aliases(document)
+        if self.python.changed:
+            self._is_repeating = True
+            try:
+                self.python.check_later_calls(
+                    capture_again, self._state_key, self._line_of(next(iter(self.python.changed)))
+                )
+            except ScopeIRError as error:
+                raise self._assignments.explain(error) from error.__cause__
+            finally:
+                self._is_repeating = False
+        return document
+
+    def run(self, args: Sequence[Any], kwargs: Mapping[str, Any], route: Route) -> Any:
+        """The outputs. Assignments to the model's state have become writes, and all attributes are as before."""
+        with self.python.restored(), torch_guarded(self._had_grad):
+            self._assignments.start()
+            if not self._is_repeating:
+                return self._call(args, kwargs, route)
+            leaves: list[Any] = []
+            take_apart([args, [kwargs[name] for name in self.call.keywords]], leaves, "the input")
+
+            def call_on_copies() -> Any:
+                mark = torch.zeros(CALL_MARK)
+                copies = [leaf.clone() if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
+                outputs = self._call(*self.call.with_leaves(copies), route)
+                return outputs, [copy for copy in copies if isinstance(copy, torch.Tensor)], mark
+
+            return self.python.call_repeatedly(call_on_copies)
+
+    def _call(self, args: Sequence[Any], kwargs: Mapping[str, Any], route: Route) -> Any:
+        self._hide_input_attributes(args, kwargs)
+        inputs = Snapshot([("", _Inputs(args, kwargs))], torch.Tensor)
+        candidates = self._assignments.in_place()
+        outputs = self.forward(*args, **kwargs)
+        refuse_unknown(outputs)
+        if not self._is_frozen and (changes := inputs.changes()):
+            _refuse_changed_inputs([place.name for place in changes], [*args, *kwargs.values()], outputs)
+        outputs = with_plain_caches(outputs)
+        return self._assignments.write_back(candidates, outputs, route)
+
+    def _hide_input_attributes(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        tagged = [
+            isinstance(leaf, torch.Tensor) and type(leaf) is torch.Tensor and vars(leaf)
+            for leaf in self.call.leaves
+        ]
+        leaves: list[Any] = []
+        if any(tagged):
+            take_apart([args, [kwargs[name] for name in self.call.keywords]], leaves, "the input")
+        for name, leaf, attributes in zip(self.call.leaf_names, leaves, tagged):
+            for key, value in (attributes or {}).items():
+                message = (
+                    f"forward reads '{key}', an attribute of the tensor '{name}'; pass it as an argument"
+                )
+                if not key.startswith("_"):
+                    vars(leaf)[key] = value if self._is_frozen else Unknown(message)
+
+    def _state_key(self, document: Document, read: GetOp) -> Hashable:
+        """Each call makes its literals anew, so those go by their contents."""
+        weight = document.weights.get(read.symbol) if "lifted_tensor" in read.symbol else None
+        if weight is None:
+            return read.symbol
+        return weight.dtype, weight.shape, weight.strides, weight.offset, bytes(weight.storage.read())
+
+    def _line_of(self, name: str) -> Position | None:
+        """Where a `forward` first mentions a piece of state."""
+        words = set(name.split("."))
+        for path, module in reversed(self.modules):
+            code = getattr(inspect.unwrap(module.forward), "__code__", None)
+            if name.startswith(path) and code is not None and (file := user_path(code.co_filename)):
+                steps = (
+                    step
+                    for step in dis.get_instructions(code)
+                    if str(step.argval) in words - set(path.split("."))
+                )
+                step = next(steps, None)
+                return Position(
+                    file, (step and step.positions and step.positions.lineno) or code.co_firstlineno
+                )
+        return None
+
+
+class _Inputs:
+    def __init__(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        vars(self).update({f"args[{index}]": value for index, value in enumerate(args)} | dict(kwargs))
+
+
+def _refuse_changed_inputs(names: list[str], inputs: list[Any], outputs: Any) -> None:
+    """A cache is not refused if the model returns it: that is how its callers get it."""
+    returned = set(
+        map(id, pytree.tree_leaves(outputs, is_leaf=lambda value: any(value is x for x in inputs)))
+    )
+    if not any(id(value) in returned and type(value).__name__.endswith("Cache") for value in inputs):
+        refuse(
+            f"forward changes {names[0]} among its inputs, and a program would leave the caller's as it is; "
+            "return the new value instead, or write the tensor in place",
+            FREEZE_ADVICE,
+        )
