@@ -1,44 +1,33 @@
-"""Which ops depend on the strides of their operands, and which give known strides. Types do not hold them."""
+"""The strides of values, which types do not hold, and the ops that can tell them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
+from ..core.dtypes import DTYPES
 from ..core.rewriter import Cursor
+from ..core.strides import dense_strides
 from ..core.xdsl_private import nested_ops, operands_of
+from ..dialects.aten import traits
 from ..dialects.aten.ops import AtenOp, create_op
-from ..dialects.effects import ALIASES, effects_of
+from ..dialects.aten.schema import Schema
+from ..dialects.effects import ALIASES, aten_name, effects_of
 from ..dialects.model.control_flow import RegionOp, yielded
 from ..dialects.model.declarations import GetOp, params_of
+from ..dialects.model.placement import Placement
 from ..dialects.model.signature import read_signature
 from ..dialects.structure import module_of
-from ..dialects.types import info_of, tensor_info, tensor_type
+from ..dialects.types import info_of, is_tensor, scalar_kind, tensor_info, tensor_type
+from .geometry import UNKNOWN_OFFSET, Geometry, memory_order
+from .sizes import SizeAnalysis
+from .views import Path, steps_of
 
 _CHANNELS_LAST = ("channels_last", "channels_last_3d")
-_STORAGE_READERS = {
-    *("as_strided", "as_strided_", "as_strided_copy", "as_strided_scatter", "_reshape_alias"),
-    *("_reshape_alias_copy", "set", "set_", "resize", "resize_", "resize_as", "resize_as_"),
-    *("storage_offset", "sym_storage_offset", "is_set_to"),
-}
-_STRIDE_READERS = {"stride", "sym_stride", "is_contiguous", "sym_is_contiguous", "is_strides_like_format"}
-_STRICT_VIEWS = {"view", "view_as", "_unsafe_view", "view_as_complex", "view_copy", "view_as_complex_copy"}
-_ALWAYS_CONTIGUOUS = {"mm", "addmm", "bmm", "_softmax", "_log_softmax", "native_layer_norm", "embedding"}
-_FACTORIES = {"arange", "full", "zeros", "ones", "scalar_tensor"}
-STORAGE_COPIES = {"copy", "select_scatter", "slice_scatter", "diagonal_scatter", "as_strided_scatter"}
-"""Their result is a copy of their first operand's whole storage."""
-RESHAPES = {
-    *("view", "view_as", "_unsafe_view", "reshape", "reshape_as", "flatten", "unflatten", "ravel"),
-    *("squeeze", "unsqueeze"),
-}
-"""These keep the elements in their order. `view.dtype` does not belong, though it has the name."""
-
-
-def aten_name(op: Operation | None) -> str:
-    """Such as `view`, for any overload; empty for any op but the ATen ops of the schema table."""
-    return op.stem if isinstance(op, AtenOp) and not op.is_declared and op.schema.namespace == "aten" else ""
 
 
 def format_order(memory_format: str, rank: int) -> tuple[int, ...]:
@@ -61,52 +50,71 @@ def laid_out(cursor: Cursor, value: SSAValue, order: Sequence[int], copy: str = 
     return permuted(dense.results[0], [order.index(dim) for dim in range(len(order))])
 
 
+def _format_of(op: AtenOp) -> str | None:
+    """The memory format that the op gives its result, unless it preserves its operand's."""
+    memory_format = op.binding.constants.get("memory_format")
+    return None if memory_format == "preserve_format" or op.stem in traits.READS_STRIDES else memory_format
+
+
 def requested_format(op: Operation) -> str | None:
     """The channels-last format that the op gives its result, if any."""
-    if not isinstance(op, AtenOp) or aten_name(op) in _STRIDE_READERS:
-        return None
-    memory_format = op.binding.given.get("memory_format")
-    return memory_format if memory_format in _CHANNELS_LAST else None
+    return found if isinstance(op, AtenOp) and (found := _format_of(op)) in _CHANNELS_LAST else None
+
+
+def has_ambiguous_format(shape: Sequence[Any]) -> bool:
+    """Sizes of 1 may let it be contiguous and channels-last at once; then their strides steer a convolution."""
+    may_be_one = [size == 1 or type(size) is not int for size in shape]
+    return len(shape) in (4, 5) and (may_be_one[1] or all(may_be_one[2:]))
 
 
 def reads_storage(op: Operation) -> bool:
-    """It addresses its operand's storage, not just its elements."""
-    return aten_name(op) in _STORAGE_READERS
+    return aten_name(op) in traits.READS_STORAGE
 
 
 def keeps_storage_layout(op: Operation) -> bool:
-    return aten_name(op) in STORAGE_COPIES and len(op.results) == 1
+    return aten_name(op) in traits.STORAGE_COPIES and len(op.results) == 1
+
+
+def reads_strides(op: Operation) -> bool:
+    return reads_storage(op) or aten_name(op) in traits.READS_STRIDES
 
 
 def value_depends_on_strides(op: Operation) -> bool:
     """Other strides give other values. Random ops draw in memory order."""
-    is_random = isinstance(op, AtenOp) and effects_of(op).is_random
-    return is_random or reads_storage(op) or aten_name(op) in _STRIDE_READERS
+    return reads_strides(op) or (isinstance(op, AtenOp) and effects_of(op).is_random)
 
 
 def is_strict_view(op: Operation) -> bool:
-    """It fails on some strides."""
-    return aten_name(op) in _STRICT_VIEWS
+    return aten_name(op) in traits.STRICT_VIEWS
+
+
+def regroups_bytes(op: Operation) -> bool:
+    """A view as elements of another size, which needs a fitting offset and a last dimension without gaps."""
+    if not is_strict_view(op):
+        return False
+    return DTYPES[info_of(op.operands[0]).dtype].bytes != DTYPES[info_of(op.results[0]).dtype].bytes
 
 
 def is_view_or_copy(op: Operation) -> bool:
-    """Strides may decide whether its result shares memory with its operand."""
+    """Its result may or may not share memory with its operand."""
     return isinstance(op, AtenOp) and (ALIASES in op.attributes or not effects_of(op).is_alias_certain)
 
 
-def copies_by_strides(op: AtenOp) -> bool:
-    """Like `is_view_or_copy`, but for the conversions that a dtype or a device decides."""
-    return is_view_or_copy(op) and (op.stem not in ("to", "type_as") or "memory_format" in op.binding.given)
-
-
-def gives_contiguous(op: Operation) -> bool:
-    """Whatever the strides of its operands."""
+def copies_by_strides(op: Operation) -> bool:
+    """Its operand's strides decide whether it copies."""
     name = aten_name(op)
-    if not isinstance(op, AtenOp) or effects_of(op).writes:
+    return name in traits.COPY_BY_STRIDES or (name == "to" and _format_of(op) is not None)  # pyright: ignore
+
+
+def ignores_strides(op: Operation) -> bool:
+    """Its results have the same strides whatever those of its operands."""
+    name = aten_name(op)
+    if not name or not isinstance(op, AtenOp) or (effects := effects_of(op)).writes:
         return False
-    if name in ("clone", "contiguous", "_to_copy"):
-        return op.binding.constants["memory_format"] == "contiguous_format"
-    return name in _ALWAYS_CONTIGUOUS or name in _FACTORIES
+    if name in traits.ALWAYS_CONTIGUOUS or (name in ("clone", "_to_copy", "contiguous") and _format_of(op)):
+        return True
+    is_new = not (effects.aliases or name in traits.MAY_HAVE_GAPS or name in traits.VIEW_OR_COPY)
+    return is_new and all((info := tensor_info(r.type)) is None or len(info.shape) < 2 for r in op.results)
 
 
 def layout_sources(function: FuncOp, observed: Callable[[Operation], Iterable[SSAValue]]) -> set[SSAValue]:
@@ -116,47 +124,212 @@ def layout_sources(function: FuncOp, observed: Callable[[Operation], Iterable[SS
         found.update(observed(op))
         if isinstance(op, RegionOp):
             # A loop feeds what it yields back in, so all that a region computes counts, or none of it.
-            inner = nested_ops(op)
-            if any(not found.isdisjoint((*each.results, *each.operands)) for each in (op, *inner)):
-                found.update(value for each in (op, *inner) for value in operands_of(each))
+            members = (op, *nested_ops(op))
+            if any(not found.isdisjoint((*member.results, *member.operands)) for member in members):
+                found.update(value for member in members for value in operands_of(member))
                 found.update(value for block in op.blocks for value in yielded(block))
-        elif not found.isdisjoint(op.results) and not gives_contiguous(op):
-            found.update(operands_of(op))
+        elif not found.isdisjoint(op.results) and not ignores_strides(op):
+            found.update(filter(is_tensor, operands_of(op)))
     return found
 
 
-class ContiguousValues:
-    """The values that are certainly contiguous. Show it every op, in program order."""
+def _computed(op: AtenOp, operands: Sequence[Geometry], shape: tuple[Any, ...]) -> Geometry:
+    """Of a result that has memory of its own."""
+    name, tags = aten_name(op), op.schema.tags
+    if name and (memory_format := _format_of(op)) is not None:
+        return Geometry.dense(shape, format_order(memory_format, len(shape)))
+    if name in traits.ALWAYS_CONTIGUOUS or name in traits.COPY_BY_STRIDES or op.name == "aten.pow.Scalar":
+        return Geometry.dense(shape)
+    if name in traits.STORAGE_COPIES:
+        first = operands[0]
+        is_kept = first.is_dense or not (first.names or first.overlaps_itself)
+        return first if is_kept else Geometry.unknown(shape)
+    if follows_operands(op.schema):
+        order = memory_order(operands[:1] if name in traits.LIKE_FIRST else operands, shape)
+        return Geometry.unknown(shape)._replace(offset=0) if order is None else Geometry.dense(shape, order)
+    if name in traits.CONTIGUOUS_IF_OPERANDS_ARE or (
+        name and "core" in tags and name not in traits.IRREGULAR
+    ):
+        if len(shape) < 2 or all(map(_is_plainly_contiguous, operands)):
+            return Geometry.dense(shape)
+        if name in traits.IMAGE_OPS and len(shape) == 4:  # In either format, the pixels are evenly spaced.
+            batch, channel, _, pixel = Geometry.unknown(shape).strides
+            return Geometry(shape, (batch, channel, pixel * shape[3], pixel))
+    return Geometry.unknown(shape)
 
-    def __init__(self, function: FuncOp, written_inputs: Container[SSAValue]) -> None:
-        """A call's inputs are copied into their declared layout, except for those that are written."""
+
+def follows_operands(schema: Schema) -> bool:
+    """The result has no gaps, and its dimensions lie in memory as the operands' do; the first comes first."""
+    name = traits.aten_name(schema)
+    return name in traits.LIKE_FIRST or (
+        traits.is_elementwise(schema) and name not in traits.REORDERED_ELEMENTWISE
+    )
+
+
+def _is_plainly_contiguous(geometry: Geometry) -> bool:
+    if has_ambiguous_format(geometry.shape):
+        return geometry.strides == dense_strides(geometry.shape)
+    return geometry.is_contiguous
+
+
+def along(path: Path | None, source: Geometry, shape: Sequence[Any]) -> Geometry:
+    """Of the view that these steps take."""
+    geometry = source if path else None
+    for step in path or ():
+        geometry = geometry and step.geometry(geometry)
+    return geometry._replace(shape=tuple(shape)) if geometry else Geometry.unknown(shape)
+
+
+class Layouts:
+    """The geometry that each tensor is sure to have. Works on demand, so it also answers for new ops."""
+
+    def __init__(
+        self,
+        function: FuncOp,
+        sizes: SizeAnalysis,
+        is_unsure: Callable[[SSAValue], object] | None = None,
+        captured_devices: Mapping[SSAValue, str] | None = None,
+    ) -> None:
+        """`is_unsure` names values whose strides writes decide. With `captured_devices`, the answers are those of
+        the captured call: it had the declared gaps and offsets, and the views that the frontend observed."""
+        self.sizes, self._is_unsure, self._devices = sizes, is_unsure, captured_devices
         self._params = params_of(module_of(function))
-        inputs = zip(function.args, read_signature(function).inputs)
-        self._known: set[SSAValue] = {
-            value for value, each in inputs if each.placement.is_contiguous and value not in written_inputs
-        }
+        self._known: dict[SSAValue, Geometry] = {}
+        self._by_call: dict[tuple[Any, ...], list[Geometry | None]] = {}
+        for value, declared in zip(function.args, read_signature(function).inputs):
+            if is_tensor(value):
+                self.define(value, self._placed(value, declared.placement))
 
-    def __contains__(self, value: SSAValue) -> bool:
-        return value in self._known
+    def of(self, value: SSAValue) -> Geometry:
+        known, pending = (
+            self._known,
+            [value],
+        )  # A stack of our own: a chain of ops may be longer than Python's.
+        while value not in known:
+            top = pending.pop()
+            if top in known:
+                continue
+            if isinstance(op := top.owner, AtenOp):
+                needs_operands = op.stem not in traits.ALWAYS_CONTIGUOUS or op.is_declared
+                sources = list(filter(is_tensor, operands_of(op))) if needs_operands else []
+                if missing := [source for source in sources if source not in known]:
+                    pending += top, *missing
+                else:
+                    self._derive(op, tuple([known[source] for source in sources]))
+            elif isinstance(op, GetOp):
+                self.define(
+                    top,
+                    self._placed(top, self._params[self._params[op.symbol].tied_to or op.symbol].placement),
+                )
+            else:
+                self.define(top, Geometry.unknown(self.sizes.shape(top)))
+        return known[value]
 
-    def visit(self, op: Operation) -> None:
-        if self._is_contiguous(op):
-            self._known.add(op.results[0])
+    def define(self, value: SSAValue, geometry: Geometry) -> None:
+        is_unsure = self._is_unsure is not None and self._is_unsure(value)
+        self._known[value] = Geometry.unknown(geometry.shape) if is_unsure else geometry
 
-    def _is_contiguous(self, op: Operation) -> bool:
-        if isinstance(op, GetOp):
-            return self._params[self._params[op.symbol].tied_to or op.symbol].placement.is_contiguous
-        if not isinstance(op, AtenOp) or not op.results or not (name := aten_name(op)):
-            return False
-        if gives_contiguous(op):
-            return True
-        if name in RESHAPES or name in ("clone", "_to_copy", "alias", "detach"):
-            return op.operands[0] in self._known and requested_format(op) is None
-        if "pointwise" not in op.schema.tags:
-            return False
-        # With broadcasting, torch merges the operands' orders, in which sizes of 1 can tip the balance.
-        tensors = [value for value in operands_of(op) if (info := tensor_info(value.type)) and info.shape]
-        shape = (info := tensor_info(op.results[0].type)) and info.shape
-        return all(
-            v in self._known and (info := tensor_info(v.type)) and info.shape == shape for v in tensors
+    def _placed(self, value: SSAValue, placement: Placement) -> Geometry:
+        shape = self.sizes.shape(value)
+        if self._devices is not None:
+            return Geometry(shape, placement.strides_for(shape), placement.offset)
+        if placement.strides is not None:  # A call may close its gaps.
+            return Geometry.unknown(shape)
+        return Geometry(shape, placement.strides_for(shape), UNKNOWN_OFFSET)
+
+    def _derive(self, op: AtenOp, sources: tuple[Geometry, ...]) -> None:
+        sizes = self.sizes
+        numbers = tuple(
+            [sizes.number(value) for value in operands_of(op) if scalar_kind(value.type) == "int"]
         )
+        shapes = tuple([sizes.shape(result) if is_tensor(result) else None for result in op.results])
+        is_view = self.is_view(op)
+        types = op.operands and tensor_info(op.operands[0].type), tensor_info(op.results[0].type)
+        key = op.binding, is_view, sources, numbers, shapes, types if is_view is not False else None
+        if key not in self._by_call:
+            try:
+                self._by_call[key] = self._results(op, is_view, sources, shapes)
+            except (
+                LookupError,
+                ValueError,
+                TypeError,
+                ArithmeticError,
+            ):  # Edited text, or too large an expression.
+                self._by_call[key] = [shape if shape is None else Geometry.unknown(shape) for shape in shapes]
+        for result, geometry in zip(op.results, self._by_call[key]):
+            if geometry is not None:
+                self.define(result, geometry)
+
+    def _results(
+        self, op: AtenOp, is_view: bool | None, sources: Sequence[Geometry], shapes: Sequence[Any]
+    ) -> list[Geometry | None]:
+        operands, effects = operands_of(op), effects_of(op)
+        found = [shape if shape is None else _computed(op, sources, shape) for shape in shapes]
+        pairs = [
+            (result, operands[operand]) for result, operand in effects.aliases if shapes[result] is not None
+        ]
+        if is_view is not False and copies_by_strides(op):
+            pairs = [(0, operands[0])]
+        if is_view is False or not pairs:
+            return found
+        is_write = effects.writes and not effects.rebinds
+        paths = [None] * len(pairs) if is_write else steps_of(op, pairs, self.sizes)
+        for (index, source), path in zip(pairs, paths):
+            shape, parent, copy = shapes[index], self.of(source), found[index]
+            is_same = is_write and info_of(source) == info_of(op.results[index])
+            view = parent if is_same else along(path, parent, shape)
+            if is_view or copy is None:
+                found[index] = view
+            elif op.stem in ("contiguous", "ravel") or view.strides == copy.strides:
+                found[index] = copy._replace(offset=0 if parent.offset == 0 else UNKNOWN_OFFSET)
+            else:
+                found[index] = Geometry.unknown(shape)
+        return found
+
+    def is_view(self, op: AtenOp) -> bool | None:
+        """Whether the op's results share memory with its operands; None if that may differ between calls."""
+        effects, name = effects_of(op), aten_name(op)
+        if effects.is_alias_certain and (self._devices is not None or ALIASES not in op.attributes):
+            return bool(effects.aliases)
+        source, result = op.operands[0], op.results[0]
+        if copies_by_strides(op) and name != "to":
+            copies = self.copy_condition(op)
+            return None if copies is None or (truth := self.sizes.facts.decide(copies)) is None else not truth
+        if effects.is_alias_certain:
+            return None if copies_by_strides(op) else bool(effects.aliases)
+        if name in ("to", "type_as") and not copies_by_strides(op):
+            if "layout" in op.binding.given and op.binding.given["layout"] != "strided":
+                return None
+            if self._devices is not None:
+                return self._devices.get(source) == self._devices.get(result)
+            return None if "device" in op.binding.given or len(op.operands) > 1 else True
+        if name in ("resolve_conj", "conj_physical") and "complex" not in info_of(source).dtype:
+            return True
+        if name == "sum_to_size":
+            return self.sizes.same_shape(source, result) or (None if None in info_of(source).shape else False)
+        return True if name == "cartesian_prod" else None
+
+    def copy_condition(self, op: AtenOp) -> Any:
+        """For `reshape`, `contiguous` and the like: when it copies, as a condition on sizes. None if not known."""
+        source, shape = self.of(op.operands[0]), self.sizes.shape(op.results[0])
+        is_reshape = op.stem in ("reshape", "reshape_as", "flatten")
+        if not is_reshape:
+            source = source.permuted(format_order(_format_of(op) or "contiguous_format", len(source.shape)))
+        if source.viewed(shape) is not None if is_reshape else source.is_contiguous:
+            return False
+        if not source.has_known_strides:
+            return None
+        if not source._replace(offset=0).names:
+            return True
+        if is_reshape:
+            return source.needs_copy(shape)
+        # Cut each element in two: the tensor is contiguous just if all the halves are evenly spaced.
+        halves = source.in_bytes(2)
+        return halves.needs_copy([math.prod(halves.shape)])
+
+    def fills_memory(self, value: SSAValue) -> bool:
+        """For a value that is no view: whether it has no gaps."""
+        if (geometry := self.of(value)).has_known_strides or geometry.is_contiguous:
+            return geometry.is_dense
+        name = aten_name(value.owner) if isinstance(value.owner, Operation) else ""
+        return bool(name) and name not in traits.MAY_HAVE_GAPS and value.owner.name != "aten.where"  # pyright: ignore

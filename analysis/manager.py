@@ -14,7 +14,8 @@ from ..dialects.effects import ALIASES
 from ..dialects.structure import module_of
 from .aliasing import AliasClasses
 from .devices import devices_of
-from .memory import MemoryUse
+from .layout import Layouts
+from .memory import REBOUND, MemoryUse
 from .sizes import SizeAnalysis
 
 
@@ -37,12 +38,22 @@ class Analyses:
         return SizeAnalysis(self.function)
 
     @cached_property
+    def layouts(self) -> Layouts:
+        """A call does not copy a written input into its declared layout, and `t_` changes a layout in place."""
+        if not self.aliases.has_writes:
+            return Layouts(self.function, self.sizes)
+        memory = self.memory
+        return Layouts(
+            self.function, self.sizes, lambda v: v in memory.written_inputs or memory.flags(v) & REBOUND
+        )
+
+    @cached_property
     def devices(self) -> dict[SSAValue, str]:
         """The values that are not on the CPU."""
         return devices_of(module_of(self.function))
 
 
-def analyses_of(context: Context, function: FuncOp) -> Analyses:
+def analyses_of(context: Context | None, function: FuncOp) -> Analyses:
     """The same object for as long as the program is the same, however and by whom it is rewritten."""
     if not isinstance(context, ProgramContext):
         return Analyses(function)

@@ -1,92 +1,218 @@
-"""Recognises ops that change nothing, and ops that permute dimensions."""
+"""Reads each view op as steps. A result of `split` or `unbind` is a step of its own, so it can be taken alone."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
 from xdsl.ir import SSAValue
 
+from ..core.sizes import compute, names_in
+from ..dialects.aten import traits
 from ..dialects.aten.ops import AtenOp
-from ..dialects.types import TensorInfo, tensor_info
-from .layout import RESHAPES, aten_name
+from ..dialects.effects import aten_name
+from ..dialects.types import TensorInfo, info_of, scalar_kind, tensor_info
+from . import view_steps as steps
+from .shape_rules import Shape
+from .sizes import SizeAnalysis
+from .view_steps import Step
 
-_WHOLE = 2**63 - 1
-# With a result that is known to share memory with the operand, these return it as it is.
-_PASS_THROUGH = {
-    *("alias", "detach", "lift", "lift_fresh", "positive", "to", "type_as", "contiguous"),
-    *("resolve_conj", "resolve_neg", "dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"),
-}
-_SAME_IF_SIZES_ARE = {"expand", "expand_as", "broadcast_to", "narrow", "slice"}
-_COPIES = {"clone", "_to_copy", "lift_fresh_copy", "alias_copy", "detach_copy"}
-# x + 0 is not among them: it turns -0.0 into 0.0.
-_NEUTRAL = {"mul": ("other", 1), "div": ("other", 1), "sub": ("other", 0), "pow": ("exponent", 1)}
+_SPLIT_DIMS = {"vsplit": 0, "hsplit": 1, "dsplit": 2}
+_MAX_SUM_TERMS = 64
+
+Path = list[Step]
 
 
-def is_reshape(op: AtenOp) -> bool:
-    return aten_name(op) in RESHAPES and op.name != "aten.view.dtype"
+class ViewEnds(NamedTuple):
+    """The two ends of one view."""
+
+    before: Shape
+    after: Shape
+    info: TensorInfo
+
+    def step(self, step_class: type[Step], kind: str, *args: Any) -> Step:
+        return step_class(kind, args, *self)
+
+    def reshape(self) -> Step:
+        return self.step(steps.Reshape, "aten.view", list(self.after))
+
+    def slice(self, dim: int, start: Any, end: Any) -> Step:
+        return self.step(steps.Slice, "aten.slice.Tensor", dim, start, end, 1)
+
+    def via(self, shape: Sequence[Any]) -> tuple[ViewEnds, ViewEnds]:
+        """The halves of the way through a tensor of this shape."""
+        info = TensorInfo(tuple(size if type(size) is int else None for size in shape), self.info.dtype)
+        return ViewEnds(self.before, tuple(shape), info), self._replace(before=tuple(shape))
+
+
+def view_name(op: AtenOp) -> str:
+    """`t` for `t_`, and `split` for `unsafe_split`. Empty for a custom op."""
+    return traits.aten_name(op.schema).removesuffix("_").removeprefix("unsafe_")
+
+
+def steps_of(
+    op: AtenOp, sources: Sequence[tuple[int, SSAValue]], sizes: SizeAnalysis, **changed: Any
+) -> list[Path | None]:
+    """For each pair of a result's index and its source, the steps that lead there; None if we cannot repeat them.
+
+    Numbers that the program computes appear in the steps as size expressions.
+    """
+
+    def known(argument: Any) -> Any:
+        if isinstance(argument, list):
+            return list(map(known, argument))
+        return (
+            sizes.number(argument)
+            if isinstance(argument, SSAValue) and scalar_kind(argument.type)
+            else argument
+        )
+
+    name, args = view_name(op), known(list((op.args | changed).values())[1:])
+    ends = [
+        ViewEnds(sizes.shape(source), sizes.shape(op.results[index]), info_of(op.results[index]))
+        for index, source in sources
+    ]
+    if name in traits.SPLITS:
+        return _pieces(name, args, ends)
+    return [
+        _path(op, name, args, index, info_of(source).dtype, view)
+        for (index, source), view in zip(sources, ends)
+    ]
+
+
+def _path(op: AtenOp, name: str, args: list[Any], index: int, dtype: str, view: ViewEnds) -> Path | None:
+    rank, is_complex = len(view.before), "complex" in dtype
+    if name in ("real", "imag") and is_complex:
+        return [view.step(steps.ComplexPart, op.name)]
+    if name == "_neg_view" or (name in ("conj", "_conj") and is_complex):
+        return [view.step(steps.Flip, "aten._neg_view" if name == "_neg_view" else "aten._conj")]
+    if name.startswith("view") and dtype != view.info.dtype:
+        return [view.step(steps.Reinterpret, op.name, *args)]
+    if name in traits.RETURN_OPERAND or (
+        name in traits.RETURN_OPERAND_IF_SAME_SHAPE and view.before == view.after
+    ):
+        return [view.step(steps.Itself, "aten.alias")]
+    if name in traits.IDENTITIES or op.name == "aten.view.dtype" or name == "_conj":
+        return [view.step(steps.Same, "aten.alias")]
+    if (dims := permutation(name, args, rank)) is not None:
+        path = [view.step(steps.Permute, "aten.permute", dims)]
+        is_conjugate = is_complex and name in ("mH", "adjoint", "matrix_H")
+        return path + [view._replace(before=view.after).step(steps.Flip, "aten._conj")] * is_conjugate
+    if name == "meshgrid":
+        dim = 1 - index if args == ["xy"] and index < 2 <= len(op.results) else index
+        line, grid = view.via([size if at == dim else 1 for at, size in enumerate(view.after)])
+        return [line.reshape(), _expand(grid)]
+    if name == "einsum":
+        return _einsum(op.args["equation"], view)
+    step = _single_step(op, name, args, index, view)
+    return None if step is None else [step]
+
+
+def _single_step(op: AtenOp, name: str, args: list[Any], index: int, view: ViewEnds) -> Step | None:
+    rank = len(view.before)
+    match name:
+        case "squeeze":
+            asked = range(rank) if not args else args[0] if type(args[0]) is list else args
+            dims = sorted({dim % rank for dim in asked if rank and type(view.before[dim]) is int})
+            is_static = len(view.after) == rank - sum(view.before[dim] == 1 for dim in dims)
+            return view.step(steps.Squeeze, "aten.squeeze.dims", dims) if is_static else view.reshape()
+        case "unsqueeze":
+            return view.step(steps.Unsqueeze, "aten.unsqueeze", args[0] % (rank + 1))
+        case _ if name in traits.RESHAPES:
+            return view.reshape()
+        case "expand" | "expand_as" | "broadcast_to" | "broadcast_tensors":
+            return _expand(view)
+        case "unbind":
+            return view.step(steps.Select, "aten.select.int", args[0] % rank, index)
+        case "select" | "slice" | "unfold":
+            step_class = {"select": steps.Select, "slice": steps.Slice, "unfold": steps.Unfold}[name]
+            return view.step(step_class, op.name, args[0] % (rank or 1), *args[1:])
+        case "narrow" if not isinstance(args[1], SSAValue):
+            dim, start, length = args
+            start = compute("select", compute("lt", start, 0), start + view.before[dim], start)
+            return view.slice(dim % rank, start, start + length)
+        case "diagonal" | "linalg_diagonal":
+            return view.step(steps.Diagonal, "aten.diagonal", args[0], args[1] % rank, args[2] % rank)
+        case "as_strided" | "_reshape_alias":
+            return view.step(steps.Strided, "aten.as_strided", *[*args, None][:3])
+    first, *others = op.schema.arguments
+    is_plain = name != "slice_inverse" and not any(other.is_keyword_only or other.alias for other in others)
+    is_repeatable = len(op.results) == 1 and first.alias and not first.is_list and not op.is_declared
+    return view.step(Step, op.name, *args) if is_plain and is_repeatable else None
+
+
+def permutation(name: str, args: Sequence[Any], rank: int) -> list[int] | None:
+    """For each dimension of the result, the operand's, if the view with these further arguments only reorders."""
+    dims = list(range(rank))
+    if name in ("t", "numpy_T", "matrix_H"):
+        return dims[::-1]
+    if name == "permute":
+        return [dims[dim] for dim in args[0]]
+    if name in ("transpose", "swapaxes", "swapdims", "mT", "mH", "adjoint"):
+        first, second = args or (-1, -2)
+        if rank:
+            dims[first], dims[second] = dims[second], dims[first]
+        return dims
+    if name in ("movedim", "moveaxis"):
+        sources, targets = ([dim % (rank or 1) for dim in (a if type(a) is list else [a])] for a in args)
+        placed, rest = dict(zip(targets, sources)), (dim for dim in dims if dim not in sources)
+        return [placed[dim] if dim in placed else next(rest) for dim in dims]
+    return None
 
 
 def permutation_of(op: AtenOp | None) -> list[int] | None:
-    """For each dimension of the result, the operand's, if the op is a view that only reorders them."""
+    """As `permutation`, for an op that neither writes nor conjugates."""
     name = aten_name(op)
-    if op is None or name not in ("permute", "t", "transpose", "swapaxes", "swapdims", "numpy_T", "mT"):
+    if op is None or name not in traits.PERMUTES or (info := tensor_info(op.operands[0].type)) is None:
         return None
-    info = tensor_info(op.operands[0].type)
-    if info is None:
+    try:
+        dims = permutation(name, list(op.args.values())[1:], len(info.shape))
+    except (IndexError, TypeError, ZeroDivisionError):  # The text was edited.
         return None
-    rank = len(info.shape)
-    order = list(range(rank))
-    _, *given = op.args.values()
-    dims = given[0] if name == "permute" else [-2, -1] if name == "mT" else given
-    if not all(type(dim) is int and -rank <= dim < rank for dim in dims):
+    return dims if dims is not None and sorted(dims) == list(range(len(info.shape))) else None
+
+
+def is_reshape(op: AtenOp) -> bool:
+    return aten_name(op) in traits.RESHAPES and op.name != "aten.view.dtype"
+
+
+def _einsum(equation: str, view: ViewEnds) -> Path | None:
+    """With one operand and nothing to sum, it takes diagonals and permutes."""
+    given, arrow, wanted = equation.replace(" ", "").partition("->")
+    hidden = "".join(map(chr, range(256, 256 + len(view.before) - len(given.replace("...", "")))))
+    once = sorted(label for label in given.replace("...", "") if given.count(label) == 1)
+    labels = list(given.replace("...", hidden))
+    wanted = wanted.replace("...", hidden) if arrow else hidden + "".join(once)
+    size_of = dict(zip(labels, view.before))
+    if set(wanted) != set(labels):
         return None
-    if name == "permute":
-        return found if sorted(found := [dim % rank for dim in dims]) == order else None
-    if not dims:
-        return order[::-1]
-    order[dims[0]], order[dims[1]] = order[dims[1]], order[dims[0]]
-    return order
+    path: Path = []
+    while repeated := next((label for label in labels if labels.count(label) > 1), None):
+        first = labels.index(repeated)
+        second = labels.index(repeated, first + 1)
+        labels = [*(label for dim, label in enumerate(labels) if dim not in (first, second)), repeated]
+        diagonal, view = view.via([size_of[label] for label in labels])
+        path.append(diagonal.step(steps.Diagonal, "aten.diagonal", 0, first, second))
+    return [*path, view.step(steps.Permute, "aten.permute", [labels.index(label) for label in wanted])]
 
 
-def has_ambiguous_format(info: TensorInfo) -> bool:
-    """Sizes of 1 let it be contiguous and channels-last at once; then their strides steer a convolution."""
-    return len(info.shape) in (4, 5) and (info.shape[1] == 1 or set(info.shape[2:]) == {1})
+def _expand(view: ViewEnds) -> Step:
+    if view.before == view.after:
+        return view.step(steps.Same, "aten.alias")
+    if (1,) * (len(view.after) - len(view.before)) + view.before == view.after:
+        return view.reshape()
+    return view.step(steps.Expand, "aten.expand", list(view.after))
 
 
-def is_identity_view(op: AtenOp, info: TensorInfo) -> bool:
-    """For an op that is known to return a view of its first operand, both of the type `info`."""
-    name = aten_name(op)
-    if name in _PASS_THROUGH:
-        return True
-    if is_reshape(op):  # The number of elements fixes one dynamic size.
-        is_same = None not in info.shape or (info.shape.count(None) == 1 and 0 not in info.shape)
-        return is_same and not has_ambiguous_format(info)
-    if name not in _SAME_IF_SIZES_ARE:
-        return permutation_of(op) == list(range(len(info.shape)))
-    args = op.args
-    if name == "slice" and args["step"] == 1 and args["start"] in (None, 0) and args["end"] in (None, _WHOLE):
-        return True
-    if name == "expand":
-        return all(size is not None or asked == -1 for size, asked in zip(info.shape, args["size"]))
-    return None not in info.shape
-
-
-def copied_value(op: AtenOp, info: TensorInfo) -> SSAValue | None:
-    """The operand of which the result, of type `info`, is an exact copy."""
-    name = aten_name(op)
-    # A copy also resolves a lazy conjugation, and complex arithmetic with 1 turns infinities into NaNs.
-    if not name or not op.operands or "complex" in info.dtype:
-        return None
-    args, given = op.args, op.binding.given
-    source = op.operands[0]
-    if name in _COPIES:
-        is_copy = given.keys() <= {"self", "dtype", "memory_format", "non_blocking"}
-    elif name in _NEUTRAL:
-        argument, neutral = _NEUTRAL[name]
-        is_plain = given.keys() == {"self", argument} and args["self"] is source
-        is_copy = is_plain and type(args[argument]) in (int, float) and args[argument] == neutral
-    elif name == "constant_pad_nd":
-        is_copy = all(size == 0 for size in args["pad"])
-    elif name == "repeat":
-        is_copy = all(count == 1 for count in args["repeats"])
+def _pieces(name: str, args: list[Any], pieces: list[ViewEnds]) -> list[Path | None]:
+    rank, where = len(pieces[0].before), args[0]
+    dim = min(_SPLIT_DIMS[name], rank - 1) if name in _SPLIT_DIMS else args[1] % rank
+    lengths = [piece.after[dim] for piece in pieces[:-1]]
+    if type(where) is list and not name.startswith("split"):
+        cuts = where
+    elif (isinstance(where, SSAValue) and info_of(where).shape) or len(names_in(*lengths)) > _MAX_SUM_TERMS:
+        return [None] * len(pieces)
     else:
-        is_copy = name == "cat" and len(op.operands) == 1
-    return source if is_copy and tensor_info(source.type) == info else None
+        cuts = list(accumulate(lengths))
+    return [[piece.slice(dim, start, end)] for piece, start, end in zip(pieces, [0, *cuts], [*cuts, None])]

@@ -9,7 +9,7 @@ def dense_strides(shape: Sequence[int], dim_order: Sequence[int] | None = None) 
     step = 1
     for dim in reversed(range(len(shape)) if dim_order is None else dim_order):
         strides[dim] = step
-        step *= max(shape[dim], 1)
+        step *= shape[dim] or 1
     return tuple(strides)
 
 

@@ -36,12 +36,6 @@ def aten_name(op: Operation | None) -> str:
     return traits.aten_name(op.schema) if isinstance(op, AtenOp) and not op.is_declared else ""
 
 
-def returns_operand(op: AtenOp) -> bool:
-    """For an op that aliases its operand: whether the result is that same tensor, not a new view of it."""
-    is_known = aten_name(op) in traits.RETURN_OPERAND
-    return is_known and op.operands[0].type == op.results[0].type
-
-
 def needs_observation(op: AtenOp) -> bool:
     """Whether a frontend should look if the result shares memory with an operand, and record that."""
     return op.schema.name in traits.VIEW_OR_COPY and not effects_of(op).is_alias_certain

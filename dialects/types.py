@@ -100,6 +100,10 @@ def tensor_info(value_type: Attribute) -> TensorInfo | None:
     return info
 
 
+def is_tensor(value: SSAValue) -> bool:
+    return tensor_info(value.type) is not None
+
+
 def info_of(value: SSAValue) -> TensorInfo:
     """The shape and dtype of a value that is known to be a tensor."""
     info = tensor_info(value.type)

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
 
 from ..analysis.devices import functions_of
-from ..analysis.manager import Analyses
+from ..analysis.manager import Analyses, analyses_of
 from ..analysis.memory import REBOUND, VOLATILE, WRITTEN
 from ..core.names import NAME
 from ..core.rewriter import Sweep
@@ -25,10 +24,10 @@ from .cleanup.functions import Merges
 
 
 class _Merger:
-    def __init__(self, function: FuncOp) -> None:
+    def __init__(self, analyses: Analyses) -> None:
         self.merges = Merges()
-        self._memory = Analyses(function).memory
-        self._params = params_of(module_of(function))
+        self._memory = analyses.memory
+        self._params = params_of(module_of(analyses.function))
         self._sweep = Sweep()
         self._effect_count = 0
         """Reads of memory that is written somewhere are equal only with no effect between them."""
@@ -92,13 +91,6 @@ class _Merger:
         self._sweep.replace(op, earlier.results)
 
 
-def eliminate_common_subexpressions(module: ModuleOp) -> None:
-    for function in functions_of(module):
-        merger = _Merger(function)
-        merger.visit(function.body.block, {})
-        merger.merges.apply()
-
-
 @dataclass(frozen=True)
 class Cse(ModulePass):
     """Merges ATen calls that compute the same values. The first stays, and lists the origins of all.
@@ -111,4 +103,7 @@ class Cse(ModulePass):
     name = "cse"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        eliminate_common_subexpressions(op)
+        for function in functions_of(op):
+            merger = _Merger(analyses_of(ctx, function))
+            merger.visit(function.body.block, {})
+            merger.merges.apply()

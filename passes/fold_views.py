@@ -1,94 +1,132 @@
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
+from ..analysis import layout
+from ..analysis import view_steps as steps
 from ..analysis.devices import functions_of
-from ..analysis.layout import (
-    ContiguousValues,
-    aten_name,
-    copies_by_strides,
-    is_strict_view,
-    is_view_or_copy,
-    layout_sources,
-    requested_format,
-    value_depends_on_strides,
-)
-from ..analysis.manager import Analyses
+from ..analysis.manager import Analyses, analyses_of
 from ..analysis.memory import REBOUND, WRITTEN
-from ..analysis.views import copied_value, has_ambiguous_format, is_identity_view, is_reshape, permutation_of
-from ..core.rewriter import Sweep
+from ..analysis.views import is_reshape, permutation_of, steps_of
 from ..core.xdsl_private import erase_op, nested_ops, operands_of
-from ..dialects.aten.ops import AtenOp, create_op
-from ..dialects.effects import effects_of
+from ..dialects.aten.ops import AtenOp
+from ..dialects.effects import aten_name, effects_of
 from ..dialects.model.control_flow import YieldOp
-from ..dialects.types import TensorInfo, tensor_info
-from .cleanup.functions import Merges, is_unused, producer_of, with_arguments
+from ..dialects.types import info_of, is_tensor, tensor_info
+from ..rewriting.builder import Builder
+from .cleanup.functions import Merges, is_unused, producer_of
+
+_COPIES = {"clone", "_to_copy", "lift_fresh_copy", "alias_copy", "detach_copy"}
+# Neither x + 0 nor x - -0.0 is among them: both turn -0.0 into 0.0.
+_NEUTRAL = {"mul": ("other", 1), "div": ("other", 1), "sub": ("other", 0), "pow": ("exponent", 1)}
+
+
+def _is_exact_copy(op: AtenOp) -> bool:
+    """For an op whose result has the type of its first operand."""
+    name, given = aten_name(op), op.binding.given
+    # A copy also resolves a lazy conjugation, and complex arithmetic with 1 turns infinities into NaNs.
+    if "complex" in info_of(op.results[0]).dtype:
+        return False
+    if name in _NEUTRAL:
+        argument, neutral = _NEUTRAL[name]
+        number = given.get(argument)
+        is_plain = given.keys() == {"self", argument} and type(number) in (int, float)
+        return is_plain and number == neutral and math.copysign(1, given[argument]) > 0
+    if name in ("constant_pad_nd", "repeat"):
+        return set(given.get("pad", ())) <= {0} and set(given.get("repeats", ())) <= {1}
+    if name in _COPIES:
+        return given.keys() <= {"self", "dtype", "memory_format", "non_blocking"}
+    return name == "cat" and len(op.operands) == 1
 
 
 def _observed_operands(op: Operation) -> tuple[SSAValue, ...]:
+    is_observer = (
+        layout.is_strict_view(op) or layout.is_view_or_copy(op) or layout.value_depends_on_strides(op)
+    )
     is_custom = isinstance(op, AtenOp) and op.is_declared
-    is_observer = is_custom or is_strict_view(op) or is_view_or_copy(op) or value_depends_on_strides(op)
-    return operands_of(op) if is_observer or isinstance(op, ReturnOp | YieldOp) else ()
+    return operands_of(op) if is_observer or is_custom or isinstance(op, ReturnOp | YieldOp) else ()
 
 
-class _Folder:
-    def __init__(self, function: FuncOp) -> None:
-        self._function = function
-        self._memory = Analyses(function).memory
-        self._contiguous = ContiguousValues(function, self._memory.written_inputs)
-        self._observed = layout_sources(function, _observed_operands)
-        self._sweep = Sweep()
-        self._heirs: dict[Operation, Operation | None] = {}
+class _ViewFolder:
+    def __init__(self, analyses: Analyses) -> None:
+        self._function, self._memory = analyses.function, analyses.memory
+        self._sizes, self._layouts = analyses.sizes, analyses.layouts
+        self._observed = layout.layout_sources(self._function, _observed_operands)
+        self._aligned = {
+            self._memory.root(op.operands[0])
+            for op in nested_ops(self._function)
+            if layout.regroups_bytes(op)
+        }
+        """The memory whose offset matters."""
+        self._builder = Builder()
+        self._successors: dict[Operation, Operation | None] = {}
         """For each op that a later one now bypasses: that one, or None if the two cancelled."""
 
     def run(self) -> None:
-        for op in self._sweep.walk(self._function):
-            if isinstance(op, AtenOp) and len(op.results) == 1 and op.operands:
-                op = self._fold(op)
-            if op is not None:
-                self._contiguous.visit(op)
+        for op in self._builder.walk(self._function):
+            if isinstance(op, AtenOp) and len(op.results) == 1 and op.operands and is_tensor(op.results[0]):
+                self._fold(op)
         self._remove_bypassed()
 
-    def _fold(self, op: AtenOp) -> AtenOp | None:
-        """Returns the op that is left in its place."""
-        info = tensor_info(op.results[0].type)
-        if info is None or not effects_of(op).is_pure:
-            return op
+    def _fold(self, op: AtenOp) -> None:
         source, result = op.operands[0], op.results[0]
-        if (self._memory.flags(source) | self._memory.flags(result)) & REBOUND:
-            return op
-        if self._is_view(op):
-            if tensor_info(source.type) == info and is_identity_view(op, info):
-                return self._sweep.replace(op, [source])
-        elif copied_value(op, info) is source and self._can_drop_copy(op, source, info):
+        if (self._memory.flags(source) | self._memory.flags(result)) & REBOUND or not effects_of(op).is_pure:
+            return
+        if self._is_identity(op) or self._is_needless_copy(op):
             self._memory.share(source, result)
-            return self._sweep.replace(op, [source])
-        inner = producer_of(source)
-        return op if inner is None else self._fold_pair(inner, op, info)
+            self._builder.replace(op, [source])
+        elif (inner := producer_of(source)) is not None:
+            self._fold_pair(inner, op)
 
     def _is_view(self, op: AtenOp) -> bool:
         effects = effects_of(op)
         if effects.aliases != ((0, 0),) or effects.writes:
             return False
-        if copies_by_strides(op) and (
-            self._memory.written_inputs or self._memory.flags(op.results[0]) & WRITTEN
-        ):
+        if not layout.copies_by_strides(op):
+            return self._layouts.is_view(op) is True
+        if self._memory.written_inputs or self._memory.flags(op.results[0]) & WRITTEN:
             return False  # It must stay, for the calls that pass other strides than the example had.
-        is_plain = is_reshape(op) or (aten_name(op) == "contiguous" and requested_format(op) is None)
-        return effects.is_alias_certain or (is_plain and op.operands[0] in self._contiguous)
+        is_observed = effects.is_alias_certain and None not in info_of(op.operands[0]).shape
+        return is_observed or self._layouts.is_view(op) is True
 
-    def _can_drop_copy(self, op: AtenOp, source: SSAValue, info: TensorInfo) -> bool:
-        if not self._memory.can_share(source, op.results[0]):
+    def _is_identity(self, op: AtenOp) -> bool:
+        source, result = op.operands[0], op.results[0]
+        if tensor_info(source.type) != info_of(result) or not self._is_view(op):
             return False
-        if op.results[0] not in self._observed:
+        match steps_of(op, [(0, source)], self._sizes):
+            case [[steps.Same()]]:
+                return True
+            case [[steps.Permute(args=[dims])]]:
+                return dims == sorted(dims)
+            case [[steps.Slice(args=[_, _, _, 1])]]:
+                return self._sizes.same_shape(source, result)
+            case [[steps.Reshape()]]:
+                return self._sizes.same_shape(source, result) and self._has_same_format(source, result)
+        return False
+
+    def _has_same_format(self, first: SSAValue, second: SSAValue) -> bool:
+        """For two tensors whose strides can differ only in dimensions of size 1."""
+        if not layout.has_ambiguous_format(self._sizes.shape(first)):
             return True
-        if requested_format(op) is not None or has_ambiguous_format(info):
+        geometry = self._layouts.of(first)
+        return geometry.has_known_strides and geometry.strides == self._layouts.of(second).strides
+
+    def _is_needless_copy(self, op: AtenOp) -> bool:
+        source, result, layouts = op.operands[0], op.results[0], self._layouts
+        if tensor_info(source.type) != info_of(result) or not _is_exact_copy(op):
+            return False
+        if not self._memory.can_share(source, result) or self._memory.root(result) in self._aligned:
+            return False
+        if result not in self._observed:
+            return True
+        if layout.requested_format(op) is not None or not self._has_same_format(source, result):
             return False
         # A pointwise result has no gaps, so a copy that preserves its format has the same strides.
         producer = producer_of(source)
@@ -96,62 +134,62 @@ class _Folder:
             producer is not None and "pointwise" in producer.schema.tags and not effects_of(producer).aliases
         )
         preserves = op.stem == "clone" and op.args["memory_format"] in (None, "preserve_format")
-        return source in self._contiguous or (is_dense and preserves)
+        return layouts.of(source).is_contiguous or (is_dense and preserves)
 
-    def _fold_pair(self, inner: AtenOp, outer: AtenOp, info: TensorInfo) -> AtenOp | None:
+    def _fold_pair(self, inner: AtenOp, outer: AtenOp) -> None:
+        builder, result = self._builder, outer.results[0]
         if (second := permutation_of(outer)) is not None and (first := permutation_of(inner)) is not None:
-            order = [first[dim] for dim in second]
-            new = create_op("aten.permute", inner.operands[0], order, results=outer.result_types)
+            value = builder.call(
+                "aten.permute", inner.operands[0], [first[dim] for dim in second], result=result.type
+            )
         elif not (is_reshape(outer) and is_reshape(inner) and self._is_view(inner)):
-            return outer
+            return
         elif outer.stem in ("view", "_unsafe_view", "reshape"):
             # A view keeps the elements' addresses in order, so what can view its result can view its operand.
-            new = with_arguments(outer, self=inner.operands[0])
-        elif self._is_view(outer) and None not in info.shape and not has_ambiguous_format(info):
-            new = create_op("aten.view", inner.operands[0], list(info.shape), results=outer.result_types)
+            (value,) = builder.again(outer, self=inner.operands[0])
+            value.owner.attributes = outer.attributes  # pyright: ignore[reportAttributeAccessIssue]
+        elif (
+            None in (shape := info_of(result).shape)
+            or layout.has_ambiguous_format(shape)
+            or not self._is_view(outer)
+        ):
+            return
         else:
-            return outer
-        self._sweep.insert(new)
-        self._memory.share(outer.results[0], new.results[0])
-        source = new.operands[0]
-        if tensor_info(source.type) == info and self._is_view(new) and is_identity_view(new, info):
-            self._heirs.setdefault(inner, None)
-            self._sweep.erase(new)
-            return self._sweep.replace(outer, [source])
-        self._heirs[inner] = new
-        self._sweep.replace(outer, new.results)
-        return new
+            value = builder.call("aten.view", inner.operands[0], shape, result=result.type)
+        self._memory.share(result, value)
+        new = value.owner
+        assert isinstance(new, AtenOp)
+        if self._is_identity(new):
+            self._successors.setdefault(inner, None)
+            value = inner.operands[0]
+            builder.erase(new)
+        else:
+            self._successors[inner] = new
+        builder.replace(outer, [value])
 
     def _remove_bypassed(self) -> None:
         merges = Merges()
         removed: dict[Operation, Operation | None] = {}
-        for op in reversed(nested_ops(self._function)) if self._heirs else ():
-            if op in self._heirs and is_unused(op):
-                heir = self._heirs[op]
-                heir = removed[op] = heir and removed.get(heir, heir)
-                if heir is not None:
-                    merges.add(heir, op)
+        for op in reversed(nested_ops(self._function)) if self._successors else ():
+            if op in self._successors and is_unused(op):
+                successor = self._successors[op]
+                successor = removed[op] = successor and removed.get(successor, successor)
+                if successor is not None:
+                    merges.add(successor, op)
                 erase_op(op)
         merges.apply()
 
 
-def fold_views(module: ModuleOp) -> None:
-    for function in functions_of(module):
-        _Folder(function).run()
-
-
 @dataclass(frozen=True)
 class FoldViews(ModulePass):
-    """Removes ops that change nothing, and folds chains of views into one.
+    """Removes ops that change nothing, and folds a chain of permutations or of reshaping views into one op.
 
-    It removes views that equal their operand, such as a whole slice, `detach`, eval-mode dropout or a cast to
-    the same dtype. It removes copies (`clone`, `x * 1`, padding by 0) where nothing can tell: neither tensor is
-    written, no output starts to share memory with another output, an input or a weight, and no later op depends
-    on the copy's strides. A chain of permutations, or of reshaping views, becomes one op that lists the origins
-    of all. Needs neither weights nor torch.
+    It removes views that equal their operand, such as a whole slice, `detach` or eval-mode dropout, and copies
+    (`clone`, `x * 1`, padding by 0) where no write, output or stride can tell. Needs neither weights nor torch.
     """
 
     name = "fold-views"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        fold_views(op)
+        for function in functions_of(op):
+            _ViewFolder(analyses_of(ctx, function)).run()

@@ -9,7 +9,6 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from ..analysis.layout import aten_name
 from ..analysis.memory import MemoryUse
 from ..analysis.views import permutation_of
 from ..core.document import Document
@@ -19,6 +18,7 @@ from ..core.rewriter import Cursor, inherit_user_name
 from ..core.xdsl_private import erase_op, nested_ops, operands_of
 from ..dialects.aten.ops import AtenOp, create_op
 from ..dialects.context import weights_of
+from ..dialects.effects import aten_name
 from ..dialects.model.declarations import GetOp, ParamOp
 from ..dialects.model.state import required_weights
 from ..dialects.types import info_of

@@ -4,7 +4,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ..analysis.aliasing import CallContract
+from ..analysis.call_contract import CallContract
 from ..core.rewriter import Sweep
 from ..core.weights import WeightStore
 from ..dialects.context import weights_of

@@ -8,7 +8,7 @@ from xdsl.ir import BlockArgument, OpResult, SSAValue
 from xdsl.passes import ModulePass
 
 from ..analysis.devices import devices_of
-from ..analysis.layout import ContiguousValues
+from ..analysis.manager import Analyses
 from ..core.strides import extent
 from ..core.xdsl_private import nested_ops
 from ..dialects.aten.ops import AtenOp
@@ -44,7 +44,6 @@ def lower_as_strided(module: ModuleOp) -> None:
     bases, builder = _Bases(function), Builder()
     found: dict[AtenOp, SSAValue] = {}
     for op in nested_ops(function):
-        bases.contiguous.visit(op)
         if isinstance(op, AtenOp) and op.name in STRIDED_KINDS and (base := bases.base_of(op)) is not None:
             found[op] = base
     for op, base in reversed(found.items()):  # Backwards, so that no base has been replaced yet.
@@ -54,7 +53,7 @@ def lower_as_strided(module: ModuleOp) -> None:
 
 class _Bases:
     def __init__(self, function: FuncOp) -> None:
-        self.contiguous = ContiguousValues(function, ())
+        self._layouts = Analyses(function).layouts
         self._params = params_of(module_of(function))
         self._inputs = dict(zip(function.args, read_signature(function).inputs))
 
@@ -63,13 +62,15 @@ class _Bases:
         args, value = op.args, op.operands[0]
         shape, has_offset = info_of(value).shape, args["storage_offset"] is not None
         is_static = all(type(each) is int for each in (*args["size"], *args["stride"], *shape))
-        if not has_offset and is_static and value in self.contiguous:  # noqa: SIM102
+        if not has_offset and is_static and self._layouts.of(value).is_contiguous:  # noqa: SIM102
             if extent(args["size"], args["stride"]) <= prod(size or 0 for size in shape):
                 return value
         views = (_VIEWS if has_offset else _VIEWS_AT_SAME_OFFSET) if op.stem == "as_strided" else ()
         while isinstance(value, OpResult) and isinstance(value.op, AtenOp) and value.op.stem in views:
             value = value.op.operands[0]
-        is_usable = value in self.contiguous and info_of(value).dtype == info_of(op.operands[0]).dtype
+        is_usable = (
+            self._layouts.of(value).is_contiguous and info_of(value).dtype == info_of(op.operands[0]).dtype
+        )
         return value if is_usable and self._owns_its_memory(value) else None
 
     def _owns_its_memory(self, value: SSAValue) -> bool:

@@ -6,8 +6,10 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
+from ..analysis.call_contract import written_storages
 from ..analysis.devices import functions_of
 from ..analysis.layout import format_order, requested_format
+from ..analysis.manager import Analyses
 from ..core.diagnostics import describe_op, op_diagnostic
 from ..core.errors import Diagnostic
 from ..core.names import kind_of
@@ -79,22 +81,32 @@ def layout_message(what: str, name: str, placement: Placement) -> str:
 def _layout_violations(module: ModuleOp) -> Iterator[Diagnostic]:
     params = params_of(module)
     faults = [
-        (param, name, layout_message("buffer" if param.kind == "transient" else param.kind, name, placement))
+        (
+            param,
+            name,
+            layout_message("buffer" if param.kind == "transient" else param.kind, name, placement),
+            placement,
+        )
         for name, param in params.items()
         if not (placement := param.placement).is_contiguous
     ] + [
-        (function, value, layout_message("input", each.name, each.placement))
+        (function, value, layout_message("input", each.name, each.placement), each.placement)
         for function in functions_of(module)
         for value, each in zip(function.args, read_signature(function).inputs)
         if not each.placement.is_contiguous
     ]
+    if faults:  # Tensors that share written memory cannot have other strides.
+        shared = set[str]().union(
+            *(written_storages(Analyses(function)) for function in functions_of(module))
+        )
+        faults = [fault for fault in faults if fault[3].storage not in shared]
     first_users: dict[object, Operation] = {}
     for op in nested_ops(module) if faults else ():
         for value in operands_of(op):
             read = value.owner
             source = (params[read.symbol].tied_to or read.symbol) if isinstance(read, GetOp) else value
             first_users.setdefault(source, op)
-    for declaration, source, message in faults:
+    for declaration, source, message, _ in faults:
         notes = [f"it is first read by {describe_op(first_users[source])}"] if source in first_users else []
         position = op_diagnostic(declaration, message).position
         yield Diagnostic(message, position, (*notes, f"to mend it, {LAYOUT_REMEDY}"))

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from xdsl.dialects.func import FuncOp
 
-from ..analysis.aliasing import AliasClasses, CallContract, layout_bound_inputs, offset_bound_inputs
+from ..analysis.aliasing import AliasClasses
+from ..analysis.call_contract import CallContract, layout_bound_inputs, offset_bound_inputs
 from ..core.diagnostics import op_error
 from ..core.errors import ScopeIRError
 from ..core.strides import same_strides
@@ -47,7 +48,7 @@ class Boundary:
         self._written_in_graph = {i for i, value in enumerate(function.args) if aliases.is_written(value)}
         self._writes_in_graph = aliases.has_writes
         self._fixed = layout_bound_inputs(function, aliases) | set(contract.fixed_layouts)
-        self._fixed_offsets = offset_bound_inputs(function) if self._fixed else set()
+        self._fixed_offsets = offset_bound_inputs(function)
         self._fixed_offsets |= self._group_of.keys() & contract.fixed_layouts
         # torch.export drops a `contiguous()` that did nothing, though with other strides it would stop a write.
         self._is_faithful = module_text_attribute(module, CAPTURE) in ("trace", None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from ...core.dtypes import DTYPES
@@ -37,6 +37,16 @@ def _view_dtype(c: ShapeContext, x: Shaped, dtype: str) -> Shape:
 @rule("view_as reshape_as expand_as resize_as")
 def _like_second(c: ShapeContext, x: Shaped, other: Shaped, *_: Any) -> Shape:
     return other.shape
+
+
+def _at_least(rank: int, c: ShapeContext, tensors: Shaped | list[Shaped]) -> list[Shape]:
+    shapes = [x.shape for x in ([tensors] if isinstance(tensors, Shaped) else tensors)]
+    shapes = [(1,) * (min(rank, 2) - len(shape)) + shape for shape in shapes]
+    return [shape + (1,) * (rank - len(shape)) for shape in shapes]
+
+
+for _rank in (1, 2, 3):
+    rule(f"atleast_{_rank}d")(partial(_at_least, _rank))
 
 
 @rule("flatten ravel")
@@ -173,6 +183,10 @@ def _tensor_split(c: ShapeContext, x: Shaped, where: Any, dim: int) -> Any:
         return [_slice(c, x, dim, start, end, 1) for start, end in zip([0, *where], [*where, None])]
     count = c.count(where)
     return _split(c, x, [ceil_div(x.shape[dim] - part, count) for part in range(count)], dim)
+
+
+for _dim, _name in enumerate(("vsplit", "hsplit", "dsplit")):
+    rule(_name)(lambda c, x, where, dim=_dim: _tensor_split(c, x, where, min(dim, x.rank - 1)))
 
 
 @rule("unbind")

@@ -63,7 +63,9 @@ def _settle_aliases(op: Operation, effects: Effects) -> Effects:
     observed = op.attributes.get(ALIASES)
     if source is None or result is None or source.dtype != result.dtype:
         return effects._replace(aliases=(), is_alias_certain=True)
-    if isinstance(observed, IntegerAttr):
+    # What copied at the example's sizes may give a view where a size is 1.
+    depends_on_sizes = None in source.shape and op.name.split(".")[1] in traits.COPY_BY_STRIDES
+    if isinstance(observed, IntegerAttr) and (observed.value.data or not depends_on_sizes):
         return effects._replace(aliases=effects.aliases if observed.value.data else (), is_alias_certain=True)
     return effects
 

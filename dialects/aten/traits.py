@@ -33,6 +33,9 @@ VIEW_OR_COPY = (
 )
 RETURN_OPERAND = DROPOUTS | _KEPT_IF_READY | _names("conj real positive lift")
 """Where these give the operand's memory and type, they give the very tensor, not a new view of it."""
+RETURN_OPERAND_IF_SAME_SHAPE = _names("""
+    atleast_1d atleast_2d atleast_3d broadcast_tensors flatten sum_to_size cartesian_prod
+""")
 
 HIDDEN_WRITES = {
     **dict.fromkeys(_names("batch_norm native_batch_norm _batch_norm_impl_index"), "training"),
@@ -53,6 +56,7 @@ RESHAPES = _names("""
     squeeze unsqueeze atleast_1d atleast_2d atleast_3d
 """)
 """They keep the elements in their order. `view.dtype` does not belong, though it has the name."""
+PERMUTES = _names("permute t transpose swapaxes swapdims numpy_T mT movedim moveaxis")
 SPLITS = _names("split split_with_sizes chunk tensor_split vsplit hsplit dsplit")
 
 # What strides do to an op
@@ -76,11 +80,13 @@ DRAWS_INSIDE = _names("""
 # The strides of results, on any device
 
 ALWAYS_CONTIGUOUS = _names("""
-    mm bmm addmm baddbmm embedding softmax _softmax log_softmax _log_softmax layer_norm native_layer_norm
+    mm bmm addmm baddbmm matmul linear embedding softmax _softmax log_softmax _log_softmax layer_norm native_layer_norm
     cumsum cumprod tril triu masked_fill repeat gather index_select new_empty new_zeros new_ones new_full
     empty zeros ones full arange linspace eye scalar_tensor rand randn randint randperm
 """)
-CONTIGUOUS_IF_OPERANDS_ARE = _names("cat stack sum mean index_add scatter scatter_add where linear")
+CONTIGUOUS_IF_OPERANDS_ARE = _names("""
+    cat stack sum mean index_add scatter scatter_add conv2d batch_norm max_pool2d adaptive_avg_pool2d
+""")
 """So are most Core ATen ops; see IRREGULAR."""
 LIKE_FIRST = _names("""
     clone _to_copy to type_as lift_fresh_copy fill index_put dropout
@@ -108,7 +114,7 @@ _UNTAGGED_ELEMENTWISE = _names("""
     eq ne lt le gt ge less less_equal greater greater_equal not_equal
     _add_relu __and__ __or__ __xor__ __lshift__ __rshift__
 """)
-REORDERED_ELEMENTWISE = _names("where ldexp rsub float_power mvlgamma")
+REORDERED_ELEMENTWISE = _names("ldexp rsub float_power mvlgamma")
 """Their kernels do not lay the result out by the operands in the schema's order."""
 
 

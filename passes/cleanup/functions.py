@@ -34,11 +34,15 @@ class Merges:
     def __init__(self) -> None:
         self._locations: dict[Operation, list[LocationAttr]] = defaultdict(list)
 
-    def add(self, heir: Operation, merged: Operation) -> None:
-        self._locations[heir].append(merged.location)
-        if merged.attributes and (name := user_name_of(merged)) is not None and user_name_of(heir) is None:
-            set_name(heir, name)
+    def add(self, survivor: Operation, merged: Operation) -> None:
+        self._locations[survivor].append(merged.location)
+        if (
+            merged.attributes
+            and (name := user_name_of(merged)) is not None
+            and user_name_of(survivor) is None
+        ):
+            set_name(survivor, name)
 
     def apply(self) -> None:
-        for heir, locations in self._locations.items():
-            heir.location = merge_locations([heir.location, *locations])
+        for survivor, locations in self._locations.items():
+            survivor.location = merge_locations([survivor.location, *locations])

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
+from ...analysis.geometry import Geometry, memory_order
 from ...analysis.layout import keeps_storage_layout, laid_out, value_depends_on_strides
 from ...core.diagnostics import op_error
 from ...core.rewriter import Sweep
@@ -17,7 +18,6 @@ from ...dialects.aten.constants import to_attribute
 from ...dialects.aten.ops import AtenOp
 from ...dialects.effects import effects_of
 from .eager_layouts import EagerLayout, eager_layouts
-from .strides import Layout, elementwise
 
 # These draw for tensors of their own making, whatever the layout of their operands.
 _DRAWING_INSIDE = ("attention", "lstm", "gru", "rnn", "feature", "multinomial")
@@ -101,8 +101,8 @@ def _pin_draw(sweep: Sweep, op: AtenOp, layouts: dict[SSAValue, EagerLayout]) ->
     layout = layouts.get(source)
     if layout is None or op.binding.given.get("memory_format") not in (None, "preserve_format"):
         return
-    like = elementwise([Layout(layout.shape, layout.strides)], layout.shape)
-    order = dense_dim_order(layout.shape, like.strides or ()) or ()
+    like = Geometry.dense(layout.shape, memory_order([Geometry(*layout[:2])], layout.shape))
+    order = like.dim_order or ()
     if "memory_format" in op.schema.by_name and list(order) == sorted(order):
         op.properties = op.properties | {"memory_format": to_attribute("contiguous_format")}
     elif len(order) > 1:

@@ -9,18 +9,20 @@ from typing import Any
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from ...analysis.aliasing import CallContract, layout_bound_inputs, written_values
+from ...analysis.aliasing import written_values
+from ...analysis.call_contract import CallContract, layout_bound_inputs
 from ...analysis.geometry import Geometry, overlapping_pairs
+from ...analysis.view_steps import Windows
 from ...core.diagnostics import describe_op, op_error
 from ...core.xdsl_private import insert_op, operands_of, set_operands
 from ...dialects.model.declarations import GetOp, params_of
 from ...dialects.model.placement import Placement
 from ...dialects.model.signature import read_signature, write_signature
 from ...dialects.structure import module_of
-from ...dialects.types import info_of, tensor_type
+from ...dialects.types import info_of, is_tensor
 from . import steps
-from .memory import Storage, View, is_tensor, relation
 from .tracker import Tracker
+from .view_tree import TrackedStorage, View
 
 
 @dataclass(eq=False)
@@ -47,7 +49,6 @@ class Externals:
         by_storage: dict[object, list[External]] = {}
         for each in self._find(ops):
             for value in each.values:
-                tracker.layouts.declare(value, each.placement)
                 each.writer = each.writer or written.get(value)
             if is_tensor(each.values[0]) and tracker.aliases.is_written(each.values[0]):
                 by_storage.setdefault(each.placement.storage or each, []).append(each)
@@ -55,8 +56,8 @@ class Externals:
             for group in self._overlapping_groups(sharers):
                 storage = self._track(group)
                 if len(sharers) > 1 or storage.root is not self._views[group[0]]:
-                    known = [tracker.layouts.geometry.get(each.values[0]) for each in group]
-                    storage.valid_parts = [each for each in known if each is not None and each.is_dense]
+                    known = [self._geometry(each) for each in group]
+                    storage.valid_parts = [each for each in known if each.is_static and each.is_dense]
 
     def _find(self, ops: Sequence[Operation]) -> list[External]:
         found: dict[str | int, External] = {
@@ -80,7 +81,7 @@ class Externals:
         else:
             groups, by_dtype = [], dict[str, list[External]]()
             for each in sharers:
-                if each.values[0] in self._tracker.layouts.geometry:
+                if self._geometry(each).is_static:
                     by_dtype.setdefault(info_of(each.values[0]).dtype, []).append(each)
                 else:
                     groups.append([each])
@@ -105,23 +106,23 @@ class Externals:
         return [sorted(group, key=position.__getitem__) for group in {id(g): g for g in group_of}.values()]
 
     def _geometry(self, each: External) -> Geometry:
-        return self._tracker.layouts.geometry[each.values[0]]
+        return self._tracker.layouts.of(each.values[0])
 
     def _initial_value(self, each: External, is_needed_first: bool) -> SSAValue:
         value, block = each.values[0], self._function.body.block
         if isinstance(each.target, int):
             return value
-        self._tracker.emit.droppable += [op for value in each.values if isinstance(op := value.owner, GetOp)]
+        self._tracker.emit.built += [op for value in each.values if isinstance(op := value.owner, GetOp)]
         if isinstance(value.owner, GetOp) and value.owner.parent is block and not is_needed_first:
             return value
         read = GetOp.read(each.target, value.type)
         insert_op(read, block, block.first_op)
         return read.results[0]
 
-    def _track(self, group: list[External]) -> Storage:
+    def _track(self, group: list[External]) -> TrackedStorage:
         tracker, first = self._tracker, group[0]
-        geometry = tracker.layouts.geometry.get(first.values[0])
-        repeats = geometry is not None and first.writer is not None and geometry.overlaps_itself
+        geometry = self._geometry(first)
+        repeats = geometry.is_static and first.writer is not None and geometry.overlaps_itself
         if not repeats and all(_is_same_tensor(first, each) for each in group):
             storage = tracker.new_storage(first.values[0], self._initial_value(first, len(group) > 1))
             # It may be part of a larger storage, which `as_strided` can see.
@@ -137,7 +138,7 @@ class Externals:
             tracker.views.update(dict.fromkeys(each.values, view))
         return storage
 
-    def _gather(self, group: list[External]) -> tuple[Storage, list[View]]:
+    def _gather(self, group: list[External]) -> tuple[TrackedStorage, list[View]]:
         """Rebuild the storage that they share as one flat tensor, of which each is a view."""
         tracker, emit, first = self._tracker, self._tracker.emit, group[0]
         writer = next(each.writer for each in group if each.writer)
@@ -151,23 +152,15 @@ class Externals:
         start = 0 if is_pinned else min(each.offset for each in geometries)
         length, dtype = max(each.end for each in geometries) - start, info_of(values[0]).dtype
         device = tracker.devices.get(first.values[0])
-        flat = emit.call(
-            "aten.full", [length], 0, dtype=dtype, device=device, result=tensor_type([length], dtype)
-        )
-        positions = emit.positions(length, device)
-        taken = [
-            steps.Windows(
-                "aten.as_strided",
-                (list(each.shape), list(each.strides), each.offset - start),
-                each.shape,
-                dtype,
+        flat, taken = emit.full([length], 0, dtype, device), []
+        for (shape, strides, offset), value in zip(geometries, values):
+            step = Windows(
+                "aten.as_strided", (shape, strides, offset - start), (length,), shape, info_of(value)
             )
-            for each in geometries
-        ]
-        for step, value in zip(taken, values):
-            flat = emit.call("aten.index_put", flat, [step.apply(emit, positions)], value, result=flat.type)
+            flat = steps.put(emit, step, flat, steps.positions_along(emit, [step], device), value)
+            taken.append(step)
         emit.drifted.discard(flat)
-        storage = Storage(flat, Geometry.contiguous([length]), True, is_pinned)
+        storage = TrackedStorage(flat, (length,), Geometry.dense([length]), True, is_pinned)
         storage.device = device
         return storage, [View(storage, storage.root, step, writer.location) for step in taken]
 
@@ -187,7 +180,7 @@ class Externals:
         # Outputs that share memory in eager do so here, and those in an input or in state can be found there.
         visible = {view.storage: target for target, view in reversed(changed.items())}
         seen = set(visible)
-        shared: dict[Storage, None] = {}
+        shared: dict[TrackedStorage, None] = {}
         for view in outputs:
             if view is not None and view.storage.writer is not None:
                 if view.storage in seen:
@@ -217,7 +210,7 @@ class Externals:
             known.reshaped_inputs + self._reshaped,
         ).store(self._function)
 
-    def _settle(self, storage: Storage, is_visible: bool) -> None:
+    def _settle(self, storage: TrackedStorage, is_visible: bool) -> None:
         tracker = self._tracker
         value = tracker.memory.settle(storage)
         if (
@@ -231,7 +224,7 @@ class Externals:
 
     def _check_visible_effects(self, each: External, view: View) -> None:
         tracker, storage = self._tracker, view.storage
-        if storage.spoiled is not None:
+        if storage.doubts:
             tracker.memory.read(view)
         if storage.holder is not None and storage.writer is not None:
             raise op_error(
@@ -240,12 +233,9 @@ class Externals:
                 "give the object a clone",
             )
         final = tracker.view_of(each.values[0])
-        if final is view or (final.is_static and relation(view, final) == "same"):
+        if tracker.memory.relation(view, final) == "same":
             return
-        before, after = (
-            storage.geometry,
-            final.elements() if final.is_static and final.storage is storage else None,
-        )
+        before, after = storage.geometry, final.geometry if final.storage is storage else None
         is_shared = each.placement.storage is not None
         if (
             isinstance(each.target, str)
@@ -253,6 +243,7 @@ class Externals:
             or view.parent is not None
             or before is None
             or after is None
+            or before.names | after.names
         ):
             raise op_error(
                 tracker.rebinders[view.tensor],

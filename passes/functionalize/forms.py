@@ -12,9 +12,9 @@ from ...core.performance import Memo
 from ...dialects.aten.ops import AtenOp, op_class, op_class_for_schema
 from ...dialects.aten.schema import Argument, Schema
 from ...dialects.aten.table import overloads_of
+from ...dialects.aten.traits import is_elementwise
 from ...dialects.effects import ON_COPIES, hidden_writes
 from ...dialects.types import scalar_kind, tensor_info
-from .layouts import is_elementwise
 
 _BOOLEAN = {
     *("eq", "ne", "lt", "le", "gt", "ge", "less", "less_equal", "greater", "greater_equal", "not_equal"),
@@ -163,7 +163,7 @@ def result_dtypes(twin: Schema, args: dict[str, Any], wanted: list[str], is_out:
     if name in _OWN_PROMOTION:
         is_plain = {*dtypes, *wanted} <= ({"float64"} if name == "float_power" else {"float32"})
         return wanted if is_plain and len(wanted) == 1 else None
-    if is_elementwise(name, twin.tags) or name in _JOINS:
+    if is_elementwise(twin) or name in _JOINS:
         common = promoted(data)
         if common is None or len(wanted) != 1 or (name in ("abs", "absolute") and _category(common) == 3):
             return None

@@ -1,182 +1,107 @@
-"""Eager's memory, modelled on values: storages, the tree of views on each, and their current contents.
+"""Eager's memory, modelled on values: the current contents of each view.
 
 A write gives one view a new value. That value moves towards the root only when something outside the view is
-read, and other views are taken again only when they are read. So the work is linear in the ops that result.
+read, and other views are taken again only when they are read.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
-from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Operation, SSAValue
 
 from ...analysis.geometry import Geometry
+from ...analysis.view_steps import Gather, Same, Step, Strided, Windows, is_constant
 from ...core.diagnostics import describe_op, op_error
-from ...core.strides import dense_strides
-from ...dialects.types import info_of, tensor_info
+from ...core.sizes import compute
+from ...core.strides import extent
+from ...dialects.types import INT, TensorInfo
 from . import steps
-from .emitter import Emitter, Formula, Refusal, Size, compute, located, product, sizes_of
-from .steps import STAND_IN, Step
+from .emitter import Emitter, Refusal, located
+from .view_tree import TrackedStorage, View
 
 _REPEATS = (
     "writes to a view in which several elements share memory, so its result depends on the kernel's order; "
     "write to a clone, or to a part of the view without repeats"
 )
+_LONG_WAY = 16
 
 
-class Storage:
-    def __init__(self, value: SSAValue, geometry: Geometry | None, is_dense: bool, is_pinned: bool) -> None:
-        self.version = 0
-        self.initial = value
-        self.root = self.focus = View(self, None, None, None)
-        """The focus holds the latest write. The views above it are out of date in that part alone."""
-        self.root.value, self.root.version, self.root.is_above_focus = value, 0, True
-        self.root.is_dense = is_dense
-        self.geometry = geometry
-        """The root's, in eager, where it is known."""
-        self.is_pinned = is_pinned
-        """Some op sees its strides, so each new value of the root keeps them."""
-        self.device: str | None = None
-        self.name: str | None = None
-        """How the caller knows it, if it is an input or state."""
-        self.valid_parts: list[Geometry] | None = None
-        """Where other inputs or state share the storage: the parts of it that the root stands for."""
-        self.writer: Operation | None = None
-        """The latest op that wrote it."""
-        self.holder: Operation | None = None
-        """A call of an object that may have kept it."""
-        self.may_be: list[Storage] = []
-        self.may_be_in: list[Storage] = []
-        """Storages that may be this one at run time: those it came from, and those that came from it."""
-        self.doubt: Operation | None = None
-        """The op whose result this is, if it may or may not be a view."""
-        self.spoiled: tuple[Operation, Operation] | None = None
-        """A write that may or may not have reached it, and the op that leaves this open."""
-
-
-class View:
-    __slots__ = (
-        *("storage", "parent", "step", "location", "value", "version", "is_above_focus", "is_dense"),
-        *("is_whole", "barrier", "anchor", "tensor", "rebound", "geometry", "has_geometry", "is_static"),
-    )
-    value: SSAValue
-
-    def __init__(
-        self, storage: Storage, parent: View | None, step: Step | None, location: LocationAttr | None
-    ) -> None:
-        self.storage, self.parent, self.step, self.location = storage, parent, step, location
-        self.version = -1
-        """`value` is current if this equals the storage's version."""
-        self.is_above_focus = False
-        self.tensor: View = self
-        """The first view of this same Python object."""
-        self.rebound: View | None = None
-        """What that object became through `t_` or the like."""
-        self.geometry: Geometry | None = None
-        self.has_geometry = False
-        self.is_dense = self.is_whole = self.is_static = True
-        self.barrier: View | None = None
-        """The topmost view on the way here whose step has no inverse."""
-        self.anchor: View = self
-        """The topmost view on the way here with this dtype."""
-        if parent is not None and step is not None:
-            self.is_whole = parent.is_whole and step.covers_parent
-            self.is_dense = parent.is_dense and step.covers_parent and step.moves_only
-            self.is_static = parent.is_static and None not in step.shape and steps.is_constant(step.args)
-            self.barrier = parent.barrier or (self if step.needs_positions else None)
-            self.anchor = parent.anchor if step.moves_only else self
-
-    def path_from(self, top: View) -> list[View]:
-        path: list[View] = [self]
-        while path[-1] is not top:
-            assert path[-1].parent is not None
-            path.append(path[-1].parent)
-        return path[::-1]
-
-    def elements(self) -> Geometry | None:
-        """Where it lies in a root of the known layout, or else in a contiguous one, with stand-in sizes."""
-        path, view = [], self
-        while not view.has_geometry and view.parent is not None:
-            path.append(view)
-            view = view.parent
-        if not view.has_geometry:
-            shape = tuple(STAND_IN if size is None else size for size in info_of(view.value).shape)
-            view.geometry = view.storage.geometry or Geometry(shape, dense_strides(shape))
-            view.has_geometry = True
-        geometry = view.geometry
-        for view in reversed(path):
-            assert view.step is not None
-            view.geometry = geometry = None if geometry is None else view.step.geometry(geometry)
-            view.has_geometry = True
-        return geometry
-
-
-def relation(first: View, second: View) -> str:
-    """How two views lie: `apart`, `same`, `overlapping` or `unknown`. For dynamic sizes, at one large size."""
-    if first.storage is not second.storage:
-        return "apart"
-    if first.tensor is second.tensor:
-        return "same"
-    a, b = first.elements(), second.elements()
-    if a is None or b is None or (first.storage.is_pinned and first.storage.geometry is None):
-        return "unknown"
-    return "same" if a.is_same(b) else "overlapping" if a.overlaps(b) else "apart"
-
-
-class Memory:
-    def __init__(self, emit: Emitter) -> None:
-        self.emit = emit
+class MemoryModel:
+    def __init__(self, emit: Emitter, example_sizes: Mapping[str, int]) -> None:
+        self.emit, self._example_sizes = emit, example_sizes
         self.keeps_layouts = False
         """A later op depends on strides, so no value may drift."""
+        self.in_region = False
+        self.copies_if: dict[Operation, Any] = {}
+        """For an op that copies at some sizes and gives a view at others: a condition under which it copies."""
 
-    def take(self, parent: View, path: Sequence[Step], offset: Size | None = None) -> View:
+    def relation(self, first: View, second: View) -> str:
+        """How two views lie: `apart`, `same`, `overlapping` or `unknown`.
+
+        Eager's result is undefined wherever a written view overlaps a read one. With dynamic sizes we look for
+        that in the captured call.
+        """
+        if first.storage is not second.storage:
+            return "apart"
+        if first.tensor is second.tensor:
+            return "same"
+        a, b = first.geometry, second.geometry
+        if a is None or b is None or (first.storage.is_pinned and first.storage.geometry is None):
+            return "unknown"
+        if a.is_same(b):
+            return "same"
+        a, b = self._in_example(a), self._in_example(b)
+        return "unknown" if not a or not b or a.is_same(b) else "overlapping" if a.overlaps(b) else "apart"
+
+    def _in_example(self, geometry: Geometry | None) -> Geometry | None:
+        is_known = geometry is not None and geometry.names <= self._example_sizes.keys()
+        return geometry.at(self._example_sizes) if geometry and is_known else None
+
+    def take(self, parent: View, path: Sequence[Step], offset: Any = None) -> View:
         """A new view. `offset` is where the parent starts in its storage, if that is known."""
         view = parent
         for step in path:
-            if isinstance(step, steps.Strided):
+            if isinstance(step, Strided):
                 view = self._take_strided(view, step, offset)
             else:
                 view = View(view.storage, view, step, self.emit.location)
         return view
 
-    def _take_strided(self, parent: View, step: Step, parent_offset: Size | None) -> View:
+    def _take_strided(self, parent: View, step: Step, parent_offset: Any) -> View:
         """`as_strided` can reach beyond its operand, so it is a view of the whole storage."""
         sizes, strides, offset = step.args
-        anchor, storage, location = parent.anchor, parent.storage, self.emit.location
+        emit, anchor, storage = self.emit, parent.anchor, parent.storage
         if offset is None and parent is not anchor:
             offset = parent_offset
             if offset is None:
-                offset = Formula("aten.sym_storage_offset", (self.read(parent),))
+                offset = emit.symbol_for(emit.call("aten.sym_storage_offset", self.read(parent), result=INT))
+        is_static = is_constant((sizes, strides))
         if storage.valid_parts is not None:
             start = parent_offset if offset is None else offset
-            is_known = steps.is_constant((sizes, strides)) and anchor is storage.root
-            reach = Geometry(sizes, strides, start) if is_known and isinstance(start, int) else None
-            if reach is None or not any(part.contains(reach) for part in storage.valid_parts):
+            is_known = is_static and anchor is storage.root and isinstance(start, int)
+            if not (
+                is_known
+                and any(part.contains(Geometry(sizes, strides, start)) for part in storage.valid_parts)
+            ):
                 raise Refusal(f"may reach from {storage.name} into memory that it shares; pass a clone of it")
-        if steps.is_constant((sizes, strides)) and not Geometry(sizes, strides).overlaps_itself:
-            direct = steps.Strided(step.kind, (sizes, strides, offset), step.shape, step.dtype)
-            return View(storage, anchor, direct, location)
-        length: Size = 1
-        for size, stride in zip(sizes, strides):
-            length = compute("add", length, compute("mul", compute("sub", size, 1), stride))
-        shape = (length if isinstance(length, int) else None,)
-        span = View(
-            storage, anchor, steps.Strided(step.kind, ([length], [1], offset), shape, step.dtype), location
+        if is_static and not Geometry(sizes, strides).overlaps_itself:
+            return View(storage, anchor, replace(step, args=(sizes, strides, offset)), emit.location)
+        length = emit.sizes.facts.compute(
+            "select", compute("eq", math.prod(sizes), 0), 0, extent(sizes, strides)
         )
-        return View(
-            storage, span, steps.Windows(step.kind, (sizes, strides, None), step.shape, step.dtype), location
-        )
+        flat = TensorInfo((length if type(length) is int else None,), step.info.dtype)
+        span = replace(step, args=([length], [1], offset), shape=(length,), info=flat)
+        windows = Windows(step.kind, (sizes, strides, None), (length,), step.shape, step.info)
+        return View(storage, View(storage, anchor, span, emit.location), windows, emit.location)
 
     def read(self, view: View) -> SSAValue:
         storage = view.storage
-        if storage.spoiled is not None:
-            writer, doubt = storage.spoiled
-            raise op_error(
-                writer,
-                "cannot tell whether this write reaches a tensor that is used later; write to a clone instead",
-                f"it depends on whether {describe_op(doubt)} returns shared memory",
-            )
+        if storage.doubts:
+            self._resolve_doubts(storage)
         version = storage.version
         if view.version == version:
             return view.value
@@ -188,35 +113,70 @@ class Memory:
         if top.version != version:
             self._raise_focus(top)
         emit, location = self.emit, self.emit.location
-        for each in reversed(stale):
-            assert each.step is not None and each.parent is not None and each.location is not None
-            emit.location = each.location
-            each.value, each.version = each.step.apply(emit, each.parent.value), version
+        for child in reversed(stale):
+            assert child.step is not None and child.parent is not None and child.location is not None
+            emit.location = child.location
+            child.value, child.version = steps.apply(emit, child.step, child.parent.value), version
         emit.location = location
+        if len(stale) > _LONG_WAY:
+            self._shorten(view, top)
         return view.value
+
+    def _resolve_doubts(self, storage: TrackedStorage) -> None:
+        emit, location = self.emit, self.emit.location
+        for writer, op in storage.doubts:
+            if op not in self.copies_if:
+                raise op_error(
+                    writer,
+                    "cannot tell whether this write reaches a tensor that is used later; write to a clone instead",
+                    f"it depends on whether {describe_op(op)} returns shared memory",
+                )
+            emit.location = op.location
+            emit.require(self.copies_if[op], changed_aliasing(op, "a view"))
+            if not self.in_region:
+                self.copies_if[op] = True
+        emit.location = location
+        storage.doubts = []
 
     def _raise_focus(self, top: View) -> None:
         storage, emit, location = top.storage, self.emit, self.emit.location
         assert storage.writer is not None
         emit.location = storage.writer.location
-        view = storage.focus
-        while view is not top:
-            parent, step = view.parent, view.step
-            assert parent is not None and step is not None
+        path = storage.focus.path_from(top)
+        for view in reversed(path[1:]):
+            assert view.parent is not None and view.step is not None
             try:
-                parent.value = step.invert(emit, parent.value, view.value)
+                view.parent.value = steps.invert(emit, view.step, view.parent.value, view.value)
             except Refusal as refusal:
                 raise located(storage.writer, refusal) from None
-            parent.version, view.is_above_focus = storage.version, False
-            view = parent
-        storage.focus, emit.location = top, location
+            view.parent.version, view.is_above_focus = storage.version, False
+        storage.focus = top
+        if len(path) > _LONG_WAY:
+            self._shorten(path[-1], top)
+        emit.location = location
 
-    def reset(self, storage: Storage, value: SSAValue) -> None:
+    def _shorten(self, view: View, top: View) -> None:
+        """Where writes keep crossing a long chain of views, make it one step, so that the result stays linear."""
+        storage = view.storage
+        path = [
+            child.step for child in view.path_from(top)[1:] if child.step and not isinstance(child.step, Same)
+        ]
+        storage.long_ways += len(path) > _LONG_WAY
+        is_free = not (self.keeps_layouts or self.in_region or storage.is_pinned or view.barrier)
+        if is_free and storage.long_ways > 2 and len(path) > _LONG_WAY and all(s.moves_only for s in path):
+            positions = steps.positions_along(self.emit, path, storage.device)
+            ends = path[0].parent_shape, path[-1].shape, path[-1].info
+            view.parent, view.step = (
+                top,
+                steps.Indexed("aten.index.Tensor", (positions,), *ends, view.geometry),
+            )
+
+    def reset(self, storage: TrackedStorage, value: SSAValue) -> None:
         """Give the root a value from which every view is taken again. The focus must be there."""
         storage.version += 1
         storage.root.value, storage.root.version = value, storage.version
 
-    def settle(self, storage: Storage) -> SSAValue:
+    def settle(self, storage: TrackedStorage) -> SSAValue:
         """From now on, views of the storage are true views of the returned value."""
         value = self.read(storage.root)
         self.reset(storage, value)
@@ -251,7 +211,7 @@ class Memory:
             is_exact = value not in emit.drifted or laid_out in emit.drifted
             self.reset(storage, value if is_exact else emit.update("aten.copy", laid_out, value))
 
-    def note_write(self, op: Operation, storage: Storage) -> None:
+    def note_write(self, op: Operation, storage: TrackedStorage) -> None:
         if storage.holder is not None:
             raise Refusal(
                 f"writes a tensor that an object may hold since {describe_op(storage.holder)}; "
@@ -259,48 +219,48 @@ class Memory:
             )
         storage.writer = op
         if storage.may_be or storage.may_be_in:
-            _spoil_relatives(op, storage)
+            storage.spread_doubt(op)
 
     def _by_positions(
         self, view: View, barrier: View, new: SSAValue, repeats_agree: bool
     ) -> tuple[View, SSAValue]:
         """Take the same views of a tensor of positions, and put the new elements where it says."""
-        emit, base = self.emit, barrier.parent
+        emit, base, device = self.emit, barrier.parent, view.storage.device
         assert base is not None
         path = view.path_from(barrier)
-        while not all(each.step and each.step.moves_only for each in path):
+        while not all(child.step and child.step.moves_only for child in path):
             last = path.pop()
             assert last.step is not None
-            new, repeats_agree = last.step.invert(emit, path[-1].value, new), False
-        taken = [each.step for each in path if each.step is not None]
-        sizes = sizes_of(base.value)
-        positions = every = emit.positions(product(sizes), view.storage.device)
-        positions = emit.reshape(positions, sizes)
-        for step in taken:
-            positions = step.apply(emit, positions)
-        if not repeats_agree and any(step.may_repeat for step in taken):
-            elements = path[-1].elements()
-            if elements is None:
-                emit.assert_distinct(positions, every, f"the program {_REPEATS}")
-            elif elements.overlaps_itself:
+            new, repeats_agree = steps.invert(emit, last.step, path[-1].value, new), False
+        taken = [child.step for child in path if child.step is not None]
+        positions = steps.positions_along(emit, taken, device)
+        if not repeats_agree and any(isinstance(step, Gather) and step.may_repeat for step in taken):
+            geometry = path[-1].geometry
+            if (example := self._in_example(geometry)) is not None and example.overlaps_itself:
                 raise Refusal(_REPEATS)
-        flat = emit.reshape(base.value, [product(sizes)])
-        return base, emit.drift(
-            emit.reshape(emit.call("aten.index_put", flat, [positions], new, result=flat.type), sizes)
-        )
+            if geometry is None or geometry.names:
+                steps.require_distinct(emit, taken[0], positions, device, f"the program {_REPEATS}")
+        return base, steps.put(emit, taken[0], base.value, positions, new)
+
+
+def changed_aliasing(op: Operation, what: str) -> str:
+    return (
+        f"at these sizes {describe_op(op)} gives {what}, which changes what a later write reaches; "
+        "clone its result in the model, or call the program without functionalize"
+    )
 
 
 def _check_reach(view: View) -> None:
     """A write through `as_strided` must stay within the tensor that carries it back."""
     storage, strided = view.storage, view
-    while strided.parent is not None and not isinstance(strided.step, steps.Strided):
+    while strided.parent is not None and not isinstance(strided.step, Strided):
         strided = strided.parent
     if strided.parent is None:
         return
     is_inside = strided.parent.is_whole
-    if is_inside and storage.name is not None and (root := storage.geometry) is not None:
-        reach = view.elements() or strided.elements()
-        if reach is not None:
+    if is_inside and storage.name is not None and (root := storage.geometry) is not None and not root.names:
+        reach = view.geometry or strided.geometry
+        if reach is not None and not reach.names:
             is_inside = 0 in reach.shape or root.contains(reach)
         else:
             is_inside = root.is_dense and root.offset == 0
@@ -309,30 +269,3 @@ def _check_reach(view: View) -> None:
             f"writes through as_strided to memory that may lie outside {storage.name or 'its operand'}; "
             "take the view of the whole tensor instead"
         )
-
-
-def link(op: Operation, storage: Storage, sources: Iterable[Storage]) -> None:
-    """`storage`, made by `op`, may be any of `sources`. That is an error only if a write makes it matter."""
-    storage.doubt = op
-    for source in sources:
-        if source is not storage:
-            storage.may_be.append(source)
-            source.may_be_in.append(storage)
-            storage.holder = storage.holder or source.holder
-
-
-def _spoil_relatives(writer: Operation, storage: Storage) -> None:
-    """Each link is followed once, since a spoiled storage stays so."""
-    sources = [(storage, storage.doubt)]
-    for each, _ in sources:
-        sources += [(source, each.doubt) for source in each.may_be]
-        each.may_be = []
-    for each, doubt in sources:
-        sources += [(later, later.doubt) for later in each.may_be_in]
-        each.may_be_in = []
-        if each is not storage and each.spoiled is None and doubt is not None:
-            each.spoiled = (writer, doubt)
-
-
-def is_tensor(value: SSAValue) -> bool:
-    return tensor_info(value.type) is not None

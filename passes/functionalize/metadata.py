@@ -6,15 +6,16 @@ import math
 
 from xdsl.ir import Operation, SSAValue
 
+from ...analysis import view_steps as steps
+from ...analysis.geometry import Geometry
+from ...analysis.layout import along
+from ...analysis.views import Path, ViewEnds, steps_of
 from ...core.strides import dense_strides
 from ...dialects.aten.ops import AtenOp
-from ...dialects.types import info_of, tensor_type
-from . import steps
-from .emitter import Refusal, Size, sizes_of
-from .layouts import static_shape
-from .memory import View, link
+from ...dialects.types import info_of
+from .emitter import Refusal
 from .tracker import Tracker
-from .views import steps_of
+from .view_tree import View
 
 
 def rebind(tracker: Tracker, op: AtenOp) -> None:
@@ -22,104 +23,99 @@ def rebind(tracker: Tracker, op: AtenOp) -> None:
     target = args["self"]
     old = tracker.view_of(target)
     if op.name == "aten.set_.source_Tensor":
-        path = [steps.Same("aten.alias", (), *info_of(result))]
-        new = tracker.take(args["source"], path)
-        tracker.layouts.take_view(target, args["source"], path)
+        shape = tracker.sizes.shape(args["source"])
+        tracker.sizes.define(result, shape)
+        new = _take(
+            tracker, args["source"], [ViewEnds(shape, shape, info_of(result)).step(steps.Same, "")], result
+        )
     elif op.name == "aten.set_":
-        new = _fresh(tracker, target, result, [0])
+        new = _fresh(tracker, target, result)
     elif op.schema.name in ("resize_", "resize_as_"):
         if args["memory_format"] not in (None, "contiguous_format"):
             raise Refusal("resizes to another memory format; make a new tensor instead")
-        sizes = args["size"] if "size" in args else sizes_of(tracker.current(args["the_template"]))
-        new = _resize(tracker, op, target, result, sizes)
+        new = _resize(tracker, op, target, result)
     else:
-        (path,) = steps_of(op, [(0, tracker.current(target))])
+        (path,) = steps_of(op, [(0, target)], tracker.sizes)
         if path is None or type(path[0]) is steps.Step:
             raise Refusal("changes which memory a tensor uses; take a view with as_strided instead")
-        new = tracker.take(target, path)
-        tracker.layouts.take_view(target, target, path)
-    _become(tracker, op, old, new)
+        new = _take(tracker, target, path, result)
+    _become(tracker, op, old, new, result)
 
 
-def _become(tracker: Tracker, op: Operation, old: View, new: View) -> None:
+def _take(tracker: Tracker, source: SSAValue, path: Path, result: SSAValue) -> View:
+    tracker.layouts.define(result, along(path, tracker.layouts.of(source), path[-1].shape))
+    return tracker.take(source, path)
+
+
+def _become(tracker: Tracker, op: Operation, old: View, new: View, result: SSAValue) -> None:
     if new is not old:
         old.tensor.rebound = new
-        tracker.rebinders[old.tensor] = op
+        tracker.rebinders[old.tensor], tracker.rebound_values[new.tensor] = op, result
 
 
-def _fresh(tracker: Tracker, target: SSAValue, result: SSAValue, sizes: list[Size]) -> View:
-    value = tracker.emit.call(
-        "aten.empty.memory_format",
-        sizes,
-        dtype=info_of(result).dtype,
-        device=tracker.devices.get(target),
-        result=result.type,
+def _fresh(tracker: Tracker, target: SSAValue, result: SSAValue) -> View:
+    options = {"dtype": info_of(result).dtype, "device": tracker.devices.get(target)}
+    shape = tracker.sizes.shape(result)
+    return _holding(
+        tracker, result, tracker.emit.call("aten.empty.memory_format", shape, result=result.type, **options)
     )
-    return _holding(tracker, target, value)
 
 
-def _holding(tracker: Tracker, target: SSAValue, value: SSAValue) -> View:
-    """New memory for `target`, laid out contiguously."""
-    tracker.layouts.set_contiguous(value)
-    tracker.layouts.copy(target, value)
-    old = tracker.view_of(target)
-    storage = tracker.new_storage(target, value)
-    tracker.views[target] = old
-    return storage.root
+def _holding(tracker: Tracker, result: SSAValue, value: SSAValue) -> View:
+    """New memory, laid out contiguously."""
+    tracker.layouts.define(result, Geometry.dense(tracker.sizes.shape(result)))
+    return tracker.new_storage(result, value).root
 
 
-def _resize(tracker: Tracker, op: Operation, target: SSAValue, result: SSAValue, sizes: list[Size]) -> View:
-    emit, old = tracker.emit, tracker.view_of(target)
-    value = tracker.current(target)
-    before, after, dtype = static_shape(value), static_shape(result), info_of(result).dtype
-    if before is not None and 0 in before and old.is_whole:
-        return _fresh(tracker, target, result, sizes)
-    if before is None or after is None:
-        raise Refusal("resizes a tensor with dynamic sizes; slice it, or make a new tensor instead")
+def _resize(tracker: Tracker, op: Operation, target: SSAValue, result: SSAValue) -> View:
+    emit, old, value = tracker.emit, tracker.view_of(target), tracker.current(target)
+    before, after = tracker.sizes.shape(target), tracker.sizes.shape(result)
+    if 0 in before and old.is_whole:
+        return _fresh(tracker, target, result)
     if before == after:
+        tracker.layouts.define(result, tracker.layouts.of(target))
         return old
+    if not steps.is_constant((before, after)):
+        raise Refusal("resizes a tensor with dynamic sizes; slice it, or make a new tensor instead")
     count, wanted = math.prod(before), math.prod(after)
-    is_contiguous = target in tracker.layouts.contiguous
-    path: list[steps.Step] = [steps.Reshape("aten.view", (list(after),), after, dtype)]
+    is_contiguous, view = tracker.is_contiguous(target), ViewEnds(before, after, info_of(result))
     if wanted > count:
         if not (is_contiguous and old.is_whole):
             raise Refusal("enlarges a view, which exposes the memory around it; resize a clone instead")
-        padded = tensor_type([wanted], dtype)
-        grown = emit.call(
-            "aten.constant_pad_nd", emit.reshape(value, [count]), [0, wanted - count], result=padded
+        grown = emit.shaped(
+            "aten.constant_pad_nd", [wanted], emit.reshape(value, [count]), [0, wanted - count]
         )
-        new = _holding(tracker, target, emit.reshape(grown, after))
-        link(op, new.storage, [old.storage])
+        new = _holding(tracker, result, emit.reshape(grown, after))
+        new.storage.link(op, [old.storage])
         return new
     if not is_contiguous:
         if not old.storage.is_pinned:
             raise Refusal(
                 "resizes an `out` tensor that has elements; pass one of the right size, or an empty one"
             )
-        path = [
-            steps.Strided("aten.as_strided", (list(after), list(dense_strides(after)), None), after, dtype)
-        ]
+        path = [view.step(steps.Strided, "aten.as_strided", list(after), list(dense_strides(after)), None)]
     elif wanted < count:
-        flat = steps.Reshape("aten.view", ([count],), (count,), dtype)
-        path = [flat, steps.Slice("aten.slice.Tensor", (0, 0, wanted, 1), (wanted,), dtype), *path]
-    new = tracker.take(target, path)
-    tracker.layouts.take_view(target, target, path)
-    return new
+        flat, view = view.via([count])
+        part, view = view.via([wanted])
+        path = [flat.reshape(), part.slice(0, 0, wanted), view.reshape()]
+    else:
+        path = [view.reshape()]
+    return _take(tracker, target, path, result)
 
 
-def resize_output(tracker: Tracker, op: Operation, target: SSAValue, value: SSAValue) -> bool:
-    """Give an `out` tensor the shape of `value`. Returns whether that has also stored the value."""
-    old = tracker.view_of(target)
-    before, after = info_of(tracker.current(target)).shape, info_of(value).shape
+def resize_output(
+    tracker: Tracker, op: Operation, target: SSAValue, result: SSAValue, value: SSAValue
+) -> bool:
+    """Give an `out` tensor the shape of the op's result for it. Returns whether that has also stored `value`."""
+    old, before, after = tracker.view_of(target), info_of(target).shape, info_of(result).shape
     if before == after:
         return False
     if 0 in before and old.is_whole:
-        _become(tracker, op, old, _holding(tracker, target, value))
         # Kernels lay out a resized result as they do a new one, which need not be contiguous.
-        tracker.layouts.set(target, None)
-        tracker.view_of(target).storage.geometry = None
+        tracker.layouts.define(result, Geometry.unknown(tracker.sizes.shape(result)))
+        _become(tracker, op, old, tracker.new_storage(result, value).root, result)
         return True
     if len(before) == len(after) and all(None in pair or pair[0] == pair[1] for pair in zip(before, after)):
         raise Refusal("may resize its `out` tensor, whose sizes are dynamic; use the op's result instead")
-    _become(tracker, op, old, _resize(tracker, op, target, value, sizes_of(value)))
+    _become(tracker, op, old, _resize(tracker, op, target, result), result)
     return False

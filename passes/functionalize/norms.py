@@ -7,7 +7,7 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
-from ...dialects.aten.ops import AtenOp, op_class
+from ...dialects.aten.ops import AtenOp
 from ...dialects.types import info_of, tensor_type
 from .emitter import Emitter
 
@@ -27,11 +27,11 @@ def functional_norm(
     # For half-precision statistics, torch's kernel and its meta kernel disagree on the functional op's dtypes.
     if op.name == "aten.instance_norm" or info_of(statistics[0]).dtype not in ("float32", "float64"):
         without = args | {"running_mean": None, "running_var": None}
-        return [*emit.build(type(op), (), without, op.result_types).results, *_new_statistics(emit, op, args)]
+        return [*emit.again(op, **without), *_new_statistics(emit, op, args)]
     args.pop("cudnn_enabled", None)
     kept = [value.type for value in statistics]
     types = [*op.result_types, *kept][:3] + kept
-    values = emit.build(op_class("aten._native_batch_norm_legit_functional"), (), args, types).results
+    values = emit.build("aten._native_batch_norm_legit_functional", results=types, **args)
     return [*values[: len(op.results)], *values[3:]]
 
 
@@ -39,16 +39,14 @@ def _new_statistics(emit: Emitter, op: AtenOp, args: dict[str, Any]) -> Iterator
     """Instance norm measures each sample, and moves its statistics towards the mean over the batch."""
     is_per_sample, momentum = op.name == "aten.instance_norm", args["momentum"]
     dtype = "float64" if info_of(args["running_mean"]).dtype == "float64" else "float32"
-    data = emit.convert(args["input"], dtype)
+    data = emit.cast(args["input"], dtype)
     shape = info_of(data).shape
     dims = [*([] if is_per_sample else [0]), *range(2, len(shape))]
     measured = tensor_type(shape[:2] if is_per_sample else shape[1:2], dtype)
-    variance, mean = emit.build(
-        op_class("aten.var_mean.correction"), (data, dims), {}, [measured] * 2
-    ).results
+    variance, mean = emit.build("aten.var_mean.correction", data, dims, results=[measured] * 2)
     for old, batch in ((args["running_mean"], mean), (args["running_var"], variance)):
-        wide = emit.convert(old, dtype)
+        wide = emit.cast(old, dtype)
         average = emit.call("aten.mean.dim", batch, [0], result=wide.type) if is_per_sample else batch
         kept = emit.call("aten.mul.Tensor", wide, 1 - momentum, result=wide.type)
         moved = emit.call("aten.add.Tensor", kept, average, alpha=momentum, result=wide.type)
-        yield emit.convert(moved, info_of(old).dtype)
+        yield emit.cast(moved, info_of(old).dtype)

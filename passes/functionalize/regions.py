@@ -7,27 +7,20 @@ from collections.abc import Callable, Sequence
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...analysis.aliasing import written_values
+from ...analysis.view_steps import is_constant
 from ...core.diagnostics import op_error
 from ...core.xdsl_private import erase_op, nested_ops, operands_of, set_operands
 from ...dialects.aten.constants import to_attribute
 from ...dialects.effects import effects_of
 from ...dialects.model.control_flow import AutocastOp, RegionOp, ScanOp, WhileLoopOp, yielded
 from ...dialects.model.declarations import GetOp
-from . import steps
+from ...dialects.structure import used_from_outside
+from ...dialects.types import is_tensor
 from .emitter import Refusal
-from .memory import Storage, View, is_tensor, link
 from .tracker import Tracker
+from .view_tree import Doubt, TrackedStorage, View
 
 _RESHAPES = "changes the shape of a tensor from outside its region; take a view instead"
-
-
-def outer_values(op: Operation, inner: Sequence[Operation]) -> list[SSAValue]:
-    """The tensors that the regions use but do not make; state is among them."""
-    blocks = [block for each in (op, *inner) for region in each.regions for block in region.blocks]
-    own: set[SSAValue] = {argument for block in blocks for argument in block.args}
-    own.update(result for each in inner if not isinstance(each, GetOp) for result in each.results)
-    used = dict.fromkeys(value for each in inner for value in operands_of(each))
-    return [value for value in used if value not in own and is_tensor(value)]
 
 
 class RegionRewrite:
@@ -37,7 +30,9 @@ class RegionRewrite:
         self.is_loop = isinstance(op, WhileLoopOp | ScanOp)
         self.carried = op.carried if isinstance(op, ScanOp) else len(self.operands) if self.is_loop else 0
         inner = nested_ops(op)
-        outer, written = outer_values(op, inner), written_values(inner)
+        state = [read.results[0] for read in inner if isinstance(read, GetOp)]
+        outer = list(filter(is_tensor, [*used_from_outside(inner), *state]))
+        outer, written = [value for value in outer if value.owner not in op.blocks], written_values(inner)
         self.outer = [
             tracker.view_of(value)
             for value in outer
@@ -56,12 +51,16 @@ class RegionRewrite:
             memory.read(view)
         current = tracker.refresh(op, self.operands)
         before = {storage: memory.read(storage.root) for storage in self.writers}
-        saved = memory.keeps_layouts, tracker.autocast
-        memory.keeps_layouts |= self.is_loop
+        saved = memory.keeps_layouts, memory.in_region, tracker.autocast
+        memory.keeps_layouts, memory.in_region = memory.keeps_layouts or self.is_loop, True
         if isinstance(op, AutocastOp):
             tracker.autocast = op if op.settings[2] else None
-        yields = [self._rewrite_block(block, before) for block in op.blocks]
-        memory.keeps_layouts, tracker.autocast = saved
+        yields = []
+        for block in op.blocks:
+            with emit.numbers.region():
+                emit.note(block.args)
+                yields.append(self._rewrite_block(block, before))
+        memory.keeps_layouts, memory.in_region, tracker.autocast = saved
         emit.move_to(op)
         if any(view.tensor.rebound is not None for view in self.outer):
             raise Refusal(_RESHAPES)
@@ -78,7 +77,7 @@ class RegionRewrite:
             )
         self._bind_results(own, yields[1:] if isinstance(op, WhileLoopOp) else yields)
 
-    def _rewrite_block(self, block: Block, before: dict[Storage, SSAValue]) -> list[View | None]:
+    def _rewrite_block(self, block: Block, before: dict[TrackedStorage, SSAValue]) -> list[View | None]:
         """Returns the view behind each value that the block yields."""
         tracker, memory, op, emit = self.tracker, self.memory, self.op, self.tracker.emit
         is_condition = isinstance(op, WhileLoopOp) and block is op.blocks[0]
@@ -124,7 +123,7 @@ class RegionRewrite:
         return views
 
     def _check_loop(
-        self, arguments: dict[int, Storage], written: dict[int, Operation], views: list[View | None]
+        self, arguments: dict[int, TrackedStorage], written: dict[int, Operation], views: list[View | None]
     ) -> None:
         """A block's arguments are taken as memory of their own, which must hold in every round."""
         tracker = self.tracker
@@ -135,7 +134,7 @@ class RegionRewrite:
             writer = written.get(index) or next(filter(None, map(self.writers.get, sources)), None)
             is_in_place = index < self.carried and views[index] is storage.root
             others = [*given.values(), *handed_on.values(), *arguments.values()]
-            is_shared = storage.spoiled is not None or any(
+            is_shared = bool(storage.doubts) or any(
                 source in self.outer_storages
                 or source.may_be
                 or others.count(source) > 1 + (source is storage)
@@ -148,7 +147,7 @@ class RegionRewrite:
             if index in written and is_in_place:
                 self.kept_in_place.add(index)
         for view in self.outer:
-            if view.storage.spoiled is not None:
+            if view.storage.doubts:
                 self.memory.read(view)
 
     def _extend(
@@ -179,7 +178,7 @@ class RegionRewrite:
 
     def _bind_results(self, values: Sequence[SSAValue], yields: list[list[View | None]]) -> None:
         tracker, op = self.tracker, self.op
-        by_inner: dict[Storage, Storage] = {}
+        by_inner: dict[TrackedStorage, TrackedStorage] = {}
         sources = [
             tracker.view_of(value).storage for value in self.operands[: self.carried] if is_tensor(value)
         ]
@@ -191,12 +190,16 @@ class RegionRewrite:
             elif index < self.carried:  # Only the first round writes the operand, if there is one.
                 storage = tracker.view_of(self.operands[index]).storage
                 self.memory.note_write(writer, storage)
-                storage.spoiled = (writer, op)
+                storage.doubts.append(Doubt(writer, op))
         for index, (result, value) in enumerate(zip(op.results, values)):
             views = [view for each in yields if (view := each[index]) is not None]
             if not self.is_loop and len(views) == len(yields) and self._is_outer(views):
                 tracker.views[result] = views[0]
-            elif views or value is not result:
+            elif not is_tensor(result) and value is not result:
+                tracker.stand_for(result, value)
+            elif not views and value is result:
+                tracker.emit.note([result])
+            else:
                 storage = tracker.new_storage(result, value)
                 if self.is_loop and index >= self.carried:
                     continue
@@ -208,10 +211,10 @@ class RegionRewrite:
                     for each in inner
                 ]
                 if self.is_loop and index not in self.written_arguments:
-                    related += [each for each in sources if each.spoiled is None]
+                    related += [each for each in sources if not each.doubts]
                 elif index in self.kept_in_place:
                     related.append(tracker.view_of(self.operands[index]).storage)
-                link(op, storage, related)
+                storage.link(op, related)
 
     def _is_outer(self, views: list[View]) -> bool:
         """Whether every region yields one view of outer memory that can be taken again outside."""
@@ -221,14 +224,14 @@ class RegionRewrite:
         outer = set(self.outer)
         path = view.path_from(view.storage.root)
         inside = path[max((depth for depth, each in enumerate(path) if each in outer), default=0) + 1 :]
-        if not all(each.step is not None and steps.is_constant(each.step.args) for each in inside):
+        if not all(each.step is not None and is_constant(each.step.args) for each in inside):
             return False
         for each in inside:
             each.version = -1
         return True
 
 
-def _ancestors(storages: list[Storage]) -> list[Storage]:
+def _ancestors(storages: list[TrackedStorage]) -> list[TrackedStorage]:
     found = dict.fromkeys(storages)
     pending = list(storages)
     while pending:

@@ -2,41 +2,45 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from functools import reduce
 
-from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
+from ...analysis.manager import Analyses
+from ...analysis.view_steps import Itself
+from ...analysis.views import is_reshape, steps_of
 from ...core.rewriter import inherit_user_name
+from ...core.sizes import compute
 from ...core.xdsl_private import block_ops, erase_op, nested_ops, operands_of
-from ...dialects.aten.ops import AtenOp, op_class
-from ...dialects.effects import ALIASES, Effects, effects_of, meets_object, returns_operand
+from ...dialects.aten import traits
+from ...dialects.aten.ops import AtenOp
+from ...dialects.effects import ALIASES, Effects, aten_name, effects_of, meets_object
 from ...dialects.model.control_flow import RegionOp
 from ...dialects.model.declarations import GetOp
-from . import steps
-from .emitter import FAULTS, Refusal, located, sizes_of
+from ...dialects.types import INT, info_of, is_tensor
+from .emitter import FAULTS, Refusal, located
 from .externals import Externals
-from .layouts import depends_on_layout
-from .memory import is_tensor, link
+from .memory import changed_aliasing
 from .regions import RegionRewrite, check_foreign_regions
-from .tracker import Tracker
-from .views import steps_of
+from .tracker import Tracker, sees_strides
 from .writes import rewrite_write
-
-_NEED_STRIDES = {"aten.view", "aten._unsafe_view", "aten.view_as", "aten._reshape_alias"}
 
 
 class FunctionRewrite:
-    def __init__(self, function: FuncOp, ops: Sequence[Operation]) -> None:
-        self._block = function.body.block
-        self._ops = block_ops(self._block)
-        self.tracker = Tracker(function, ops)
-        self._externals = Externals(self.tracker, function, ops)
+    def __init__(self, analyses: Analyses) -> None:
+        ops = nested_ops(analyses.function)
+        self._ops = block_ops(analyses.function.body.block)
+        self.tracker = Tracker(analyses, ops)
+        self._externals = Externals(self.tracker, analyses.function, ops)
 
     def run(self) -> None:
         tracker = self.tracker
         *body, terminator = self._ops
-        last_sensitive = next((op for op in reversed(body) if _depends_on_layout(op)), None)
+        last_sensitive = next(
+            (op for op in reversed(body) if any(map(_needs_layout, (op, *nested_ops(op))))), None
+        )
         tracker.memory.keeps_layouts = last_sensitive is not None
         for op in body:
             if op is last_sensitive and not op.regions:
@@ -57,8 +61,8 @@ class FunctionRewrite:
         if type(op) is GetOp:
             return
         tracker = self.tracker
-        tracker.emit.move_to(op)
         try:
+            tracker.enter(op)
             if isinstance(op, RegionOp):
                 RegionRewrite(tracker, op, self._rewrite_body).run()
             elif (effects := effects_of(op)).writes:
@@ -67,32 +71,30 @@ class FunctionRewrite:
                 rewrite_write(tracker, op, effects)
                 erase_op(op)
             else:
-                self._keep(op, effects)
+                tracker.emit.note(self._keep(op, effects))
         except FAULTS as fault:
             raise located(op, fault) from None
 
-    def _keep(self, op: Operation, effects: Effects) -> None:
+    def _keep(self, op: Operation, effects: Effects) -> Sequence[SSAValue]:
+        """Returns the results of the op, or of the one that takes its place."""
         tracker, drifted = self.tracker, self.tracker.emit.drifted
         operands = operands_of(op)
+        if isinstance(op, AtenOp) and any(
+            tracker.aliases.is_written(operands[i]) for _, i in effects.aliases
+        ):
+            self._take_views(op, effects, operands)
         current = tracker.refresh(op, operands)
         if op.regions:
             check_foreign_regions(tracker, op)
         if effects.is_ordered and meets_object(op):
             for value in filter(is_tensor, (*operands, *op.results)):
                 self._hand_to_object(op, value)
-        has_drifted = not drifted.isdisjoint(current)
-        if has_drifted:
-            drifted.update(op.results)
-        if not isinstance(op, AtenOp):
-            return
-        if effects.aliases:
-            self._take_views(op, effects, operands, current)
-        else:
-            tracker.layouts.compute(op, operands)
-        if has_drifted:
-            op.attributes.pop(ALIASES, None)
-            if op.name in _NEED_STRIDES:
-                self._as_reshape(op, current)
+        if drifted.isdisjoint(current):
+            return op.results
+        drifted.update(op.results)
+        op.attributes.pop(ALIASES, None)
+        is_strict = isinstance(op, AtenOp) and op.stem in traits.STRICT_VIEWS and is_reshape(op)
+        return self._as_reshape(op, current[0]) if isinstance(op, AtenOp) and is_strict else op.results
 
     def _hand_to_object(self, op: Operation, value: SSAValue) -> None:
         pending = [self.tracker.view_of(value).storage]
@@ -102,56 +104,74 @@ class FunctionRewrite:
                 storage.holder = op
                 pending += (*storage.may_be, *storage.may_be_in)
 
-    def _take_views(
-        self, op: AtenOp, effects: Effects, operands: Sequence[SSAValue], current: Sequence[SSAValue]
-    ) -> None:
-        tracker = self.tracker
-        pairs = [(result, operand) for result, operand in effects.aliases if is_tensor(op.results[result])]
-        is_view: bool | None = True
-        if not effects.is_alias_certain:
-            devices = {tracker.devices.get(value) for value in (op.results[0], operands[0])}
-            is_view = len(devices) == 1 and tracker.layouts.aliases(op, operands[0])
-        if is_view is False or not pairs:
-            tracker.layouts.compute(op, operands)
+    def _take_views(self, op: AtenOp, effects: Effects, operands: Sequence[SSAValue]) -> None:
+        tracker, emit = self.tracker, self.tracker.emit
+        pairs = [
+            (index, operands[operand]) for index, operand in effects.aliases if is_tensor(op.results[index])
+        ]
+        is_view = tracker.layouts.is_view(op)
+        if is_view is False:
             return
-        paths = steps_of(op, [(result, current[operand]) for result, operand in pairs]) if is_view else None
-        is_tracked = False
-        for index, (position, operand) in enumerate(pairs):
-            result, source, path = op.results[position], operands[operand], paths[index] if paths else None
-            tracker.layouts.take_view(result, source, path)
+        if aten_name(op) in traits.COPY_BY_STRIDES and None in info_of(operands[0]).shape:
+            self._follow_sizes(op, is_view)
+        changed = {}
+        if op.name == "aten.narrow.Tensor":
+            start = emit.call("aten._local_scalar_dense", tracker.current(operands[1]), result=INT)
+            changed["start"] = emit.symbol_for(start)
+        paths = steps_of(op, pairs, tracker.sizes, **changed) if is_view else [None] * len(pairs)
+        for (index, source), path in zip(pairs, paths):
+            result = op.results[index]
             if not tracker.aliases.is_written(source):
                 continue
-            is_tracked, parent = True, tracker.view_of(source)
+            tracker.current(source)
+            parent = tracker.view_of(source)
             if not path:
-                storage = (
-                    tracker.views[result].storage
-                    if result in tracker.views
-                    else tracker.new_storage(result, result)
-                )
-                link(op, storage, [parent.storage])
+                known = tracker.views.get(result)
+                (known.storage if known else tracker.new_storage(result, result)).link(op, [parent.storage])
                 continue
             view = tracker.views[result] = tracker.take(source, path)
             if view.parent is parent:
                 view.value, view.version = result, view.storage.version
-            if type(view.step) is steps.Same and returns_operand(op):
+            if type(view.step) is Itself:
                 view.tensor = parent.tensor
-        if is_tracked:
-            tracker.emit.droppable.append(op)
+        tracker.refresh(op, operands)
+        emit.built.append(op)  # So that it goes if nothing reads it.
 
-    def _as_reshape(self, op: AtenOp, current: Sequence[SSAValue]) -> None:
+    def _follow_sizes(self, op: AtenOp, is_view: bool | None) -> None:
+        """A `reshape` that copies at most sizes may give a view where one is 1. We take one way, and check it."""
+        tracker = self.tracker
+        copies, shape = tracker.layouts.copy_condition(op), tracker.sizes.shape(op.operands[0])
+        if copies is None and not is_view and ALIASES in op.attributes:  # The captured call copied.
+            sizes = (compute("ne", size, 1) for size in shape if type(size) is not int)
+            copies = reduce(lambda a, b: compute("and", a, b), sizes, True)
+        if copies is not None:
+            holds = compute(
+                "or", compute("not", copies) if is_view else copies, compute("eq", math.prod(shape), 0)
+            )
+            if is_view:
+                tracker.emit.require(holds, changed_aliasing(op, "a copy"))
+            else:
+                tracker.memory.copies_if[op] = holds
+
+    def _as_reshape(self, op: AtenOp, source: SSAValue) -> Sequence[SSAValue]:
         """The strides may no longer allow a view. Nothing is written any more, so a copy does as well."""
-        tracker, emit, result = self.tracker, self.tracker.emit, op.results[0]
-        sizes = emit.resolve(sizes_of(current[1])) if op.name == "aten.view_as" else op.args["size"]
-        new = emit.build(op_class("aten.reshape"), (current[0], sizes), {}, op.result_types)
-        inherit_user_name(op, new)
-        view = tracker.views.get(result)
-        if view is None:
-            tracker.new_storage(result, new.results[0])
+        tracker, result = self.tracker, op.results[0]
+        sizes = tracker.sizes.shape(result) if op.name == "aten.view_as" else op.args["size"]
+        value = tracker.emit.call("aten.reshape", source, sizes, result=result.type)
+        tracker.sizes.define(value, tracker.sizes.shape(result))
+        inherit_user_name(op, value.owner)  # pyright: ignore[reportArgumentType]
+        if result in tracker.views:
+            tracker.views[result].value = value
         else:
-            view.value = new.results[0]
-            emit.droppable.append(new)
+            tracker.new_storage(result, value)
         erase_op(op)
+        return [value]
 
 
-def _depends_on_layout(op: Operation) -> bool:
-    return any(depends_on_layout(each, effects_of(each)) for each in (op, *nested_ops(op)))
+def _needs_layout(op: Operation) -> bool:
+    """Random numbers are dealt in memory order, and a custom kernel may assume any layout."""
+    if isinstance(op, AtenOp) and (
+        effects_of(op).is_random or op.is_declared or op.stem in traits.NEEDS_CONTIGUOUS
+    ):
+        return any(map(is_tensor, op.operands))
+    return sees_strides(op)

@@ -4,37 +4,61 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from ...analysis.aliasing import AliasClasses
-from ...analysis.devices import devices_of
+from ...analysis.geometry import Geometry
+from ...analysis.layout import Layouts, reads_strides, regroups_bytes
+from ...analysis.manager import Analyses
+from ...analysis.view_steps import Step
 from ...core.xdsl_private import operands_of, set_operands
 from ...dialects.aten.ops import AtenOp
-from ...dialects.structure import module_of
+from ...dialects.effects import meets_object
+from ...dialects.model.control_flow import RegionOp
+from ...dialects.model.input_sizes import example_sizes
+from ...dialects.model.signature import read_signature
+from ...dialects.types import is_tensor
 from .emitter import Emitter
-from .layouts import Layouts, sees_strides
-from .memory import Memory, Storage, View
-from .steps import Step
+from .memory import MemoryModel
+from .view_tree import TrackedStorage, View
+
+
+def sees_strides(op: Operation) -> bool:
+    """The op sees its operand's exact strides and offset, or may keep the operand itself."""
+    if not isinstance(op, AtenOp) or op.is_declared:
+        return meets_object(op)
+    return (reads_strides(op) and op.stem != "set_") or regroups_bytes(op)
 
 
 class Tracker:
-    def __init__(self, function: FuncOp, ops: Sequence[Operation]) -> None:
-        self.emit = Emitter()
-        self.memory = Memory(self.emit)
-        self.layouts = Layouts()
-        self.aliases = AliasClasses(function)
-        self.devices = devices_of(module_of(function))
+    def __init__(self, analyses: Analyses, ops: Sequence[Operation]) -> None:
+        self.sizes, self.aliases, self.devices = analyses.sizes, analyses.aliases, analyses.devices
+        self.layouts = Layouts(analyses.function, self.sizes, captured_devices=self.devices)
+        """Eager's, for the values of the program as it was before the pass."""
+        self.emit = Emitter(analyses.function, self.sizes)
+        self.memory = MemoryModel(self.emit, example_sizes(read_signature(analyses.function)))
         self.views: dict[SSAValue, View] = {}
-        self.declared: dict[type[AtenOp], None] = {}
-        """New ops whose schemas the module must declare."""
         self.rebinders: dict[View, Operation] = {}
         """For a tensor whose shape or storage was changed, the op that did it."""
+        self.rebound_values: dict[View, SSAValue] = {}
+        """For what it became, that op's result, which has the new type."""
         self.autocast: Operation | None = None
         """The enclosing `model.autocast`, while it is enabled."""
         self._pinned = {
             self.aliases.representative(value) for op in ops if sees_strides(op) for value in operands_of(op)
         }
+
+    def enter(self, op: Operation) -> None:
+        """Call it before the op is changed."""
+        self.emit.move_to(op)
+        if self.rebound_values:
+            tensors = [
+                (value, value in self.views and self.view_of(value).tensor) for value in operands_of(op)
+            ]
+            set_operands(
+                op, [self.rebound_values.get(tensor, value) if tensor else value for value, tensor in tensors]
+            )
+        for result in op.results:
+            self.layouts.of(result) if is_tensor(result) else self.sizes.number(result)
 
     def view_of(self, value: SSAValue) -> View:
         view = self.views.get(value)
@@ -47,20 +71,34 @@ class Tracker:
     def is_pinned(self, value: SSAValue) -> bool:
         return self.aliases.representative(value) in self._pinned
 
-    def new_storage(self, original: SSAValue, value: SSAValue) -> Storage:
+    def is_contiguous(self, *values: SSAValue) -> bool:
+        return all(self.layouts.of(value).is_contiguous for value in values)
+
+    def geometry(self, value: SSAValue) -> Geometry | None:
+        """Where its strides and its offset are known."""
+        geometry = self.layouts.of(value)
+        return None if any(name[0] == "?" for name in geometry.names) else geometry
+
+    def new_storage(self, original: SSAValue, value: SSAValue) -> TrackedStorage:
         """`original` has memory of its own, which now holds `value`."""
-        storage = Storage(
-            value,
-            self.layouts.geometry.get(original),
-            self.layouts.is_dense(original),
-            self.is_pinned(original),
-        )
+        is_dense, shape = self.layouts.fills_memory(original), self.sizes.shape(original)
+        storage = TrackedStorage(value, shape, self.geometry(original), is_dense, self.is_pinned(original))
         storage.device = self.devices.get(original)
         self.views[original] = storage.root
+        if value is not original or isinstance(value.owner, RegionOp):
+            self.emit.numbers.note_tensor(value, shape)
         return storage
 
+    def stand_for(self, original: SSAValue, value: SSAValue) -> None:
+        """A new op gives what was a result of the one that it replaces: new memory, or no tensor."""
+        if is_tensor(original):
+            self.new_storage(original, value)
+        else:
+            self.emit.numbers.note_number(value, self.sizes.number(original))
+            original.replace_all_uses_with(value)
+
     def take(self, source: SSAValue, path: Sequence[Step]) -> View:
-        geometry = self.layouts.geometry.get(source)
+        geometry = self.geometry(source)
         return self.memory.take(self.view_of(source), path, None if geometry is None else geometry.offset)
 
     def current(self, value: SSAValue) -> SSAValue:

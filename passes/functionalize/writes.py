@@ -7,20 +7,21 @@ from typing import Any
 
 from xdsl.ir import Attribute, Block, OpResult, SSAValue
 
+from ...analysis.layout import follows_operands
+from ...analysis.view_steps import Diagonal, Scatter
 from ...core.rewriter import inherit_user_name
+from ...core.sizes import compute
 from ...core.xdsl_private import operands_of
+from ...dialects.aten import traits
 from ...dialects.aten.constants import to_attribute
 from ...dialects.aten.ops import AtenOp, op_class
 from ...dialects.aten.table import overloads_of
 from ...dialects.effects import Effects, hidden_writes, meets_object
 from ...dialects.model.control_flow import AutocastOp, YieldOp
-from ...dialects.types import NONE, info_of, tensor_info, tensor_type
-from . import forms, norms
+from ...dialects.types import NONE, TensorInfo, info_of, is_tensor, tensor_type
+from . import forms, norms, steps
 from .emitter import Refusal
-from .layouts import follows_first_operand, is_elementwise
-from .memory import is_tensor, relation
 from .metadata import rebind, resize_output
-from .steps import Diagonal
 from .tracker import Tracker
 
 _NO_EFFECT_ON_VALUES = {"detach_", "requires_grad_", "retain_grad", "record_stream"}
@@ -40,7 +41,6 @@ _IDEMPOTENT = {
 }
 _READS_WHILE_WRITING = {"mm", "bmm", "mv", "matmul", "addmm", "addmv", "addbmm", "baddbmm", "addr", "linear"}
 _NEVER_AUTOCAST = {"add", "sub", "mul", "div", "relu", "fill", "masked_fill", "clamp", "neg", "dropout"}
-_CONTIGUOUS_TWINS = {"masked_fill", "tril", "triu", "cumsum", "cumprod", "addmm", "baddbmm", "mm", "bmm"}
 _FOREACH_NAMES = {"maximum_": "clamp_min_", "minimum_": "clamp_max_"}
 
 
@@ -57,11 +57,10 @@ def rewrite_write(tracker: Tracker, op: AtenOp, effects: Effects) -> None:
     elif meets_object(op):
         raise Refusal("writes a tensor and takes an object, which may keep it; return the tensor instead")
     elif not (name.startswith("_foreach_") and _rewrite_foreach(tracker, op)):
-        _Call(tracker, op, type(op), op.args, op.results).rewrite()
+        _MutatingCall(tracker, op, type(op), op.args, op.results).rewrite()
     for result, operand in effects.aliases:
         if operand in effects.writes:
             tracker.views[op.results[result]] = tracker.view_of(operands[operand])
-            tracker.layouts.copy(op.results[result], operands[operand])
 
 
 def _rewrite_foreach(tracker: Tracker, op: AtenOp) -> bool:
@@ -81,16 +80,17 @@ def _rewrite_foreach(tracker: Tracker, op: AtenOp) -> bool:
         else:
             return False
     for op_type, call_args in calls:
-        _Call(tracker, op, op_type, call_args, ()).rewrite()
+        _MutatingCall(tracker, op, op_type, call_args, ()).rewrite()
     return True
 
 
 def _tensors_in(value: Any) -> list[SSAValue]:
-    items = value if isinstance(value, list) else [value]
-    return [item for item in items if isinstance(item, SSAValue) and is_tensor(item)]
+    if isinstance(value, list):
+        return [tensor for item in value for tensor in _tensors_in(item)]
+    return [value] if isinstance(value, SSAValue) and is_tensor(value) else []
 
 
-class _Call:
+class _MutatingCall:
     """A mutating call. `args` holds values of the original program."""
 
     def __init__(
@@ -151,7 +151,7 @@ class _Call:
                 if value in tracker.views:
                     view = tracker.view_of(value)
                     others = [index for index in by_storage.get(view.storage, ()) if index != own]
-                    found += [(name, relation(targets[index], view)) for index in others]
+                    found += [(name, self.memory.relation(targets[index], view)) for index in others]
         return [(name, how) for name, how in found if how != "apart"]
 
     def _refuse_overlap(self, is_opaque: bool = False) -> None:
@@ -170,25 +170,21 @@ class _Call:
         view = tracker.view_of(target)
         if source in tracker.views:
             other = tracker.view_of(source)
-            is_static = (
-                view.is_static and other.is_static and None not in info_of(view.storage.root.value).shape
-            )
-            if other is view or (is_static and relation(view, other) == "same"):
+            if self.memory.relation(view, other) == "same":
                 return  # As at the end of `x[1:] += 1`.
             self._refuse_overlap()
         old, new = self.current(target), self.current(source)
-        fits = isinstance(new, SSAValue) and new.type == old.type and None not in info_of(old).shape
+        fits = isinstance(new, SSAValue) and new.type == old.type and tracker.sizes.same_shape(source, target)
         step, parent = view.step, view.parent
         is_local = tracker.devices.get(source) == view.storage.device
         if (
             fits
             and is_local
-            and step
             and parent
-            and step.is_scatter
+            and isinstance(step, Scatter)
             and not (view.barrier or view.storage.is_pinned)
         ):
-            value = step.invert(self.emit, self.memory.read(parent), new)
+            value = steps.invert(self.emit, step, self.memory.read(parent), new)
             self.memory.write(self.op, parent, value)
         else:
             if not isinstance(new, SSAValue):
@@ -203,9 +199,12 @@ class _Call:
         return len(info_of(self.targets[0]).shape) == 2 and not self.args["wrap"]
 
     def _fill_diagonal(self) -> None:
-        shape, dtype = info_of(self.targets[0])
-        length = None if None in shape else min(size or 0 for size in shape)
-        view = self.tracker.take(self.targets[0], [Diagonal("aten.diagonal", (0, 0, 1), (length,), dtype)])
+        shape = self.tracker.sizes.shape(self.targets[0])
+        length = compute("min", *shape)
+        info = TensorInfo((length if type(length) is int else None,), info_of(self.targets[0]).dtype)
+        view = self.tracker.take(
+            self.targets[0], [Diagonal("aten.diagonal", (0, 0, 1), shape, (length,), info)]
+        )
         old = self.memory.read(view)
         new = self.emit.call("aten.fill.Scalar", old, self.args["fill_value"], result=old.type)
         self._name(new)
@@ -215,33 +214,28 @@ class _Call:
         """Some twins deal their random numbers in another order, unless the tensor is contiguous."""
         if "random" not in self.schema.tags or self.name.endswith("dropout_"):
             return True
-        layouts, target = self.tracker.layouts, self.targets[0]
+        tracker, target = self.tracker, self.targets[0]
         if "out" in self.schema.tags:
-            return layouts.contiguous.issuperset(
-                value for each in self.args.values() for value in _tensors_in(each)
-            )
+            return tracker.is_contiguous(*_tensors_in(list(self.args.values())))
         if self.name == "normal_":
-            return target in layouts.contiguous or self.tracker.view_of(target).is_dense
-        return self.name != "bernoulli_" or target in layouts.contiguous
+            return tracker.is_contiguous(target) or tracker.view_of(target).is_dense
+        return self.name != "bernoulli_" or tracker.is_contiguous(target)
 
-    def _stored_types(self) -> list[Attribute]:
-        """The type of each target afterwards: `out=` resizes."""
-        types = {
-            each.alias: value.type
-            for each, value in zip(self.schema.results, self.results)
-            if each.is_written
-        }
+    def _stored(self) -> list[SSAValue]:
+        """For each target, the value that has its type afterwards: `out=` resizes."""
+        pairs = zip(self.schema.results, self.results)
+        returned = {result.alias: value for result, value in pairs if result.is_written}
         return [
-            value.type
+            value
             if isinstance(self.args[name], list)
-            else types.get(self.schema.by_name[name].alias, value.type)
+            else returned.get(self.schema.by_name[name].alias, value)
             for name in self.written
             for value in _tensors_in(self.args[name])
         ]
 
     def _call_twin(self, twin: type[AtenOp]) -> bool:
         is_out = "out" in self.schema.tags
-        stored = [info for each in self._stored_types() if (info := tensor_info(each))]
+        stored = list(map(info_of, self._stored()))
         args = {name: value for name, value in self.args.items() if not (is_out and name in self.written)}
         if not is_out and "inplace" not in self.schema.tags:
             self._refuse_overlap()
@@ -256,18 +250,16 @@ class _Call:
             args["device"] = self.tracker.devices.get(self.targets[0])
         types = [tensor_type(info.shape, dtype) for info, dtype in zip(stored, dtypes)]
         values = self._build(twin, {name: self.current(value) for name, value in args.items()}, types)
-        name = twin.schema.name
+        tensors, is_regular = _tensors_in(list(args.values())), follows_operands(twin.schema)
+        is_contiguous = twin.stem in traits.ALWAYS_CONTIGUOUS or (
+            is_regular and self.tracker.is_contiguous(*tensors)
+        )
         for target, value, info in zip(self.targets, values, stored):
-            tensors = [each for given in args.values() for each in _tensors_in(given)]
-            contiguous = self.tracker.layouts.contiguous
-            is_regular = follows_first_operand(name, twin.schema.tags)
-            if target in contiguous and (
-                name in _CONTIGUOUS_TWINS or (is_regular and contiguous.issuperset(tensors))
-            ):
+            if is_contiguous and self.tracker.is_contiguous(target):
                 layout = "contiguous"
             else:
                 layout = "like" if is_regular and tensors[:1] == [target] else None
-            self._store(target, self.emit.convert(value, info.dtype), layout)
+            self._store(target, self.emit.cast(value, info.dtype), layout)
         return True
 
     def _build(
@@ -280,11 +272,11 @@ class _Call:
             or op_type.is_declared
             or op_type.schema.name in _NEVER_AUTOCAST
         ):
-            values = emit.build(op_type, (), args, types).results
+            values = emit.build(op_type, results=types, **args)
         else:
             block = Block()
             with emit.inside(block):
-                emit.insert(YieldOp.of(emit.build(op_type, (), args, types).results))
+                emit.insert(YieldOp.of(emit.build(op_type, results=types, **args)))
             settings = around.properties | {"enabled": to_attribute(False)}
             values = emit.insert(AutocastOp.around((), types, [block], **settings)).results
             emit.drifted.update(values)
@@ -296,7 +288,7 @@ class _Call:
             inherit_user_name(self.op, value.op)
 
     def _call_on_copies(self) -> None:
-        is_known = is_elementwise(self.name.removesuffix("_"), self.schema.tags) or "out" in self.schema.tags
+        is_known = traits.is_elementwise(self.schema) or "out" in self.schema.tags
         self._refuse_overlap(is_opaque=not (self.name and is_known))
         if (
             self.name in ("set_data", "_resize_output_")
@@ -305,8 +297,7 @@ class _Call:
         ):
             raise Refusal("changes which memory a tensor uses; compute a new tensor instead")
         wrapper = forms.on_copies(self.op_type, self.written)
-        self.tracker.declared[wrapper] = None
-        stored = iter(self._stored_types())
+        stored = (value.type for value in self._stored())
         types, slots = [value.type for value in self.results], []
         for name in self.written:
             given = self.args[name]
@@ -321,24 +312,29 @@ class _Call:
 
     def _finish(self, values: Sequence[SSAValue], layout: str | None = None) -> None:
         """`values` holds the op's own results, and then the new contents of each target."""
+        written = self._stored()
         for result, value in zip(self.results, values):
-            self.tracker.new_storage(result, value)
+            if result not in written:
+                self.tracker.stand_for(result, value)
         for target, value in zip(self.targets, values[len(self.results) :], strict=True):
             self._store(target, value, layout)
 
     def _store(self, target: SSAValue, value: SSAValue, layout: str | None) -> None:
         """`layout` is `contiguous`, `like` the target where that has no gaps, or None if unknown."""
         tracker = self.tracker
-        if "out" in self.schema.tags and resize_output(tracker, self.op, target, value):
-            return
+        if "out" in self.schema.tags:
+            result = self._stored()[self.targets.index(target)]
+            if resize_output(tracker, self.op, target, result, value):
+                return
+            target, tracker.views[result] = result, tracker.view_of(target)
         view = tracker.view_of(target)
         is_exact = (layout == "contiguous" and not view.storage.is_pinned) or (
             layout is not None and view.is_dense
         )
         if not is_exact and (len(info_of(value).shape) > 1 or not view.is_dense):
             self.emit.drift(value)
-        is_permuted = target in tracker.layouts.geometry and target not in tracker.layouts.contiguous
+        is_permuted = tracker.layouts.of(target).has_known_strides and not tracker.is_contiguous(target)
         keeps_layout = is_permuted and view.parent is None
-        is_alone = sum(len(_tensors_in(each)) for each in self.args.values()) == 1
+        is_alone = len(_tensors_in(list(self.args.values()))) == 1
         repeats_agree = self.name in _FILLS or (self.name in _IDEMPOTENT and is_alone)
         self.memory.write(self.op, view, value, repeats_agree, keeps_layout)

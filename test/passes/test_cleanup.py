@@ -208,8 +208,11 @@ def test_make_contiguous_adds_no_op_to_a_plain_network():
     assert kinds(assert_matches_eager(case, "make-contiguous")) == kinds(scopeir.from_torch(*case()))
 
 
-def test_make_contiguous_refuses_to_part_written_memory():
-    whole = torch.zeros(2, 3)
-    model = Model(lambda m, x: m.a.add_(x).t() + m.b, a=nn.Buffer(whole), b=nn.Buffer(whole.t()))
-    with pytest.raises(scopeir.ScopeIRError, match="cannot make 'b' contiguous"):
-        scopeir.from_torch(model, (torch.ones(2, 3),)).run_passes("make-contiguous")
+def test_tensors_that_share_written_memory_keep_their_strides(tmp_path):
+    def case():
+        whole = torch.zeros(2, 3)
+        model = Model(lambda m, x: m.a.add_(x).t() + m.b, a=nn.Buffer(whole), b=nn.Buffer(whole.t()))
+        return model, (torch.ones(2, 3),)
+
+    for passes in ("make-contiguous", "core-aten"):
+        assert "dim_order" in str(assert_matches_eager(case, passes, folder=tmp_path))

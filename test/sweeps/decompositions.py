@@ -24,6 +24,7 @@ from op_database_cases import entries
 from torch.utils._pytree import tree_leaves
 
 import scopeir
+from scopeir.analysis.manager import Analyses
 from scopeir.api.program import document_of
 from scopeir.core.errors import first_line
 from scopeir.core.strides import same_strides
@@ -31,7 +32,6 @@ from scopeir.dialects.model.declarations import GetOp
 from scopeir.dialects.model.signature import read_signature
 from scopeir.dialects.structure import entry_function
 from scopeir.passes.decompose import decompose, is_core
-from scopeir.passes.decompose.views import mend_views
 from scopeir.runtime.operators import run_op
 from scopeir.runtime.state import state_tensors
 
@@ -109,15 +109,14 @@ def check_values(model, args):
 
 
 def _assert_strides(program, args):
-    layouts = mend_views(program.module)
     function, state = entry_function(program.module), state_tensors(document_of(program))
-    values = dict(zip(function.args, args))
+    values, layouts = dict(zip(function.args, args)), Analyses(function).layouts
     for op in list(function.body.block.ops)[:-1]:
         operands = [values[each] for each in op.operands]
         values.update(zip(op.results, [state[op.symbol]] if isinstance(op, GetOp) else run_op(op, operands)))
         for result in op.results:
-            shape, strides, is_exact = layouts.get(result, ((), None, False))
-            if strides is not None and is_exact and shape == values[result].shape:
+            if isinstance(values[result], torch.Tensor) and layouts.of(result).has_known_strides:
+                shape, strides, _ = layouts.of(result)
                 real = values[result].stride()
                 assert same_strides(shape, strides, real), f"{op.name} has strides {real}, not {strides}"
 

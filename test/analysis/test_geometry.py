@@ -1,12 +1,12 @@
-"""The strides that `decompose` relies on, against torch's kernels."""
+"""The arithmetic of strides, against torch's kernels."""
 
 import itertools
 import random
 
 import torch
 
+from scopeir.analysis.geometry import Geometry, memory_order
 from scopeir.core.strides import same_strides
-from scopeir.passes.decompose.strides import Layout, elementwise, view_of
 
 
 def scattered(shape, chance):
@@ -18,7 +18,7 @@ def scattered(shape, chance):
 
 
 def layout_of(tensor):
-    return Layout(tuple(tensor.shape), tensor.stride())
+    return Geometry(tuple(tensor.shape), tensor.stride())
 
 
 def test_a_view_is_possible_exactly_when_torch_says_so():
@@ -27,12 +27,12 @@ def test_a_view_is_possible_exactly_when_torch_says_so():
     shapes = [shape for shape in shapes if torch.Size(shape).numel() == 12]
     for _ in range(2000):
         tensor, shape = scattered(chance.choice(shapes), chance), chance.choice(shapes)
-        found = view_of(layout_of(tensor), shape)
+        found = layout_of(tensor).viewed(shape)
         try:
             assert same_strides(shape, tensor.view(shape).stride(), found.strides)
         except RuntimeError:
             assert found is None
-            assert view_of(Layout(tuple(tensor.shape)), shape) is None
+            assert Geometry.unknown(tensor.shape).viewed(shape) is None
 
 
 def test_elementwise_results_are_laid_out_as_torch_does():
@@ -44,7 +44,9 @@ def test_elementwise_results_are_laid_out_as_torch_does():
             for _ in range(2)
         )
         result = first + second
-        found = elementwise([layout_of(first), layout_of(second)], tuple(result.shape))
+        found = Geometry.dense(
+            result.shape, memory_order([layout_of(first), layout_of(second)], tuple(result.shape))
+        )
         assert same_strides(result.shape, result.stride(), found.strides), (
             layout_of(first),
             layout_of(second),
