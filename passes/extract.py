@@ -18,7 +18,6 @@ from ..core.diagnostics import op_error
 from ..core.document import Document
 from ..core.errors import ScopeIRError, did_you_mean
 from ..core.provenance import enclosing_calls, is_within, origins, scope_of, scope_of_call
-from ..core.strides import dense_dim_order
 from ..core.weights import WeightStore
 from ..core.xdsl_private import clone_op, nested_ops, operands_of
 from ..dialects.aten.ops import AtenOp
@@ -227,13 +226,11 @@ def _dim_orders(
     """A `view` counts on the layout that its operand had in the whole program."""
     if not any(map(is_strict_view, inside)):
         return {}
-    from .decompose.eager_layouts import eager_layouts
+    from ..runtime.inference.layouts import EagerLayouts, dim_order_of
 
-    layouts = eager_layouts(function)
+    layouts = EagerLayouts(function)
     orders = {
-        value: dense_dim_order(layouts[value].shape, layouts[value].strides)
-        for value in sources
-        if value in layouts
+        value: tuple(dim_order_of(layouts.of(value)) or ()) for value in sources if tensor_info(value.type)
     }
     return {value: order for value, order in orders.items() if order and list(order) != sorted(order)}
 

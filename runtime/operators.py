@@ -116,6 +116,11 @@ def torch_call(
 def bound_call(
     binding: Binding, operands: Sequence[Any]
 ) -> tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]:
+    return _TARGETS[binding.schema], *torch_arguments(binding, operands)
+
+
+def torch_arguments(binding: Binding, operands: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The op need not be registered with torch."""
     schema = binding.schema
     values = binding.arguments(operands)
     args: list[Any] = []
@@ -128,7 +133,7 @@ def bound_call(
             given_count = len(args) if argument.name in binding.given else given_count
         elif argument.name in binding.given:
             kwargs[argument.name] = value
-    return _TARGETS[schema], tuple(args[:given_count]), kwargs
+    return tuple(args[:given_count]), kwargs
 
 
 def run_op(op: AtenOp, operands: Sequence[Any]) -> list[Any]:

@@ -63,7 +63,7 @@ def _types(values: Sequence[SSAValue]) -> list[Attribute]:
     return [value.type for value in values]
 
 
-def _agree(first: Attribute, second: Attribute) -> bool:
+def types_agree(first: Attribute, second: Attribute) -> bool:
     """Equal, up to sizes that one of the two leaves dynamic."""
     a, b = tensor_info(first), tensor_info(second)
     if a is None or b is None:
@@ -107,7 +107,7 @@ class RegionOp(PlainOp):
         raise NotImplementedError
 
     def check_types(self, what: str, found: Sequence[Attribute], expected: Sequence[Attribute]) -> None:
-        if len(found) != len(expected) or not all(map(_agree, found, expected)):
+        if len(found) != len(expected) or not all(map(types_agree, found, expected)):
             shown = [", ".join(map(str, types)) for types in (expected, found)]
             raise VerifyException(f"the {what} of '{self.name}' must be ({shown[0]}), found ({shown[1]})")
 

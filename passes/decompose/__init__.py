@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
+from ...analysis.devices import functions_of
 from ...core.errors import ScopeIRError
 from ...core.weights import WeightStore
 from ...core.xdsl_private import nested_ops
@@ -56,11 +57,18 @@ def decompose(
     if not forced and all(is_kept(op.schema) and find_rule(op.schema) is None for op in calls):
         eliminate_dead_code(module)
         return {}
-    from .lowering import Lowering  # It imports torch.
+    from .complex_numbers import convert_by_arithmetic, lower_complex  # These import torch.
+    from .lowering import Lowering
+    from .pinning import pin_layouts
 
-    lowering = Lowering(module, is_kept, find_rule, weights, set(forced))
+    frozen = {op for function in functions_of(module) for op in pin_layouts(function, is_kept)}
+    lowering = Lowering(module, weights, is_kept, find_rule, frozen, set(forced))
     lowering.run()
     eliminate_dead_code(module)
+    if lower_complex(module, weights, is_kept):
+        convert_by_arithmetic(module, weights, is_kept)
+        Lowering(module, weights, is_kept, frozen=frozen).run()
+        eliminate_dead_code(module)
     contiguous = table_schema("aten.contiguous")
     mend_views(module, keeps_contiguous=contiguous is not None and is_kept(contiguous))
     return lowering.left_whole

@@ -11,44 +11,45 @@ from ...core.weights import WeightStore
 from ...core.xdsl_private import block_ops, insert_op
 from ...dialects.aten.ops import AtenOp
 from ...dialects.model.control_flow import AutocastOp, yielded
-from ...rewriting.templates.stand_ins import Setting
-from ...rewriting.templates.template import Call, Template, TraceError
+from ...rewriting.templates.recorder import Setting
+from ...rewriting.templates.template import Template, TraceError
 from ...rewriting.templates.torch_private import has_autocast_kernel
 from ...runtime.torch_private import find_operator
-from .stamper import Stamper
+from .lowering import Lowering
+from .shortcuts import OpCall
 from .templates import traced_template
 
 
-class AutocastInliner(Stamper):
+class AutocastInliner(Lowering):
     def __init__(self, module: ModuleOp, weights: WeightStore | None) -> None:
-        super().__init__(module, weights)
+        super().__init__(module, weights, is_kept=lambda _: True)
         self._dtypes: dict[str, str | None] = {}
         """By device type, the dtype that autocast lowers to here; None where it is off."""
-        self._templates = Memo[tuple[Call, str], Template | None](lambda key: self._with_casts(*key))
+        self._casts = Memo[tuple[OpCall, str], Template | None](lambda key: self._with_casts(*key))
 
     def _always_stays(self, op_class: type[AtenOp]) -> bool:
         schema = op_class.schema
         return schema.namespace == "sym" or any(result.alias is not None for result in schema.results)
 
-    def _lower_regions(self, op: Operation) -> None:
+    def lower_regions(self, op: Operation) -> None:
         if not isinstance(op, AutocastOp):
-            super()._lower_regions(op)
+            super().lower_regions(op)
             return
         device_type, dtype, enabled = op.settings
         (block,) = op.blocks
         outer, self._dtypes = self._dtypes, {**self._dtypes, device_type: dtype if enabled else None}
-        self._lower_block(block)
+        self.lower_block(block)
         self._dtypes = outer
         for inner in block_ops(block)[:-1]:
             inner.detach()
-            insert_op(inner, self._sweep.block, op)
-        self._sweep.replace(op, yielded(block))
+            insert_op(inner, self.block, op)
+        self.replace(op, yielded(block))
 
-    def _template_for(self, call: Call) -> Template | None:
+    def _template_for(self, call: OpCall) -> Template | None:
         dtype = self._dtypes.get(call.device.partition(":")[0])
-        return None if dtype is None or self._expanding else self._templates[call, dtype]
+        return None if dtype is None or self._expanding else self._casts[call, dtype]
 
-    def _with_casts(self, call: Call, dtype: str) -> Template | None:
+    def _with_casts(self, call: OpCall, dtype: str) -> Template | None:
         schema = call.op_class.schema
         operator = find_operator(schema.namespace, schema.name, schema.overload)
         if operator is None:
@@ -59,8 +60,9 @@ class AutocastInliner(Stamper):
             return None
 
         def trace(autocast: str | None) -> Template:
-            settings = [Setting(call.device, True, smallest, has_own_casts, autocast) for smallest in (0, 2)]
-            return traced_template(call, operator, settings)
+            return traced_template(
+                call, operator, [Setting(call.device, call.device, has_own_casts, autocast)]
+            )
 
         # Autocast may still act on the ops inside a composite, which then has to be opened up.
         plain = failure = None
@@ -81,5 +83,5 @@ class AutocastInliner(Stamper):
         return None if template == plain else template
 
     @staticmethod
-    def _touches_floats(call: Call) -> bool:
-        return any("float" in getattr(each, "dtype", "") for each in call.operands)
+    def _touches_floats(call: OpCall) -> bool:
+        return any("float" in getattr(item, "dtype", "") for item in call.operands.items)

@@ -3,86 +3,113 @@ memory order. A decomposition may lay its result out otherwise than the op that 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from ...analysis.geometry import Geometry, memory_order
 from ...analysis.layout import keeps_storage_layout, laid_out, value_depends_on_strides
 from ...core.diagnostics import op_error
 from ...core.rewriter import Sweep
-from ...core.strides import dense_dim_order
 from ...core.xdsl_private import nested_ops, operands_of, set_operands
+from ...dialects.aten import traits
+from ...dialects.aten.binding import Slot, bind
 from ...dialects.aten.constants import to_attribute
-from ...dialects.aten.ops import AtenOp
+from ...dialects.aten.ops import AtenOp, op_class
+from ...dialects.aten.schema import Schema
 from ...dialects.effects import effects_of
-from .eager_layouts import EagerLayout, eager_layouts
+from ...dialects.structure import module_of
+from ...rewriting.templates.functions import FunctionTracer
+from ...runtime.inference import KernelCall, infer
+from ...runtime.inference.layouts import EagerLayouts, dim_order_of
+from .rules.indexing import scatter_into_dense
 
-# These draw for tensors of their own making, whatever the layout of their operands.
-_DRAWING_INSIDE = ("attention", "lstm", "gru", "rnn", "feature", "multinomial")
+_COPYING_WHEN_DECOMPOSED = ("aten.unfold", "aten.diagonal_scatter")
 
 
-def pin_layouts(function: FuncOp) -> set[Operation]:
-    """Returns the ops through which a reader of memory sees a storage; no copy may come between."""
+def pin_layouts(function: FuncOp, is_kept: Callable[[Schema], bool]) -> set[Operation]:
+    """Returns the ops that must stay whole, since a reader of memory sees a storage through them."""
     calls = [op for op in nested_ops(function) if isinstance(op, AtenOp)]
-    examples = {op.binding: op for op in calls}
-    observing = {binding for binding, op in examples.items() if _observes_layout(op)}
-    observers = [op for op in calls if op.binding in observing] if observing else []
-    if not observers:
+    observing = {binding for binding, op in {op.binding: op for op in calls}.items() if _observes_layout(op)}
+    if not observing:
         return set()
-    layouts = eager_layouts(function)
+    layouts = EagerLayouts(function)
+    observers = [op for op in calls if op.binding in observing]
+    draws = {op for op in observers if effects_of(op).is_random}
+    scatters = {
+        op: order for op in observers if not is_kept(op.schema) and (order := _dense_target(op, layouts))
+    }
     seen: set[SSAValue] = set()
     roots: dict[SSAValue, Operation] = {}
-    draws = {op for op in observers if effects_of(op).is_random}
     for op in observers:
-        if op not in draws and (root := _new_root_of(op.operands[0], layouts, seen)) is not None:
-            roots[root] = op
-    between: set[Operation] = {
-        op for value in seen if value not in roots and isinstance(op := value.owner, AtenOp)
-    }
+        if op not in draws and op not in scatters:
+            roots |= dict.fromkeys(_new_root(op.operands[0], layouts, seen), op)
+    between = {op for value in seen if value not in roots and isinstance(op := value.owner, AtenOp)}
+    orders = {op: _drawing_order(op, layouts) for op in draws}
 
-    sweep = Sweep()
+    sweep, tracer = Sweep(), FunctionTracer(module_of(function), None)
     for op in sweep.walk(function):
         if not isinstance(op, AtenOp):
             continue
+        if op in scatters:
+            target, source, *window = op.args.values()
+            result = tracer.insert(sweep, scatter_into_dense, target, source, scatters[op][0], *window)
+            sweep.replace(op, [result])
+            continue
         if op in draws:
-            _pin_draw(sweep, op, layouts)
+            _pin_draw(sweep, op, orders[op])
         elif op in between and op.stem in ("contiguous", "to") and op.operands[0].type == op.results[0].type:
             sweep.replace(op, op.operands[:1])
         for root in op.results:
             if root in roots:
                 sweep.before = op.next_op
-                sweep.replacements[root] = pinned = _pinned_root(sweep, root, layouts[root], roots[root])
-                layouts[pinned] = layouts[root]
-    return between
+                sweep.replacements[root] = _pinned_root(
+                    sweep, root, dim_order_of(layouts.of(root)), roots[root]
+                )
+    return {op for op in between if op.name in _COPYING_WHEN_DECOMPOSED}
 
 
 def _observes_layout(op: AtenOp) -> bool:
-    if not op.operands or not value_depends_on_strides(op):
+    if not op.operands or not value_depends_on_strides(op) or op.schema.arguments[0].base != "Tensor":
         return False
-    return op.schema.arguments[0].base == "Tensor" and not any(word in op.stem for word in _DRAWING_INSIDE)
+    return op.stem not in traits.DRAWS_INSIDE and "attention" not in op.stem
 
 
-def _new_root_of(
-    value: SSAValue, layouts: Mapping[SSAValue, EagerLayout], seen: set[SSAValue]
-) -> SSAValue | None:
-    """The value whose storage this one has; None if the way there has been seen before."""
+def _storage_source(value: SSAValue, layouts: EagerLayouts) -> SSAValue | None:
+    """The operand that a value is a view of, or whose whole storage it copies."""
+    if not isinstance(op := value.owner, AtenOp):
+        return None
+    effects = effects_of(op)
+    is_view = bool(effects.aliases) if effects.is_alias_certain else value in layouts.views
+    if not is_view and not keeps_storage_layout(op):
+        return None
+    return op.operands[dict(effects.aliases).get(op.results.index(value), 0)]
+
+
+def _new_root(value: SSAValue, layouts: EagerLayouts, seen: set[SSAValue]) -> list[SSAValue]:
+    """The value whose storage this one has, unless the way there has been seen before."""
     while value not in seen:
         seen.add(value)
-        if not isinstance(op := value.owner, AtenOp) or value not in layouts:
-            return value
-        effects = effects_of(op)
-        is_view = bool(effects.aliases) if effects.is_alias_certain else layouts[value].is_view
-        if not is_view and not keeps_storage_layout(op):
-            return value
-        value = op.operands[dict(effects.aliases).get(op.results.index(value), 0)]
-    return None
+        if (source := _storage_source(value, layouts)) is None:
+            return [value]
+        value = source
+    return []
 
 
-def _pinned_root(sweep: Sweep, root: SSAValue, layout: EagerLayout, reader: Operation) -> SSAValue:
+def _dense_target(op: AtenOp, layouts: EagerLayouts) -> tuple[list[int]] | None:
+    """For an `as_strided_scatter` into a tensor that fills its storage, the order of that tensor's dimensions."""
+    if op.name != "aten.as_strided_scatter":
+        return None
+    root = target = op.operands[0]
+    while (source := _storage_source(root, layouts)) is not None:
+        root = source
+    whole, part = layouts.of(root), layouts.of(target)
+    fills = dim_order_of(whole) is not None and whole.numel == part.numel and whole.dtype == part.dtype
+    return (order,) if fills and part.offset == 0 and (order := dim_order_of(part)) is not None else None
+
+
+def _pinned_root(sweep: Sweep, root: SSAValue, order: list[int] | None, reader: Operation) -> SSAValue:
     assert isinstance(root.owner, AtenOp)
-    order = dense_dim_order(layout.shape, layout.strides)
     is_core = "core" in root.owner.schema.tags
     if order is None and is_core:
         return root  # Its gaps are its own doing, as with empty_strided.
@@ -96,14 +123,18 @@ def _pinned_root(sweep: Sweep, root: SSAValue, layout: EagerLayout, reader: Oper
     return laid_out(sweep, root, order, "aten.contiguous" if is_core else "aten.clone")
 
 
-def _pin_draw(sweep: Sweep, op: AtenOp, layouts: dict[SSAValue, EagerLayout]) -> None:
+def _drawing_order(op: AtenOp, layouts: EagerLayouts) -> list[int]:
+    """A random op fills a tensor like its operand."""
+    like = op_class("aten.empty_like")
+    call = KernelCall(like, bind(like.schema, [Slot(0)], {})[0], (layouts.of(op.operands[0]),))
+    return dim_order_of(infer(call, layouts.context).returned.geometry) or []
+
+
+def _pin_draw(sweep: Sweep, op: AtenOp, order: list[int]) -> None:
     source, *rest = operands_of(op)
-    layout = layouts.get(source)
-    if layout is None or op.binding.given.get("memory_format") not in (None, "preserve_format"):
+    if op.binding.given.get("memory_format") not in (None, "preserve_format"):
         return
-    like = Geometry.dense(layout.shape, memory_order([Geometry(*layout[:2])], layout.shape))
-    order = like.dim_order or ()
-    if "memory_format" in op.schema.by_name and list(order) == sorted(order):
+    if "memory_format" in op.schema.by_name and order == sorted(order):
         op.properties = op.properties | {"memory_format": to_attribute("contiguous_format")}
     elif len(order) > 1:
         set_operands(op, [laid_out(sweep, source, order, "aten.contiguous"), *rest])

@@ -3,42 +3,74 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Attribute, Block, SSAValue
 
-from ...dialects.aten.ops import op_class
+from ...core.dtypes import DTYPES
+from ...dialects.aten.binding import Binding
+from ...dialects.aten.ops import AtenOp, op_class
 from ...dialects.builder import ProgramBuilder
-from ...dialects.types import info_of, tensor_type
+from ...dialects.types import TensorInfo, info_of, tensor_info, tensor_type
+from ...rewriting.templates.template import Operands
 
-if TYPE_CHECKING:
-    from ...rewriting.templates.template import Call
 
-Shortcut = Callable[["Call", ProgramBuilder, dict[str, Any]], Sequence[SSAValue] | None]
+class OpCall(NamedTuple):
+    """All that a decomposition can depend on."""
+
+    op_class: type[AtenOp]
+    binding: Binding
+    operands: Operands
+    result_types: tuple[Attribute, ...]
+    """`none` for a result that nothing reads, and that may have any type."""
+    device: str
+    source_device: str
+    """That of the first operand."""
+
+    @property
+    def op(self) -> AtenOp:
+        """The call as an op, outside any program."""
+        return self.op_class.from_binding(
+            self.binding, Block(arg_types=self.operands.types).args, self.result_types
+        )
+
+    @property
+    def result(self) -> TensorInfo:
+        info = tensor_info(self.result_types[0])
+        assert info is not None
+        return info
+
+    @property
+    def is_quantized(self) -> bool:
+        infos = map(tensor_info, (*self.operands.types, *self.result_types))
+        return any(info is not None and DTYPES[info.dtype].is_quantized for info in infos)
+
+
+Shortcut = Callable[[OpCall, ProgramBuilder, dict[str, Any]], Sequence[SSAValue] | None]
 """Given the arguments by name, it builds the results; None leaves the call to torch's decomposition."""
 
 
-def _emit(call: Call, builder: ProgramBuilder, kind: str, *args: Any, **kwargs: Any) -> Sequence[SSAValue]:
+def _emit(call: OpCall, builder: ProgramBuilder, kind: str, *args: Any, **kwargs: Any) -> Sequence[SSAValue]:
     return builder.call(op_class(kind), args, kwargs, call.result_types).results
 
 
-def _identity(call: Call, builder: ProgramBuilder, args: dict[str, Any]) -> Sequence[SSAValue]:
+def _identity(call: OpCall, builder: ProgramBuilder, args: dict[str, Any]) -> Sequence[SSAValue]:
     source = builder.inputs[0]
     return [source] if source.type == call.result_types[0] else _emit(call, builder, "aten.alias", source)
 
 
-def _reshape(call: Call, builder: ProgramBuilder, args: dict[str, Any]) -> Sequence[SSAValue]:
+def _reshape(call: OpCall, builder: ProgramBuilder, args: dict[str, Any]) -> Sequence[SSAValue]:
     """`mend_views` adds the copy where the strides call for one."""
     source, size, *_ = args.values()
-    if call.is_static and source.type == call.result_types[0]:
+    if not call.operands.bounds and source.type == call.result_types[0]:
         return [source]
     return _emit(call, builder, "aten.view", source, size)
 
 
-def _convert(call: Call, builder: ProgramBuilder, args: dict[str, Any]) -> Sequence[SSAValue] | None:
+def _convert(call: OpCall, builder: ProgramBuilder, args: dict[str, Any]) -> Sequence[SSAValue] | None:
     if args.get("layout") not in (None, "strided") or args.get("pin_memory"):
         return None
-    source, dtype = args["self"], call.results[0].dtype
+    source, dtype = args["self"], call.result.dtype
     changes = {}
     if dtype != info_of(source).dtype:
         changes["dtype"] = dtype
@@ -58,22 +90,24 @@ def _convert(call: Call, builder: ProgramBuilder, args: dict[str, Any]) -> Seque
     )
 
 
-def _dropout(call: Call, builder: ProgramBuilder, args: dict[str, Any]) -> Sequence[SSAValue] | None:
+def _dropout(call: OpCall, builder: ProgramBuilder, args: dict[str, Any]) -> Sequence[SSAValue] | None:
     source, rate = args["input"], args["p"]
     if args["train"] is False or rate == 0:
         return _identity(call, builder, args)
-    if call.op_class.name != "aten.dropout" or rate == 1:
+    if rate == 1:  # Eager draws nothing.
+        return _emit(call, builder, "aten.mul.Tensor", source, 0)
+    if call.op_class.name != "aten.dropout":
         return None
     types = [*call.result_types, tensor_type(info_of(source).shape, "bool")]
     return builder.call(op_class("aten.native_dropout"), [source, rate, args["train"]], {}, types).results[:1]
 
 
-def _strided_copy(call: Call, builder: ProgramBuilder, args: dict[str, Any]) -> Sequence[SSAValue]:
+def _strided_copy(call: OpCall, builder: ProgramBuilder, args: dict[str, Any]) -> Sequence[SSAValue]:
     (view,) = _emit(call, builder, "aten.as_strided", **args)
     return _emit(call, builder, "aten.clone", view, memory_format="contiguous_format")
 
 
-def _batch_norm(call: Call, builder: ProgramBuilder, args: dict[str, Any]) -> Sequence[SSAValue] | None:
+def _batch_norm(call: OpCall, builder: ProgramBuilder, args: dict[str, Any]) -> Sequence[SSAValue] | None:
     """What torch's three levels of decomposition come to, at a hundredth of the cost."""
     shape, dtype = info_of(args["input"])
     statistics = args["running_mean"], args["running_var"]
@@ -92,7 +126,7 @@ def _batch_norm(call: Call, builder: ProgramBuilder, args: dict[str, Any]) -> Se
     return builder.call(kind, passed, {}, [*call.result_types, unused, unused]).results[:1]
 
 
-def _convolution(call: Call, builder: ProgramBuilder, args: dict[str, Any]) -> Sequence[SSAValue] | None:
+def _convolution(call: OpCall, builder: ProgramBuilder, args: dict[str, Any]) -> Sequence[SSAValue] | None:
     shape, dtype = info_of(args["input"])
     if len(shape) != len(info_of(args["weight"]).shape) or "complex" in dtype:
         return None
@@ -100,11 +134,11 @@ def _convolution(call: Call, builder: ProgramBuilder, args: dict[str, Any]) -> S
     return _emit(call, builder, "aten.convolution", *leading, False, [0] * (len(shape) - 2), groups)
 
 
-def _max_pool(call: Call, builder: ProgramBuilder, args: dict[str, Any]) -> Sequence[SSAValue] | None:
+def _max_pool(call: OpCall, builder: ProgramBuilder, args: dict[str, Any]) -> Sequence[SSAValue] | None:
     """Its meta kernel branches on sizes, which a trace with dynamic ones cannot follow."""
     if call.is_quantized:
         return None
-    types = [*call.result_types, tensor_type(call.results[0].shape, "int64")]
+    types = [*call.result_types, tensor_type(call.result.shape, "int64")]
     return builder.call(op_class(f"{call.op_class.name}_with_indices"), (), args, types).results[:1]
 
 

@@ -5,47 +5,75 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from xdsl.ir import SSAValue
+import torch
+from xdsl.ir import Attribute, OpResult, SSAValue
 
 from ...analysis.layout import reads_storage
-from ...core.errors import first_line
 from ...core.performance import Memo
-from ...core.xdsl_private import block_ops
+from ...core.xdsl_private import block_ops, set_type
+from ...dialects.aten.ops import AtenOp
 from ...dialects.aten.schema import Schema
 from ...dialects.builder import ProgramBuilder
 from ...dialects.effects import effects_of
-from ...dialects.model.control_flow import yielded
+from ...dialects.model.control_flow import types_agree, yielded
 from ...dialects.model.signature import Input, Signature, read_signature
 from ...dialects.structure import entry_function
-from ...rewriting.templates.recorder import record
-from ...rewriting.templates.stand_ins import Setting, settings_for
-from ...rewriting.templates.template import MAX_STEPS, Call, Declined, Template, TraceError, template_of
+from ...dialects.types import NONE
+from ...rewriting.templates.recorder import Recorder, Setting, record
+from ...rewriting.templates.template import Declined, Template, TraceError, WrongResult, template_of
+from ...runtime.inference import forget_inferred
+from ...runtime.operators import torch_arguments
+from ...runtime.torch_private import pytree
+from ...runtime.values import flat_results, type_of
 from ..functionalize import functionalize
-from .own_rules import RECURRENT
-from .result_sizes import Formula, result_sizes
-from .rules import rule_for
-from .shortcuts import SHORTCUTS
+from .rules import NEEDLESS_SPECIAL_CASES, rule_for
+from .shortcuts import SHORTCUTS, OpCall
 
 _CAPACITY = 4096
+_SHOWN_DEVICES = ("meta", "cpu")
 
 
 def has_decomposition(schema: Schema) -> bool:
     return schema.kind in SHORTCUTS or rule_for(schema) is not None
 
 
-def traced_template(call: Call, function: Callable[..., Any], settings: Sequence[Setting] = ()) -> Template:
+def traced_template(call: OpCall, rule: Callable[..., Any], settings: Sequence[Setting] = ()) -> Template:
     """Raises TraceError if no way of tracing gives the call's results."""
-    reason = ""
-    for setting in settings or settings_for(call):
-        try:
-            return _without_writes(*record(call, function, setting))
-        except Declined:
-            raise
-        except TraceError as error:
-            reason = str(error)
-        except Exception as error:
-            reason = f"its decomposition raised {type(error).__name__}: {first_line(error)}"
-    raise TraceError(reason)
+
+    def run(recorder: Recorder) -> Template:
+        arguments = torch_arguments(call.binding, recorder.stand_ins)
+        args, kwargs = pytree.tree_map_only(torch.device, lambda _: recorder.device, arguments)
+        with recorder:
+            returned = rule(*args, **kwargs)
+            if returned is NotImplemented:
+                raise Declined("it does not apply to these arguments")
+            results = flat_results(returned) if call.op_class.schema.results else []
+            if not effects_of(call.op).aliases:
+                # A view in place of a copy would see what is written back to an input or a buffer after the call.
+                results = [item.clone() if recorder.is_view_of_operand(item) else item for item in results]
+        if len(results) != len(call.result_types):
+            raise WrongResult(f"it gives {len(results)} results, not {len(call.result_types)}")
+        values = [_as_type(recorder, *pair) for pair in zip(results, call.result_types)]
+        return _without_writes(recorder.builder, values)
+
+    return record(call.operands, run, settings or [Setting(call.device, shown) for shown in _SHOWN_DEVICES])
+
+
+def _as_type(recorder: Recorder, result: Any, wanted: Attribute) -> SSAValue:
+    value = recorder.value_of(result)
+    if not isinstance(value, SSAValue):
+        if value is None or type_of(value) != wanted:
+            raise WrongResult(f"it gives {value!r}, not a {wanted}")
+        return recorder.emit("sym.constant", wanted, value)
+    if wanted in (value.type, NONE):
+        return value
+    if not types_agree(value.type, wanted):
+        raise WrongResult(f"it gives a {value.type}, not a {wanted}")
+    # The program knows more or less about the sizes than this one call shows.
+    if not isinstance(value, OpResult) or not isinstance(value.op, AtenOp) or effects_of(value.op).writes:
+        return recorder.emit("aten.alias", wanted, value)
+    set_type(value, wanted)
+    return value
 
 
 def _without_writes(builder: ProgramBuilder, results: Sequence[SSAValue]) -> Template:
@@ -56,48 +84,45 @@ def _without_writes(builder: ProgramBuilder, results: Sequence[SSAValue]) -> Tem
     functionalize(document.module)
     function = entry_function(document.module)
     if read_signature(function).writes:
-        raise TraceError("its decomposition writes to an operand")
+        raise TraceError("it writes to an operand")
     return template_of(function.body.block, yielded(function.body.block), document.weights)
 
 
-def _make_template(call: Call) -> Template | str:
+def _make_template(call: OpCall) -> Template | str:
     schema = call.op_class.schema
     if (shortcut := SHORTCUTS.get(schema.kind)) is not None:
-        builder = call.new_builder()
+        builder = ProgramBuilder(call.operands.types)
         if (results := shortcut(call, builder, call.binding.arguments(builder.inputs))) is not None:
             return template_of(builder.body, results, builder.weights)
     rule = rule_for(schema)
-    op = call.op_in(call.new_builder())
-    if rule is None or reads_storage(op):
+    if rule is None or reads_storage(call.op):
         return "it has no decomposition"
     if call.is_quantized:
         return "torch's decompositions do not hold for quantized tensors"
-    if call.device != "cpu" and "dropout" not in schema.name and effects_of(op).is_random:
+    if call.device != "cpu" and "dropout" not in schema.name and effects_of(call.op).is_random:
         return "its kernel on this device draws other random numbers than its decomposition"
-    if schema.namespace == "aten" and schema.name in RECURRENT:
-        # Taking the sequence apart is one op to the recorder, however long it is.
-        length = call.operands[0].shape[call.binding.constants.get("batch_first") is True :][:1]
-        if length and type(length[0]) is int and length[0] > MAX_STEPS:
-            return f"its decomposition has more than {MAX_STEPS} ops"
-    try:
-        return traced_template(call, rule.function)
-    except TraceError as error:
-        return str(error)
+    reasons = []
+    settings = [
+        Setting(call.device, shown, skips_special_cases=schema.name in NEEDLESS_SPECIAL_CASES)
+        for shown in _SHOWN_DEVICES
+    ]
+    for function in rule.functions:
+        try:
+            return traced_template(call, function, settings)
+        except TraceError as error:
+            reasons.append(str(error))
+    return f"its decomposition cannot be used: {reasons[0]}"
 
 
 _TEMPLATES = Memo(_make_template, _CAPACITY)
-_FORMULAS = Memo(result_sizes, _CAPACITY)
 
 
-def template_for(call: Call) -> Template | str:
+def template_for(call: OpCall) -> Template | str:
     """The call's template, or why it has none. A library may define its op anew, so only ATen's are kept."""
     return _make_template(call) if call.op_class.is_declared else _TEMPLATES[call]
 
 
-def formulas_for(call: Call) -> list[list[Formula | None]] | None:
-    return result_sizes(call) if call.op_class.is_declared else _FORMULAS[call]
-
-
 def clear_templates() -> None:
+    """For benchmarks and tests."""
     _TEMPLATES.clear()
-    _FORMULAS.clear()
+    forget_inferred()

@@ -1,1 +1,1 @@
-"""torch's decompositions as templates: each distinct call is traced once, and stamped out from then on."""
+"""PyTorch functions as templates: each distinct call is traced once, and copied from then on."""

@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import count
 from typing import Any, NamedTuple
 
+import torch
 from xdsl.dialects.builtin import LocationAttr, ModuleOp
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute, Block, SSAValue
 
 from ...analysis.devices import devices_of, functions_of
-from ...core.errors import first_line
+from ...analysis.sizes import SizeAnalysis
 from ...core.rewriter import Cursor
+from ...core.sizes import Expr
 from ...core.weights import Weight, WeightStore
 from ...core.xdsl_private import block_ops, insert_op
 from ...dialects.aten.ops import AtenOp, SchemaOp
+from ...dialects.aten.size_values import NUMBER_TYPES
 from ...dialects.model.declarations import GetOp, ParamOp, params_of
 from ...dialects.model.placement import Placement
-from ...dialects.types import INT, TensorInfo, tensor_info, tensor_type
+from ...dialects.types import TensorInfo, tensor_info, tensor_type
 from ...runtime.torch_private import pytree
-from .recorder import record_function
-from .stand_ins import settings_for
-from .template import Call, Symbol, Template, TraceError, template_of
+from ..builder import Builder
+from .recorder import Recorder, Setting, record
+from .template import Operands, Template, TraceError, template_of
 
 
 class Traced(NamedTuple):
@@ -30,10 +34,17 @@ class Traced(NamedTuple):
     """The SSA values and types among the arguments, in order."""
 
 
+class _Trace(NamedTuple):
+    template: Template
+    outputs: list[Any]
+    output_spec: Any
+
+
 class FunctionTracer:
     """Make one for each run of a pass: it remembers each function by its identity.
 
     `locate` is called at each traced op. A location that it returns is used in place of the cursor's.
+    An argument may be a size expression of `sizes`; a Builder computes it where the ops are inserted.
     """
 
     def __init__(
@@ -41,92 +52,118 @@ class FunctionTracer:
         module: ModuleOp,
         weights: WeightStore | None,
         locate: Callable[[], LocationAttr | None] | None = None,
+        sizes: SizeAnalysis | None = None,
     ) -> None:
+        if sizes is not None:
+            self.sizes = sizes
         self._module = module
         self._weights = weights
         self._locate = locate
-        self._devices = devices_of(module)
-        self._traces: dict[Any, tuple[Template, list[Any], Any]] = {}
+        self.devices = devices_of(module)
+        self._described: dict[Any, tuple[Operands, Any]] = {}
+        self._traces: dict[Any, tuple[_Trace, Any]] = {}
         self._constants: dict[tuple[Weight, str], str] = {}
         self._declared = {
             op.declared_class for op in block_ops(module.body.block) if isinstance(op, SchemaOp)
         }
 
+    @cached_property
+    def sizes(self) -> SizeAnalysis:
+        """Of the module's first function, unless another is given."""
+        return SizeAnalysis(next(iter(functions_of(self._module)), None))
+
     def trace(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Traced:
         """The ops of a call, not inserted. A type may stand for an SSA value."""
-        operands, (template, _, _) = self._trace(function, args, kwargs)
-        return Traced(template, operands)
+        operands, found = self._trace(function, args, kwargs)
+        return Traced(found.template, operands)
 
     def insert(self, cursor: Cursor, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Insert the ops of a call, and return what the function does, with SSA values for tensors and sizes."""
-        operands, (template, leaves, spec) = self._trace(function, args, kwargs)
-        results = iter(self.insert_template(cursor, template, operands))
-        return pytree.tree_unflatten([next(results) if leaf is ... else leaf for leaf in leaves], spec)
+        operands, (template, outputs, spec) = self._trace(function, args, kwargs)
+        if isinstance(cursor, Builder):
+            given = [operand for operand in operands if isinstance(operand, SSAValue)]
+            operands = [cursor.number(operand, given) for operand in operands]
+        return _fill(outputs, self.insert_template(cursor, template, operands), spec)
 
     def insert_template(
-        self, cursor: Cursor, template: Template, operands: Sequence[SSAValue]
+        self, cursor: Cursor, template: Template, operands: Sequence[SSAValue], device: str | None = None
     ) -> list[SSAValue]:
-        device = self._device_of(operands)
+        """A Builder's `emit` sees each op."""
+        device = device or self._device_of(operands)
         values = [*operands, *(self._read_constant(cursor, weight, device) for weight in template.constants)]
-        for op_class, binding, positions, result_types, location in template.steps:
+        outer_location = cursor.location
+        for op_class, binding, positions, types, location in template.steps:
             inputs = [values[position] for position in positions]
-            op = op_class.from_binding(binding, inputs, result_types, location or cursor.location)
-            values += cursor.insert(op).results
-            self._declare(op_class)
-            if device != "cpu":
-                self._devices.update(dict.fromkeys(op.results, device))
+            cursor.location = location or outer_location
+            if op_class.is_declared:
+                self._declare(op_class)
+            if isinstance(cursor, Builder):
+                values += cursor.emit(op_class, binding, inputs, types)
+            else:
+                values += cursor.insert(op_class.from_binding(binding, inputs, types)).results
+        cursor.location = outer_location
+        if device != "cpu":
+            self.devices.update(dict.fromkeys(values[len(operands) :], device))
         return [values[position] for position in template.results]
 
+    def describe(self, operands: Sequence[Any]) -> Operands:
+        """All that a trace may know of these values, size expressions, or values of these types."""
+        types = list(map(_type_of, operands))
+        items: list[Any] = list(map(tensor_info, types))
+        if all(info is not None and None not in info.shape for info in items):
+            return Operands(tuple(items))
+        sizes = self.sizes
+        for index, (operand, info) in enumerate(zip(operands, items)):
+            value = Block(arg_types=[operand]).args[0] if isinstance(operand, Attribute) else operand
+            if info is not None:
+                items[index] = TensorInfo(sizes.shape(value), info.dtype)
+            else:
+                items[index] = sizes.number(value) if types[index] in NUMBER_TYPES.values() else value.type
+        key = sizes, *items, *map(id, types)
+        if key not in self._described:
+            self._described[key] = (
+                Operands.renamed(items, types, sizes.facts),
+                types,
+            )  # Keeps their ids in use.
+        return self._described[key][0]
+
     def _device_of(self, operands: Sequence[Any]) -> str:
-        return next((self._devices[value] for value in operands if value in self._devices), "cpu")
+        devices = self.devices
+        return next((devices[value] for value in operands if value in devices), "cpu") if devices else "cpu"
 
-    def _trace(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    def _trace(self, function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[list[Any], _Trace]:
         leaves, spec = pytree.tree_flatten((args, kwargs))
-        operands = [leaf for leaf in leaves if isinstance(leaf, SSAValue | Attribute)]
-        constants = [... if isinstance(leaf, SSAValue | Attribute) else leaf for leaf in leaves]
-        numbers, device = count(), self._device_of(operands)
-        seen: dict[Any, Any] = {}
+        operands, constants = _split(leaves)
+        described, device = self.describe(operands), self._device_of(operands)
 
-        def describe(operand: Any) -> Any:
-            value_type = operand.type if isinstance(operand, SSAValue) else operand
-            if (info := tensor_info(value_type)) is None:
-                return Symbol(next(numbers), False) if value_type == INT else value_type
-            shape: Any = [Symbol(next(numbers), True) if size is None else size for size in info.shape]
-            return seen.setdefault(operand, TensorInfo(tuple(shape), info.dtype))
-
-        call = Call(None, None, tuple(map(describe, operands)), (), device, device)  # pyright: ignore
-        key = function, call, spec, repr(constants)
-        if key in self._traces:
-            return operands, self._traces[key]
-
-        def run(stand_ins: list[Any]) -> Any:
-            remaining = iter(stand_ins)
-            filled = [next(remaining) if leaf is ... else leaf for leaf in constants]
-            args, kwargs = pytree.tree_unflatten(filled, spec)
-            return function(*args, **kwargs)
-
-        reason = ""
-        for setting in [setting for setting in settings_for(call) if setting.device == "cpu"]:
-            try:
-                builder, returned = record_function(call, run, setting, self._locate)
-            except Exception as error:
-                reason = f"it raised {type(error).__name__}: {first_line(error)}"
-                continue
+        def run(recorder: Recorder) -> _Trace:
+            args, kwargs = _fill(constants, recorder.stand_ins, spec)
+            with recorder:
+                returned = function(*args, **kwargs)
             outputs, output_spec = pytree.tree_flatten(returned)
-            results = [leaf for leaf in outputs if isinstance(leaf, SSAValue)]
-            fixed = [... if isinstance(leaf, SSAValue) else leaf for leaf in outputs]
-            self._traces[key] = template_of(builder.body, results, builder.weights), fixed, output_spec
-            return operands, self._traces[key]
-        raise TraceError(reason)
+            results, fixed = _split(list(map(recorder.value_of, outputs)))
+            return _Trace(
+                template_of(recorder.builder.body, results, recorder.builder.weights), fixed, output_spec
+            )
+
+        # A repr tells 1 from 1.0 and 0.0 from -0.0, but only its identity tells one tensor from another.
+        exact = [id(leaf) if isinstance(leaf, torch.Tensor) else repr(leaf) for leaf in constants]
+        key = function, described, device, spec, *exact
+        if key not in self._traces:
+            shown = ("cpu",) if device == "cpu" else ("meta", "cpu")
+            settings = [Setting(device, name, locate=self._locate) for name in shown]
+            self._traces[key] = record(described, run, settings), constants
+        return operands, self._traces[key][0]
 
     def _declare(self, op_class: type[AtenOp]) -> None:
-        if op_class.is_declared and op_class not in self._declared:
+        if op_class not in self._declared:
             self._declared.add(op_class)
             top = self._module.body.block
             insert_op(SchemaOp.declare(op_class.schema), top, top.first_op)
 
     def _read_constant(self, cursor: Cursor, weight: Weight, device: str) -> SSAValue:
-        assert self._weights is not None
+        if self._weights is None:
+            raise TraceError("it has a tensor constant, and the program has no weights to hold it")
         value_type = tensor_type(weight.shape, weight.dtype)
         if (weight, device) not in self._constants:
             taken = params_of(self._module)
@@ -136,3 +173,23 @@ class FunctionTracer:
             declaration = ParamOp.declare(name, value_type, "constant", Placement(device=device))
             insert_op(declaration, self._module.body.block, functions_of(self._module)[0])
         return cursor.insert(GetOp.read(self._constants[weight, device], value_type)).results[0]
+
+
+_HOLE = object()
+
+
+def _type_of(operand: Any) -> Attribute:
+    if type(operand) is Expr:
+        return NUMBER_TYPES[operand.kind]
+    return operand.type if isinstance(operand, SSAValue) else operand
+
+
+def _split(leaves: list[Any]) -> tuple[list[Any], list[Any]]:
+    """The values and types; and the other leaves, with holes where those were."""
+    values = [leaf for leaf in leaves if isinstance(leaf, SSAValue | Attribute | Expr)]
+    return values, [_HOLE if isinstance(leaf, SSAValue | Attribute | Expr) else leaf for leaf in leaves]
+
+
+def _fill(leaves: list[Any], values: Sequence[Any], spec: Any) -> Any:
+    remaining = iter(values)
+    return pytree.tree_unflatten([next(remaining) if leaf is _HOLE else leaf for leaf in leaves], spec)

@@ -1,255 +1,283 @@
-"""Records the ops that one decomposition calls. Those are not decomposed here: they have templates of their own."""
+"""Records the ops that a function calls on tensors without data. Composite ops are recorded whole."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from xdsl.ir import Attribute, OpResult, SSAValue
+from xdsl.dialects.builtin import LocationAttr
+from xdsl.ir import SSAValue
 
-from ...core.xdsl_private import UNKNOWN_LOCATION, set_type
+from ...core.errors import first_line
+from ...core.sizes import Expr, compute
+from ...core.xdsl_private import UNKNOWN_LOCATION
 from ...dialects.aten.ops import AtenOp, op_class
+from ...dialects.aten.size_values import SizeValues
 from ...dialects.builder import ProgramBuilder
-from ...dialects.effects import effects_of, needs_observation, record_aliasing
-from ...dialects.types import NONE, tensor_info
-from ...runtime.operators import op_class_of, torch_call
-from ...runtime.torch_private import OpOverload, pytree, storage_id
-from ...runtime.values import WeightMaker, flat_results, plain_constant, type_of
-from .size_ops import SYMBOLIC, SizeOps
-from .stand_ins import Setting, stand_ins
-from .template import MAX_STEPS, Call, Declined, TraceError
-from .torch_private import (
-    FakeTensor,
-    TorchDispatchMode,
-    aten_form_of_prim,
-    expression_of,
-    fake_mode,
-    real_tensors,
-)
+from ...dialects.effects import needs_observation, record_aliasing
+from ...dialects.types import TensorInfo
+from ...runtime.inference import Geometry, KernelCall, Outcome, TensorResult, infer, map_nested
+from ...runtime.inference.calls import bind_torch_call
+from ...runtime.inference.geometry import CPU, META
+from ...runtime.inference.torch_private import modes_off
+from ...runtime.operators import op_class_of
+from ...runtime.symbolic import SYMBOLIC, SizeContext, UndecidedError, unwrap
+from ...runtime.torch_private import OpOverload
+from ...runtime.values import WeightMaker, plain_constant, type_of
+from .template import Declined, Operands, TraceError, WrongResult
+from .torch_private import TorchDispatchMode, aten_form_of_prim, isolated, real_tensors
 
+MAX_STEPS = 50_000
+_MAX_PATHS = 64
 _RESHAPES = ("aten.view", "aten.reshape", "aten._unsafe_view")
-_NO_OPS_IF_SAME_TYPE = {
-    f"aten.{name}" for name in ("view", "reshape", "_unsafe_view", "expand", "alias", "detach", "lift_fresh")
-}
-# The statistics and buffers that these return have other shapes or dtypes on each device.
-_DEVICE_DEPENDENT = ("norm", "embedding_bag", "log_sigmoid")
-_SPELLED_DEFAULTS = {"layout": "strided", "pin_memory": False}
+_NO_OPS_IF_SAME_SHAPE = {*_RESHAPES, "aten.expand", "aten.alias", "aten.detach", "aten.lift_fresh"}
+_SPELLED_DEFAULTS = {"layout": torch.strided, "pin_memory": False}
 
 
-def record(call: Call, rule: Callable[..., Any], setting: Setting) -> tuple[ProgramBuilder, list[SSAValue]]:
-    """The ops that `rule` runs for the call, and its results."""
-    builder = call.new_builder()
-    op = call.op_in(builder)
-    with stand_ins(call, setting) as (operands, _):
-        _, args, kwargs = torch_call(op, operands)
-        args, kwargs = pytree.tree_map_only(
-            torch.device, lambda _: torch.device(setting.device), (args, kwargs)
-        )
-        recorder = _Recorder(call, builder, operands, setting)
-        with recorder:
-            returned = rule(*args, **kwargs)
-        if returned is NotImplemented:
-            raise Declined("its decomposition does not apply to these arguments")
-        results = flat_results(returned) if op.schema.results else []
-        if not effects_of(op).aliases:
-            with recorder:
-                results = _apart_from(operands, results)
-        return builder, recorder.results(results, call.result_types)
+class Setting(NamedTuple):
+    """One way to trace."""
+
+    device: str
+    """Where the program computes."""
+    shown_device: str = "meta"
+    """What the function sees. On "meta" no composite picks a kernel of one device, but `torch.tensor` has no data."""
+    keeps_composites: bool = True
+    autocast: str | None = None
+    """The dtype that autocast lowers to on the device, if it is on."""
+    locate: Callable[[], LocationAttr | None] | None = None
+    skips_special_cases: bool = False
+    """What the function does for sizes of 2 or more is known to be right for 0 and 1 too."""
 
 
-def record_function(
-    call: Any, function: Callable[[list[Any]], Any], setting: Setting, locate: Callable[[], Any] | None
-) -> tuple[ProgramBuilder, Any]:
-    """The ops that `function` runs on the operands, and what it returns, with SSA values for tensors."""
-    builder = call.new_builder()
-    with stand_ins(call, setting) as (operands, _):
-        recorder = _Recorder(call, builder, operands, setting, locate)
-        with recorder:
-            returned = function(operands)
-        return builder, pytree.tree_map_only((torch.Tensor, *SYMBOLIC), recorder._argument, returned)
+def record(operands: Operands, function: Callable[[Recorder], Any], settings: Sequence[Setting]) -> Any:
+    """What `function` returns in the first setting that works. It reads the recorder's `stand_ins`."""
+    reason = ""
+    for setting in settings:
+        try:
+            return _only_path(operands, function, setting)
+        except Declined:
+            raise
+        except (TraceError, UndecidedError) as error:
+            reason = str(error)
+        except Exception as error:
+            reason = f"it raised {type(error).__name__}: {first_line(error)}"
+    raise TraceError(reason)
 
 
-def _apart_from(operands: Sequence[Any], results: Sequence[Any]) -> list[Any]:
-    """A view in place of a copy would see what is written back to an input or a buffer after the call."""
-    storages = {storage_id(each) for each in operands if isinstance(each, torch.Tensor)}
-    return [
-        each.clone() if isinstance(each, torch.Tensor) and storage_id(each) in storages else each
-        for each in results
-    ]
+class _Path(SizeContext):
+    """Takes these turns at the first branches on sizes, and the true one at each further."""
+
+    def __init__(self, operands: Operands, turns: list[bool], skips_special_cases: bool) -> None:
+        super().__init__(operands.facts())
+        self._usual = self.facts.copy()
+        for size, _, high in operands.bounds if skips_special_cases else ():
+            self._usual.assume(compute("ge", size, min(2, high)))
+        self.turns = turns
+        self.conditions: list[Expr] = []
+
+    def branch(self, condition: Expr) -> bool:
+        if (usual := self._usual.decide(condition)) is not None:
+            return usual
+        if len(self.conditions) == len(self.turns):
+            self.turns.append(True)
+        turn = self.turns[len(self.conditions)]
+        self.conditions.append(condition)
+        self.facts.assume(condition if turn else compute("not", condition))
+        return turn
 
 
-class _Recorder(TorchDispatchMode):
-    def __init__(
-        self,
-        call: Call,
-        builder: ProgramBuilder,
-        operands: Sequence[Any],
-        setting: Setting,
-        locate: Callable[[], Any] | None = None,
-    ) -> None:
+def _only_path(operands: Operands, function: Callable[[Recorder], Any], setting: Setting) -> Any:
+    """A function may branch on a dynamic size only if all paths but one fail: that one serves every valid size."""
+    turns: list[bool] = []
+    found, failure, first_path = None, None, None
+    for _ in range(_MAX_PATHS):
+        path = _Path(operands, turns, setting.skips_special_cases)
+        try:
+            with isolated(setting.shown_device, setting.keeps_composites, setting.autocast):
+                result = function(Recorder(operands, setting, path))
+        except WrongResult as error:
+            failure = error
+        except (TraceError, UndecidedError):
+            raise
+        except Exception as error:
+            failure = error
+        else:
+            if first_path is not None:
+                split = next(index for index, turn in enumerate(first_path) if turn != turns[index])
+                raise UndecidedError(f"it depends on whether {path.conditions[split]}")
+            found, first_path = result, turns.copy()
+        while turns and not turns[-1]:
+            turns.pop()
+        if not turns:
+            if failure is not None and first_path is None:
+                raise failure
+            return found
+        turns[-1] = False
+    raise UndecidedError("it branches on dynamic sizes")
+
+
+class Recorder(TorchDispatchMode):
+    """Enter it around the call of the function."""
+
+    def __init__(self, operands: Operands, setting: Setting, sizes: SizeContext) -> None:
         super().__init__()
-        self._call = call
-        self._locate = locate
-        self._builder = builder
+        self.builder = ProgramBuilder(operands.types)
         self._setting = setting
-        self._sizes = SizeOps(builder)
+        self.device = torch.device(setting.shown_device)
+        self._sizes = sizes
+        self._size_values = SizeValues(lambda kind, args, result: self.emit(kind, result, *args))
         self._step_count = 0
-        self._tensors: dict[int, tuple[torch.Tensor, SSAValue]] = {}
-        """Holding each tensor keeps its id unique."""
-        for operand, value in zip(operands, builder.inputs):
-            self._track(operand, value)
+        self._tensors: dict[int, tuple[torch.Tensor, SSAValue, object]] = {}
+        """With its value and a token for its memory. Holding each tensor keeps its id unique."""
+        self.stand_ins = list(map(self._operand, operands.items, self.builder.inputs))
 
-    def _track(self, traced: Any, value: SSAValue) -> None:
-        if isinstance(traced, torch.Tensor):
-            self._tensors[id(traced)] = traced, value
-        if self._setting.is_fake:
-            self._sizes.note(traced, value)
+    def emit(self, kind: str, result: Any, *args: Any, **kwargs: Any) -> SSAValue:
+        return self.builder.call(op_class(kind), args, kwargs, [result]).results[0]
 
-    def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if func.namespace == "prim":
-            return func(*args, **kwargs)
-        if func.namespace == "prims":
-            with self:
-                return aten_form_of_prim(func)(*args, **kwargs)
-        called = op_class_of(func)
-        if called.name == "aten._assert_tensor_metadata":
-            return None
-        if called.name.startswith("aten.as_strided"):
-            self._own_storage(args[0], called)
-        if called.name == "aten.empty.memory_format" and self._is_real(kwargs.get("device")):
-            # C++ fills it behind the dispatcher's back; it is read as a constant.
-            return func(*args, **kwargs)
-        self._step_count += 1
-        if self._step_count > MAX_STEPS:
-            raise Declined(f"its decomposition has more than {MAX_STEPS} ops")
-        returned = self._run(func, called, args, kwargs)
-        results = flat_results(returned) if called.schema.results else []
-        if results and not any(isinstance(each, (torch.Tensor, *SYMBOLIC)) for each in results):
-            return returned  # A fact about types, such as is_same_size.
-        if args and self._is_no_op(called, args[0], returned):
-            self._track(returned, self._argument(args[0]))
-            return returned
+    def value_of(self, item: Any) -> Any:
+        """An SSA value for a tensor or a symbolic number; anything else as it is."""
+        if isinstance(item, torch.Tensor):
+            if id(item) not in self._tensors:
+                self._tensors[id(item)] = item, self._constant(item), object()
+            return self._tensors[id(item)][1]
+        return self._size_values.value_of(unwrap(item))
 
-        if self._locate is not None:
-            self._builder.location = self._locate() or UNKNOWN_LOCATION
-        if called.name in _RESHAPES:
-            args = args[0], _explicit_sizes(args[1], returned.shape)
-        named = {name: self._argument(value) for name, value in kwargs.items()}
-        named = {name: value for name, value in named.items() if _SPELLED_DEFAULTS.get(name, ...) != value}
-        if "device" in called.schema.by_name and self._call.device != self._call.source_device:
-            named["device"] = self._call.device
-        op = self._builder.call(called, self._argument(args), named, [type_of(each) for each in results])
-        if needs_observation(op):
-            record_aliasing(op, storage_id(results[0]) == storage_id(pytree.tree_leaves(args)[0]))
-        for traced, value in zip(results, op.results):
-            self._track(traced, value)
-        return returned
+    def is_view_of_operand(self, item: Any) -> bool:
+        memories = [self._tensors[id(x)][2] for x in (item, *self.stand_ins) if id(x) in self._tensors]
+        return id(item) in self._tensors and memories[0] in memories[1:]
 
-    def _is_real(self, device: torch.device | None) -> bool:
-        return not self._setting.is_fake and (device is None or device.type != "meta")
+    def _operand(self, item: Any, value: SSAValue) -> Any:
+        if type(item) is TensorInfo:
+            return self._stand_in(Geometry.contiguous(*item), value, object())
+        if type(item) is not Expr:
+            raise Declined(f"it takes a value of type {item}")
+        return self._number(item, value)
 
-    def _run(self, func: OpOverload, called: type[AtenOp], args: Any, kwargs: Any) -> Any:
-        schema = called.schema
-        if "device" in schema.by_name and schema.by_name["device"].is_keyword_only:
-            kwargs = {**kwargs, "device": torch.device(self._setting.device)}
-        elif "random" in schema.tags and self._is_real(getattr(args[0], "device", None)):
-            raise TraceError("tracing its decomposition would draw random numbers")
-        depends_on_device = len(schema.results) > 1 and any(word in schema.name for word in _DEVICE_DEPENDENT)
-        if not depends_on_device or self._setting.device != "meta" or self._call.device == "meta":
-            return func(*args, **kwargs)
+    def _stand_in(self, geometry: Geometry, value: SSAValue, memory: object) -> torch.Tensor:
+        self._size_values.note_tensor(value, geometry.shape)
+        tensor = geometry._replace(device=self.device).map(self._sizes.facts.simplify).stand_in(self._sizes)
+        self._tensors[id(tensor)] = tensor, value, memory
+        return tensor
 
-        def moved(device: str, values: Any) -> Any:
-            return pytree.tree_map_only(
-                torch.Tensor, lambda each: torch.empty(each.shape, dtype=each.dtype, device=device), values
-            )
-
-        if self._setting.is_fake:
-            return moved("meta", func(*moved(self._call.device, args), **kwargs))
-        with fake_mode():
-            returned = func(*moved(self._call.device, args), **kwargs)
-        return moved("meta", returned)
-
-    def _is_no_op(self, called: type[AtenOp], source: Any, returned: Any) -> bool:
-        if returned is source:
-            return not any(argument.is_written for argument in called.schema.arguments)
-        return called.name in _NO_OPS_IF_SAME_TYPE and _sizes(source) == _sizes(returned)
-
-    def _own_storage(self, tensor: torch.Tensor, called: type[AtenOp]) -> None:
-        """Strides that were worked out for a contiguous tensor hold only for one, so make a copy that is."""
-        if not tensor.is_contiguous() or tensor.storage_offset() != 0:
-            raise TraceError(f"its decomposition calls {called.name} on a view")
-        value = self._argument(tensor)
-        copy = self._builder.call(
-            op_class("aten.clone"), [value], {"memory_format": "contiguous_format"}, [value.type]
-        )
-        self._track(tensor, copy.results[0])
-
-    def _argument(self, value: Any) -> Any:
-        if isinstance(value, torch.Tensor):
-            if id(value) not in self._tensors:
-                self._track(value, self._constant(value))
-            return self._tensors[id(value)][1]
-        if isinstance(value, list | tuple):
-            return [self._argument(item) for item in value]
-        if isinstance(value, SYMBOLIC):
-            return self._sizes.value_of(value)
-        return self._call.device if isinstance(value, torch.device) else plain_constant(value)
+    def _number(self, number: Any, value: SSAValue) -> Any:
+        self._size_values.note_number(value, number)
+        return self._sizes.wrap(self._sizes.facts.simplify(number))
 
     def _constant(self, tensor: torch.Tensor) -> SSAValue:
-        if tensor.is_meta or isinstance(tensor, FakeTensor):
-            raise TraceError("its decomposition makes a tensor outside the dispatcher")
+        if tensor.is_meta:
+            raise TraceError("it makes a tensor outside the dispatcher")
         value_type = type_of(tensor)
         with real_tensors():
             if tensor.numel() == 1:
-                options = {"dtype": plain_constant(tensor.dtype), "device": self._call.device}
-                args = [list(tensor.shape), tensor.item()]
-                return self._builder.call(op_class("aten.full"), args, options, [value_type]).results[0]
+                options = {"dtype": plain_constant(tensor.dtype), "device": self._setting.device}
+                return self.emit("aten.full", value_type, list(tensor.shape), tensor.item(), **options)
             weight = WeightMaker().weight(tensor.clone(memory_format=torch.contiguous_format))
-        name = self._builder.unused_param_name("constant")
-        self._builder.declare_param(name, value_type, weight, "constant")
-        return self._builder.read(name)
+        name = self.builder.unused_param_name("constant")
+        self.builder.declare_param(name, value_type, weight, "constant")
+        return self.builder.read(name)
 
-    def results(self, returned: Sequence[Any], types: Sequence[Attribute]) -> list[SSAValue]:
-        if len(returned) != len(types):
-            raise TraceError(f"its decomposition gives {len(returned)} results, not {len(types)}")
-        return [self._result(self._argument(traced), wanted) for traced, wanted in zip(returned, types)]
+    def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func.namespace == "prims":
+            with self:
+                return aten_form_of_prim(func)(*args, **kwargs)
+        name = op_class_of(func).name
+        if name == "aten._assert_tensor_metadata":
+            return None
+        if name == "aten.empty.memory_format" and self.device == META and kwargs.get("device") == CPU:
+            return func(
+                *args, **kwargs
+            )  # C++ fills it behind the dispatcher's back; it is read as a constant.
+        if name.startswith("aten.as_strided"):
+            self._give_own_storage(args[0], name)
+        self._step_count += 1
+        if self._step_count > MAX_STEPS:
+            raise Declined(f"it has more than {MAX_STEPS} ops")
+        kwargs = {key: value for key, value in kwargs.items() if _SPELLED_DEFAULTS.get(key, ...) is not value}
 
-    def _result(self, value: Any, wanted: Attribute) -> SSAValue:
-        if not isinstance(value, SSAValue):
-            if value is None or type_of(value) != wanted:
-                raise TraceError(f"its decomposition gives {value!r}, not a {wanted}")
-            return self._builder.call(op_class("sym.constant"), [value], {}, [wanted]).results[0]
-        if wanted in (value.type, NONE):
-            return value
-        if not _may_agree(value.type, wanted):
-            raise TraceError(f"its decomposition gives a {value.type}, not a {wanted}")
-        # The program knows more or less about the sizes than this one call shows.
-        if not isinstance(value, OpResult) or not isinstance(value.op, AtenOp) or effects_of(value.op).writes:
-            return self._builder.call(op_class("aten.alias"), [value], {}, [wanted]).results[0]
-        set_type(value, wanted)
-        return value
+        call, operands = self._bind(func, args, kwargs)
+        outcome = infer(call, self._sizes)
+        results = outcome.results if call.schema.results else []
+        if results and not any(type(result) in (TensorResult, Expr) for result in results):
+            return outcome.returned  # A fact about types, such as is_same_size.
+        if len(results) == 1 and type(results[0]) is TensorResult and self._is_no_op(call, results[0]):
+            return self._unchanged(operands[results[0].shares or 0], results[0])
+        if name in _RESHAPES and any(unwrap(size) == -1 for size in args[1]):
+            sizes = [self._explicit_size(*pair) for pair in zip(args[1], results[0].geometry.shape)]
+            call, operands = self._bind(func, (args[0], sizes), {})
+        return self._record(call, operands, outcome)
 
+    def _bind(self, func: OpOverload, args: Any, kwargs: Any) -> tuple[KernelCall, list[Any]]:
+        device = self._setting.device
 
-def _explicit_sizes(given: Sequence[Any], found: Sequence[Any]) -> list[Any]:
-    """Without a -1, which is ambiguous where a dynamic size beside it turns out to be 0."""
-    is_ambiguous = any(type(size) is not int for size in given)
+        def argument(value: Any) -> Any:
+            if type(value) in SYMBOLIC:
+                return self._sizes.wrap(unwrap(value))
+            return device if type(value) is torch.device and value.type == self.device.type else value
 
-    def explicit(asked: Any, size: Any) -> Any:
-        is_inferred = is_ambiguous and type(asked) is int
-        return size if type(size) is int or (is_inferred and expression_of(size).is_polynomial()) else asked
+        named = {key: map_nested(argument, value) for key, value in kwargs.items()}
+        called, binding, values, order = bind_torch_call(func, map_nested(argument, args), named)
+        operands = [values[position] for position in order]
+        place = torch.device(device)
+        described = [
+            Geometry.of(item, place) if isinstance(item, torch.Tensor) else unwrap(item) for item in operands
+        ]
+        return KernelCall(called, binding, tuple(described)), operands
 
-    return list(map(explicit, given, found))
+    def _is_no_op(self, call: KernelCall, result: TensorResult) -> bool:
+        if result.is_operand:
+            return (
+                not any(argument.is_written for argument in call.schema.arguments)
+                and "device" not in call.binding.given
+            )
+        return call.op_class.name in _NO_OPS_IF_SAME_SHAPE and result.geometry.shape == call.operands[0].shape
 
+    def _unchanged(self, source: torch.Tensor, result: TensorResult) -> torch.Tensor:
+        value = self.value_of(source)
+        return (
+            source
+            if result.is_operand
+            else self._stand_in(result.geometry, value, self._tensors[id(source)][2])
+        )
 
-def _sizes(tensor: torch.Tensor) -> list[Any]:
-    """Comparing these asks no question about a symbol's value."""
-    return [size if type(size) is int else str(size) for size in tensor.shape]
+    def _explicit_size(self, asked: Any, found: Any) -> Any:
+        """A -1 is ambiguous where a dynamic size beside it turns out to be 0."""
+        return self._sizes.wrap(found) if unwrap(asked) == -1 and "//" not in str(found) else asked
 
+    def _record(self, call: KernelCall, operands: list[Any], outcome: Outcome) -> Any:
+        builder = self.builder
+        if self._setting.locate is not None:
+            builder.location = self._setting.locate() or UNKNOWN_LOCATION
+        values = list(map(self.value_of, operands))
+        op: AtenOp = builder.insert(call.op_class.from_binding(call.binding, values, outcome.types))
+        if needs_observation(op):
+            record_aliasing(op, outcome.results[0].shares is not None)
+        for index, change in outcome.changed.items():
+            if change.shares != index:
+                raise TraceError(f"it gives a tensor other memory, with {op.name}")
+            with modes_off():
+                operands[index].data = self._stand_in(change.geometry, op.results[0], None)
+        results = iter(op.results)
 
-def _may_agree(first: Attribute, second: Attribute) -> bool:
-    a, b = tensor_info(first), tensor_info(second)
-    if a is None or b is None or a.dtype != b.dtype or len(a.shape) != len(b.shape):
-        return False
-    return all(x is None or y is None or x == y for x, y in zip(a.shape, b.shape))
+        def stand_in(result: Any) -> Any:
+            value = next(results)
+            if type(result) is not TensorResult:
+                return self._number(result, value)
+            if result.shares is None:
+                return self._stand_in(result.geometry, value, object())
+            source, _, memory = self._tensors[id(operands[result.shares])]
+            if not result.is_operand:
+                return self._stand_in(result.geometry, value, memory)
+            self._tensors[id(source)] = source, value, memory
+            return source
+
+        return map_nested(stand_in, outcome.returned) if op.results else None
+
+    def _give_own_storage(self, tensor: torch.Tensor, reader: str) -> None:
+        """Strides that were worked out for a contiguous tensor hold only for one, so make a copy that is."""
+        if not tensor.is_contiguous() or unwrap(tensor.storage_offset()) != 0:
+            raise TraceError(f"it calls {reader} on a view")
+        value = self.value_of(tensor)
+        copy = self.emit("aten.clone", value.type, value, memory_format="contiguous_format")
+        self._tensors[id(tensor)] = tensor, copy, object()

@@ -8,71 +8,83 @@ from typing import Any, NamedTuple
 from xdsl.dialects.builtin import LocationAttr, UnknownLoc
 from xdsl.ir import Attribute, Block, SSAValue
 
-from ...core.dtypes import DTYPES
+from ...core.sizes import Expr, Facts, compute, kind_of_number, substitute, symbol
 from ...core.weights import Weight, WeightStore
 from ...core.xdsl_private import block_ops, operands_of
 from ...dialects.aten.binding import Binding
 from ...dialects.aten.ops import AtenOp
-from ...dialects.builder import ProgramBuilder
+from ...dialects.aten.size_values import NUMBER_TYPES
 from ...dialects.effects import effects_of
 from ...dialects.model.declarations import GetOp
-from ...dialects.types import INT, TensorInfo, tensor_type
-
-MAX_STEPS = 50_000
-"""Of one template. A recurrent layer has about 15 for each step in time."""
+from ...dialects.types import TensorInfo, tensor_type
 
 
-class Symbol(NamedTuple):
-    """An integer known only at run time. Within one call, equal symbols are equal integers."""
+class Operands(NamedTuple):
+    """All that a trace can know of a call's operands. Strides are absent: a template is right for any layout."""
 
-    number: int
-    is_size: bool
-    """It is not negative."""
+    items: tuple[Any, ...]
+    """For a tensor, a TensorInfo whose dynamic sizes are Exprs; for a number, an Expr; else its type."""
+    bounds: tuple[tuple[Expr, float, float], ...] = ()
+    """The least and the greatest value of each integer."""
 
+    @staticmethod
+    def renamed(items: Sequence[Any], types: Sequence[Attribute], facts: Facts) -> Operands:
+        """With symbols numbered in order, so that calls share a template whatever their sizes are called.
 
-class Call(NamedTuple):
-    """All that a decomposition can depend on. Strides are absent: a template is right for any layout."""
+        An expression that cannot be computed from the call's own symbols becomes one more symbol.
+        """
+        numbers = [
+            number for item in items for number in (item.shape if type(item) is TensorInfo else [item])
+        ]
+        plain = [number.text for number in numbers if type(number) is Expr and number.op == "symbol"]
+        names: dict[Any, Expr] = {}
+        bounds: dict[Expr, tuple[float, float]] = {}
 
-    op_class: type[AtenOp]
-    binding: Binding
-    operands: tuple[Any, ...]
-    """For a tensor, a TensorInfo whose dynamic sizes are Symbols; for an integer, a Symbol; else its type."""
-    results: tuple[Any, ...]
-    """A TensorInfo for a tensor, else its type; `none` for one that nothing reads, and that may have any."""
-    device: str
-    source_device: str
-    """That of the first operand."""
+        def new_symbol(key: Any, kind: str) -> Expr:
+            return names.setdefault(key, symbol(f"s{len(names)}", kind))
+
+        def rename(number: Any, least: float = -float("inf")) -> Expr:
+            kind = kind_of_number(number)
+            if type(number) is Expr and kind == "int" and number.names.issubset(plain):
+                new = substitute(number, {name: new_symbol(name, kind) for name in sorted(number.names)})
+            else:
+                new = new_symbol((number, kind), kind)
+            if kind == "int":
+                low, high = bounds.get(new) or facts.bounds(number)
+                bounds[new] = max(low, least), high
+            return new
+
+        def renamed_item(item: Any, value_type: Any) -> Any:
+            if type(item) is not TensorInfo:
+                return item if isinstance(item, Attribute) else rename(item)
+            pairs = zip(item.shape, value_type.get_shape())
+            return item._replace(
+                shape=tuple(size if fixed >= 0 else rename(size, 0) for size, fixed in pairs)
+            )
+
+        described = tuple(map(renamed_item, items, types))
+        return Operands(described, tuple((size, *limits) for size, limits in bounds.items()))
 
     @property
-    def is_static(self) -> bool:
-        return all(
-            type(each) is TensorInfo and all(type(size) is int for size in each.shape)
-            for each in self.operands
-        )
+    def types(self) -> list[Attribute]:
+        return list(map(_type_for, self.items))
 
-    @property
-    def is_quantized(self) -> bool:
-        tensors = [each for each in (*self.operands, *self.results) if type(each) is TensorInfo]
-        return any(DTYPES[each.dtype].is_quantized for each in tensors)
-
-    @property
-    def result_types(self) -> list[Attribute]:
-        return [type_for(each) for each in self.results]
-
-    def new_builder(self) -> ProgramBuilder:
-        """For a function that takes the operands."""
-        return ProgramBuilder([type_for(each) for each in self.operands])
-
-    def op_in(self, builder: ProgramBuilder) -> AtenOp:
-        """The call as an op on the builder's inputs, outside any block."""
-        return self.op_class.from_binding(self.binding, builder.inputs, self.result_types)
+    def facts(self) -> Facts:
+        facts = Facts()
+        for size, *_ in self.bounds:
+            if size.op == "symbol":
+                facts.declare(size.text, None)
+        for size, *limits in self.bounds:
+            for comparison, limit in zip(("ge", "le"), limits):
+                if type(limit) is int:
+                    facts.assume(compute(comparison, size, limit))
+        return facts
 
 
-def type_for(description: Any) -> Attribute:
-    if type(description) is TensorInfo:
-        shape, dtype = description
-        return tensor_type([size if type(size) is int else None for size in shape], dtype)
-    return INT if type(description) is Symbol else description
+def _type_for(item: Any) -> Attribute:
+    if type(item) is TensorInfo:
+        return tensor_type([size if type(size) is int else None for size in item.shape], item.dtype)
+    return NUMBER_TYPES[item.kind] if type(item) is Expr else item
 
 
 class Step(NamedTuple):
@@ -95,11 +107,15 @@ class TraceError(Exception):
 
 
 class Declined(TraceError):
-    """No other way of tracing would help, as when the decomposition returns NotImplemented."""
+    """No other way of tracing would help, as when a decomposition returns NotImplemented."""
+
+
+class WrongResult(TraceError):
+    """The function does not give the types that the program has."""
 
 
 def template_of(block: Block, results: Sequence[SSAValue], weights: WeightStore) -> Template:
-    """The ops of a block without writes, less those that the results do not need."""
+    """The ops of a block, less those that have no effect and that the results do not need."""
     needed = set(results)
     live = []
     for op in reversed(block_ops(block)):
@@ -123,4 +139,4 @@ def template_of(block: Block, results: Sequence[SSAValue], weights: WeightStore)
         for op in calls
     ]
     constants = tuple(weights[op.symbol] for op in reads)
-    return Template(constants, tuple(steps), tuple(position[each] for each in results))
+    return Template(constants, tuple(steps), tuple(position[value] for value in results))

@@ -95,11 +95,18 @@ def _infer_concrete(call: KernelCall, settings: tuple[Any, ...]) -> Outcome:
 
 def _run(key: tuple[KernelCall, tuple[Any, ...]]) -> Outcome:
     call, (autocast, *_) = key
-    if autocast:
+    if autocast or _lacks_device(call):
         with _isolated(call), attempts_unlogged():
             return run_on_fakes(call, [(kind, TORCH_DTYPES[dtype], is_on) for kind, dtype, is_on in autocast])
     with _isolated(call), ops_arrive_whole():
         return infer_static(call)
+
+
+def _lacks_device(call: KernelCall) -> bool:
+    """A program may have been captured on another machine."""
+    named = {str(item.device) for item in call.operands} | {call.constants.get("device") or "cpu"}
+    others = {name.partition(":")[0] for name in named} - {"cpu", "meta"}
+    return bool(others) and others != {str(torch.accelerator.current_accelerator(check_available=True))}
 
 
 _STATIC = Memo(_run)

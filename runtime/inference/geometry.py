@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -46,6 +47,10 @@ class Geometry(NamedTuple):
         return tensor_type(
             [None if type(size) is Expr else size for size in self.shape], DTYPE_NAMES[self.dtype]
         )
+
+    @property
+    def numel(self) -> Any:
+        return math.prod(self.shape)
 
     @property
     def numbers(self) -> tuple[Any, ...]:

@@ -73,7 +73,7 @@ def main():
         if verdicts.total() % 500 == 0:
             print(f"after {verdicts.total()}: {dict(verdicts)}", file=sys.stderr, flush=True)
         if why:
-            reason = verdict, re.sub(r"\d+|'[^']*'", "_", why.splitlines()[0])[:160]
+            reason = verdict, re.sub(r"\d+|'(?!aten\.)[^' ]*'", "_", why.splitlines()[0])[:160]
             reasons[reason] += 1
             if reasons[reason] <= options.show:
                 print(f"# {verdict}: {why[:400]}\n{program!r}\n", flush=True)

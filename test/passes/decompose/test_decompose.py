@@ -260,8 +260,10 @@ def test_tracing_leaves_torch_as_it_was():
 
 
 def test_each_distinct_call_is_traced_once(monkeypatch):
-    traced, record = [], templates.record
-    monkeypatch.setattr(templates, "record", lambda call, *rest: traced.append(call) or record(call, *rest))
+    traced, record = [], templates.traced_template
+    monkeypatch.setattr(
+        templates, "traced_template", lambda call, *rest: traced.append(call) or record(call, *rest)
+    )
     templates.clear_templates()
     for _ in range(2):
         scopeir.from_torch(nn.Sequential(*(Block().fc for _ in range(5))), (torch.randn(2, 8),)).run_passes(

@@ -7,21 +7,23 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ...core.performance import Memo
-from ...dialects.aten.schema import Schema
-from ...rewriting.templates.torch_private import composite_kernel, core_decompositions, further_decomposition
-from ...runtime.torch_private import find_operator, pytree
-from .own_rules import OWN_RULES
+from ....core.performance import Memo
+from ....dialects.aten.schema import Schema
+from ....rewriting.templates.torch_private import composite_kernel, core_decompositions, further_decomposition
+from ....runtime.torch_private import find_operator, pytree
+from . import bits, elementwise, factories, indexing, losses, ordering, products, recurrent, resampling  # noqa: F401
+from .table import OWN_RULES
 
 
 class Rule(NamedTuple):
-    function: Callable[..., Any]
+    functions: list[Callable[..., Any]]
+    """The first that can be traced is used. Many in C++ take no dynamic sizes."""
     is_optional: bool = False
     """torch itself leaves the op whole, so this is used only if every op that it calls can be lowered too."""
 
 
-# Their further decompositions need quadratic memory, or write through complex views.
-_BETTER_WHOLE = ("cumprod", "complex", "polar")
+NEEDLESS_SPECIAL_CASES = {"nll_loss_nd"}
+"""Their rules branch on a size being 0 or 1, but the general path is right there too, as the sweep checks."""
 
 
 def _copy_of_view(view: Callable[..., Any]) -> Callable[..., Any]:
@@ -35,22 +37,21 @@ def _copy_of_view(view: Callable[..., Any]) -> Callable[..., Any]:
 
 def _find_rule(schema: Schema) -> Rule | None:
     if schema.kind in OWN_RULES:
-        return Rule(OWN_RULES[schema.kind])
+        return Rule([OWN_RULES[schema.kind]])
     operator = (
         None if schema.namespace == "sym" else find_operator(schema.namespace, schema.name, schema.overload)
     )
     if operator is None:
         return None
     if "view_copy" in schema.tags and (view := find_operator("aten", schema.name[:-5], schema.overload)):
-        return Rule(_copy_of_view(view), is_optional=True)
+        return Rule([_copy_of_view(view)], is_optional=True)
     composite = composite_kernel(operator)
     if "random" in schema.tags:
         # A composite draws as eager does, being what eager runs. The table's rules draw otherwise.
-        return None if composite is None else Rule(composite)
-    if (function := core_decompositions().get(operator) or composite) is not None:
-        return Rule(function)
-    function = None if schema.name in _BETTER_WHOLE else further_decomposition(operator)
-    return None if function is None else Rule(function, is_optional=True)
+        return None if composite is None else Rule([composite])
+    usual, further = core_decompositions().get(operator) or composite, further_decomposition(operator)
+    functions = [function for function in dict.fromkeys((usual, further)) if function is not None]
+    return Rule(functions, is_optional=usual is None) if functions else None
 
 
 _RULES = Memo(_find_rule)

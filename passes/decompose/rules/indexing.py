@@ -1,0 +1,120 @@
+"""Selecting, moving and scattering elements."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from .table import aten, holds, is_static, positions, require, rule, torchs_rule
+
+
+@rule("masked_select")
+def _masked_select(x: torch.Tensor, mask: torch.Tensor) -> Any:
+    x, mask = torch.broadcast_tensors(x, mask)
+    return aten.index.Tensor(x.flatten(), [mask.flatten()])
+
+
+@rule("take")
+def _take(x: torch.Tensor, index: torch.Tensor) -> Any:
+    """torch's rule reads an index without dimensions into Python."""
+    return (
+        aten.index.Tensor(x.reshape(-1), [index.reshape(1)]).view(())
+        if index.dim() == 0
+        else x.reshape(-1)[index]
+    )
+
+
+@rule("diagonal_scatter")
+def _diagonal_scatter(
+    x: torch.Tensor, source: torch.Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1
+) -> Any:
+    steps = torch.arange(source.shape[-1], device=x.device)
+    positions = [steps + max(-offset, 0), steps + max(offset, 0)]
+    moved = aten.index_put(x.movedim((dim1, dim2), (0, 1)), positions, source.movedim(-1, 0).to(x.dtype))
+    return moved.movedim((0, 1), (dim1, dim2))
+
+
+def scatter_into_dense(
+    x: torch.Tensor, source: torch.Tensor, order: Any, sizes: Any, strides: Any, offset: Any
+) -> Any:
+    """`as_strided_scatter`, for a tensor that fills its storage with its dimensions in this order."""
+    places = x.new_full((), offset or 0, dtype=torch.int64)
+    for size, stride in zip(sizes, strides):
+        places = places.unsqueeze(-1) + positions(size, x) * stride
+    ordered = x.permute(order)
+    written = ordered.reshape(-1).index_put((places.reshape(-1),), source.reshape(-1).to(x.dtype))
+    return written.view(ordered.shape).permute([order.index(dim) for dim in range(x.dim())])
+
+
+@rule("isin.Tensor_Tensor")
+def _isin(
+    x: torch.Tensor, choices: torch.Tensor, *, assume_unique: bool = False, invert: bool = False
+) -> Any:
+    """torch's rule chooses its method by the sizes."""
+    if is_static(*x.shape, *choices.shape) and choices.numel() < 10 * x.numel() ** 0.145:
+        return torchs_rule(aten.isin.Tensor_Tensor)(x, choices, invert=invert)
+    dtype = torch.result_type(x, choices)
+    x, choices = x.to(dtype), choices.to(dtype).reshape(-1)
+    if x.is_floating_point():  # A NaN equals nothing, and would mislead the search.
+        count, choices = (~choices.isnan()).sum(), choices.nan_to_num(torch.inf, torch.inf, -torch.inf)
+    else:
+        count = choices.shape[0]
+    ordered = choices.sort()[0]
+    places = torch.searchsorted(ordered, x)
+    nearest = torch.nn.functional.pad(ordered, (0, 1)).gather(0, places.reshape(-1)).view(x.shape)
+    is_found = (nearest == x) & (places < count)
+    return ~is_found if invert else is_found
+
+
+@rule("roll")
+def _roll(x: torch.Tensor, shifts: Any, dims: Any = ()) -> Any:
+    """torch's rule divides by a size, which a dynamic one of 0 does not survive."""
+    if not dims:
+        return _roll(x.flatten(), shifts, [0]).view(x.shape)
+    for shift, dim in zip(shifts, dims, strict=True):
+        x = x.index_select(dim, (positions(x.shape[dim], x) - shift) % x.shape[dim])
+    return x
+
+
+@rule("_pad_circular")
+def _pad_circular(x: torch.Tensor, amounts: Any) -> Any:
+    """The composite writes slices, and branches on their sizes."""
+    for dim, before, after in zip(range(x.dim() - 1, -1, -1), amounts[::2], amounts[1::2]):
+        if not holds(before >= 0) or not holds(after >= 0):
+            x = x.narrow(
+                dim,
+                torch.sym_max(-before, 0),
+                x.shape[dim] + torch.sym_min(before, 0) + torch.sym_min(after, 0),
+            )
+            before, after = torch.sym_max(before, 0), torch.sym_max(after, 0)
+        x = x.index_select(dim, (positions(x.shape[dim] + before + after, x) - before) % x.shape[dim])
+    return x
+
+
+@rule("tensor_split.sections")
+def _tensor_split(x: torch.Tensor, count: int, dim: int = 0) -> Any:
+    return x.split_with_sizes([(x.shape[dim] + count - 1 - index) // count for index in range(count)], dim)
+
+
+@rule("_embedding_bag_forward_only")
+def _embedding_bag(*args: Any) -> Any:
+    return aten._embedding_bag(*args)
+
+
+@rule("embedding_bag", "embedding_bag.padding_idx")
+def _embedding_bag_composite(*args: Any) -> Any:
+    """Core's op, where the composite would pick a variant that skips what only gradients need."""
+    if len(args) == 9:
+        rows = args[0].shape[0]
+        args = (*args[:8], -1 if args[8] is None else args[8] + rows if args[8] < 0 else args[8])
+    return aten._embedding_bag(*args)
+
+
+@rule("one_hot")
+def _one_hot(x: torch.Tensor, count: Any = -1) -> Any:
+    if holds(count == -1):
+        count = x.amax().item() + 1
+        torch._check(count >= 0)
+    require((x >= 0) & (x < count), "one_hot: a class is negative, or not below num_classes")
+    return (x.unsqueeze(-1) == positions(count, x)).long()

@@ -1,0 +1,49 @@
+"""Losses and norms, where torch's rules depart from the kernels on NaNs, padding or empty tensors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from .table import rule
+
+_MEAN, _SUM = 1, 2
+
+
+def _reduced(losses: torch.Tensor, reduction: int) -> torch.Tensor:
+    return losses.mean() if reduction == _MEAN else losses.sum() if reduction == _SUM else losses
+
+
+@rule("multi_margin_loss")
+def _multi_margin_loss(
+    x: torch.Tensor,
+    target: torch.Tensor,
+    p: Any = 1,
+    margin: Any = 1,
+    weight: Any = None,
+    reduction: int = _MEAN,
+) -> Any:
+    """The kernel passes over a NaN, which torch's rule does not."""
+    x, labels = torch.atleast_2d(x), target.reshape(-1, 1) if target.dim() == 0 else target.unsqueeze(1)
+    gaps = (margin - x.gather(1, labels) + x).scatter(1, labels, 0)
+    gaps = torch.where(gaps > 0, gaps, 0)
+    gaps = gaps if p == 1 else gaps * gaps
+    gaps = gaps if weight is None else gaps * torch.atleast_1d(weight)[labels]
+    if reduction == _MEAN:
+        return gaps.mean()
+    losses = _reduced(gaps.mean(1), reduction)
+    return losses.reshape(()) if target.dim() == 0 else losses
+
+
+@rule("multilabel_margin_loss_forward")
+def _multilabel_margin_loss(x: torch.Tensor, target: torch.Tensor, reduction: int) -> Any:
+    """torch's rule also counts the padding after a sample's labels."""
+    if x.dim() == 0:
+        return NotImplemented
+    is_label = (target < 0).cumsum(-1) == 0
+    labels = target * is_label
+    is_target = torch.zeros_like(x).scatter_reduce(-1, labels, is_label.to(x.dtype), "amax")
+    gaps = (1 - x.gather(-1, labels)).unsqueeze(-1) + x.unsqueeze(-2)
+    counts = (gaps > 0) & (is_label.unsqueeze(-1) > is_target.unsqueeze(-2))
+    return _reduced(torch.where(counts, gaps, 0).mean(-1).sum(-1), reduction), is_target

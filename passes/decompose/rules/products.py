@@ -1,0 +1,177 @@
+"""Matrix products, attention and triangular systems."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+
+from .table import aten, holds, is_static, positions, rule, torchs_rule, widened
+
+_LARGEST_SYSTEM = 256
+
+
+@rule("matmul")
+def _matmul(left: torch.Tensor, right: torch.Tensor) -> Any:
+    """For a vector times a batch, torch's rule copies the batch and sums products, where eager calls `bmm`."""
+    if left.dim() != 1 or right.dim() < 3:
+        return torchs_rule(aten.matmul.default)(left, right)
+    batch = right.flatten(0, -3)
+    return torch.bmm(left.expand(batch.shape[0], 1, -1), batch).view(*right.shape[:-2], right.shape[-1])
+
+
+def _addbmm(x: torch.Tensor, left: torch.Tensor, right: torch.Tensor, **factors: Any) -> Any:
+    return torch.addmm(x, left.transpose(0, 1).flatten(1), right.flatten(0, 1), **factors)
+
+
+def _scaled_product(decomposition: Any, *tensors: torch.Tensor, **factors: Any) -> Any:
+    """With alpha=0, some kernels skip the product and some multiply it, NaNs and all."""
+    if holds(factors.get("alpha", 1) == 0):
+        return NotImplemented
+    return decomposition(*tensors, **factors)
+
+
+rule("addbmm")(partial(_scaled_product, _addbmm))
+rule("addmv")(
+    partial(_scaled_product, lambda *args, **kwargs: torchs_rule(aten.addmv.default)(*args, **kwargs))
+)
+rule("baddbmm")(
+    partial(_scaled_product, lambda *args, **kwargs: torchs_rule(aten.baddbmm.default)(*args, **kwargs))
+)
+
+
+@rule("bilinear")
+def _bilinear(left: torch.Tensor, right: torch.Tensor, weight: torch.Tensor, bias: Any = None) -> Any:
+    """In the kernel's order: the product of the two inputs alone may overflow."""
+    halfway = (left @ weight.transpose(0, 1).flatten(1)).unflatten(-1, (weight.shape[0], weight.shape[2]))
+    product = (halfway @ right.unsqueeze(-1)).squeeze(-1)
+    return product if bias is None else product + bias
+
+
+@rule("scaled_dot_product_attention")
+def _attention(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    mask: Any = None,
+    dropout: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: Any = None,
+    enable_gqa: bool = False,
+) -> Any:
+    dtype = query.dtype
+    query, key, value = map(widened, (query, key, value))
+    if enable_gqa:
+        key, value = (_repeat_heads(x, query.shape[-3]) for x in (key, value))
+    scale = 1 / torch.sym_sqrt(torch.sym_max(query.shape[-1], 1)) if scale is None else scale
+    scores = (query * scale) @ key.transpose(-1, -2)
+
+    def as_bias(allowed: torch.Tensor) -> torch.Tensor:
+        return torch.where(allowed, scores.new_zeros(()), -math.inf)
+
+    if is_causal is not False:
+        allowed = positions(query.shape[-2], query).unsqueeze(1) >= positions(key.shape[-2], key)
+        if is_causal is not True:
+            allowed = allowed | torch.full((), torch.sym_not(is_causal), dtype=torch.bool, device=key.device)
+        # The fused kernels never look at a later key, so a NaN there does no harm.
+        is_fused = query.dim() == 4 and dropout == 0 and holds(query.shape[-1] == value.shape[-1])
+        scores = torch.where(allowed, scores, -math.inf) if is_fused else scores + as_bias(allowed)
+    if mask is not None:
+        scores = scores + (as_bias(mask) if mask.dtype == torch.bool else mask)
+    weights = aten._safe_softmax(scores, -1)
+    return ((torch.dropout(weights, dropout, True) if dropout else weights) @ value).to(dtype)
+
+
+def _repeat_heads(x: torch.Tensor, heads: Any) -> torch.Tensor:
+    if holds(x.shape[-3] == heads):
+        return x
+    return x.unsqueeze(-3).expand(*x.shape[:-2], heads // x.shape[-3], -1, -1).flatten(-4, -3)
+
+
+class _Blocks(NamedTuple):
+    """Groups of rows, each cut into blocks of one length, so that no size depends on data.
+
+    Padding the groups' last blocks at most doubles the work.
+    """
+
+    groups: torch.Tensor
+    """The group of each block."""
+    rows: torch.Tensor
+    """The row at each place of each block; any row, where the block is padded."""
+    is_filled: torch.Tensor
+    places: torch.Tensor
+    """The place of each row among those of all blocks; 0 for a row after the last group."""
+    is_grouped: torch.Tensor
+
+
+def _blocks(row_count: Any, offsets: torch.Tensor) -> _Blocks:
+    count, ends = offsets.shape[0], offsets.long()
+    length = torch.sym_max((row_count + count - 1) // count, 1)
+    blocks = positions((row_count + torch.sym_min(count, row_count) * (length - 1)) // length, ends)
+    starts = torch.nn.functional.pad(ends[:-1], (1, 0))
+    block_counts = (ends - starts + (length - 1)) // length
+    block_ends = block_counts.cumsum(0)
+    shifts = (block_ends - block_counts) * length - starts
+
+    def group_of(numbers: torch.Tensor, limits: torch.Tensor) -> torch.Tensor:
+        return (numbers.unsqueeze(1) >= limits[:-1]).sum(1)
+
+    groups, all_rows = group_of(blocks, block_ends), positions(row_count, ends)
+    rows = (blocks * length - shifts[groups]).unsqueeze(1) + positions(length, ends)
+    is_grouped = all_rows < ends[-1]
+    places = (all_rows + shifts[group_of(all_rows, ends)]) * is_grouped
+    return _Blocks(
+        groups, rows.clamp(max=row_count - 1), rows < ends[groups].unsqueeze(1), places, is_grouped
+    )
+
+
+@rule("_grouped_mm", "transformers::grouped_mm_fallback")
+def _grouped_mm(
+    left: torch.Tensor, right: torch.Tensor, offsets: Any = None, bias: Any = None, out_dtype: Any = None
+) -> Any:
+    """The product of a mixture of experts: each group of rows has a matrix of its own."""
+    if bias is not None or out_dtype not in (None, left.dtype):
+        return NotImplemented
+    if offsets is None:
+        return torch.bmm(left, right)
+    if left.dim() == 3:
+        return _grouped_mm(right.T, left.mT, offsets).T
+    if right.dim() == 3:
+        blocks = _blocks(left.shape[0], offsets)
+        products = torch.bmm(left[blocks.rows], right[blocks.groups]).flatten(0, 1)
+        return torch.where(blocks.is_grouped.unsqueeze(1), products[blocks.places], 0)
+    blocks = _blocks(right.shape[0], offsets)  # The groups divide the dimension that is summed over.
+    first, second = (torch.where(blocks.is_filled.unsqueeze(2), x[blocks.rows], 0) for x in (left.T, right))
+    sums = left.new_zeros(offsets.shape[0], left.shape[0], right.shape[1])
+    return sums.index_put((blocks.groups,), torch.bmm(first.mT, second), accumulate=True)
+
+
+@rule("transformers::grouped_mm_fallback_backward")
+def _grouped_mm_backward(x: torch.Tensor, weight: torch.Tensor, offsets: Any, gradient: torch.Tensor) -> Any:
+    return _grouped_mm(gradient, weight.mT, offsets), _grouped_mm(x.T, gradient, offsets)
+
+
+@rule("linalg_solve_triangular")
+def _solve_triangular(
+    matrix: torch.Tensor, rest: torch.Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Any:
+    """Substitution, one row at a time."""
+    size = matrix.shape[-1]
+    if not is_static(size) or not 0 < size <= _LARGEST_SYSTEM:
+        return NotImplemented
+    if not left:
+        return _solve_triangular(matrix.mT, rest.mT, upper=not upper, unitriangular=unitriangular).mT
+    if upper:
+        flipped = matrix.flip(-1, -2), rest.flip(-2)
+        return _solve_triangular(*flipped, upper=False, unitriangular=unitriangular).flip(-2)
+    rest = rest.expand(*torch.broadcast_shapes(matrix.shape[:-2], rest.shape[:-2]), -1, -1)
+    rows = []
+    for index in range(size):
+        row, rest = rest.split([1, size - 1 - index], -2)
+        _, pivot, below = matrix[..., index : index + 1].split([index, 1, size - 1 - index], -2)
+        rows.append(row if unitriangular else row / pivot)
+        rest = rest - below * rows[-1]
+    return torch.cat(rows, -2)

@@ -1,0 +1,73 @@
+"""The table of our own rules, and what they share. A rule takes an op's arguments, as tensors without data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import torch
+
+from ....rewriting.templates.torch_private import composite_kernel, core_decompositions, further_decomposition
+from ....runtime.symbolic import unwrap
+
+FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
+
+aten = torch.ops.aten
+OWN_RULES: dict[str, Callable[..., Any]] = {}
+_LONGEST = 2**40
+"""No tensor has so long a dimension: its positions alone would take 8 TB."""
+
+
+def rule(*names: str) -> Callable[[FunctionT], FunctionT]:
+    """For ATen overloads such as `sort.stable`. A name with `::` is of another namespace."""
+
+    def register(function: FunctionT) -> FunctionT:
+        for name in names:
+            OWN_RULES[name.replace("::", ".") if "::" in name else f"aten.{name}"] = function
+        return function
+
+    return register
+
+
+def torchs_rule(operator: Any) -> Callable[..., Any]:
+    found = (
+        core_decompositions().get(operator) or composite_kernel(operator) or further_decomposition(operator)
+    )
+    assert found is not None
+    return found
+
+
+def holds(condition: Any) -> bool:
+    """Whether a condition on sizes is true at every size. Unlike `if`, this never fails for a dynamic one."""
+    return unwrap(condition) is True
+
+
+def is_static(*sizes: Any) -> bool:
+    return all(type(unwrap(size)) is int for size in sizes)
+
+
+def doublings(size: Any) -> Iterator[int]:
+    """1, 2, 4, ..., for as long as these may be below the size."""
+    step = 1
+    while step < _LONGEST and not holds(size <= step):
+        yield step
+        step *= 2
+
+
+def positions(count: Any, like: torch.Tensor) -> torch.Tensor:
+    return torch.arange(count, device=like.device)
+
+
+def widened(x: torch.Tensor) -> torch.Tensor:
+    """Kernels compute half-precision results in float32, where no step overflows."""
+    return x.to(torch.promote_types(x.dtype, torch.float32)) if x.is_floating_point() else x
+
+
+def require(condition: torch.Tensor, message: str) -> None:
+    """A check that the program makes when it runs."""
+    aten._assert_async.msg(condition.all(), message)
+
+
+def is_negative(x: torch.Tensor) -> torch.Tensor:
+    """The sign bit of anything but a NaN."""
+    return (x < 0) | (x.reciprocal() < 0)

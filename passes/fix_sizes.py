@@ -1,0 +1,190 @@
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, SSAValue
+from xdsl.passes import ModulePass
+
+from ..analysis.devices import devices_of
+from ..analysis.sizes import SizeAnalysis
+from ..core.diagnostics import op_error
+from ..core.errors import ScopeIRError, did_you_mean
+from ..core.limits import MAX_SIZE
+from ..core.sizes import Expr, names_in, parse_size, substitute, symbol
+from ..core.xdsl_private import block_ops, insert_op, operands_of, set_operands, set_type
+from ..dialects.aten.binding import bind
+from ..dialects.aten.ops import AtenOp
+from ..dialects.model.control_flow import CondOp, yielded
+from ..dialects.model.input_sizes import check_sizes, facts_of, size_names
+from ..dialects.model.signature import Input, Signature, read_signature, write_signature
+from ..dialects.structure import entry_function, module_of
+from ..dialects.types import info_of, scalar_kind, tensor_info
+from ..rewriting.builder import Builder, type_for
+from .dce import eliminate_dead_code
+
+
+def fix_sizes(function: FuncOp, sizes: Mapping[str, int]) -> None:
+    signature = read_signature(function)
+    _check_request(signature, sizes)
+    while sizes:
+        check_sizes(signature, sizes)
+        signature = _with_sizes(signature, sizes)
+        facts = facts_of(signature)  # A guard such as `n == 2*seq` fixes another size.
+        sizes = {name: n for name in size_names(signature) if type(n := facts.simplify(symbol(name))) is int}
+    for value, item in zip(function.args, signature.inputs):
+        set_type(value, item.type)
+    write_signature(function, signature)
+    _Specializer(function).rewrite(function.body.block)
+    eliminate_dead_code(function)
+    function.update_function_type()
+
+
+def _check_request(signature: Signature, sizes: Mapping[str, int]) -> None:
+    names = size_names(signature)
+    listed = f"; its dynamic sizes are {', '.join(names)}" if names else "; it has no named dynamic sizes"
+    if not sizes:
+        raise ScopeIRError(
+            f"the pass 'fix-sizes' needs sizes, as in fix-sizes{{batch=1}}, for the program{listed}"
+        )
+    for name, size in sizes.items():
+        if name not in names:
+            raise ScopeIRError(f"the program has no size '{name[:100]}'{did_you_mean(name, names) or listed}")
+        if type(size) is not int or abs(size) > MAX_SIZE:
+            raise ScopeIRError(f"the size '{name}' must be an integer of at most 63 bits, got {size!r:.50}")
+
+
+def _with_sizes(signature: Signature, sizes: Mapping[str, int]) -> Signature:
+    guards = {text: substitute(parse_size(text), sizes) for text in signature.guards}
+    guards = {text: str(guard) for text, guard in guards.items() if type(guard) is Expr}
+    sources = signature.sources.items()
+    return replace(
+        signature,
+        inputs=[_input_with_sizes(item, sizes) for item in signature.inputs],
+        guards=list(dict.fromkeys(guards.values())),
+        ranges={name: bounds for name, bounds in signature.ranges.items() if name not in sizes},
+        examples={name: size for name, size in signature.examples.items() if name not in sizes},
+        sources={
+            guards.get(key, key): line for key, line in sources if names_in(parse_size(key)) - sizes.keys()
+        },
+    )
+
+
+def _input_with_sizes(item: Input, sizes: Mapping[str, int]) -> Input:
+    dims = [substitute(size, sizes) for size in item.sizes]
+    if (info := tensor_info(item.type)) is None or not dims:
+        return replace(item, dims=tuple(map(str, dims)))
+    if negative := [size for size in dims if type(size) is int and size < 0]:
+        raise ScopeIRError(f"with these sizes, the input '{item.name}' would have the size {negative[0]}")
+    remaining = iter(dims)
+    shape = [next(remaining) if size is None else size for size in info.shape]
+    return replace(
+        item, type=type_for(shape, info.dtype), dims=tuple(str(n) for n in dims if type(n) is Expr)
+    )
+
+
+class _Specializer(Builder):
+    """Writes each size and number that is now known into the ops."""
+
+    def __init__(self, function: FuncOp) -> None:
+        super().__init__()
+        self._sizes = SizeAnalysis(function)
+        self._devices = devices_of(module_of(function))
+        self._body = function.body.block
+
+    def rewrite(self, block: Block) -> None:
+        for value in block.args:
+            self._refine_type(value, block.parent_op())
+        for op in self.visit(block):
+            if isinstance(op, CondOp) and type(taken := self._known(op.operands[0])) is bool:
+                self._inline(op, op.blocks[0 if taken else 1])
+                continue
+            if isinstance(op, AtenOp) and not self._fold(op):
+                continue
+            for region in op.regions:
+                for inner in region.blocks:
+                    self.rewrite(inner)
+            for value in op.results:
+                self._refine_type(value, op)
+
+    def _inline(self, op: CondOp, branch: Block) -> None:
+        self.rewrite(branch)
+        for inner in block_ops(branch)[:-1]:
+            inner.detach()
+            insert_op(inner, self.block, op)
+        self.replace(op, yielded(branch))
+
+    def _known(self, value: SSAValue) -> Any:
+        """The constant that a value is, or else the value."""
+        if scalar_kind(value.type) is None:
+            return value
+        number = self._sizes.facts.simplify(self._sizes.number(value))
+        return value if number is None or type(number) is Expr else number
+
+    def _fold(self, op: AtenOp) -> bool:
+        """Returns whether the op is still there."""
+        operands = list(map(self._known, operands_of(op)))
+        if op.name == "aten._assert_scalar" and operands and operands[0] is True:
+            self.erase(op)
+            return False
+        if op.name == "aten._assert_scalar" and operands and operands[0] is False and op.parent is self._body:
+            raise op_error(op, f"with these sizes, a check of the model fails: {op.args['assert_msg']}")
+        is_size = op.schema.namespace == "sym" or op.stem in ("sym_size", "sym_numel")
+        if is_size and (number := self._known(op.results[0])) is not op.results[0]:
+            self.replace(op, [self.call("sym.constant", number, result=op.results[0].type)])
+            return False
+        if not all(isinstance(operand, SSAValue) for operand in operands):
+            with contextlib.suppress(
+                ScopeIRError
+            ):  # An argument that takes no constant keeps its `sym.constant`.
+                binding, remaining = bind(op.schema, (), op.binding.arguments(operands))
+                op.properties = binding.properties.copy()
+                set_operands(op, remaining)
+        self._ask_torch(op)
+        return True
+
+    def _ask_torch(self, op: AtenOp) -> None:
+        """For an op that no shape rule covers, such as a custom one."""
+        infos = [tensor_info(value.type) for value in operands_of(op)]
+        shapes = [self._sizes.shape(value) for value in op.results if tensor_info(value.type)]
+        if not any(map(names_in, (size for shape in shapes for size in shape))):
+            return
+        if all(info is not None and None not in info.shape for info in infos):
+            from ..runtime.inference import Geometry, KernelCall, TensorResult, infer
+
+            places = [self._devices.get(value, "cpu") for value in operands_of(op)]
+            operands = [Geometry.contiguous(*info, place) for info, place in zip(infos, places) if info]
+            with contextlib.suppress(Exception):
+                for value, found in zip(op.results, infer(KernelCall.of(op, operands)).results):
+                    if type(found) is TensorResult and found.geometry.is_static:
+                        self._sizes.define(value, found.geometry.shape)
+
+    def _refine_type(self, value: SSAValue, op: Any) -> None:
+        if (info := tensor_info(value.type)) is None or None not in info.shape:
+            return
+        shape = list(map(self._sizes.facts.simplify, self._sizes.shape(value)))
+        if not any(type(size) is int and not 0 <= size <= MAX_SIZE for size in shape):
+            set_type(value, type_for(shape, info_of(value).dtype))
+        elif op.parent is self._body:
+            raise op_error(op, f"with these sizes, '{op.name}' would give a tensor of the shape {shape}")
+
+
+@dataclass(frozen=True)
+class FixSizes(ModulePass):
+    """Makes the named dynamic sizes static, as in `fix-sizes{batch=1 seq=128}`; the others stay dynamic.
+
+    The values must meet the program's ranges and guards. Types become static, arithmetic on sizes is folded, and a
+    `cond` on them is replaced by its branch.
+    """
+
+    name = "fix-sizes"
+
+    sizes: dict[str, int] = field(default_factory=dict)
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        fix_sizes(entry_function(op), self.sizes)
