@@ -1,9 +1,9 @@
-"""Runs the control-flow ops. Each body is a module that takes its own values, then those it uses from outside.
+"""What the control-flow ops do, for the executor and the interpreter alike.
 
-Plain Python is eager's meaning; while a program is being exported again, torch's own operators keep the flow.
+Each is a generator that yields a region's index and arguments, and is sent what that region gave.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 import torch
@@ -13,42 +13,73 @@ from ..core.errors import ScopeIRError, printable
 from .torch_private import control_flow_operator, script_class_name
 
 Body = Callable[..., tuple[Any, ...]]
+"""Takes its own values, then those that it uses from outside."""
+Flow = Generator[tuple[int, Sequence[Any]], Sequence[Any], Sequence[Any]]
 
 
-def run_cond(predicate: Any, if_true: Body, if_false: Body, outer: Sequence[Any]) -> Sequence[Any]:
-    if torch.compiler.is_compiling() and not isinstance(predicate, bool):
-        return control_flow_operator("cond")(predicate, if_true, if_false, tuple(outer))
-    return (if_true if predicate else if_false)(*outer)
+def flow_of(kind: str, operands: Sequence[Any], carried: int) -> Flow:
+    """`carried` is that of a scan."""
+    if kind == "model.while_loop":
+        return _while_loop(operands)
+    if kind in ("model.scan", "model.map"):
+        return _scan(operands[:carried], operands[carried:])
+    return _once(0 if kind == "model.autocast" or operands[0] else 1)
 
 
-def run_while_loop(
-    condition: Body, body: Body, carried: Sequence[Any], outer: Sequence[Any]
-) -> Sequence[Any]:
-    if torch.compiler.is_compiling():
-        loop = control_flow_operator("while_loop")
-        return loop(lambda *values: condition(*values)[0], body, tuple(carried), tuple(outer))
-    if not condition(*carried, *outer)[0]:
+def _once(region: int) -> Flow:
+    return (yield region, ())
+
+
+def _while_loop(carried: Sequence[Any]) -> Flow:
+    if not (yield 0, carried)[0]:  # As in eager, the results never share memory with the operands.
         return [value.clone() if isinstance(value, torch.Tensor) else value for value in carried]
     while True:
-        carried = body(*carried, *outer)
-        if not condition(*carried, *outer)[0]:
+        carried = yield 1, carried
+        if not (yield 0, carried)[0]:
             return carried
 
 
-def run_scan(
-    body: Body, carried: Sequence[Any], stacked: Sequence[Any], outer: Sequence[Any]
-) -> Sequence[Any]:
-    if torch.compiler.is_compiling() or len(stacked[0]) == 0:
-        if carried:
-            return control_flow_operator("scan")(body, list(carried), list(stacked), tuple(outer))
-        return control_flow_operator("map_impl")(body, list(stacked), list(outer))
-    count = len(carried)
-    rows = []
+def _scan(carried: Sequence[Any], stacked: Sequence[Any]) -> Flow:
+    count, rows = len(carried), []
+    if len(stacked[0]) == 0:  # Only the body knows the shapes of the rows that it would give.
+        results = yield 0, [*map(torch.clone, carried), *(x.new_zeros(x.shape[1:]) for x in stacked)]
+        return [*carried, *(row.new_empty(0, *row.shape) for row in results[count:])]
     for index in range(len(stacked[0])):
-        results = body(*carried, *(tensor[index] for tensor in stacked), *outer)
+        results = yield 0, [*carried, *(tensor[index] for tensor in stacked)]
         carried = results[:count]
         rows.append(results[count:])
     return [*carried, *(torch.stack(column) for column in zip(*rows))]
+
+
+def run_regions(
+    kind: str, operands: Sequence[Any], carried: int, bodies: Sequence[Body], outer: Sequence[Any]
+) -> Sequence[Any]:
+    if torch.compiler.is_compiling():
+        return _as_torch_operator(kind, operands, carried, bodies, tuple(outer))
+    flow, results = flow_of(kind, operands, carried), None
+    while True:
+        try:
+            region, args = flow.send(results)  # pyright: ignore[reportArgumentType]
+        except StopIteration as end:
+            return end.value
+        results = bodies[region](*args, *outer)
+
+
+def _as_torch_operator(
+    kind: str, operands: Sequence[Any], carried: int, bodies: Sequence[Body], outer: tuple[Any, ...]
+) -> Sequence[Any]:
+    """While a program is being exported or compiled, torch's own operators keep the flow."""
+    first, last = bodies[0], bodies[-1]
+    if kind == "model.while_loop":
+        loop = control_flow_operator("while_loop")
+        return loop(lambda *values: first(*values)[0], last, tuple(operands), outer)
+    if kind == "model.cond" and isinstance(operands[0], bool):
+        return (first if operands[0] else last)(*outer)
+    if kind == "model.cond":
+        return control_flow_operator("cond")(operands[0], first, last, outer)
+    if carried:
+        return control_flow_operator("scan")(first, list(operands[:carried]), list(operands[carried:]), outer)
+    return control_flow_operator("map_impl")(first, list(operands), list(outer))
 
 
 def run_autocast(

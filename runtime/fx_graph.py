@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import fx
 from torch.fx.node import map_aggregate
-from xdsl.ir import Block, Operation, OpResult, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from ..core.diagnostics import op_error
 from ..core.names import kind_of
@@ -17,8 +17,9 @@ from ..core.provenance import enclosing_calls, origin_of, scope_of_call
 from ..core.xdsl_private import block_ops, nested_ops, operands_of
 from ..dialects.aten.ops import AtenOp
 from ..dialects.bind import CallOp
-from ..dialects.model.control_flow import AutocastOp, CondOp, RegionOp, ScanOp, WhileLoopOp, yielded
+from ..dialects.model.control_flow import AutocastOp, RegionOp, yielded
 from ..dialects.model.declarations import GetOp
+from ..dialects.structure import callee_of, used_from_outside
 from . import control_flow
 from .operators import torch_call
 from .values import TORCH_DTYPES, flat_results
@@ -32,17 +33,26 @@ def graph_module(block: Block, outer: Sequence[SSAValue], scopes: Mapping[str, s
     return _GraphBuilder(scopes).build(block, outer)
 
 
+def python_call(
+    op: Operation, operands: Sequence[Any]
+) -> tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]:
+    """The function, args and kwargs that run any op without regions."""
+    if isinstance(op, AtenOp):
+        target, args, kwargs = torch_call(op, operands)
+        return control_flow.run_assert if op.name == "aten._assert_scalar" else target, args, kwargs
+    if isinstance(op, CallOp) and not op.stem.startswith("__"):
+        return control_flow.call_method, (operands[0], op.stem, *op.arguments(operands)), {}
+    if (name := callee_of(op)) is not None:
+        raise op_error(op, f"cannot run @{name}, which has no body here")
+    raise op_error(op, f"cannot run '{kind_of(op)}'; lower it to the aten dialect first")
+
+
 def outer_values(op: Operation) -> list[SSAValue]:
     """The values that the op's regions take from outside, reads of state among them."""
     inner = nested_ops(op)
-    blocks = {block for each in (op, *inner) for region in each.regions for block in region.blocks}
-
-    def is_outer(value: SSAValue) -> bool:
-        if isinstance(value, OpResult):
-            return value.op.parent not in blocks or isinstance(value.op, GetOp)
-        return value.owner not in blocks
-
-    return list(dict.fromkeys(value for each in inner for value in operands_of(each) if is_outer(value)))
+    own = {value for region in op.regions for block in region.blocks for value in block.args}
+    reads = [read.results[0] for read in inner if isinstance(read, GetOp)]
+    return [value for value in used_from_outside(inner) if value not in own] + reads
 
 
 class _GraphBuilder:
@@ -66,20 +76,14 @@ class _GraphBuilder:
     def _add(self, op: Operation) -> None:
         operands = [self._nodes[value] for value in operands_of(op)]
         kwargs: dict[str, Any] = {}
-        if isinstance(op, AtenOp):
-            target, args, kwargs = torch_call(op, operands)
-            if op.name == "aten._assert_scalar":
-                target = control_flow.run_assert
-            lists = [result.is_list for result in op.schema.results]
-            is_single, is_nested = lists == [False], len(lists) > 1 and any(lists)
-        elif isinstance(op, RegionOp):
-            target, args = self._region_call(op, operands)
-            is_single = is_nested = False
-        elif isinstance(op, CallOp) and not op.stem.startswith("__"):
-            target, args = control_flow.call_method, (operands[0], op.stem, *op.arguments(operands))
-            is_single, is_nested = False, True
+        if isinstance(op, RegionOp):
+            (target, args), lists = self._region_call(op, operands), [True]
         else:
-            raise op_error(op, f"cannot run '{kind_of(op)}'; lower it to the aten dialect first")
+            target, args, kwargs = python_call(op, operands)
+            lists = (
+                [result.is_list for result in op.schema.results] if isinstance(op, AtenOp) else [True, True]
+            )
+        is_single, is_nested = lists == [False], len(lists) > 1 and any(lists)
 
         meta = self._meta(op)
         node = self._call(target, args, kwargs, meta)
@@ -113,13 +117,8 @@ class _GraphBuilder:
             self._body_count += 1
             self._root.add_module(f"body_{self._body_count}", graph_module(block, captured, self._scopes))
             bodies.append(self._graph.get_attr(f"body_{self._body_count}"))
-        if isinstance(op, CondOp):
-            return control_flow.run_cond, (operands[0], *bodies, outer)
-        if isinstance(op, WhileLoopOp):
-            return control_flow.run_while_loop, (*bodies, operands, outer)
-        if isinstance(op, ScanOp):
-            return control_flow.run_scan, (*bodies, operands[: op.carried], operands[op.carried :], outer)
-        assert isinstance(op, AutocastOp)
+        if not isinstance(op, AutocastOp):
+            return control_flow.run_regions, (op.name, operands, getattr(op, "carried", 0), bodies, outer)
         device_type, dtype, enabled = op.settings
         return control_flow.run_autocast, (device_type, TORCH_DTYPES[dtype], enabled, *bodies, outer)
 

@@ -10,25 +10,22 @@ from typing import Any
 import torch
 from xdsl.ir import Block, Operation, SSAValue
 
-from ..analysis.aliasing import AliasClasses
+from ..analysis.manager import Analyses
 from ..core.diagnostics import op_error
 from ..core.document import Document
 from ..core.errors import ScopeIRError, first_line
 from ..core.names import kind_of
 from ..core.xdsl_private import block_ops, nested_ops, operands_of
-from ..dialects.aten.ops import AtenOp
-from ..dialects.bind import CallOp
 from ..dialects.effects import effects_of
-from ..dialects.model.control_flow import AutocastOp, CondOp, RegionOp, ScanOp, WhileLoopOp, yielded
+from ..dialects.model.control_flow import AutocastOp, RegionOp, yielded
 from ..dialects.model.declarations import GetOp
 from ..dialects.model.signature import read_signature
 from ..dialects.structure import entry_function
-from ..dialects.types import info_of
 from .boundary import Boundary
 from .call_check import CallChecker
-from .control_flow import call_method
+from .control_flow import flow_of
+from .fx_graph import python_call
 from .objects import module_objects
-from .operators import torch_call
 from .state import state_tensors
 from .torch_private import storage_id
 from .values import TORCH_DTYPES, flat_results
@@ -61,7 +58,7 @@ class Interpreter:
     ) -> None:
         self.function = entry_function(document.module)
         self.signature = read_signature(self.function)
-        self.aliases = AliasClasses(self.function)
+        self.aliases = Analyses(self.function).aliases
         self.ops = nested_ops(self.function)
         reads = [op for op in self.ops if isinstance(op, GetOp)]
         written = {op.symbol for op in reads if self.aliases.is_written(op.results[0])}
@@ -113,12 +110,7 @@ class Interpreter:
         return [values[value] for value in yielded(block)]
 
     def _run_op(self, op: Operation, operands: list[Any]) -> list[Any]:
-        if isinstance(op, AtenOp):
-            target, args, kwargs = torch_call(op, operands)
-        elif isinstance(op, CallOp):
-            target, args, kwargs = call_method, (operands[0], op.stem, *op.arguments(operands)), {}
-        else:
-            raise op_error(op, f"cannot run '{kind_of(op)}'; lower it to the aten dialect first")
+        target, args, kwargs = python_call(op, operands)
         is_random = effects_of(op).is_random
         try:
             if not (is_random or self._autocast):
@@ -148,36 +140,16 @@ class Interpreter:
     def _run_regions(
         self, op: RegionOp, operands: list[Any]
     ) -> Generator[tuple[Operation, bool], None, list[Any]]:
-        first, last = op.blocks[0], op.blocks[-1]
-        if isinstance(op, CondOp):
-            return (yield from self._run_block(first if operands[0] else last, ()))
-        if isinstance(op, WhileLoopOp):
-            while (yield from self._run_block(first, operands))[0]:
-                operands = yield from self._run_block(last, operands)
-            return operands
-        if isinstance(op, ScanOp):
-            carried, stacked, rows = operands[: op.carried], operands[op.carried :], []
-            for index in range(len(stacked[0])):
-                results = yield from self._run_block(
-                    first, [*carried, *(tensor[index] for tensor in stacked)]
-                )
-                carried = results[: op.carried]
-                rows.append(results[op.carried :])
-            if not rows:
-                empty = [info_of(result) for result in op.results[op.carried :]]
-                return [
-                    *carried,
-                    *(
-                        torch.empty([n or 0 for n in shape], dtype=TORCH_DTYPES[dtype])
-                        for shape, dtype in empty
-                    ),
-                ]
-            return [*carried, *(torch.stack(column) for column in zip(*rows))]
-        assert isinstance(op, AutocastOp)
-        self._autocast.append(op.settings)
-        results = yield from self._run_block(first, ())
-        self._autocast.pop()
-        return results
+        settings = [op.settings] if isinstance(op, AutocastOp) else []
+        flow, results = flow_of(op.name, operands, getattr(op, "carried", 0)), None
+        self._autocast += settings
+        while True:
+            try:
+                region, args = flow.send(results)  # pyright: ignore[reportArgumentType]
+            except StopIteration as end:
+                del self._autocast[len(self._autocast) - len(settings) :]
+                return end.value
+            results = yield from self._run_block(op.blocks[region], args)
 
 
 def _last_uses(block: Block) -> dict[Operation, list[SSAValue]]:
