@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .api.verifiers import ATenDialectVerifier, Verifier
     from .core.errors import ScopeIRError, ScopeIRWarning
     from .dialects.aten.ops import AtenOp, create_op
+    from .dialects.context import register_dialect
     from .dialects.types import tensor_type
     from .passes.decompose import Decompose
     from .passes.infrastructure.contracts import SpecViolationError
@@ -58,6 +59,7 @@ _HOMES = {
     "model_info": ".reports.dump",
     "parse": ".api.loading",
     "profile": ".reports.profile",
+    "register_dialect": ".dialects.context",
     "tensor_type": ".dialects.types",
 }
 

@@ -30,18 +30,24 @@ def os_error(action: str, path: PathLike, error: OSError) -> ScopeIRError:
     return file_error(path, f"cannot {action} the file: {(error.strerror or str(error)).lower()}")
 
 
-def read_bytes(source: PathLike | bytes, size: int | None = None) -> bytes:
+def read_bytes(source: PathLike | bytes | IO[bytes], size: int | None = None) -> bytes:
     """The first `size` bytes, or else all, up to the limit on a file that is held in memory."""
     if isinstance(source, bytes):
         return source[:size]
+    if not isinstance(source, str | os.PathLike):
+        return _within_limit(source.read(size or MAX_TEXT_BYTES), getattr(source, "name", BUFFER))
     try:
         with open(protect(source), "rb") as file:
             length = size or os.fstat(file.fileno()).st_size or MAX_TEXT_BYTES  # A pipe tells no length.
-            if length <= MAX_TEXT_BYTES and len(data := file.read(length)) < MAX_TEXT_BYTES:
-                return data
+            return _within_limit(None if length > MAX_TEXT_BYTES else file.read(length), source)
     except OSError as error:
         raise os_error("read", source, error) from None
-    raise file_error(source, f"the file is larger than the limit of {MAX_TEXT_BYTES >> 30} GiB")
+
+
+def _within_limit(data: bytes | None, name: PathLike) -> bytes:
+    if data is None or len(data) >= MAX_TEXT_BYTES:
+        raise file_error(name, f"the file is larger than the limit of {MAX_TEXT_BYTES >> 30} GiB")
+    return data
 
 
 def path_or_bytes(source: PathLike | bytes | bytearray | memoryview | IO[bytes]) -> Path | bytes:
@@ -56,7 +62,7 @@ def path_or_bytes(source: PathLike | bytes | bytearray | memoryview | IO[bytes])
         return path_or_bytes(source.name)
     if source.seekable():
         source.seek(0)
-    return source.read()
+    return read_bytes(source)
 
 
 def decode_text(data: bytes, name: str) -> str:

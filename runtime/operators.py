@@ -81,7 +81,9 @@ def _find_target(schema: Schema) -> Callable[..., Any]:
     target = find_operator(schema.namespace, schema.name, overload)
     if target is None:
         advice = (
-            "upgrade torch" if schema.namespace == "aten" else "import the library that registers it first"
+            "upgrade torch"
+            if schema.namespace == "aten"
+            else "import the library that registers it first (in a command, with --import)"
         )
         raise ScopeIRError(f"the op '{schema.kind}' is not registered with torch in this process; {advice}")
     registered = op_class_of(target).schema

@@ -32,14 +32,13 @@ from xdsl.utils.mlir_lexer import MLIRTokenKind
 
 from ..core.provenance import file_location
 from ..core.xdsl_private import unchecked_attribute
-from ..dialects.context import STANDARD_DIALECTS
+from ..dialects.context import OWN_DIALECTS, PLUGIN_DIALECTS, STANDARD_DIALECTS, ProgramContext
 from .foreign_aliases import ALIAS, STRING, AliasTable
 from .foreign_attributes import FILE_METADATA, FileRangeLoc, VerbatimAttr, VerbatimType
 
 MAX_SPLAT_ELEMENTS = 1 << 25
 """In all constants of xDSL's own ops together. xDSL stores each element of `dense<0>`."""
 
-_OUR_DIALECTS = ("aten", "bind", "builtin", "mge", "model", "sym")
 _NEED_XDSL_CLASSES = ("mge", *STANDARD_DIALECTS)
 _VERBATIM_KEYWORDS = ("dense", "dense_resource", "affine_map", "affine_set")
 _KEYWORDS_THAT_XDSL_LACKS = ("sparse", "distinct")
@@ -58,6 +57,7 @@ _IS_INTEGER_HEX = re.compile(r"0[xX]").match
 class ForeignSyntaxParser(Parser):
     """The base of our parser."""
 
+    ctx: ProgramContext  # pyright: ignore[reportIncompatibleVariableOverride]
     _float_elements: AnyFloat | None = None
     _splat_elements = 0
 
@@ -113,7 +113,7 @@ class ForeignSyntaxParser(Parser):
 
     def _needs_xdsl_classes(self) -> bool:
         stack = self._parser_state.dialect_stack
-        return bool(stack) and stack[-1] in _NEED_XDSL_CLASSES
+        return bool(stack) and (stack[-1] in _NEED_XDSL_CLASSES or stack[-1] in PLUGIN_DIALECTS)
 
     @contextmanager
     def _as_in_an_op_of(self, dialect: str) -> Iterator[None]:
@@ -133,8 +133,8 @@ class ForeignSyntaxParser(Parser):
         if "." not in name and not has_body:
             return self._resolve_alias(name)
         dialect = attr_or_dialect_name.partition(".")[0]
-        is_known = dialect in _OUR_DIALECTS or (dialect in STANDARD_DIALECTS and self._needs_xdsl_classes())
-        if is_known or not self.ctx.allow_unregistered:
+        is_known = dialect in OWN_DIALECTS or (dialect in STANDARD_DIALECTS and self._needs_xdsl_classes())
+        if is_known or self.ctx.has_plugin_for(dialect) or not self.ctx.allow_unregistered:
             return super()._parse_extended_type_or_attribute(attr_or_dialect_name, is_type)  # pyright: ignore
         text = name + self._take_bracketed() if has_body else name
         if is_type:

@@ -16,11 +16,15 @@ from ..core.errors import Diagnostic, ScopeIRError, SourceText
 from ..core.limits import MAX_INTEGER_BITS, MAX_NESTING, MAX_NUMBER_LENGTH, MAX_RANK, MAX_SIZE
 from ..core.xdsl_private import insert_op, set_name_hint
 from ..dialects.aten.ops import SchemaOp, suggest_op
-from ..dialects.context import STANDARD_DIALECTS, ProgramContext
+from ..dialects.context import OWN_DIALECTS, PLUGIN_DIALECTS, STANDARD_DIALECTS, ProgramContext
 from .fast_path import LineReader
 from .foreign import ForeignSyntaxParser
 from .lexer import Lexer
 
+_UNKNOWN_DIALECT = (
+    "; declare it with aten.schema, or pass --allow-unregistered-dialect; "
+    "for a dialect of your own, use --load-dialect-plugin or scopeir.register_dialect"
+)
 _SHAPE_LIMITS = f"a tensor may have at most {MAX_RANK} dimensions, each below 2**63"
 
 
@@ -32,8 +36,6 @@ class _ScopedValues(dict[str, tuple[SSAValue, ...]]):
 
 
 class ProgramParser(ForeignSyntaxParser):
-    ctx: ProgramContext  # pyright: ignore[reportIncompatibleVariableOverride]
-
     def __init__(self, context: ProgramContext, source: SourceText, use_fast_path: bool = True) -> None:
         super().__init__(context, "", source.name)
         self.source = source
@@ -104,13 +106,13 @@ class ProgramParser(ForeignSyntaxParser):
     def _known_op_class(self, name: str) -> type[Operation]:
         op_class = self.ctx.get_optional_op(name, dialect_stack=self._parser_state.dialect_stack)
         dialect = name.partition(".")[0]
-        is_known_dialect = dialect in ("aten", "sym", "model", "bind", "mge")
+        is_known_dialect = dialect != "builtin" and (dialect in OWN_DIALECTS or dialect in PLUGIN_DIALECTS)
         if op_class is not None and not (is_known_dialect and issubclass(op_class, UnregisteredOp)):
             return op_class
         others = [*self.ctx.declared_ops, *(op.name for op in self.ctx.loaded_ops)]
         hint = suggest_op(name, [other for other in others if other != name])
         if not is_known_dialect:
-            hint = hint or "; declare it with aten.schema, or pass --allow-unregistered-dialect"
+            hint = hint or _UNKNOWN_DIALECT
         self.raise_error(
             f"unknown op '{name[:200]}'{hint}", max(self.source.content.rfind(name, 0, self.pos), 0)
         )

@@ -56,19 +56,23 @@ def _expectations(source: SourceText) -> list[_Expectation]:
     return expectations
 
 
-def mismatches(source: SourceText, produced: Sequence[Diagnostic]) -> list[Diagnostic]:
+def mismatches(
+    source: SourceText, produced: Sequence[Diagnostic], only_expected: bool = False
+) -> list[Diagnostic]:
     """Each error that no comment expects, and each comment that nothing fulfils. Notes need not be expected."""
     waiting = _expectations(source)
     faults = []
     for fault in produced:
         line = fault.position.line if fault.position and fault.position.file == source.name else None
-        here = [each for each in waiting if line in (each.line, None)]
-        met = next((each for each in here if each.kind == "error" and each.matches(str(fault.message))), None)
-        if met is None:
+        here = [wanted for wanted in waiting if line in (wanted.line, None)]
+        met = next(
+            (wanted for wanted in here if wanted.kind == "error" and wanted.matches(str(fault.message))), None
+        )
+        if met is None and not only_expected:
             faults.append(Diagnostic(f"unexpected error: {fault.message}", fault.position, fault.notes))
-        notes = [each for each in here if each.kind == "note" and any(map(each.matches, fault.notes))]
-        waiting = [each for each in waiting if each is not met and each not in notes]
+        notes = [wanted for wanted in here if wanted.kind == "note" and any(map(wanted.matches, fault.notes))]
+        waiting = [wanted for wanted in waiting if wanted is not met and wanted not in notes]
     return faults + [
-        Diagnostic(f'expected {each.kind} "{each.text}" was not produced', each.written_at)
-        for each in waiting
+        Diagnostic(f'expected {wanted.kind} "{wanted.text}" was not produced', wanted.written_at)
+        for wanted in waiting
     ]

@@ -4,95 +4,142 @@ from __future__ import annotations
 
 import argparse
 import re
+import shlex
 from collections.abc import Sequence
+from typing import Any
 
 from .. import __version__
+from .plugins import PLUGIN_FLAGS, add_plugin_options
 
-_FLAGS = {
+SPLIT_MARKER = "// -----"
+_SWITCHES = {
     "--list-passes": "list the passes with their options, and exit",
-    "--print-ir-after-all": "print the IR to standard error after each pass",
-    "--timing": "print the CPU time of each step to standard error",
+    "--show-dialects": "list the dialects that can be read, and exit",
+    "--print-short": "show the short view by layer, in dumps too; -o still writes MLIR",
     "--print-op-generic": "print the generic form, which MLIR's own tools read",
+    "--print-ir-before-all": "dump the IR to standard error before each pass",
+    "--print-ir-after-all": "dump the IR after each pass",
+    "--print-ir-after-change": "dump it only after a change; with --print-short, only the lines that changed",
+    "--print-ir-after-failure": "dump what a pass that fails has left",
+    "--dump-pass-pipeline": "print the passes that will run",
+    "--timing": "print the CPU time of each step",
+    "--pass-statistics": "print the number of ops after each pass",
     "--allow-unregistered-dialect": "accept unknown ops, types and attributes, in generic form",
-    "--split-input-file": "treat the parts between `// -----` lines as separate inputs",
-    "--verify-diagnostics": "fail unless the errors are those of the `// expected-error {{...}}` comments",
+    "--verify-roundtrip": "fail unless the output reads back as it was printed",
     "--check-numerics": "run the program after each pass, and name the first pass and layer that change its result",
 }
-_MLIR_SPELLINGS = ("--print-ir-after-all", "--timing", "--print-op-generic")
-# Locations are always printed, in line, and the IR is always checked.
-_IMPLIED = ("--mlir-print-debuginfo", "--mlir-print-local-scope", "--mlir-disable-threading", "--verify-each")
+_LIST: dict[str, Any] = {"action": "append", "default": []}
+_VALUED: dict[str, dict[str, Any]] = {
+    "--print-ir-before": {**_LIST, "metavar": "PASS,...", "help": "dump the IR before these passes"},
+    "--print-ir-after": {**_LIST, "metavar": "PASS,...", "help": "dump the IR after these passes"},
+    "--print-ir-tree-dir": {"metavar": "FOLDER", "help": "write each dump to a file of its own there"},
+    "--split-input-file": {
+        "metavar": "[=MARKER]",
+        "help": f"treat the parts between `{SPLIT_MARKER}` lines as separate inputs",
+    },
+    "--output-split-marker": {"metavar": "[=MARKER]", "help": "the line between the outputs of those parts"},
+    "--verify-diagnostics": {
+        "choices": ("all", "only-expected"),
+        "metavar": "[=only-expected]",
+        "help": "fail unless the errors are those of the `// expected-error {{...}}` comments",
+    },
+    "--weights": {
+        "metavar": "FILE",
+        "help": "a .safetensors checkpoint to use in place of the saved weights",
+    },
+    "--inputs": {
+        "metavar": "FILE",
+        "help": "an .npz or .safetensors file of inputs, for TorchScript and --check-numerics",
+    },
+    "--input": {
+        **_LIST,
+        "dest": "shapes",
+        "metavar": "NAME:1x3x64x64:f32",
+        "help": "a random input of this shape instead",
+    },
+    "--tolerance": {"type": float, "help": "for --check-numerics, as for `scopeir compare`"},
+}
+_WITHOUT_VALUE = {
+    "--split-input-file": SPLIT_MARKER,
+    "--output-split-marker": SPLIT_MARKER,
+    "--verify-diagnostics": "all",
+}
+_PASS_FLAGS = ("--pass", "--passes", "--pass-pipeline")
+_KNOWN = {*_SWITCHES, *_VALUED, *_PASS_FLAGS, *PLUGIN_FLAGS, "--output", "--help", "--version"}
+# They make no difference here: the IR is always checked and prints in one way, in one thread, without its weights.
+_IGNORED = re.compile(
+    r"--(?:verify-each|color|no-implicit-module|disable-threading|timing-display|pass-statistics-display"
+    r"|print-(?:debuginfo|local-scope|assume-verified|unique-ssa-ids|ir-module-scope|op-on-diagnostic)"
+    r"|use-nameloc-as-prefix|(?:elide-elementsattrs|elide-resource-strings|print-elementsattrs-with-hex)-if-larger)"
+)
 
 
 def option_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="opt-tool",
         description="Run passes on a program: our text, a .pt2, a TorchScript or a .mge file.",
-        epilog="As with mlir-opt, --NAME runs the pass NAME, and one dash will do for two.",
+        epilog="As with mlir-opt, --NAME runs the pass NAME, one dash will do for two, a flag may start with "
+        "--mlir-, a switch takes =true and =false, and @FILE reads flags from a file.",
         allow_abbrev=False,
+        fromfile_prefix_chars="@",
     )
+    parser.convert_arg_line_to_args = lambda arg_line: _respelled(shlex.split(arg_line))
     parser.add_argument("input", nargs="?", default="-", help="the file to read (default: standard input)")
     parser.add_argument(
         "-o", "--output", default="-", help="the file to write, with its weights (default: standard output)"
     )
     parser.add_argument(
-        *("--pass", "-p", "--passes", "--pass-pipeline"),
+        *("-p", *_PASS_FLAGS),
         dest="pipelines",
-        action="append",
-        default=[],
         metavar="NAME{option=value},...",
         help="passes to run; may be repeated",
+        **_LIST,
     )
-    for flag, text in _FLAGS.items():
-        spellings = [f"--mlir-{flag[2:]}"] if flag in _MLIR_SPELLINGS else []
-        parser.add_argument(flag, *spellings, action="store_true", help=text)
-    parser.add_argument(*_IMPLIED, dest="implied", action="store_true", help=argparse.SUPPRESS)
-    parser.add_argument(
-        "--load-pass-plugin",
-        action="append",
-        default=[],
-        metavar="FILE.py",
-        help="run this file, and offer the passes that it defines",
-    )
-    parser.add_argument(
-        "--weights", metavar="FILE", help="a .safetensors checkpoint to use in place of the saved weights"
-    )
-    parser.add_argument(
-        "--inputs",
-        metavar="FILE",
-        help="an .npz or .safetensors file of inputs, for TorchScript and --check-numerics",
-    )
-    parser.add_argument(
-        "--input",
-        dest="shapes",
-        action="append",
-        default=[],
-        metavar="NAME:1x3x64x64:f32",
-        help="a random input of this shape instead",
-    )
-    parser.add_argument("--tolerance", type=float, help="for --check-numerics, as for `scopeir compare`")
+    add_plugin_options(parser)
+    for flag, text in _SWITCHES.items():
+        parser.add_argument(flag, action="store_true", help=text)
+    for flag, settings in _VALUED.items():
+        parser.add_argument(flag, **settings)
+    parser.add_argument("--pass-flag", dest="pipelines", type=_PassFlag, help=argparse.SUPPRESS, **_LIST)
     parser.add_argument("--version", action="version", version=f"opt-tool {__version__}")
     return parser
 
 
+class _PassFlag(str):
+    """`--NAME=OPTIONS` as `NAME{OPTIONS}`. Only once the plugins are loaded is it known whether NAME is a pass."""
+
+
 def parse_options(argv: Sequence[str]) -> argparse.Namespace:
-    parser = option_parser()
-    known = set(parser._option_string_actions)
-    spelled = []
+    return option_parser().parse_args(_respelled(argv))
+
+
+def _respelled(argv: Sequence[str]) -> list[str]:
+    """mlir-opt's spellings, as argparse wants them."""
+    words: list[str] = []
     for word in argv:
         flag, has_value, value = word.partition("=")
-        if re.fullmatch(r"--?[a-z][\w-]{2,}", flag) and (spelled[-1:] != ["-o"]):
-            flag = "--" + flag.lstrip("-")
-            word = flag + has_value + value if flag in known else _as_pass(parser, flag, value, known)
-        spelled.append(word)
-    return parser.parse_args(spelled)
+        if not re.fullmatch(r"--?[a-z][\w-]{2,}|--[op]", flag) or words[-1:] == ["-o"]:
+            words.append(word)
+            continue
+        flag = "--" + flag.lstrip("-").removeprefix("mlir-")
+        if flag in _SWITCHES and value.lower() in ("false", "0"):
+            words = [earlier for earlier in words if earlier != flag]
+        elif flag in _SWITCHES and value.lower() in ("true", "1"):
+            words.append(flag)
+        elif flag in _WITHOUT_VALUE and value.lower() in ("", "true", "1", "false", "0"):
+            words += [f"{flag}={_WITHOUT_VALUE[flag]}"] * (value.lower() not in ("false", "0"))
+        elif flag in _KNOWN or len(flag) == 3:
+            words.append(flag[len(flag) == 3 :] + has_value + value)
+        elif not _IGNORED.fullmatch(flag):
+            words.append(f"--pass-flag={flag[2:]}{{{value}}}")
+    return words
 
 
-def _as_pass(parser: argparse.ArgumentParser, flag: str, options: str, known: set[str]) -> str:
+def check_pass_flags(options: argparse.Namespace) -> None:
     from ..core.errors import did_you_mean
-    from ..passes.infrastructure.registry import PassRegistry, own_passes
+    from ..passes.infrastructure.registry import PassRegistry
 
-    if PassRegistry().find_optional(flag[2:]) is None:
-        parser.error(
-            f"unknown option {flag}{did_you_mean(flag, [*known, *(f'--{name}' for name in own_passes())])}"
-        )
-    return f"--pass={flag[2:]}{{{options}}}"
+    for name in (text.partition("{")[0] for text in options.pipelines if isinstance(text, _PassFlag)):
+        if PassRegistry().find_optional(name) is None:
+            known = [*_KNOWN, *(f"--{name}" for name in PassRegistry().all())]
+            option_parser().error(f"unknown option --{name}{did_you_mean(f'--{name}', known)}")

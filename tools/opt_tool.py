@@ -15,12 +15,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     def work() -> int:
         # Imported here, so that Ctrl-C during start-up ends quietly too.
         from ..core.performance import collector_paused
-        from .opt_options import parse_options
+        from .opt_options import check_pass_flags, parse_options
+        from .plugins import plugins_loaded
 
         options = parse_options(sys.argv[1:] if argv is None else argv)
-        with collector_paused():
+        with collector_paused(), plugins_loaded(options.plugins):
             from .opt_driver import OptDriver
 
+            check_pass_flags(options)
             return OptDriver(options).run()
 
     return run_command("opt-tool", work)

@@ -16,6 +16,8 @@ from xdsl.passes import ModulePass
 from ...core.errors import ScopeIRError, did_you_mean, first_line
 
 ENTRY_POINT_GROUP = "scopeir.passes"
+PLUGIN_PASSES: dict[str, type[ModulePass]] = {}
+"""Those of the plugins that the running command has loaded."""
 
 
 def passes_in(namespace: dict[str, Any]) -> dict[str, type[ModulePass]]:
@@ -61,7 +63,7 @@ def _load_entry_point(entry: Any) -> type[ModulePass]:
 
 class PassRegistry:
     def __init__(self, extra: Iterable[type[ModulePass]] = ()) -> None:
-        self._extra = {each.name: each for each in extra}
+        self._extra = PLUGIN_PASSES | {pass_class.name: pass_class for pass_class in extra}
 
     def find_optional(self, name: str) -> type[ModulePass] | None:
         if name in self._extra:

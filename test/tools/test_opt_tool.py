@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -42,6 +43,11 @@ def run(tmp_path, monkeypatch, capsys):
         ["--name-scopes"],
         ["-name-scopes", "-mlir-print-debuginfo", "--mlir-print-local-scope"],
         ["--pass-pipeline=builtin.module(name-scopes{})"],
+        ["-pass-pipeline", "builtin.module(func.func(cse), any(name-scopes))", "--verify-each=false"],
+        ["--decompose=keep={aten.conv2d,aten.relu}", "--name-scopes", "--o=-", "--verify-roundtrip"],
+        ["--name-scopes", "--timing", "--mlir-timing=0", "--split-input-file=false", "--color=false"],
+        ["--name-scopes", "--mlir-elide-elementsattrs-if-larger=8", "--mlir-disable-threading=true"],
+        ["--name-scopes", "--split-input-file", "--verify-diagnostics=only-expected"],
     ],
 )
 def test_spellings_of_a_pass(run, argv):
@@ -69,6 +75,42 @@ def test_dumps_and_timing_go_to_standard_error(run):
     assert err.count("IR Dump After") == 2
     assert "ms  name-scopes" in err
     assert out.startswith('"builtin.module"')
+
+
+def test_flags_from_a_file(run):
+    Path("flags").write_text("-name-scopes -p 'dce, cse'\n--mlir-print-op-generic\n")
+    assert run("@flags") == run("--name-scopes", "--print-op-generic")
+
+
+def test_chosen_dumps(run):
+    def headings(*flags):
+        return re.findall(r"IR Dump (.*) //-", run("-p", "dce,name-scopes,core-aten", *flags)[2])
+
+    assert headings("--mlir-print-ir-before=dce,core-aten", "--mlir-print-ir-after=core-aten") == [
+        *("Before dce", "Before core-aten", "After core-aten")
+    ]
+    assert headings("--mlir-print-ir-after-all", "--mlir-print-ir-after-change") == ["After name-scopes"]
+    assert headings("--mlir-print-ir-before-all", "--mlir-print-ir-tree-dir=dumps") == []
+    assert "aten.relu" in Path("dumps/001_before_name-scopes.mlir").read_text()
+    assert "did you mean 'dce'" in run("--dce", "--mlir-print-ir-after=dc")[2]
+    failed = run("--verify-provenance", "--mlir-print-ir-after-failure", text=TEXT.replace('loc("act")', ""))
+    assert "After verify-provenance Failed" in failed[2]
+    assert "1 ops after dce" in run("--dce", "--mlir-pass-statistics")[2]
+
+
+def test_the_short_view_and_its_changes(run):
+    text = TEXT.replace("  %y", '  %dead = aten.sin(%x) : tensor<2xf32> loc("idle")\n  %y')
+    flags = ("-p", "dce,cse", "--print-short", "--print-ir-after-change", "-o", "out.mlir")
+    status, out, err = run(*flags, text=text)
+    assert (status, out) == (0, f"{scopeir.load('out.mlir').show()}\n")
+    assert err.count("IR Dump") == 1
+    assert "sin" in err
+    assert "relu" not in err
+
+
+def test_split_markers(run):
+    out = run("--split-input-file=// cut", "--output-split-marker=// next", text=f"{TEXT}// cut\n{TEXT}")[1]
+    assert out.split("// next\n") == [run()[1]] * 2
 
 
 def test_an_error_shows_its_line_and_a_caret(run):
