@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from .api.megengine import from_megengine
     from .api.program import Node, Program
     from .api.pytorch import from_torch
+    from .api.transformers import from_transformers
     from .api.verifiers import ATenDialectVerifier, Verifier
     from .core.errors import ScopeIRError, ScopeIRWarning
     from .dialects.aten.ops import AtenOp, create_op
@@ -54,6 +55,7 @@ _HOMES = {
     "find_nonfinite": ".reports.nonfinite",
     "from_megengine": ".api.megengine",
     "from_torch": ".api.pytorch",
+    "from_transformers": ".api.transformers",
     "intermediate_values": ".reports.intermediates",
     "load": ".api.loading",
     "model_info": ".reports.dump",

@@ -24,8 +24,8 @@ from ..dialects.types import tensor_info
 from ..passes.lift_state import lift_state
 from ..runtime.boundary import Boundary
 from ..runtime.call_check import CallChecker
+from ..runtime.generation import Generator
 from ..runtime.state import state_tensors
-from ..runtime.trees import put_together
 from ..runtime.values import TORCH_DTYPES
 from .values import boundary_info
 
@@ -45,6 +45,7 @@ class CompiledProgram(ABC):
     def __init__(self, document: Document, observed: Sequence[SSAValue] = ()) -> None:
         """`observed` are tensors that ops of the entry block make; `run` gives what each held after its op."""
         self._signature = read_signature(entry_function(document.module))
+        self._generator = Generator(document)
         self._checker = CallChecker(self._signature)
         with collector_paused():
             lifted = _copy_that_returns(document, observed)
@@ -74,7 +75,11 @@ class CompiledProgram(ABC):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         outputs, _ = self.run(self._checker.unchecked_inputs(args, kwargs))
-        return put_together(self._signature.outputs, iter(outputs))
+        return self._checker.outputs(outputs, args, kwargs)
+
+    def generate(self, /, *args: Any, **kwargs: Any) -> Any:
+        """For a language model from `from_transformers`: as the model's own `generate`."""
+        return self._generator(self, *args, **kwargs)
 
     def run(self, inputs: Sequence[Any]) -> tuple[list[Any], list[torch.Tensor]]:
         """From flat inputs: the flat outputs, and the observed values."""

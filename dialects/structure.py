@@ -22,6 +22,7 @@ VERSION = "model.version"
 WEIGHTS = "model.weights"
 WEIGHTS_ID = "model.weights_id"
 CAPTURE = "model.capture"
+GENERATION = "model.generation"
 """The route that made the program, such as "export"."""
 ENTRY = "forward"
 

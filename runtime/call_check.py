@@ -10,12 +10,13 @@ import torch
 from ..core.errors import ScopeIRError, did_you_mean
 from ..core.sizes import Size, evaluate, names_in, solve
 from ..dialects.bind import ObjectType
-from ..dialects.model.input_sizes import check_sizes
+from ..dialects.model.input_sizes import check_sizes, size_names
 from ..dialects.model.signature import Input, Parameter, Signature
 from ..dialects.types import scalar_kind, tensor_info
+from .caches import CACHE_NAMES
 from .torch_private import script_class_name
-from .trees import collect_leaves
-from .values import DTYPE_NAMES
+from .trees import collect_leaves, put_together
+from .values import DTYPE_NAMES, TORCH_DTYPES
 
 _SCALARS = {
     "bool": (bool, torch.SymBool),
@@ -36,6 +37,10 @@ class CallChecker:
             if parameter.tree.kind == "leaf":
                 self._by_keyword[names[0]] = parameter  # The name from `input_names` works too.
         for parameter in signature.parameters:
+            for name in (
+                CACHE_NAMES if parameter.tree.kind == "cache" and parameter.name in CACHE_NAMES else ()
+            ):
+                self._by_keyword.setdefault(name, parameter)
             self._by_keyword.setdefault(parameter.name, parameter)
 
     def flat_inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
@@ -45,6 +50,53 @@ class CallChecker:
 
     def unchecked_inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """Checks the names and the nesting, but not the types."""
+        given = self._by_name(args, kwargs)
+        leaves: list[Any] = []
+        fills: dict[int, Parameter] = {}
+        for parameter in self._signature.parameters:
+            start = len(leaves)
+            if parameter.fill is not None and given.get(parameter.name) is None:
+                leaves += [None] * parameter.tree.leaf_count
+            elif parameter.name in given:
+                collect_leaves(parameter.tree, given[parameter.name], leaves, parameter.name)
+            elif not parameter.is_optional:
+                raise ScopeIRError(
+                    f"the input '{parameter.name}' is missing; the program takes {self._usage()}"
+                )
+            if parameter.fill is not None or parameter.tree.kind == "cache":
+                fills |= {index: parameter for index in range(start, len(leaves)) if leaves[index] is None}
+        return self._filled(leaves, fills) if fills else leaves
+
+    def outputs(self, flat: Sequence[Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """What the model returns for this call."""
+        return put_together(self._signature.outputs, iter(flat), self._by_name(args, kwargs))
+
+    def _filled(self, leaves: list[Any], fills: Mapping[int, Parameter]) -> list[Any]:
+        """Makes up the tensors that were left out, and those of an empty cache."""
+        inputs = self._signature.inputs
+        found = [
+            (wanted, size)
+            for item, value in zip(inputs, leaves)
+            if value is not None
+            for wanted, (size, _) in zip(item.sizes, _check_type(item, value))
+        ]
+        sizes = dict.fromkeys(size_names(self._signature), 0) | solve(found)
+        device = next((value.device for value in leaves if isinstance(value, torch.Tensor)), None)
+        for index, parameter in fills.items():
+            if (info := tensor_info(inputs[index].type)) is not None:
+                dims = (evaluate(size, sizes) for size in inputs[index].sizes)
+                shape = [max(next(dims, 0), 0) if size is None else size for size in info.shape]
+                if parameter.tree.kind == "cache" and 0 not in shape:
+                    raise ScopeIRError(
+                        f"the cache '{parameter.name}' is empty, but for these inputs '{inputs[index].name}' must "
+                        f"have shape {shape}; a mask covers the past and the new tokens"
+                    )
+                leaves[index] = torch.full(
+                    shape, parameter.fill or 0, dtype=TORCH_DTYPES[info.dtype], device=device
+                )
+        return leaves
+
+    def _by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         if len(args) > len(self._positional):
             raise ScopeIRError(f"the program takes {self._usage()}, got {len(args)} positional inputs")
         given = {parameter.name: value for parameter, value in zip(self._positional, args)}
@@ -56,15 +108,7 @@ class CallChecker:
             if parameter.name in given:
                 raise ScopeIRError(f"the input '{parameter.name}' is given twice")
             given[parameter.name] = value
-        leaves: list[Any] = []
-        for parameter in self._signature.parameters:
-            if parameter.name in given:
-                collect_leaves(parameter.tree, given[parameter.name], leaves, parameter.name)
-            elif not parameter.is_optional:
-                raise ScopeIRError(
-                    f"the input '{parameter.name}' is missing; the program takes {self._usage()}"
-                )
-        return leaves
+        return given
 
     def _usage(self) -> str:
         return f"({', '.join(each.name for each in self._signature.parameters if not each.is_optional)})"

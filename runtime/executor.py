@@ -23,10 +23,10 @@ from ..dialects.types import tensor_info
 from .boundary import Boundary
 from .call_check import CallChecker
 from .fx_graph import graph_module
+from .generation import Generator
 from .objects import module_objects
 from .state import state_tensors
 from .torch_private import own_buffers, own_children, own_parameters, transient_buffer_names
-from .trees import put_together
 
 
 class Runner:
@@ -38,6 +38,7 @@ class Runner:
         reads = [op for op in nested_ops(function) if isinstance(op, GetOp)]
         self.signature = read_signature(function)
         self.checker = CallChecker(self.signature)
+        self.generator = Generator(document)
         self.boundary = Boundary(function, self.signature, aliases)
         self.read_names = [op.symbol for op in reads]
         self.written_names = {op.symbol for op in reads if aliases.is_written(op.results[0])}
@@ -118,7 +119,11 @@ class ProgramModule(nn.Module):
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         runner = self._scopeir_runner
         outputs = runner.run(runner.checker.flat_inputs(args, kwargs), self._current_state())
-        return put_together(runner.signature.outputs, iter(outputs))
+        return runner.checker.outputs(outputs, args, kwargs)
+
+    def generate(self, /, *args: Any, **kwargs: Any) -> Any:
+        """For a language model from `from_transformers`: as the model's own `generate`."""
+        return self._scopeir_runner.generator(self, *args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         if name in ("graph_module", "graph", "code") and name not in own_children(self):
@@ -150,7 +155,7 @@ def _python_signature(signature: Signature) -> inspect.Signature | None:
     for each in signature.parameters:
         if not each.name.isidentifier() or keyword.iskeyword(each.name):
             return None
-        has_default |= each.is_optional
+        has_default |= each.is_optional or each.fill is not None
         default = each.tree.value if has_default else inspect.Parameter.empty
         parameters.append(
             inspect.Parameter(

@@ -16,6 +16,7 @@ from ..core.errors import ScopeIRError
 from ..core.limits import MAX_NESTING
 from ..core.performance import Memo
 from ..dialects.model.trees import LEAF, Tree
+from .caches import build_cache, is_key_value_cache, is_other_cache, open_cache
 from .torch_private import pytree, script_class_name
 from .values import TORCH_DTYPES, plain_constant, torch_device
 
@@ -25,6 +26,7 @@ _PLAIN_KINDS = {tuple: "tuple", list: "list", dict: "dict", collections.OrderedD
 _STAND_IN_TUPLES = Memo[tuple[str, ...], Any](
     lambda keys: collections.namedtuple("Outputs", keys, rename=True), 100
 )
+_ITEMS_ARE_ATTRIBUTES = '"attributes"'
 _CONSTANTS = (bool, int, float, complex, str, type(None))
 
 
@@ -55,6 +57,12 @@ def open_container(value: Any) -> tuple[Tree, list[Any]] | None:
         return Tree(_PLAIN_KINDS.get(cls, "tuple")), list(value)
     if cls in (dict, collections.OrderedDict, collections.defaultdict):
         return Tree(_PLAIN_KINDS.get(cls, "dict"), keys=_keys(value)), list(value.values())
+    if is_key_value_cache(value):
+        return open_cache(value)
+    if is_other_cache(cls):
+        return Tree("object", keys=tuple(vars(value)), class_name=_remembered(cls)), list(
+            vars(value).values()
+        )
     if cls in pytree.SUPPORTED_NODES:
         children, context = pytree.SUPPORTED_NODES[cls].flatten_fn(value)
         return registered_node(cls, context, len(children)), list(children)
@@ -63,6 +71,11 @@ def open_container(value: Any) -> tuple[Tree, list[Any]] | None:
         return Tree("dataclass", keys=names, class_name=_remembered(cls)), [
             getattr(value, name) for name in names
         ]
+    if isinstance(value, dict | collections.UserDict):
+        attributes = {name for name in getattr(value, "__dict__", ()) if name != "data" and name[:1] != "_"}
+        if attributes <= value.keys():
+            context = _ITEMS_ARE_ATTRIBUTES if attributes else None
+            return Tree("dict", None, (), _keys(value), _remembered(cls), context), list(value.values())
     return None
 
 
@@ -123,7 +136,10 @@ def take_apart(value: Any, leaves: list[Any], where: str, depth: int = 0) -> Tre
 
 
 def collect_leaves(tree: Tree, value: Any, leaves: list[Any], where: str) -> None:
-    """Appends the leaves of an input, which must have the captured nesting and the captured constants."""
+    """Appends the leaves of an input, which must have the captured nesting and the captured constants.
+
+    Those of an empty cache are None.
+    """
     if tree.kind == "leaf":
         leaves.append(value)
     elif tree.kind == "unset":
@@ -136,6 +152,8 @@ def collect_leaves(tree: Tree, value: Any, leaves: list[Any], where: str) -> Non
                 f"the input '{where}' was {tree.value!r} at capture and is fixed in the program, got {shown}; "
                 "capture again with this value"
             )
+    elif tree.kind == "cache" and (value is None or (is_key_value_cache(value) and not open_cache(value)[1])):
+        leaves += [None] * tree.leaf_count
     else:
         for key, item, child in zip(
             tree.keys or range(len(tree.items)), tree.items, _children(tree, value, where)
@@ -163,23 +181,26 @@ def _children(tree: Tree, value: Any, where: str) -> list[Any]:
     )
 
 
-def put_together(tree: Tree, leaves: Iterator[Any]) -> Any:
+def put_together(
+    tree: Tree, leaves: Iterator[Any], given: Mapping[str, Any] = {}, traced_as: str | None = None
+) -> Any:
+    """The last two are for caches; see `build_cache`."""
     if tree.kind == "leaf":
-        return next(leaves)
+        leaf = next(leaves)
+        return leaf.squeeze(tuple(range(tree.value))) if tree.value and leaf is not None else leaf
     if tree.kind == "dtype":
         return TORCH_DTYPES.get(tree.value, tree.value)
     if tree.kind == "device":
         return torch_device(str(tree.value))
     if tree.kind in ("constant", "unset"):
         return tree.value
-    items = [put_together(item, leaves) for item in tree.items]
+    items = [put_together(item, leaves, given, traced_as and "") for item in tree.items]
     if tree.kind == "list":
         return items
-    if (
-        tree.kind in ("namedtuple", "dataclass", "registered")
-        and (built := _instance(tree, items)) is not None
-    ):
-        return built
+    if tree.class_name is not None or tree.kind == "namedtuple":
+        built = build_cache(tree, items, given, traced_as) if tree.kind == "cache" else _instance(tree, items)
+        if built is not None:
+            return built
     if tree.keys is None:
         return tuple(items)
     return (collections.OrderedDict if tree.kind == "ordered_dict" else dict)(zip(tree.keys, items))
@@ -210,6 +231,15 @@ def _instance(tree: Tree, items: list[Any]) -> Any:
         return tuple.__new__(cls, items)
     if cls is None:
         return None
+    entries = dict(zip(tree.keys or (), items))
+    if tree.kind == "dict":
+        return _dict_instance(cls, entries, tree.context == _ITEMS_ARE_ATTRIBUTES)
+    if tree.kind == "object":
+        if not is_other_cache(cls):
+            return None
+        instance = object.__new__(cls)  # pyright: ignore[reportArgumentType]
+        vars(instance).update(entries)
+        return instance
     if tree.kind == "dataclass":
         if (
             not dataclasses.is_dataclass(cls)
@@ -217,10 +247,27 @@ def _instance(tree: Tree, items: list[Any]) -> Any:
         ):
             return None
         instance = object.__new__(cls)  # pyright: ignore[reportArgumentType]  # Its __init__ ran at capture.
-        for key, item in zip(tree.keys or (), items):
+        for key, item in entries.items():
             object.__setattr__(instance, key, item)
         return instance
     if cls not in pytree.SUPPORTED_NODES or tree.context == "":
         return None
     context = list(tree.keys or ()) if tree.context is None else json.loads(tree.context)
     return pytree.SUPPORTED_NODES[cls].unflatten_fn(items, context)
+
+
+def _dict_instance(cls: Any, entries: dict[Any, Any], are_attributes: bool) -> Any:
+    """None of the class's own code runs."""
+    if issubclass(cls, collections.UserDict):
+        instance = object.__new__(cls)  # pyright: ignore[reportArgumentType]
+        vars(instance)["data"] = entries
+        return instance
+    if not issubclass(cls, dict):
+        return None
+    instance: Any = dict.__new__(cls)
+    base: Any = collections.OrderedDict if issubclass(cls, collections.OrderedDict) else dict
+    for key, item in entries.items():
+        base.__setitem__(instance, key, item)
+    if are_attributes:
+        vars(instance).update(entries)
+    return instance

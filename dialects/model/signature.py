@@ -58,6 +58,8 @@ class Parameter:
     """`positional`, `keyword` or `either`."""
     is_optional: bool = False
     """A call may leave it out, because it was captured at its default."""
+    fill: int | None = None
+    """A call may leave it out, which stands for tensors full of this number, of the sizes that fit."""
 
     def to_attribute(self) -> Attribute:
         entries = self.tree.to_entries()
@@ -65,6 +67,8 @@ class Parameter:
             entries[self.passing] = UnitAttr()
         if self.is_optional:
             entries["optional"] = UnitAttr()
+        if self.fill is not None:
+            entries["fill"] = to_attribute(self.fill)
         return (
             DictionaryAttr({"name": StringAttr(self.name), **entries}) if entries else StringAttr(self.name)
         )
@@ -78,7 +82,8 @@ class Parameter:
             raise VerifyException("each entry of 'model.inputs' is a name, or a dictionary with a name")
         passing = next((way for way in ("positional", "keyword") if way in attribute.data), "either")
         tree = Tree.from_attribute(attribute)
-        return Parameter(name.data, tree, passing, "optional" in attribute.data and not tree.leaf_count)
+        fill = given.value.data if isinstance(given := attribute.data.get("fill"), IntegerAttr) else None
+        return Parameter(name.data, tree, passing, "optional" in attribute.data and not tree.leaf_count, fill)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,17 @@ from xdsl.utils.exceptions import VerifyException
 from ..aten.constants import from_attribute, to_attribute
 
 CONSTANT_KINDS = ("constant", "dtype", "device")
-CONTAINER_KINDS = ("tuple", "list", "dict", "ordered_dict", "namedtuple", "dataclass", "registered")
+CONTAINER_KINDS = (
+    "tuple",
+    "list",
+    "dict",
+    "ordered_dict",
+    "namedtuple",
+    "dataclass",
+    "registered",
+    "cache",
+    "object",
+)
 
 
 @dataclass(frozen=True)
@@ -20,11 +30,13 @@ class Tree:
     kind: str = "leaf"
     """`leaf` takes the next flat value; `unset` is a parameter that cannot be passed; or a kind above."""
     value: Any = None
+    """A constant; for a leaf, how many of its leading dimensions are dropped where they are 1."""
     items: tuple[Tree, ...] = ()
     keys: tuple[Any, ...] | None = None
     class_name: str | None = None
     context: str | None = None
-    """For a class registered with torch's pytree: its context as JSON, where that is not just the keys."""
+    """For a class registered with torch's pytree: its context as JSON, where that is not just the keys.
+    For a `cache`, whose items are its layers: their sliding windows, and the parameter that it updates."""
 
     @property
     def leaf_count(self) -> int:
@@ -43,7 +55,7 @@ class Tree:
 
     def to_entries(self) -> dict[str, Attribute]:
         if self.kind == "leaf":
-            return {}
+            return {"squeeze": to_attribute(self.value)} if self.value else {}
         if self.kind not in CONTAINER_KINDS:
             return {self.kind: UnitAttr() if self.kind == "unset" else to_attribute(self.value)}
         details = {"class": self.class_name, "keys": self.keys, "context": self.context}
@@ -51,7 +63,7 @@ class Tree:
         return entries | {self.kind: ArrayAttr([item.to_attribute() for item in self.items])}
 
     def to_attribute(self) -> Attribute:
-        return UnitAttr() if self.kind == "leaf" else DictionaryAttr(self.to_entries())
+        return UnitAttr() if self == LEAF else DictionaryAttr(self.to_entries())
 
     @staticmethod
     def from_attribute(attribute: Attribute) -> Tree:
@@ -65,10 +77,15 @@ class Tree:
         kind = next(
             (kind for kind in (*CONTAINER_KINDS, *CONSTANT_KINDS, "unset") if kind in entries), "leaf"
         )
+        if kind == "leaf" and "squeeze" in entries:
+            count = from_attribute(entries["squeeze"])
+            if type(count) is not int or count < 0:
+                raise VerifyException("'squeeze' in a tree of values is a count of dimensions")
+            return Tree(kind, count or None)
         if kind not in CONTAINER_KINDS:
             return Tree(kind, from_attribute(entries[kind]) if kind in CONSTANT_KINDS else None)
         items, keys = entries[kind], entries.get("keys")
-        needs_keys = keys is not None or kind not in ("tuple", "list", "registered")
+        needs_keys = keys is not None or kind not in ("tuple", "list", "registered", "cache")
         if not isinstance(items, ArrayAttr) or (
             needs_keys and not (isinstance(keys, ArrayAttr) and len(keys) == len(items))
         ):

@@ -14,6 +14,7 @@ from ...core.errors import ScopeIRError
 from ...core.performance import collector_paused
 from ...dialects.validity import check_module
 from ..python_state.patches import interrupts_deferred
+from .live.dynamic_shapes import for_export
 from .live.example_call import FunctionModule, carries_own_scopes
 from .live.quantized import has_quantized_layers
 from .live.watched import WatchedModel
@@ -58,6 +59,8 @@ def capture_model(
         )
     module = model if isinstance(model, nn.Module) else FunctionModule(model)
     watched = WatchedModel.of(module, args, kwargs, freeze_first_call)
+    if isinstance(dynamic_shapes, torch.export.ShapesCollection | torch.export.AdditionalInputs):
+        dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
     with interrupts_deferred():
         try:
             return _capture_live(watched, dynamic_shapes, input_names, route)
@@ -69,13 +72,9 @@ def capture_model(
 def _capture_live(
     watched: WatchedModel, dynamic_shapes: Any, input_names: Sequence[str] | None, route: str
 ) -> Document:
-    if route == "trace" and dynamic_shapes is not None:
-        raise ScopeIRError(
-            'a trace holds for its example\'s sizes only; for dynamic_shapes, use capture="auto"'
-        )
-    needs_export = route == "export" or dynamic_shapes is not None
+    needs_export = route == "export"
     is_quantized = has_quantized_layers(watched.modules)
-    if needs_export and is_quantized:
+    if is_quantized and (needs_export or dynamic_shapes is not None):
         raise ScopeIRError(
             "an eager-mode quantized model can only be traced, at its example's sizes; "
             'drop capture="export" and dynamic_shapes'
@@ -86,7 +85,8 @@ def _capture_live(
         try:
             with collector_paused():
                 return watched.checked(
-                    lambda: capture_by_trace(watched, input_names), lambda: capture_by_trace(watched)
+                    lambda: capture_by_trace(watched, input_names, dynamic_shapes),
+                    lambda: capture_by_trace(watched),
                 )
         except UntraceableError as error:
             if is_quantized:
@@ -100,7 +100,9 @@ def _capture_live(
     watched.python.change_outside = lambda: None  # It would leave fake tensors behind.
     with GATE.exporting():
         return watched.checked(
-            lambda: _checked(capture_by_export(watched, dynamic_shapes, input_names)),
+            lambda: _checked(
+                capture_by_export(watched, for_export(watched.call, dynamic_shapes), input_names)
+            ),
             lambda: capture_by_export(watched),
         )
 

@@ -24,6 +24,8 @@ from .model_state import StateEntry, tensor_identity
 class Route:
     """What a route knows about the tensors that it has given the model. These answers hold for torch.export."""
 
+    returns_caches = False
+
     def has_used(self, tensor: torch.Tensor) -> bool | None:
         """Whether an op has read this tensor of the model; None if there is no telling."""
         return None

@@ -1,4 +1,4 @@
-"""The cache objects that transformers' models return by default. A program returns their tensors in dicts."""
+"""A cache that a model returns, and that a program cannot rebuild, becomes a dict of its tensors."""
 
 from __future__ import annotations
 
@@ -6,26 +6,33 @@ from typing import Any
 
 import torch
 
-from ....core.errors import warn
+from ....core.errors import ScopeIRError
 from ....core.limits import MAX_NESTING
+from ....runtime.caches import is_key_value_cache
 from ....runtime.torch_private import pytree
+from ....runtime.trees import take_apart
 from ...python_state.plain_objects import attributes_of, is_plain_object
 
 
-def with_plain_caches(outputs: Any) -> Any:
-    """The outputs, with each cache replaced by a dict of those of its attributes that hold tensors."""
-    cache = next(filter(_is_cache, pytree.tree_leaves(outputs)), None)
-    if cache is None:
+def with_plain_caches(outputs: Any, keeps_known: bool) -> Any:
+    """The outputs, with a dict of its tensors in place of each cache that the route cannot return as it is."""
+
+    def is_replaced(value: Any) -> bool:
+        if not (type(value).__name__.endswith("Cache") and is_plain_object(value)):
+            return False
+        return not (keeps_known and (is_key_value_cache(value) or _can_be_returned(value)))
+
+    if not any(map(is_replaced, pytree.tree_leaves(outputs))):
         return outputs
-    warn(
-        f"the program returns the tensors of the model's {type(cache).__name__} in a dict, by attribute; "
-        "if you do not need them, call the model with use_cache=False"
-    )
-    return pytree.tree_map_only(_is_cache, _tensors_of, outputs)
+    return pytree.tree_map_only(is_replaced, _tensors_of, outputs)
 
 
-def _is_cache(value: Any) -> bool:
-    return type(value).__name__.endswith("Cache") and is_plain_object(value)
+def _can_be_returned(cache: Any) -> bool:
+    try:
+        take_apart(cache, [], "")
+    except ScopeIRError:
+        return False
+    return True
 
 
 def _tensors_of(value: Any, depth: int = 0) -> Any:

@@ -7,13 +7,15 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from torch import fx, nn
 
 from ....core.errors import ScopeIRError
+from ....core.sizes import substitute
 from ....dialects.model.signature import Parameter
 from ....dialects.model.trees import Tree
+from ....runtime.inference import map_nested
 from ....runtime.torch_private import own_children
 from ....runtime.trees import constant_tree, put_together, take_apart
 from ...python_state.plain_objects import attributes_of, global_names, is_plain_object
@@ -86,24 +88,52 @@ def carries_own_scopes(model: nn.Module) -> bool:
     return isinstance(model, fx.GraphModule) or hasattr(model, "_scopeir_runner")
 
 
+Fixing = Literal["never", "with a warning", "quietly"]
+
+
+class NamedSize(NamedTuple):
+    low: int
+    high: int | None
+    example: int
+    may_be_fixed: Fixing
+    """Whether it becomes static if the model needs that."""
+
+
 @dataclasses.dataclass
 class ExampleCall:
-    parameters: list[Parameter]
-    leaves: list[Any]
-    """The tensors and objects in the inputs, in the order of the function's arguments."""
-    positional: list[Tree]
-    keywords: dict[str, Tree]
-    """In the order of the parameters."""
+    parameters: list[Parameter] = dataclasses.field(default_factory=list)
+    leaves: list[Any] = dataclasses.field(default_factory=list)
+    """The tensors, objects and dynamic integers in the inputs, in the order of the function's arguments."""
+    given: list[str] = dataclasses.field(default_factory=list)
+    """The parameters that the call passes, in their order."""
+    positional_count: int = 0
+    variadic: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    """For `*args` and `**kwargs`, the parameters that stand for them."""
+    shapes: list[Any] = dataclasses.field(default_factory=list)
+    """With dynamic sizes: each leaf's symbolic shape, or its symbol if it is an integer."""
+    sizes: dict[str, NamedSize] = dataclasses.field(default_factory=dict)
 
     @property
     def leaf_names(self) -> list[str]:
         return [name for parameter in self.parameters for name in parameter.tree.leaf_names(parameter.name)]
 
+    @property
+    def keywords(self) -> list[str]:
+        return self.given[self.positional_count :]
+
     def with_leaves(self, leaves: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The args and kwargs, in new containers, around other leaves."""
-        remaining = iter(leaves)
-        args = tuple(put_together(tree, remaining) for tree in self.positional)
-        return args, {name: put_together(tree, remaining) for name, tree in self.keywords.items()}
+        remaining, trees = iter(leaves), {parameter.name: parameter.tree for parameter in self.parameters}
+        values = [put_together(trees[name], remaining, traced_as=name) for name in self.given]
+        return tuple(values[: self.positional_count]), dict(
+            zip(self.keywords, values[self.positional_count :])
+        )
+
+    def with_fixed(self, values: Mapping[str, int]) -> ExampleCall:
+        """With some of the dynamic sizes made static."""
+        shapes = map_nested(lambda size: substitute(size, values), self.shapes)
+        sizes = {name: size for name, size in self.sizes.items() if name not in values}
+        return dataclasses.replace(self, shapes=shapes, sizes=sizes)
 
 
 def _python_signature(function: Callable[..., Any]) -> inspect.Signature:
@@ -124,23 +154,22 @@ def describe_call(
         raise ScopeIRError(
             f"the example inputs do not fit the model, which takes ({names}): {error}"
         ) from None
-    call = ExampleCall([], [], [], {})
+    call = ExampleCall(positional_count=len(args))
 
     def add(name: str, value: Any, passing: str, default: Any = _Kind.empty) -> None:
         tree = take_apart(value, call.leaves, f"the input {name}")
         is_default = default is not _Kind.empty and repr(constant_tree(default)) == repr(tree)
         call.parameters.append(Parameter(name, tree, passing, is_default))
-        if len(call.positional) < len(args):
-            call.positional.append(tree)
-        else:
-            call.keywords[name] = tree
+        call.given.append(name)
 
     for name, parameter in signature.parameters.items():
         passing = _PASSING.get(parameter.kind, "either")
         if parameter.kind is _Kind.VAR_POSITIONAL:
-            for index, value in enumerate(given.get(name, ())):
-                add(f"{name}_{index}", value, "positional")
+            call.variadic[name] = [f"{name}_{index}" for index in range(len(given.get(name, ())))]
+            for item_name, value in zip(call.variadic[name], given.get(name, ())):
+                add(item_name, value, "positional")
         elif parameter.kind is _Kind.VAR_KEYWORD:
+            call.variadic[name] = list(given.get(name, ()))
             for keyword, value in given.get(name, {}).items():
                 add(keyword, value, "keyword")
         elif name in given:

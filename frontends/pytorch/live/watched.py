@@ -99,7 +99,7 @@ class WatchedModel:
         refuse_unknown(outputs)
         if not self._is_frozen and (changes := inputs.changes()):
             _refuse_changed_inputs([place.name for place in changes], [*args, *kwargs.values()], outputs)
-        outputs = with_plain_caches(outputs)
+        outputs = with_plain_caches(outputs, route.returns_caches)
         return self._assignments.write_back(candidates, outputs, route)
 
     def _hide_input_attributes(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import traceback
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import torch
 
@@ -11,9 +13,11 @@ from ....core.document import Document
 from ....core.errors import Diagnostic, ScopeIRError, ScopeIRWarning
 from ..errors import model_code_error
 from ..live.call_stack import StackWatcher, scope_table
-from ..live.example_call import carries_own_scopes
+from ..live.dynamic_shapes import with_dynamic_shapes
+from ..live.example_call import ExampleCall, carries_own_scopes
 from ..live.quantized import QuantizedRecorder, has_quantized_layers
 from ..live.watched import WatchedModel
+from .dynamic_sizes import trace_dynamic
 from .graph_scopes import GraphLocator
 from .leftovers import Slice, fill, living_stand_ins
 from .recorder import Recorder
@@ -22,14 +26,25 @@ from .session import TraceSession
 from .torch_private import is_missing_mode
 
 
-def capture_by_trace(watched: WatchedModel, input_names: Sequence[str] | None = None) -> Document:
+def capture_by_trace(
+    watched: WatchedModel, input_names: Sequence[str] | None = None, dynamic_shapes: Any = None
+) -> Document:
     """Raises UntraceableError where torch.export should be tried instead."""
+    trace = partial(_trace, watched, input_names)
+    if dynamic_shapes is None:
+        session = trace(watched.call)
+    else:
+        session = trace_dynamic(with_dynamic_shapes(watched.call, dynamic_shapes), trace)
+    return session.finish(session.builder.scopes)
+
+
+def _trace(watched: WatchedModel, input_names: Sequence[str] | None, call: ExampleCall) -> TraceSession:
     modules = watched.modules
     watcher = StackWatcher(modules)
     scopes = {} if carries_own_scopes(modules[0][1]) else scope_table(modules)
     locate = watcher.location if scopes else GraphLocator(scopes, watcher.location)
     recorder_class = QuantizedRecorder if has_quantized_layers(modules) else Recorder
-    session = TraceSession(watched.call, watched.state, locate, input_names, recorder_class)
+    session = TraceSession(call, watched.state, locate, input_names, recorder_class)
     try:
         _run(watched, session)
     except Exception as error:
@@ -46,7 +61,8 @@ def capture_by_trace(watched: WatchedModel, input_names: Sequence[str] | None = 
             fill(leftovers, Slice(session.builder.body, leftovers).run(session.real_values()))
     if locate != watcher.location:
         scopes |= {path: name for path, name in scope_table(modules).items() if path not in scopes}
-    return session.finish(scopes)
+    session.builder.scopes = scopes
+    return session
 
 
 def _run(watched: WatchedModel, session: TraceSession) -> None:

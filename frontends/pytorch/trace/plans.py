@@ -45,6 +45,8 @@ class Plan(NamedTuple):
     """False for a question about metadata, whose answer is a Python value."""
     is_deterministic: bool
     is_symbolic: bool
+    is_idle: bool
+    """It is a slice of the whole of a dynamic dimension, which torch leaves out for a static one."""
     has_new_symbols: bool
     """Then it serves one call only."""
     is_simple: bool
@@ -94,6 +96,10 @@ def plan_call(
         is_recorded=bool(tensors) or not results or has_new_symbols or schema.namespace != "aten",
         is_deterministic=is_deterministic(call, tensors) and not takes_objects,
         is_symbolic=bool(old_symbols),
+        is_idle=schema.kind == "aten.slice.Tensor"
+        and bool(old_symbols)
+        and tensors[0].geometry == call.operands[0]
+        and len(order) == 1,
         has_new_symbols=has_new_symbols,
         is_simple=type(outcome.returned) is TensorResult
         and all(is_tensor)

@@ -110,7 +110,7 @@ class PythonCalls(TorchFunctionMode):
     def _contiguous(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = func(*args, **kwargs)
         if result is args[0] and innermost_transform() is None:
-            return self.recorder.record_idle_contiguous(
+            return self.recorder.keep_contiguous_call(
                 result, kwargs.get("memory_format", torch.contiguous_format)
             )
         return result

@@ -90,6 +90,7 @@ class Recorder(DispatchMode):
         """For each input or real tensor whose `.data` was assigned: its old memory, and the tensor."""
         self.sizes = TraceSizes(self._source_line, self.refuse, self._check_when_run)
         self.steps: list[tuple[Plan, AtenOp]] = []
+        self.returned_numbers: dict[SSAValue, Any] = {}
         self._size_values = SizeValues(self._emit_size_op)
         self._has_symbols = False
         self._shared_arrays: list[SharedArray] = []
@@ -103,7 +104,7 @@ class Recorder(DispatchMode):
         self._geometry_ids: dict[Geometry, int] = {}
         self._plain_slots: dict[int, tuple[torch.Tensor, Slot]] = {}
         self._memories: dict[int, Memory] = {}
-        self._idle_contiguous: list[tuple[AtenOp, Memory, int]] = []
+        self._idle_ops: list[tuple[AtenOp, Memory, int]] = []
 
     def refuse(self, reason: str, *, is_final: bool = False, at: LocationAttr | None = None) -> NoReturn:
         """`is_final` is for what torch.export would get wrong without noticing."""
@@ -147,6 +148,10 @@ class Recorder(DispatchMode):
         self._plain_slots[id(tensor)] = (tensor, slot)
         return slot
 
+    def literal(self, value: SSAValue) -> torch.Tensor | None:
+        """The tensor that a read of state gives, if forward made it from Python data."""
+        return self._constants.values.get(value)
+
     def has_used(self, tensor: torch.Tensor) -> bool:
         return id(tensor) in self._plain_slots
 
@@ -159,8 +164,11 @@ class Recorder(DispatchMode):
         if context_of(value) is self.sizes:
             number = unwrap(value)
             if type(number) is Expr:
-                return self._size_values.value_of(number)
-            return self._emit_size_op("sym.constant", [number], type_of(number))
+                operand = self._size_values.value_of(number)
+            else:
+                operand = self._emit_size_op("sym.constant", [number], type_of(number))
+            self.returned_numbers[operand] = number
+            return operand
         if isinstance(value, torch.Generator):
             self.refuse("a program cannot hold a torch.Generator; draw from the default one", is_final=True)
         kind = script_class_name(value) or type(value).__name__
@@ -215,21 +223,21 @@ class Recorder(DispatchMode):
             is_final=True,
         )
 
-    def record_idle_contiguous(self, tensor: torch.Tensor, memory_format: torch.memory_format) -> Any:
+    def keep_contiguous_call(self, tensor: torch.Tensor, memory_format: torch.memory_format) -> Any:
         """A `contiguous` that has nothing to do never reaches the dispatcher."""
         result = _CONTIGUOUS(tensor, memory_format=memory_format)
         op = self.builder.block.last_op
         if result is tensor and isinstance(op, AtenOp):
-            self._idle_contiguous.append((op, self.slot_of(tensor).memory, self._position))
+            self._idle_ops.append((op, self.slot_of(tensor).memory, self._position))
         return result
 
-    def drop_idle_contiguous(self) -> None:
+    def drop_idle_ops(self) -> None:
         """Keep those whose result is written: with another layout, the write would go to a copy."""
-        for op, memory, position in self._idle_contiguous:
+        for op, memory, position in self._idle_ops:
             if memory.last_write < position:
                 op.results[0].replace_all_uses_with(operands_of(op)[0])
                 erase_op(op)
-        self._idle_contiguous.clear()
+        self._idle_ops.clear()
 
     def close(self) -> None:
         for table in (
@@ -326,6 +334,8 @@ class Recorder(DispatchMode):
             record_aliasing(op, plan.aliases)
         self.steps.append((plan, op))
         self._position += 1
+        if plan.is_idle:
+            self._idle_ops.append((op, slots[0].memory, self._position))
         for index in plan.written:
             slots[index].memory.last_write = self._position
         return op

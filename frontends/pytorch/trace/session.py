@@ -8,12 +8,14 @@ from typing import Any
 
 import torch
 from xdsl.dialects.builtin import LocationAttr
-from xdsl.ir import SSAValue
+from xdsl.ir import Attribute, SSAValue
 
 from ....core.document import Document
+from ....core.sizes import Expr, substitute
 from ....dialects.builder import ProgramBuilder
 from ....dialects.model.signature import Input, Signature
-from ....dialects.model.trees import Tree
+from ....dialects.model.trees import LEAF, Tree
+from ....runtime.inference import Geometry, map_nested
 from ....runtime.trees import take_apart
 from ....runtime.values import type_of
 from ..live.assignments import Route
@@ -33,6 +35,8 @@ class TraceSession(Route):
     `locate` gives the location of the op that is being recorded. Tensors in `state` keep their names.
     """
 
+    returns_caches = True
+
     def __init__(
         self,
         call: ExampleCall,
@@ -41,20 +45,25 @@ class TraceSession(Route):
         input_names: Sequence[str] | None = None,
         recorder_class: type[Recorder] = Recorder,
     ) -> None:
-        self._call = call
+        self.call = call
         self._names = renamed_inputs(call.leaf_names, input_names)
-        self.builder = ProgramBuilder([type_of(leaf) for leaf in call.leaves])
+        self._shapes = call.shapes or [None] * len(call.leaves)
+        self.builder = ProgramBuilder(list(map(_input_type, call.leaves, self._shapes)))
         self.recorder = recorder_class(self.builder, state, locate)
         self.python_calls = PythonCalls(self.recorder)
-        self._outputs: tuple[Tree, list[SSAValue]] | None = None
+        self.outputs: tuple[Tree, list[SSAValue]] = LEAF, []
+        self.guards = self.recorder.sizes.guards
+        self.examples = {name: size.example for name, size in call.sizes.items()}
+        for name, (low, high, example, may_be_fixed) in call.sizes.items():
+            self.recorder.sizes.declare(name, low, high, example, must_vary=may_be_fixed == "never")
 
     def inputs(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         with modes_off():
             leaves = [
-                self.recorder.add_input(leaf, value) if isinstance(leaf, torch.Tensor) else leaf
-                for leaf, value in zip(self._call.leaves, self.builder.inputs)
+                self.recorder.add_input(leaf, value, shape) if isinstance(leaf, torch.Tensor | int) else leaf
+                for leaf, value, shape in zip(self.call.leaves, self.builder.inputs, self._shapes)
             ]
-        return self._call.with_leaves(leaves)
+        return self.call.with_leaves(leaves)
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -106,26 +115,58 @@ class TraceSession(Route):
         tree = take_apart(self.write_back([], outputs), leaves, "the output")
         recorder = self.recorder
         recorder.check_foreign_memory()
+        recorder.sizes.check_placeholders()
         values = [
             recorder.slot_of(leaf).value if isinstance(leaf, torch.Tensor) else recorder.object_operand(leaf)
             for leaf in leaves
         ]
-        self._outputs = tree, values
+        self.outputs = tree, values
 
     def real_values(self) -> dict[SSAValue, Any]:
         """The example inputs and the state, by their values in the program."""
-        return dict(zip(self.builder.inputs, self._call.leaves)) | self.recorder.reads.sources
+        shapes = map_nested(lambda size: substitute(size, self.recorder.sizes.examples), self._shapes)
+        return (
+            dict(zip(self.builder.inputs, map(_resized, self.call.leaves, shapes)))
+            | self.recorder.reads.sources
+        )
 
     def finish(self, scopes: dict[str, str], route: str = "trace") -> Document:
-        assert self._outputs is not None
-        tree, values = self._outputs
+        tree, values = self.outputs
         self.recorder.close()
         self.builder.scopes = scopes
-        placements = self.recorder.reads.declare(list(zip(self._names, self._call.leaves)))
+        placements = self.recorder.reads.declare(list(zip(self._names, self.call.leaves)))
         inputs = [
-            Input(name, value.type, (), placement)
-            for name, value, placement in zip(self._names, self.builder.inputs, placements)
+            Input(name, value.type, _dims(shape), placement)
+            for name, value, shape, placement in zip(
+                self._names, self.builder.inputs, self._shapes, placements
+            )
         ]
-        document = self.builder.finish(values, Signature(inputs, self._call.parameters, tree), route)
-        self.recorder.drop_idle_contiguous()
+        signature = Signature(inputs, self.call.parameters, tree, examples=self.examples)
+        signature.ranges = {name: (size.low, size.high) for name, size in self.call.sizes.items()}
+        signature.sources = {str(guard.condition): guard.source for guard in self.guards}
+        signature.guards = list(signature.sources)
+        document = self.builder.finish(values, signature, route)
+        self.recorder.drop_idle_ops()
         return document
+
+
+def _input_type(leaf: Any, shape: Any) -> Attribute:
+    return Geometry.of(leaf)._replace(shape=shape).type if type(shape) is tuple else type_of(leaf)
+
+
+def _dims(shape: Any) -> tuple[str, ...]:
+    if type(shape) is tuple:
+        return tuple(size.text for size in shape if type(size) is Expr)
+    return () if shape is None else (str(shape),)
+
+
+def _resized(leaf: Any, shape: Any) -> Any:
+    """An example at the sizes of the trace, which may be others: cut off, or repeated."""
+    if type(shape) is not tuple:
+        return leaf if shape is None else shape
+    if leaf.numel() == 0:
+        return leaf.new_zeros(shape)
+    for dim, size in enumerate(shape):
+        if size != leaf.shape[dim]:
+            leaf = leaf.index_select(dim, torch.arange(size, device=leaf.device) % leaf.shape[dim])
+    return leaf

@@ -70,18 +70,23 @@ def test_both_routes_give_the_same_names_and_eagers_results(name, tmp_path):
 
 
 @pytest.mark.parametrize("route", ["trace", "export"])
-def test_a_transformers_cache_comes_back_as_its_tensors(route, tmp_path):
+def test_a_transformers_cache_comes_back(route, tmp_path):
     model, args, kwargs = models.NARROW["llama"](1)
     kwargs = kwargs | {"use_cache": True}
-    with pytest.warns(scopeir.ScopeIRWarning, match="DynamicCache in a dict"):
-        program = scopeir.from_torch(model, args, kwargs, capture=route)
+    program = scopeir.from_torch(model, args, kwargs, capture=route)
     program.save(tmp_path / "llama.mlir")
     actual, expected = (
         scopeir.load(tmp_path / "llama.mlir").to_module()(*args, **kwargs),
         model(*args, **kwargs),
     )
-    layers = [{"keys": each.keys, "values": each.values} for each in expected.past_key_values.layers]
-    assert_same((actual.logits, actual.past_key_values), (expected.logits, {"layers": layers}))
+    found, wanted = (
+        cache["layers"]
+        if type(cache) is dict
+        else [{"keys": at.keys, "values": at.values} for at in cache.layers]
+        for cache in (actual.past_key_values, expected.past_key_values)
+    )
+    assert type(actual.past_key_values).__name__ == {"trace": "DynamicCache", "export": "dict"}[route]
+    assert_same((actual.logits, found), (expected.logits, wanted))
 
 
 def test_a_constant_can_be_read_through_numpy_unless_it_is_written_afterwards():
@@ -163,13 +168,6 @@ def test_graph_modules_keep_their_scopes(route):
         program = scopeir.from_torch(graph, args, capture=route)
         assert [node.scope for node in program.nodes()] == expected
         assert 'model.scope "image_block1.relu" = "torch.nn.ReLU"' in str(program)
-
-
-def test_dynamic_shapes_go_through_export():
-    options = {"args": (torch.ones(3),), "dynamic_shapes": [{0: torch.export.Dim.DYNAMIC}]}
-    assert scopeir.from_torch(nn.ReLU(), **options).capture == "export"
-    with pytest.raises(scopeir.ScopeIRError, match="example's sizes only"):
-        trace(nn.ReLU(), **options)
 
 
 def literals(x):

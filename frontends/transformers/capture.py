@@ -1,0 +1,138 @@
+"""From a transformers model, or its name or folder, to a program."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from ...core.document import Document
+from ...core.errors import Diagnostic, ScopeIRError, first_line
+from ...dialects.aten.constants import to_attribute
+from ...dialects.model.signature import read_signature, write_signature
+from ...dialects.model.trees import Tree
+from ...dialects.structure import GENERATION, entry_function
+from ...dialects.types import tensor_info
+from ...runtime.caches import CACHE_NAMES
+from ...runtime.trees import put_together
+from ...runtime.values import TORCH_DTYPES
+from ..pytorch.capture import capture_model
+from ..pytorch.live.dynamic_shapes import IfPossible
+from .examples import BATCH, PAST, PAST_SIZE, Example, inputs_without_cache, parameters_of, text_inputs
+
+
+def capture_transformers_model(model: Any, trust: bool) -> Document:
+    try:
+        import transformers
+    except ImportError:
+        raise ScopeIRError(
+            "from_transformers needs the transformers library: pip install transformers"
+        ) from None
+    if isinstance(model, str | os.PathLike):
+        model = _load(transformers, os.fspath(model), trust)
+    if not isinstance(getattr(model, "config", None), transformers.PretrainedConfig):
+        raise ScopeIRError(
+            f"from_transformers takes a transformers model, or its name or folder, got a {type(model).__name__}; "
+            "for any other module, use scopeir.from_torch"
+        )
+    can_generate = model.can_generate()
+    is_decoder = can_generate and not getattr(model.config, "is_encoder_decoder", False)
+    with _in_eval_mode(model):
+        is_on_text = is_decoder and "input_ids" in parameters_of(model)
+        document = _capture(model, _decoder_inputs(model) if is_on_text else inputs_without_cache(model))
+    if can_generate:
+        settings = model.generation_config.to_diff_dict()
+        settings = {
+            name: value for name, value in settings.items() if not name.startswith(("_", "transformers"))
+        }
+        document.module.attributes[GENERATION] = to_attribute(json.dumps(settings, sort_keys=True))
+    return document
+
+
+def _load(transformers: Any, name: str, trust: bool) -> Any:
+    try:
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=trust)
+        own = [auto for auto in getattr(config, "auto_map", ()) if trust and auto.startswith("AutoModel")]
+        wanted = [*sorted(own, key=lambda auto: "CausalLM" not in auto), *(config.architectures or ())]
+        classes = [getattr(transformers, class_name, None) for class_name in wanted]
+        model_class = next(
+            (cls for cls in classes if hasattr(cls, "from_pretrained")), transformers.AutoModel
+        )
+        return model_class.from_pretrained(name, trust_remote_code=trust)
+    except Exception as error:
+        advice = (
+            "it needs to run code of its own; if you trust that, pass trust=True or --trust"
+            if "trust_remote_code" in str(error)
+            else "give a model's name on the Hugging Face Hub, or a folder that save_pretrained wrote"
+        )
+        fault = Diagnostic(f"transformers cannot load '{name}': {first_line(error)}", notes=(advice,))
+        raise ScopeIRError(fault) from None
+
+
+@contextmanager
+def _in_eval_mode(model: Any) -> Iterator[None]:
+    training = [module for module in model.modules() if module.training]
+    try:
+        for module in training:
+            module.training = False
+        yield
+    finally:
+        for module in training:
+            module.training = True
+
+
+def _decoder_inputs(model: Any) -> dict[str, Example]:
+    """A first trace, of a prompt, shows what the cache holds.
+
+    A recurrent layer takes one path for a prompt and another for a token, so such a model gets no cache.
+    """
+    prompt = text_inputs(model, has_positions=True)
+    if name := next((name for name in CACHE_NAMES if name in parameters_of(model)), None):
+        kwargs = {key: example.value for key, example in prompt.items()} | {"use_cache": True}
+        function = entry_function(capture_model(model, (), kwargs, None, None, "auto").module)
+        outputs = read_signature(function).outputs
+        types = iter(function.function_type.outputs)
+        for key, tree in zip(outputs.keys or (), outputs.items):
+            leaves = [tensor_info(next(types)) for _ in range(tree.leaf_count)]
+            if key in CACHE_NAMES and tree.kind == "cache" and leaves:
+                cache = Example(_cache_like(tree, leaves, model.device), {0: BATCH, -2: PAST})
+                extras = {name: cache, "use_cache": Example(True)}
+                return text_inputs(model, PAST_SIZE, has_positions=True) | extras
+    return prompt | {"use_cache": Example(False)}
+
+
+def _cache_like(tree: Tree, infos: list[Any], device: torch.device) -> Any:
+    tensors = (
+        torch.zeros((*shape[:-2], PAST_SIZE, shape[-1]), dtype=TORCH_DTYPES[dtype], device=device)
+        for shape, dtype in infos
+    )
+    return put_together(tree, tensors)
+
+
+def _capture(model: Any, inputs: dict[str, Example]) -> Document:
+    kwargs = {name: example.value for name, example in inputs.items()}
+    dims = {name: example.dims or {} for name, example in inputs.items() if example.dims}
+    needed = {
+        name: {dim: size for dim, size in sizes.items() if not isinstance(size, IfPossible)}
+        for name, sizes in dims.items()
+    }
+    try:
+        document = capture_model(model, (), kwargs, dims, None, "auto" if needed == dims else "trace")
+    except ScopeIRError:
+        if needed == dims:
+            raise
+        document = capture_model(model, (), kwargs, needed, None, "auto")
+    function = entry_function(document.module)
+    signature = read_signature(function)
+    for index, parameter in enumerate(signature.parameters):
+        if (example := inputs.get(parameter.name)) is not None:
+            fill = 0 if parameter.tree.kind == "cache" else example.fill
+            is_optional = parameter.tree.kind == "constant"
+            signature.parameters[index] = dataclasses.replace(parameter, is_optional=is_optional, fill=fill)
+    write_signature(function, signature)
+    return document
