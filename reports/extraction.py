@@ -25,10 +25,10 @@ def extract_test(
     """
     import torch
 
-    from ..api.running import named_outputs
     from ..dialects.model.signature import read_signature
     from ..dialects.structure import entry_function
     from ..runtime.interpreter import Interpreter, copies_of
+    from .compare.runs import TorchRun
 
     document = aten_document(as_program(program, args, kwargs))
     part, first_op, sources = extract_part(document.module, document.weights, scope, call)
@@ -47,5 +47,5 @@ def extract_test(
         raise ScopeIRError(f"{scope!r} does not run on these inputs; give inputs that reach it")
     names = [each.name for each in read_signature(entry_function(part.module)).inputs]
     inputs = [recorded[value] for value in sources]
-    extracted = Program(part)
-    return extracted, dict(zip(names, inputs)), named_outputs(extracted, copies_of(inputs), {})
+    outputs = TorchRun(part, (tuple(inputs), {})).finished().outputs
+    return Program(part), dict(zip(names, inputs)), {name: item.content for name, item in outputs.items()}

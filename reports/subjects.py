@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -12,11 +14,13 @@ from xdsl.ir import Operation
 from ..api.loading import load
 from ..api.program import Program, aten_document
 from ..core.document import Document
+from ..core.dtypes import DTYPES
 from ..core.errors import ScopeIRError
 from ..core.files import PathLike
 from ..core.names import name_of
-from ..dialects.model.signature import read_signature
+from ..dialects.model.signature import Signature, read_signature
 from ..dialects.structure import computing_ops, entry_function
+from ..dialects.types import tensor_info
 from ..passes.name_scopes import name_scopes
 
 if TYPE_CHECKING:
@@ -25,6 +29,7 @@ if TYPE_CHECKING:
 ProgramLike: TypeAlias = "Program | PathLike"
 Arguments: TypeAlias = Sequence[Any] | None
 Keywords: TypeAlias = Mapping[str, Any] | None
+Call: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
 
 _progress: ContextVar[Callable[[int, int], None] | None] = ContextVar("progress", default=None)
 
@@ -48,7 +53,7 @@ def named_document(program: Program) -> Document:
     return document
 
 
-def call_for(document: Document, args: Arguments, kwargs: Keywords) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def call_for(document: Document, args: Arguments, kwargs: Keywords) -> Call:
     """The call that was given, or else seeded random inputs."""
     import torch
 
@@ -58,6 +63,32 @@ def call_for(document: Document, args: Arguments, kwargs: Keywords) -> tuple[tup
         signature = read_signature(entry_function(document.module))
         return call_with(signature, random_inputs(signature))
     return (args,) if isinstance(args, torch.Tensor) else tuple(args or ()), dict(kwargs or {})
+
+
+def with_inputs(signature: Signature, call: Call, flat: Sequence[Any]) -> Call:
+    """The same call with other flat inputs, in containers of its own."""
+    from ..runtime.call_check import CallChecker
+
+    given = CallChecker(signature).unchecked_inputs(*call)
+    return copy.deepcopy(call, {id(old): new for old, new in zip(given, flat)})
+
+
+def in_precision_of(document: Document, call: Call) -> Call:
+    """With floating inputs cast to what the program takes, so that one call serves all precisions."""
+    import torch
+
+    from ..runtime.call_check import CallChecker
+    from ..runtime.values import TORCH_DTYPES
+
+    signature = read_signature(entry_function(document.module))
+    given = CallChecker(signature).unchecked_inputs(*call)
+    cast = [
+        value.to(TORCH_DTYPES[info.dtype])
+        if info and DTYPES[info.dtype].is_float and torch.is_tensor(value) and value.is_floating_point()
+        else value
+        for value, info in zip(given, (tensor_info(item.type) for item in signature.inputs))
+    ]
+    return call if all(map(operator.is_, given, cast)) else with_inputs(signature, call, cast)
 
 
 @contextmanager

@@ -1,24 +1,40 @@
 """Plain tables for the tools' readable output, and numbers that JSON can hold."""
 
+import io
 import math
 from collections.abc import Sequence
 from typing import Any
 
+TOP = 20
+"""How many rows a table has, unless the user asks for more."""
 
-def table(header: Sequence[str], rows: Sequence[Sequence[str]], left: int = 1) -> str:
-    """The first `left` columns are aligned left, and the others right."""
-    widths = [max(map(len, column)) for column in zip(header, *rows)]
-    return "\n".join(
-        "  ".join(
-            cell.ljust(width) if index < left else cell.rjust(width)
-            for index, (cell, width) in enumerate(zip(row, widths))
-        ).rstrip()
-        for row in (header, *rows)
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], left: int = 1, top: int | None = None) -> str:
+    """The first `left` columns are aligned left. Rows past `top` are only counted; 0 keeps all."""
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    columns = [
+        Column(title, justify="left" if index < left else "right") for index, title in enumerate(header)
+    ]
+    grid = Table(*columns, box=None, pad_edge=False)
+    for row in rows[: top or None]:
+        grid.add_row(*row)
+    text = io.StringIO()
+    Console(file=text, width=10_000, markup=False, emoji=False, color_system=None, force_jupyter=False).print(
+        grid
     )
+    rest = [f"... and {len(rows) - top:,} more; --top 0 shows all"] if top and len(rows) > top else []
+    return "\n".join([*map(str.rstrip, text.getvalue().splitlines()), *rest])
 
 
 def shown_scope(scope: str) -> str:
     return scope or "(root)"
+
+
+def at_depth(scope: str, depth: int | None) -> str:
+    """The module around `scope` that lies no more than `depth` levels deep."""
+    return scope if depth is None else ".".join(scope.split(".")[:depth])
 
 
 def json_ready(value: Any) -> Any:

@@ -54,6 +54,10 @@ def _placed(each: Input, value: Any) -> Any:
 def inputs_by_name(signature: Signature, tensors: Mapping[str, Any]) -> list[Any]:
     """The flat inputs. Unnamed arrays (`arr_0`, ...) go in order, and a lone one goes to a lone input."""
     names = [each.name for each in signature.inputs]
+    fixed = {parameter.name for parameter in signature.parameters if not parameter.tree.leaf_count}
+    for name in [*(fixed & tensors.keys()), f"arr_{len(names)}"]:
+        if name in tensors and name not in names:
+            raise ScopeIRError(f"the program would ignore the input '{name}': it takes only {names}")
     for spelling in (names, signature.default_input_names, [f"arr_{index}" for index in range(len(names))]):
         if all(name in tensors for name in spelling):
             return [tensors[name] for name in spelling]

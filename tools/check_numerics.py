@@ -34,13 +34,11 @@ def numerics_observer(document: Document, options: argparse.Namespace) -> AfterP
             tolerance=options.tolerance,
         )
         if not result.outputs_match:
-            layer, last = shown_scope(result.first_divergence or ""), result.layers[-1]
-            note = (
-                f"the outputs differ by up to {last.max_error:.3g}, which is {last.relative_error:.2g} of their "
-                "largest magnitude; --tolerance allows more"
-            )
+            place = result.first_divergence
+            message = f"the pass '{name}' changed the result"
+            message += "" if place is None else f", first in layer '{shown_scope(place)}'"
             raise ScopeIRError(
-                Diagnostic(f"the pass '{name}' changed the result, first in layer '{layer}'", notes=(note,))
+                Diagnostic(message, notes=(f"{result.mismatches[0]}; --tolerance allows more",))
             )
 
     return check

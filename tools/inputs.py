@@ -34,8 +34,23 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0, help="for random inputs (default: 0)")
 
 
-def example_inputs(path: str | None, shapes: Sequence[str], seed: int = 0) -> dict[str, Any] | None:
-    """The tensors that --inputs and --input give, by name; None if neither is given."""
+class Examples(dict[str, Any]):
+    """The tensors that --inputs and --input give, by name."""
+
+    is_from_file = False
+
+    def as_call(self) -> tuple[tuple[Any, ...], dict[str, Any] | None, list[str] | None]:
+        """Args, kwargs and input names for TorchScript. The order of a file's entries means nothing."""
+        unnamed = [f"arr_{index}" for index in range(len(self))]
+        if self.keys() == set(unnamed):
+            return tuple(self[name] for name in unnamed), None, None
+        if self.is_from_file and len(self) > 1:
+            return (), dict(self), None
+        return tuple(self.values()), None, list(self)
+
+
+def example_inputs(path: str | None, shapes: Sequence[str], seed: int = 0) -> Examples | None:
+    """None if neither option is given."""
     if path is None and not shapes:
         return None
     import torch
@@ -43,7 +58,8 @@ def example_inputs(path: str | None, shapes: Sequence[str], seed: int = 0) -> di
     from ..runtime.inputs import random_tensor
     from ..runtime.tensor_files import read_tensors
 
-    tensors = {} if path is None else read_tensors(path)
+    tensors = Examples({} if path is None else read_tensors(path))
+    tensors.is_from_file = path is not None
     generator = torch.Generator().manual_seed(seed)
     for text in shapes:
         match = _SHAPE.fullmatch(text) or _SHAPE.fullmatch(f"{text}:f32")
@@ -58,14 +74,14 @@ def example_inputs(path: str | None, shapes: Sequence[str], seed: int = 0) -> di
     return tensors
 
 
-def load_program(path: str, examples: dict[str, Any] | None) -> Program:
-    """Any file that we read. TorchScript is run on the examples, and takes their names."""
+def load_program(path: str, examples: Examples | None) -> Program:
+    """Any file that we read. TorchScript is run on the examples."""
     from ..api.loading import load
 
     if examples is None:
         return load(path)
-    is_named = not all(re.fullmatch(r"arr_\d+", name) for name in examples)
-    return load(path, tuple(examples.values()), input_names=list(examples) if is_named else None)
+    args, kwargs, names = examples.as_call()
+    return load(path, args, kwargs, input_names=names)
 
 
 def program_and_call(
@@ -75,10 +91,12 @@ def program_and_call(
     from ..api.program import aten_document
     from ..dialects.model.signature import read_signature
     from ..dialects.structure import entry_function
+    from ..reports.subjects import in_precision_of
     from ..runtime.inputs import call_with, inputs_by_name, random_inputs
 
     examples = example_inputs(options.inputs, options.shapes, options.seed)
     program = load_program(path, examples)
-    signature = read_signature(entry_function(aten_document(program).module))
+    document = aten_document(program)
+    signature = read_signature(entry_function(document.module))
     flat = random_inputs(signature, options.seed) if examples is None else inputs_by_name(signature, examples)
-    return program, *call_with(signature, flat)
+    return program, *in_precision_of(document, call_with(signature, flat))

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from ..core.errors import printable
+from ..reports.tables import TOP
 from .running import write_output
 
 if TYPE_CHECKING:
@@ -18,6 +19,19 @@ if TYPE_CHECKING:
 
 def add_json_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def add_table_options(parser: argparse.ArgumentParser) -> None:
+    """For an answer that is ranked by layer."""
+    parser.add_argument(
+        "--top",
+        type=whole_number,
+        default=TOP,
+        metavar="N",
+        help=f"the rows to show; 0 for all (default: {TOP})",
+    )
+    parser.add_argument("--depth", type=whole_number, metavar="N", help="the levels of modules to tell apart")
+    add_json_option(parser)
 
 
 def whole_number(text: str) -> int:

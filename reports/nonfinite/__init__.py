@@ -1,5 +1,5 @@
 """The first op whose result holds a NaN or an infinity."""
 
-from .finding import NonfiniteNode, find_nonfinite, search_nonfinite
+from .finding import NonfiniteNode, find_nonfinite
 
-__all__ = ["NonfiniteNode", "find_nonfinite", "search_nonfinite"]
+__all__ = ["NonfiniteNode", "find_nonfinite"]

@@ -12,6 +12,7 @@ from xdsl.ir import OpResult, SSAValue
 
 from ...api.program import Node
 from ...core.names import name_of
+from ...core.provenance import is_backward
 from ...core.xdsl_private import operands_of
 from ...dialects.effects import effects_of
 from ...dialects.model.declarations import GetOp
@@ -43,7 +44,7 @@ class TensorStatistics:
     mean: float
 
 
-@dataclasses.dataclass(frozen=True, repr=False)
+@dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
 class NonfiniteNode(Node):
     """A node whose result is not finite. `str()` describes it."""
 
@@ -53,10 +54,14 @@ class NonfiniteNode(Node):
     inputs: tuple[TensorStatistics, ...]
     results: tuple[TensorStatistics, ...]
 
+    @property
+    def is_backward(self) -> bool:
+        """Whether the op computes a gradient for its layer."""
+        return is_backward(self.op)
+
     def to_dict(self) -> dict[str, Any]:
-        fields = {
-            name: getattr(self, name) for name in ("name", "kind", "scope", "source", "cause", "culprit")
-        }
+        names = ("name", "kind", "scope", "source", "cause", "culprit", "is_backward")
+        fields = {name: getattr(self, name) for name in names}
         tensors = {
             name: [dataclasses.asdict(each) for each in getattr(self, name)] for name in ("inputs", "results")
         }
@@ -80,7 +85,7 @@ class NonfiniteNode(Node):
         return "\n".join(
             [
                 f"first {what}: {self.name} ({self.kind})",
-                f"module: {shown_scope(self.scope or '')}",
+                f"module: {shown_scope(self.scope or '')}" + ", in its backward pass" * self.is_backward,
                 f"source: {self.source or 'unknown'}",
                 f"cause: {cause}",
                 table(("", "tensor", "type", "NaNs", "infs", "min", "max", "mean"), rows, left=3),
@@ -97,20 +102,11 @@ def find_nonfinite(
     of 0, from a mask of the lowest float, or in an input or buffer while it does no harm, and a value that a
     `where` on the same line discards.
     """
-    return search_nonfinite(program, args, kwargs)[0]
-
-
-def search_nonfinite(
-    program: ProgramLike, args: Arguments, kwargs: Keywords
-) -> tuple[NonfiniteNode | None, dict[str, Any]]:
-    """The finding, and the outputs by name if the run got that far."""
     document = named_document(as_program(program, args, kwargs))
     call = call_for(document, args, kwargs)
-    interpreter = Interpreter(document, *call)
     with torch.no_grad():
-        suspect = Search(document, interpreter).run()
-        finding = None if suspect is None else _described(suspect, Interpreter(document, *call))
-    return finding, dict(zip(interpreter.signature.output_names, interpreter.outputs))
+        suspect = Search(document, Interpreter(document, *call)).run()
+        return None if suspect is None else _described(suspect, Interpreter(document, *call))
 
 
 def _described(suspect: Suspect, interpreter: Interpreter) -> NonfiniteNode:
@@ -129,7 +125,7 @@ def _described(suspect: Suspect, interpreter: Interpreter) -> NonfiniteNode:
     op = suspect.op
     inputs = statistics(operands_of(op))
     results = statistics(op.results or [op.operands[index] for index in effects_of(op).writes])
-    return NonfiniteNode(op, suspect.cause, suspect.culprit, inputs, results)
+    return NonfiniteNode(op, cause=suspect.cause, culprit=suspect.culprit, inputs=inputs, results=results)
 
 
 def _name_of(value: SSAValue) -> str:

@@ -9,8 +9,9 @@ import torch
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 
 from ...core.document import Document
-from ...core.provenance import origin_of, origins
+from ...core.provenance import is_backward, origin_of, origins
 from ...core.xdsl_private import operands_of
+from ...dialects.aten import traits
 from ...dialects.aten.ops import AtenOp
 from ...dialects.effects import effects_of
 from ...dialects.model.control_flow import RegionOp, yielded
@@ -18,14 +19,13 @@ from ...dialects.model.declarations import GetOp, params_of
 from ...runtime.interpreter import Interpreter
 from ..subjects import steps_with_progress
 
-_UNINITIALISED = ("empty", "new_empty", "resize_")
 # An infinite constant in one of these is how a mask is written.
 _FILLS = {
     *("full", "full_like", "new_full", "fill", "fill_diagonal", "masked_fill", "index_fill", "where"),
     *("scalar_tensor", "pad", "constant_pad_nd", "scatter"),
 }
 # With the lowest float for a mask, these may round it to -inf.
-_ADDS_OR_CASTS = {"add", "sub", "addmm", "baddbmm", "to", "_to_copy", "type_as", "copy"}
+_ADDS_OR_CASTS = {"add", "sub", "addmm", "baddbmm", "_to_copy", "copy", *traits.CONVERSIONS}
 _SELECTS = ("where", "masked_fill")
 _FLIPS_SIGN = ("neg", "abs", "sub", "rsub", "mul", "div")
 
@@ -97,7 +97,7 @@ class Search:
                     (each, values[each].clone()) for each in written if not _is_finite(values[each])
                 ]
                 continue
-            if isinstance(op, AtenOp) and op.schema.name.startswith(_UNINITIALISED):
+            if isinstance(op, AtenOp) and traits.aten_name(op.schema) in traits.UNINITIALIZED:
                 if not effects.writes:
                     values[op.results[0]].zero_()
                 continue
@@ -137,6 +137,9 @@ class Search:
                     return suspect, True
                 earlier.append(suspect)
         first = min(earlier, key=lambda each: (each.is_mask, each.step), default=None)
+        if first is not None and is_backward(op) and not is_backward(first.op) and "nan" in faults:
+            # The forward pass discarded or masked it, so it is the gradient that first goes wrong.
+            return Suspect(op, step, is_guarded=(is_guarded := _is_discarded_on_its_line(op))), not is_guarded
         if first is not None and first.is_guarded:
             return first, name in _SELECTS
         inherited = _faults([content for _, content in bad])
@@ -189,12 +192,13 @@ def _is_discarded_on_its_line(op: Operation) -> bool:
     waiting, seen = [op], set()
     while waiting:
         users = {use.operation for result in waiting.pop().results for use in result.uses} - seen
+        users = {user for user in users if is_backward(user) == is_backward(op)}
         seen |= users
         for user in users:
             if not isinstance(user, AtenOp) or origin_of(op) not in (None, *origins(user.location)):
                 return False
             if not (user.schema.name.startswith(_SELECTS) or user.schema.name.endswith("_like")):
-                if "pointwise" not in user.schema.tags or not user.results[0].first_use:
+                if not traits.is_elementwise(user.schema) or not user.results[0].first_use:
                     return False
                 waiting.append(user)
     return bool(seen)

@@ -183,3 +183,145 @@ def test_large_integers_that_differ_by_one_diverge():
     first, second = (scopeir.from_torch(lambda x, step=step: x + step, tokens) for step in (1, 2))
     assert scopeir.compare(first, second, tokens).first_divergence == ""
     assert scopeir.compare(first, second, tokens, tolerance=1e-3).first_divergence is None
+
+
+def two_programs(function, *values, args=(torch.ones(2, 4),)):  # noqa: B008
+    return [scopeir.from_torch(lambda x, value=value: function(x, value), args) for value in values], args
+
+
+@pytest.mark.parametrize("fill", [-1e3, -1e4, -1e9, 1e9, torch.finfo().min, -torch.inf])
+def test_a_mask_hides_no_difference(fill):
+    mask = torch.tensor([True, True, True, False])
+    for masked in (
+        lambda x, n: (x * n).masked_fill(mask, fill),
+        lambda x, n: x * n + torch.where(mask, fill, 0),
+    ):
+        programs, args = two_programs(masked, 1.0, 1.01)
+        assert not scopeir.compare(*programs, args).outputs_match
+    programs, args = two_programs(lambda x, n: x.masked_fill(mask, n), fill, -7e5)
+    assert not scopeir.compare(*programs, args).outputs_match
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, n: (x + 1, (x.sum() * n).item()),
+        lambda x, n: (x + 1, n),
+        lambda x, n: x.long() * 2**60 + n,
+        lambda x, n: (x.long().sum() * 2**58 + n).item(),
+        lambda x, n: x * 1e-12 * n,
+        lambda x, n: (x.add_(n), x * 0)[1],
+    ],
+    ids=["float", "constant", "large tensor", "large number", "tiny", "written input"],
+)
+def test_numbers_and_writes_are_compared(function):
+    programs, args = two_programs(function, 1, 2)
+    for reference in (programs[0], lambda x: function(x, 1)):
+        assert scopeir.compare(reference, programs[0], args).outputs_match
+        result = scopeir.compare(reference, programs[1], args)
+        assert (result.outputs_match, result.first_divergence) == (False, "")
+
+
+def test_a_write_that_one_side_lacks_is_a_difference():
+    writing, reading = planted_faults.Counter(1), planted_faults.Counter(0)
+    args = (torch.ones(4),)
+    for reference, other in ((writing, reading), (reading, writing)):
+        for subject in (reference, scopeir.from_torch(reference, args)):
+            result = scopeir.compare(subject, scopeir.from_torch(other, args), args)
+            assert not result.outputs_match
+            assert result.mismatches[0].startswith("the state 'count' after the call differs by up to 1")
+    assert writing.count.sum() == 0
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("name", ["resnet", "gpt2", "llama"])
+def test_rounding_is_no_divergence_and_a_scaled_weight_is_named(name, dtype):
+    model, args, kwargs = models.NARROW[name]()
+    before, reference = copy.deepcopy(model.state_dict()), scopeir.from_torch(model, args, kwargs)
+    layers = planted_faults.weighted_layers(model)
+    for path, subject in ((None, model), (layers[len(layers) // 2], model), (layers[-2], reference)):
+        candidate = planted_faults.in_precision(model, args, kwargs, dtype, path)
+        assert scopeir.compare(subject, candidate, args, kwargs).first_divergence == path
+    assert_same(dict(model.state_dict()), dict(before))
+
+
+class Conditioned(nn.Module):
+    """As the blocks of a diffusion UNet, which all take the same function of the time embedding."""
+
+    def __init__(self):
+        super().__init__()
+        self.norm, self.act, self.fc, self.time = nn.LayerNorm(8), nn.SiLU(), nn.Linear(8, 8), nn.Linear(8, 8)
+
+    def forward(self, x, embedding):
+        return x + self.fc(self.act(self.norm(x))) + self.time(self.act(embedding))
+
+
+class Denoiser(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.blocks = nn.Linear(8, 8), nn.ModuleList(Conditioned() for _ in range(3))
+
+    def forward(self, x):
+        embedding = self.embed(x)
+        for block in self.blocks:
+            x = block(x, embedding)
+        return x
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("path", [None, "blocks.1.time", "blocks.2.fc"])
+def test_ops_that_layers_share_after_cse_raise_no_alarm(path, dtype):
+    torch.manual_seed(0)
+    model, args = Denoiser(), (torch.randn(4, 8),)
+    merged = planted_faults.in_precision(model, args, {}, dtype, path).run_passes("cse")
+    assert [node.kind for node in merged.nodes()].count("aten.silu") == 4
+    for reference in (model, scopeir.from_torch(model, args)):
+        assert scopeir.compare(reference, merged, args).first_divergence == path
+
+
+def test_work_that_moves_between_layers_is_no_divergence():
+    torch.manual_seed(0)
+    model, args = nn.Sequential(*(nn.Linear(8, 8, bias=False) for _ in range(4))), (torch.randn(4, 8),)
+    moved = copy.deepcopy(model)
+    moved[0].weight.data *= 3
+    moved[1].weight.data /= 3
+    assert scopeir.compare(model, scopeir.from_torch(moved, args), args).first_divergence is None
+    moved[3].weight.data *= 1.01
+    assert scopeir.compare(model, scopeir.from_torch(moved, args), args).first_divergence == "3"
+
+
+def test_a_table_that_the_model_returns_is_left_as_it_was():
+    table = torch.rand(8)
+
+    class Table(nn.Module):
+        def forward(self):
+            return table
+
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table = Table()
+
+        def forward(self, x):
+            return x * self.table()
+
+    class Computed(nn.Module):
+        def forward(self):
+            return torch.ones(8)
+
+    model, other, before = Net(), Net(), table.clone()
+    other.table = Computed()
+    assert scopeir.compare(model, scopeir.from_torch(other, (before,)), (before,)).first_divergence == "table"
+    assert torch.equal(table, before)
+
+
+def test_the_table_is_ranked_and_cut():
+    model, args, kwargs = models.llama(4)
+    path = "model.layers.2.mlp.up_proj"
+    result = scopeir.compare(
+        model, planted_faults.in_precision(model, args, kwargs, torch.float32, path), args
+    )
+    lines = result.table(top=3).splitlines()
+    assert lines[1].split()[:3] == [path, "adds", "3.00e-01"]
+    assert lines[4].startswith(f"... and {len(result.layers) - 3} more")
+    assert result.table(depth=3).splitlines()[1].split()[:3] == ["model.layers.2", "contains", "3.00e-01"]

@@ -78,3 +78,27 @@ def run_trial(case, reference, kind, passes, seed):
         node = scopeir.find_nonfinite(program, args, kwargs)
         return path, node and node.scope
     return path, scopeir.compare(chance.choice([model, reference]), program, args, kwargs).first_divergence
+
+
+def in_precision(model, args, kwargs, dtype, scaled=None):
+    """The program of a copy in this dtype, with the weight of the layer `scaled` 1.3 times too large."""
+    model = copy.deepcopy(model)
+    if scaled is not None:
+        model.get_submodule(scaled).weight.data *= 1.3
+    args = tuple(item.to(dtype) if torch.is_floating_point(torch.as_tensor(item)) else item for item in args)
+    return scopeir.from_torch(model.to(dtype), args, kwargs)
+
+
+class Counter(nn.Module):
+    """The outputs of one call are the same whether it counts or not."""
+
+    def __init__(self, step):
+        super().__init__()
+        self.step = step
+        self.register_buffer("count", torch.zeros(4))
+
+    def forward(self, x):
+        output = x + self.count
+        if self.step:
+            self.count.add_(self.step)
+        return output

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import models
 import numpy as np
+import planted_faults
 import pytest
 import torch
 
@@ -116,3 +117,47 @@ def test_outputs_never_replace_the_weights(run):
     before = Path("good.safetensors").read_bytes()
     run("run good.mlir -o good.safetensors", 1)
     assert Path("good.safetensors").read_bytes() == before
+
+
+def test_expect_checks_written_state_and_casts_inputs(run):
+    for step in (0, 1):
+        scopeir.from_torch(planted_faults.Counter(step), (torch.ones(4),)).save(f"step{step}.mlir")
+    scopeir.from_torch(planted_faults.Counter(1).half(), (torch.ones(4).half(),)).save("half.mlir")
+    np.savez("x.npz", x=np.linspace(0, 1, 4))
+    run("run step1.mlir --inputs x.npz -o y.npz")
+    assert "as expected" in run("run half.mlir --inputs x.npz --expect y.npz")
+    assert "'written.count' differs" in run("run step0.mlir --inputs x.npz --expect y.npz", 1)
+    np.savez("empty.npz")
+    assert "is empty" in run("run step0.mlir --expect empty.npz", 1)
+
+
+def test_expect_sees_past_masks_and_compares_numbers(run):
+    mask = torch.tensor([True, False])
+    for n in (1, 2):
+        scopeir.from_torch(
+            lambda x, n=n: ((x * n).masked_fill(mask, -1e9), (x.sum() * n).item(), x.long() * 0 + 2**60 + n),
+            (torch.ones(2),),
+        ).save(f"{n}.mlir")
+    run("run 1.mlir -o y.npz")
+    assert len(run("run 2.mlir --expect y.npz --json", 1)["mismatches"]) == 3
+
+
+class Difference(torch.nn.Module):
+    def forward(self, left, right, scale=None):
+        return left - right
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("file", ["net.pt", "net.mlir"])
+def test_inputs_are_never_bound_by_a_guess(run, file):
+    x = torch.ones(2)
+    torch.jit.trace(Difference(), (x, x)).save("net.pt")
+    scopeir.from_torch(Difference(), (x, x)).save("net.mlir")
+    five, one = np.full(2, 5, "f"), np.ones(2, "f")
+    for names in (("left", "right"), ("arr_0", "arr_1")):
+        np.savez("x.npz", **{names[1]: one, names[0]: five})
+        run(f"run {file} --inputs x.npz -o y.npz")
+        assert np.load("y.npz")["output"].tolist() == [4, 4]
+    for wrong in ({"Right": one, "left": five}, {"left": five, "right": one, "scale": one}):
+        np.savez("x.npz", **wrong)
+        run(f"run {file} --inputs x.npz", 1)

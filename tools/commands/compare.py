@@ -1,14 +1,15 @@
 """Find the first layer at which two programs compute different values.
 
-With one file and --backend iree, compares IREE with torch.
+With one file and --backend, compares that back end with torch.
 """
 
 from __future__ import annotations
 
 import argparse
 
+from ...backends.table import BACKENDS
 from ..inputs import add_input_options, example_inputs, load_program, program_and_call
-from ..results import add_json_option, progress_bar, show_result
+from ..results import add_table_options, progress_bar, show_result
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,16 +23,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--backend",
-        choices=("torch", "iree"),
+        choices=BACKENDS,
         default="torch",
         help="what runs the candidate (default: torch)",
     )
-    add_json_option(parser)
+    add_table_options(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     if options.candidate is None and options.backend == "torch":
-        options.usage_error("give two files, or one with --backend iree")
+        options.usage_error("give two files, or one with --backend")
     from ...reports.compare import compare
 
     reference, args, kwargs = program_and_call(options.reference, options)
@@ -42,5 +43,5 @@ def run(options: argparse.Namespace) -> int:
         result = compare(
             reference, candidate, args, kwargs, tolerance=options.tolerance, backend=options.backend
         )
-    show_result(options, result, result.to_dict())
-    return int(result.first_divergence is not None)
+    show_result(options, result.table(options.top, options.depth), result.to_dict())
+    return int(result.first_divergence is not None or not result.outputs_match)
