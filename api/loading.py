@@ -10,6 +10,7 @@ from ..core.document import Document
 from ..core.errors import ScopeIRError, SourceText
 from ..core.files import PathLike
 from ..core.weights import WeightStore
+from ..frontends.file_kinds import ScriptOptions
 from ..frontends.loading import load_document
 from ..text.files import use_checkpoint
 from ..text.reader import read_module
@@ -34,15 +35,19 @@ def load(
     input_names: Sequence[str] | None = None,
     weights: PathLike | None = None,
     allow_unregistered: bool = False,
+    trust: bool = False,
+    freeze_first_call: bool = False,
 ) -> Program:
     """Read our text, a .pt2, a TorchScript or a .mge file, recognised by its content.
 
-    `args`, `kwargs` and `input_names` are for TorchScript, which must be run on an example; a trace holds one.
+    TorchScript is run on the example `args` and `kwargs`, which a trace holds; code in it that does more than
+    compute needs `trust`.
     `weights` is a .safetensors checkpoint to use in place of the weights that were saved with the program.
     """
     if not isinstance(path, str | os.PathLike):
         raise ScopeIRError(f"load takes a path, got a {type(path).__name__}; for a model, use from_torch")
-    document = load_document(path, os.fspath(path), args, kwargs, input_names, allow_unregistered)
+    options = ScriptOptions(args, kwargs, input_names, trust, freeze_first_call)
+    document = load_document(path, os.fspath(path), options, allow_unregistered)
     if weights is not None:
         use_checkpoint(document, weights)
     return Program(document)

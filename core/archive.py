@@ -83,6 +83,9 @@ class Archive:
         self.root = _root_folder([entry.filename for entry in entries])
         prefix = f"{self.root}/" if self.root else ""
         self._entries = {entry.filename.removeprefix(prefix): entry for entry in entries}
+        if len(self._entries) < len(entries):  # Another reader might take the other one.
+            self.close()
+            raise self.error("the archive has two members of one name; save it again")
         self.members = {
             name: Member(name, entry.filename, entry.file_size, entry.compress_size, entry.compress_type)
             for name, entry in self._entries.items()

@@ -1,7 +1,8 @@
 """Recognises a file by its first bytes."""
 
 import re
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 from ..core.errors import file_error
 
@@ -61,6 +62,16 @@ _FOREIGN = [
         ),
     )
 ]
+
+
+class ScriptOptions(NamedTuple):
+    """How to read TorchScript, which must be run on an example. `input_names` serves a .pt2 too."""
+
+    args: Sequence[Any] | None = None
+    kwargs: Mapping[str, Any] | None = None
+    input_names: Sequence[str] | None = None
+    trust: bool = False
+    freeze_first_call: bool = False
 
 
 def file_kind(head: bytes, name: str) -> Literal["text", "zip", "mge"]:

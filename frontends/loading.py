@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any
 
 from ..core.document import Document
 from ..core.errors import SourceText
 from ..core.files import PathLike, decode_text, is_special_file, path_or_bytes, read_bytes
 from ..text.files import open_weights
 from ..text.reader import read_module
-from .file_kinds import HEAD_BYTES, file_kind
+from .file_kinds import HEAD_BYTES, ScriptOptions, file_kind
 
 STDIN = "<stdin>"
 
@@ -19,9 +17,7 @@ STDIN = "<stdin>"
 def load_document(
     source: PathLike | bytes,
     name: str,
-    args: Sequence[Any] | None = None,
-    kwargs: Mapping[str, Any] | None = None,
-    input_names: Sequence[str] | None = None,
+    options: ScriptOptions | None = None,
     allow_unregistered: bool = False,
 ) -> Document:
     """From a path or from a file's bytes. The weights of a text lie beside the file `name`, or else it was piped."""
@@ -30,7 +26,7 @@ def load_document(
     if kind == "zip":
         from .pytorch.archives import read_archive
 
-        return read_archive(source, name, args, kwargs, input_names)
+        return read_archive(source, name, options or ScriptOptions())
     if kind == "mge":
         from .megengine.reader import read_mge
 

@@ -12,6 +12,7 @@ from ..core.errors import ScopeIRError
 
 if TYPE_CHECKING:
     from ..api.program import Program
+    from ..frontends.file_kinds import ScriptOptions
 
 _SHAPE = re.compile(r"(?:(?P<name>.+):)?(?P<sizes>(?:\d{1,12}x)*\d{1,12}|):(?P<dtype>[\w<>]+)")
 _DTYPE_SPELLINGS = {
@@ -32,6 +33,16 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
         help="a seeded random input of this shape; may be repeated",
     )
     parser.add_argument("--seed", type=int, default=0, help="for random inputs (default: 0)")
+    add_script_options(parser)
+
+
+def add_script_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--trust", action="store_true", help="load TorchScript that does more than compute")
+    parser.add_argument(
+        "--freeze-first-call",
+        action="store_true",
+        help="capture the first call, although later ones would differ",
+    )
 
 
 class Examples(dict[str, Any]):
@@ -74,14 +85,26 @@ def example_inputs(path: str | None, shapes: Sequence[str], seed: int = 0) -> Ex
     return tensors
 
 
-def load_program(path: str, examples: Examples | None) -> Program:
-    """Any file that we read. TorchScript is run on the examples."""
+def examples_of(options: argparse.Namespace) -> Examples | None:
+    """Read once, since the file may be a pipe."""
+    if not hasattr(options, "examples"):
+        options.examples = example_inputs(options.inputs, options.shapes, getattr(options, "seed", 0))
+    return options.examples
+
+
+def script_options(options: argparse.Namespace) -> ScriptOptions:
+    """TorchScript is run on the examples, and takes their names."""
+    from ..frontends.file_kinds import ScriptOptions
+
+    call = (None, None, None) if (examples := examples_of(options)) is None else examples.as_call()
+    return ScriptOptions(*call, options.trust, options.freeze_first_call)
+
+
+def load_program(path: str, options: argparse.Namespace) -> Program:
+    """Any file that we read."""
     from ..api.loading import load
 
-    if examples is None:
-        return load(path)
-    args, kwargs, names = examples.as_call()
-    return load(path, args, kwargs, input_names=names)
+    return load(path, **script_options(options)._asdict())
 
 
 def program_and_call(
@@ -94,8 +117,8 @@ def program_and_call(
     from ..reports.subjects import in_precision_of
     from ..runtime.inputs import call_with, inputs_by_name, random_inputs
 
-    examples = example_inputs(options.inputs, options.shapes, options.seed)
-    program = load_program(path, examples)
+    examples = examples_of(options)
+    program = load_program(path, options)
     document = aten_document(program)
     signature = read_signature(entry_function(document.module))
     flat = random_inputs(signature, options.seed) if examples is None else inputs_by_name(signature, examples)

@@ -26,6 +26,7 @@ from ..passes.infrastructure.registry import PassRegistry
 from ..text.files import check_text_output, document_text, save_document, tie_to_source, use_checkpoint
 from ..text.printer import print_module
 from ..text.reader import read_module
+from .inputs import script_options
 from .opt_options import SPLIT_MARKER
 from .running import report, write_output
 
@@ -61,13 +62,9 @@ class OptDriver:
     def _run_whole(self, source: str | bytes, name: str) -> int:
         options = self._options
         with self._timed("read"):
-            examples = None
-            if options.inputs or options.shapes:
-                from .inputs import example_inputs
-
-                examples = example_inputs(options.inputs, options.shapes)
-            args, names = (None, None) if examples is None else (tuple(examples.values()), list(examples))
-            document = load_document(source, name, args, None, names, options.allow_unregistered_dialect)
+            document = load_document(
+                source, name, script_options(options), options.allow_unregistered_dialect
+            )
             if options.weights:
                 use_checkpoint(document, options.weights)
         self._transform(document)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import __version__
+from .inputs import add_script_options
 from .plugins import PLUGIN_FLAGS, add_plugin_options
 
 SPLIT_MARKER = "// -----"
@@ -85,6 +86,7 @@ def option_parser() -> argparse.ArgumentParser:
     )
     parser.convert_arg_line_to_args = lambda arg_line: _respelled(shlex.split(arg_line))
     parser.add_argument("input", nargs="?", default="-", help="the file to read (default: standard input)")
+    add_script_options(parser)
     parser.add_argument(
         "-o", "--output", default="-", help="the file to write, with its weights (default: standard output)"
     )

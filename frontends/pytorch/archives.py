@@ -2,34 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
-
 from ...core.archive import Archive
 from ...core.document import Document
 from ...core.errors import ScopeIRError
 from ...core.files import PathLike
-from ..file_kinds import CAPTURE_THE_MODEL, READABLE
+from ..file_kinds import CAPTURE_THE_MODEL, READABLE, ScriptOptions
 from .pt2.reader import is_pt2, read_pt2
 from .torchscript.archive import is_torchscript
 
 
-def read_archive(
-    source: PathLike | bytes,
-    name: str,
-    args: Sequence[Any] | None = None,
-    kwargs: Mapping[str, Any] | None = None,
-    input_names: Sequence[str] | None = None,
-) -> Document:
-    """`args` and `kwargs` are for TorchScript; an exported program needs no example."""
+def read_archive(source: PathLike | bytes, name: str, options: ScriptOptions) -> Document:
     with Archive(source, name) as archive:
         if not is_torchscript(archive):
             if not is_pt2(archive):
                 raise foreign_archive_error(archive)
-            return read_pt2(archive, input_names)
+            return read_pt2(archive, options.input_names)
     from .torchscript.capture import load_script
 
-    return load_script(source, name, args, kwargs, input_names)
+    return load_script(source, name, options)
 
 
 def foreign_archive_error(archive: Archive) -> ScopeIRError:

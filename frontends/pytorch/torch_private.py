@@ -6,10 +6,12 @@ from __future__ import annotations
 import collections
 import dataclasses
 import inspect
+import itertools
 import re
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import CodeType, FrameType
 from typing import Any
 
@@ -22,6 +24,7 @@ from ...runtime.objects import copied
 from ...runtime.torch_private import pytree
 from ...runtime.trees import open_container, registered_node
 from ..python_state.patches import Patches
+from .sources import user_path
 
 SEEDING_FUNCTION = "_manual_seed_impl"
 """In `torch.random`: what `manual_seed` calls, under whichever name it was imported."""
@@ -99,6 +102,36 @@ def declared_dim_names(sizes: Iterable[torch.SymInt]) -> dict[str, str]:
                 if len(found := re.findall(r"[^\W\d]\w*", text)) == 1:
                     names.setdefault(str(symbol), found[0])
     return names
+
+
+def example_values(sizes: Iterable[torch.SymInt]) -> dict[str, int]:
+    """Of the symbols in these sizes."""
+    known = {
+        symbol: size.node.shape_env.backed_var_to_val.get(symbol)
+        for size in sizes
+        for symbol in size.node.expr.free_symbols
+    }
+    return {str(symbol): int(value) for symbol, value in known.items() if value is not None}
+
+
+def size_branches_observed(narrowed: dict[str, tuple[int, str]]) -> Patches:
+    """Notes each size of which the model's code would decide otherwise at 0 or 1. Export leaves no guard there."""
+    thread, decide = threading.get_ident(), torch.SymBool.__bool__
+
+    def observed(condition: torch.SymBool) -> bool:
+        outcome, frame = decide(condition), sys._getframe(1)
+        # The checks of an exported module's inputs are compiled from a string.
+        path = user_path(frame.f_code.co_filename)
+        if threading.get_ident() == thread and path not in (None, "<string>"):
+            expression, examples = condition.node.expr, condition.node.shape_env.backed_var_to_val
+            for symbol, size in itertools.product(expression.free_symbols & examples.keys(), (0, 1)):
+                with suppress(ArithmeticError, TypeError, AssertionError):
+                    is_other = bool(expression.subs({**examples, symbol: size})) != outcome
+                    if is_other and size >= narrowed.get(str(symbol), (0,))[0]:
+                        narrowed[str(symbol)] = size + 1, f"{path}:{frame.f_lineno}"
+        return outcome
+
+    return Patches(lambda: [(torch.SymBool, "__bool__", observed)])
 
 
 def example_of(value: Any) -> Any:

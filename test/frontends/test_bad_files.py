@@ -15,7 +15,6 @@ from pt2_files import MODEL, WEIGHTS, members_of, packed, saved
 from torch import nn
 
 import scopeir
-from scopeir.core.errors import ScopeIRWarning
 
 
 @pytest.fixture(scope="module")
@@ -207,7 +206,9 @@ def test_nothing_in_an_archive_is_run(content, tmp_path):
     members["data/sample_inputs/model.pt"] = pickle.dumps(Touches())
     members[MODEL]["guards_code"] = [f"open({str(marker)!r}, 'w')"]
     (tmp_path / "model.pt2").write_bytes(packed(members))
-    with pytest.warns(ScopeIRWarning, match="cannot check"):
-        program = scopeir.load(tmp_path / "model.pt2")
-    assert program.to_module()(torch.ones(5, 3)).shape == (5, 2)
+    with pytest.raises(scopeir.ScopeIRError, match="cannot check"):
+        scopeir.load(tmp_path / "model.pt2")
+    members[MODEL]["guards_code"] = []
+    (tmp_path / "model.pt2").write_bytes(packed(members))
+    assert scopeir.load(tmp_path / "model.pt2").to_module()(torch.ones(5, 3)).shape == (5, 2)
     assert not marker.exists()

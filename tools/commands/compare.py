@@ -8,7 +8,7 @@ from __future__ import annotations
 import argparse
 
 from ...backends.table import BACKENDS
-from ..inputs import add_input_options, example_inputs, load_program, program_and_call
+from ..inputs import add_input_options, load_program, program_and_call
 from ..results import add_table_options, progress_bar, show_result
 
 
@@ -36,9 +36,7 @@ def run(options: argparse.Namespace) -> int:
     from ...reports.compare import compare
 
     reference, args, kwargs = program_and_call(options.reference, options)
-    candidate = options.candidate or reference
-    if options.candidate and (examples := example_inputs(options.inputs, options.shapes, options.seed)):
-        candidate = load_program(options.candidate, examples)
+    candidate = load_program(options.candidate, options) if options.candidate else reference
     with progress_bar("comparing"):
         result = compare(
             reference, candidate, args, kwargs, tolerance=options.tolerance, backend=options.backend

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from ..inputs import add_input_options, example_inputs, load_program
+from ..inputs import add_input_options, load_program
 from ..results import add_json_option, show_result
 
 
@@ -18,8 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from ...reports.diff import diff
 
-    examples = example_inputs(options.inputs, options.shapes, options.seed)
-    first, second = (load_program(path, examples) for path in options.files)
+    first, second = (load_program(path, options) for path in options.files)
     result = diff(first, second, weights=options.weights)
     show_result(options, result, result.to_dict())
     return int(bool(result))

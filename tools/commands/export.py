@@ -8,7 +8,7 @@ from __future__ import annotations
 import argparse
 
 from ...backends.table import TARGETS, target_for
-from ..inputs import add_input_options, example_inputs, load_program
+from ..inputs import add_input_options, load_program
 
 _OPTIONS = ("weights", "dispatch_map")
 
@@ -37,6 +37,6 @@ def run(options: argparse.Namespace) -> int:
     to = options.to or target_for(options.output)
     for name in given.keys() - TARGETS[to].options:
         options.usage_error(f"--to {to} takes no --{name.replace('_', '-')}")
-    program = load_program(options.file, example_inputs(options.inputs, options.shapes, options.seed))
+    program = load_program(options.file, options)
     export(program, options.output, to, **given)
     return 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from ..inputs import add_input_options, example_inputs, load_program, program_and_call
+from ..inputs import add_input_options, load_program, program_and_call
 from ..results import add_json_option, progress_bar, show_result
 
 
@@ -44,8 +44,7 @@ def run(options: argparse.Namespace) -> int:
                 program, options.scope, args, kwargs, call=options.call
             )
     else:
-        examples = example_inputs(options.inputs, options.shapes, options.seed)
-        part = extract(load_program(options.file, examples), options.scope, options.call)
+        part = extract(load_program(options.file, options), options.scope, options.call)
     summary = {"scope": options.scope, "call": options.call, "ops": len(part.nodes())}
     if not options.output:
         show_result(options, str(part).rstrip("\n"), summary | {"text": str(part)})

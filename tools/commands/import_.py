@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...core.errors import ScopeIRError, did_you_mean, file_error
 from ...core.files import protect
-from ..inputs import add_input_options, example_inputs, load_program
+from ..inputs import add_input_options, load_program
 from ..running import write_output
 
 if TYPE_CHECKING:
@@ -38,10 +38,7 @@ def run(options: argparse.Namespace) -> int:
     is_python = options.source.endswith(".py") or (
         ":" in options.source and not os.path.exists(options.source)
     )
-    if is_python:
-        program = _capture(options)
-    else:
-        program = load_program(options.source, example_inputs(options.inputs, options.shapes, options.seed))
+    program = _capture(options) if is_python else load_program(options.source, options)
     if options.output in (None, "-"):
         write_output(str(program))
     else:
@@ -62,7 +59,8 @@ def _capture(options: argparse.Namespace) -> Program:
             f"{name}() must return (model, args) or (model, args, kwargs), got a {type(built).__name__}",
         )
     names = options.input_names.split(",") if options.input_names else None
-    return from_torch(*built, input_names=names, capture=options.capture)  # pyright: ignore[reportCallIssue]
+    chosen = {"capture": options.capture, "freeze_first_call": options.freeze_first_call}
+    return from_torch(*built, input_names=names, **chosen)
 
 
 def _build(place: str, name: str) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from ..inputs import add_input_options, example_inputs, load_program
+from ..inputs import add_input_options, load_program
 from ..results import whole_number, write_view
 
 
@@ -17,6 +17,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    program = load_program(options.file, example_inputs(options.inputs, options.shapes, options.seed))
+    program = load_program(options.file, options)
     write_view(program.show(options.scope, options.depth, sources=options.sources))
     return 0

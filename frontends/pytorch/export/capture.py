@@ -38,6 +38,7 @@ from ..torch_private import (
     loses_its_rules,
     nodes_observed,
     real_state_in_other_threads,
+    size_branches_observed,
 )
 from .exported import LiveModel, import_exported
 from .fx_reader import LOCATION
@@ -66,6 +67,7 @@ def capture_by_export(
     watcher = StackWatcher(modules)
     lines = GeneratedLines()
     has_own_stacks = carries_own_scopes(model)
+    narrowed: dict[str, tuple[int, str]] = {}
     default_dtype = torch.get_default_dtype()
 
     def record_location(node: fx.Node, stand_ins: Mapping[int, nn.Module]) -> None:
@@ -92,7 +94,7 @@ def capture_by_export(
             real_state_in_other_threads(by_id.values()),
         ):
             constant_names = _replace_constants_by_copies(state)
-            with nodes_observed(record_location):
+            with nodes_observed(record_location), size_branches_observed(narrowed):
                 exported = run_export(
                     model if has_own_stacks else _watching(watched), args, kwargs, dynamic_shapes
                 )
@@ -105,7 +107,7 @@ def capture_by_export(
         if torch.is_autocast_enabled(kind)
     ]
     scopes = {} if has_own_stacks else scope_table(modules)
-    live = LiveModel(scopes, state, constant_names, call.parameters, call.leaves, autocast)
+    live = LiveModel(scopes, state, constant_names, call.parameters, call.leaves, autocast, narrowed)
     return import_exported(exported, input_names, live)
 
 
@@ -140,14 +142,13 @@ def _replace_constants_by_copies(state: Sequence[StateEntry]) -> dict[int, str]:
 class _DataAsDetach:
     """Export loses track of `tensor.data`."""
 
-    _original: Any = vars(torch.Tensor.__base__)["data"]
+    def __init__(self) -> None:
+        self._original: Any = vars(torch.Tensor.__base__)["data"]
 
     def __get__(self, tensor: Any, owner: Any = None) -> Any:
-        return (
-            tensor.detach()
-            if tensor is not None and self._is_models_use()
-            else self._original.__get__(tensor, owner)
-        )
+        if tensor is None:
+            return self._original
+        return tensor.detach() if self._is_models_use() else self._original.__get__(tensor, owner)
 
     def __set__(self, tensor: Any, value: Any) -> None:
         if self._is_models_use():

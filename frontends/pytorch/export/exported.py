@@ -22,7 +22,14 @@ from ..records.graph import Call, Export, Graph, InputRole, OutputRole, Value
 from ..records.module_stacks import StackReader
 from ..records.program_import import import_program
 from ..records.state_records import in_model_order
-from ..torch_private import declared_dim_names, example_of, guard_code, real_object, tree_of_spec
+from ..torch_private import (
+    declared_dim_names,
+    example_of,
+    example_values,
+    guard_code,
+    real_object,
+    tree_of_spec,
+)
 from .fx_reader import FxReader
 
 _STATE_KINDS = {InputKind.PARAMETER: "parameter", InputKind.BUFFER: "buffer"}
@@ -41,6 +48,7 @@ class LiveModel:
     """For each leaf of the parameters."""
     autocast: list[tuple[str, str]]
     """The device types on which autocast was on around the capture, with their dtypes."""
+    narrowed: dict[str, tuple[int, str]]
 
 
 def import_exported(
@@ -49,19 +57,30 @@ def import_exported(
     entries, state_names = _state(exported, live)
     scopes = dict(live.scopes) if live else {}
     paths = [entry.fqn for entry in exported.module_call_graph]
-    graph = FxReader(
+    reader = FxReader(
         StackReader(scopes, [*(entry.name for entry in entries), *paths]), baked_numbers(exported)
-    ).read(exported.graph_module)
+    )
+    graph = reader.read(exported.graph_module)
+    literals = [
+        StateEntry(f"lifted_tensor_in_body_{index}", "constant", tensor)
+        for index, tensor in enumerate(reader.constants.values())
+    ]
+    entries += literals
+    graph.inputs += reader.constants
     for device_type, dtype in live.autocast if live else ():
         graph = _under_autocast(graph, device_type, dtype)
 
     symbolic = [node.meta.get("val") for node in exported.graph.nodes if node.op == "placeholder"]
     examples = _examples(exported, symbolic, live)  # Held, since a storage is known by its address.
     objects = [real_object(value) for value in (*symbolic, *(entry.value for entry in entries))]
+    sizes = [size for value in symbolic for size in _dynamic_sizes(value)]
     recorded = exported.module_call_graph[0].signature if exported.module_call_graph else None
     export = Export(
         graph,
-        list(_input_roles(exported, symbolic, examples, state_names)),
+        [
+            *_input_roles(exported, symbolic, examples, state_names),
+            *(InputRole("state", entry.name) for entry in literals),
+        ],
         [_output_role(spec, state_names) for spec in exported.graph_signature.output_specs],
         tree_of_spec(exported.call_spec.in_spec, itertools.repeat(LEAF)),
         tree_of_spec(exported.call_spec.out_spec, itertools.repeat(LEAF)),
@@ -73,8 +92,10 @@ def import_exported(
             for symbol, bounds in exported.range_constraints.items()
         },
         guard_code(exported),
-        declared_dim_names([size for value in symbolic for size in _dynamic_sizes(value)]),
+        declared_dim_names(sizes),
         frozenset(str(script_class_name(each)) for each in objects if holds_only_numbers(each)),
+        example_values(sizes),
+        live.narrowed if live else {},
     )
     document = import_program(export, "export", input_names, live.parameters if live else None)
     keep_copies(document, entries)

@@ -32,6 +32,8 @@ class FxReader:
         self._true_results = true_results
         self._stacks = stacks
         self._values: dict[fx.Node, Any] = {}
+        self.constants: dict[Value, torch.Tensor] = {}
+        """The literals inside control flow, which export makes no inputs of."""
 
     def read(self, module: fx.GraphModule) -> Graph:
         graph = Graph()
@@ -41,7 +43,10 @@ class FxReader:
                 self._values[node] = Value(type_of(None if isinstance(example, str) else example))
                 graph.inputs.append(self._values[node])
             elif node.op == "get_attr":
-                self._values[node] = operator.attrgetter(str(node.target))(module)
+                self._values[node] = found = operator.attrgetter(str(node.target))(module)
+                if isinstance(found, torch.Tensor):
+                    self._values[node] = Value(type_of(found))
+                    self.constants[self._values[node]] = found
             elif node.op == "output":
                 graph.outputs = flat_results(self._argument(node.args[0]))
             elif node.target is operator.getitem:
@@ -82,7 +87,6 @@ class FxReader:
         results = self._values[node] = _values_like(example) if has_results else []
         call = Call(target, args, kwargs, flat_results(results), location, _aliases(node))
         if not isinstance(target, str):
-            call.origin = str(sources[0].target) if (sources := node.meta.get("from_node")) else ""
             return [call]
         examples = {id(self._values[each]): each.meta.get("val") for each in node.all_input_nodes}
         calls = unwrapped(call, lambda value: observe("", example_of(examples[id(value)])))
@@ -141,4 +145,9 @@ def _aliases(node: fx.Node) -> bool | None:
     pair = [tensor for found in tensors for tensor in found if isinstance(tensor, torch.Tensor)]
     if len(pair) != 2 or any(tensor.layout is not torch.strided for tensor in pair):
         return None
-    return storage_id(pair[0]) == storage_id(pair[1])
+    try:
+        return storage_id(pair[0]) == storage_id(pair[1])
+    except NotImplementedError:  # A tensor of torch.func's.
+        raise ScopeIRError(
+            "the model differentiates inside forward; return the loss, and capture it with gradients=True"
+        ) from None

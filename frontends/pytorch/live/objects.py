@@ -13,7 +13,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import CustomObjArgument
 
 from ....core.document import Document
-from ....core.errors import Diagnostic, ScopeIRError, warn
+from ....core.errors import Diagnostic, ScopeIRError
 from ....core.xdsl_private import nested_ops
 from ....dialects.model.declarations import GetOp, params_of
 from ....runtime.objects import copied
@@ -40,7 +40,11 @@ def stand_in(name: str, value: Any) -> Any:
         return value
     class_name = str(script_class_name(value))
     if is_traced_for_real(value):
-        return copied(value)
+        if (duplicate := copied(value)) is value:
+            raise ScopeIRError(
+                f"a capture would change '{name}'; give {class_name} a def_pickle, so that it can be copied"
+            )
+        return duplicate
     steps = []
     if not hasattr(value, "__obj_flatten__"):
         steps.append(
@@ -150,6 +154,7 @@ def keep_copies(document: Document, entries: Sequence[StateEntry]) -> None:
         for entry in entries
         if entry.name in read and isinstance(entry.value, torch.Tensor) and entry.value.numel()
     }
+    uncopied: set[int] = set()
     for name, value in objects.items():
         if (original := params[name].tied_to) is not None:
             objects[name] = objects[original]
@@ -164,7 +169,7 @@ def keep_copies(document: Document, entries: Sequence[StateEntry]) -> None:
                     "too; a program cannot keep the two shared, so give the object a clone"
                 )
         if objects[name] is value:
-            warn(
-                f"the object '{name}' cannot be copied, since no def_pickle keeps its state; the program shares it "
-                "with the model, unless to_module(objects=...) is given another"
-            )
+            uncopied.add(id(value))
+    # A program that shared one with the model would change it, so `to_module` asks for it instead.
+    for name in [name for name, value in objects.items() if id(value) in uncopied]:
+        del objects[name]

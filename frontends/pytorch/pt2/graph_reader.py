@@ -28,7 +28,6 @@ from .encoding import Malformed, checked, decoded, integer, real, text, variant
 _OPERATOR = re.compile(r"torch\.ops\.([A-Za-z_]\w*\.[A-Za-z_]\w*\.[A-Za-z_]\w*)", re.ASCII)
 _HIGHER_ORDER = re.compile(r"torch\.ops\.higher_order\.(\w+)", re.ASCII)
 _PYTHON_FUNCTION = re.compile(r"(?:_?operator|math|builtins|torch)\._?(?:sym_)?([a-z0-9]+)_?")
-_ORIGIN = re.compile(r'"target": "([\w.]*)')
 _RENAMED = {"ite": "select", "pos": "constant"}
 _SCALAR_TYPES = {"as_sym_int": INT, "as_sym_float": FLOAT, "as_sym_bool": BOOL}
 
@@ -174,8 +173,6 @@ class GraphReader:
 
         if self._has_objects and call.takes_object and _has_unknown_number(call, node):
             raise unknown_number_error()
-        if origin := _ORIGIN.search(node["metadata"].get("from_node", ""), 0, 1000):
-            call.origin = origin[1]
         if isinstance(target, str):
             if [result.type for result in call.results] == [NONE]:
                 call.results = []

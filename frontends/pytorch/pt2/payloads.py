@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from xdsl.ir import Attribute
@@ -15,6 +16,8 @@ from ....dialects.bind import ObjectType
 from ....dialects.model.placement import ObservedTensor
 from ....dialects.types import tensor_info
 from ..records.state_records import State
+from ..torchscript.archive import untagged
+from ..torchscript.inert_pickle import PickleError, load_inert
 from . import encoding
 from .encoding import Malformed, checked, text
 
@@ -67,6 +70,25 @@ def read_state(archive: Archive, model: str, wanted: Mapping[str, tuple[str, Att
         for group in groups.values()
         for each in sorted(group, key=lambda each: taken.get(each.name, len(taken)))
     ]
+
+
+def plain_classes(
+    archive: Archive, model: str, wanted: Mapping[str, tuple[str, Attribute]]
+) -> frozenset[str]:
+    """The classes whose stored objects are numbers and nothing else, and so keep no tensors."""
+    classes = set()
+    for name, (_, kind) in wanted.items():
+        if isinstance(kind, ObjectType):
+            entry = archive.read_json(f"data/constants/{model}_constants_config.json")["config"][name]
+            with (
+                suppress(ScopeIRError, PickleError),
+                Archive(archive.read(f"data/constants/{entry['path_name']}"), name) as inner,
+            ):
+                state = untagged(getattr(load_inert(inner.read("data.pkl")), "state", None))
+                fields = state if isinstance(state, list | tuple) else [state]
+                if fields and all(isinstance(field, int | float | str) for field in fields):
+                    classes.add(kind.class_name.data)
+    return frozenset(classes)
 
 
 def pickled_error(archive: Archive, member: str, content: str) -> ScopeIRError:

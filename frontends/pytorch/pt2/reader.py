@@ -22,13 +22,15 @@ from . import encoding
 from .custom_ops import infer_schemas
 from .encoding import Malformed, checked, integer, text, variant
 from .graph_reader import GraphReader, constant
-from .payloads import THROUGH_TORCH, pickled_error, read_state
+from .payloads import THROUGH_TORCH, pickled_error, plain_classes, read_state
 from .trees import read_tree
 
 ARCHIVE_VERSION = "0"
 SCHEMA_VERSION = (8, 20)
 """A later minor version only adds to the format, so it is read for as long as it uses nothing new."""
 OPSET_VERSION = 10
+SIZE_NAMES = "scopeir_size_names.json"
+"""An extra file with our name for each of torch's symbols."""
 
 _FLAT_LAYOUT = "serialized_exported_program.json"
 _STATE_INPUTS = ("parameter", "buffer", "tensor_constant", "custom_obj")
@@ -146,6 +148,10 @@ def _export(archive: Archive, model: str, content: Any) -> Export:
     keywords = [text(key) for key in checked(kwargs.keys, tuple)]
     if len({*names[: len(args.items)], *keywords}) < len(names[: len(args.items)]) + len(keywords):
         raise Malformed("two inputs have the same name")
+    wanted = _wanted_state(specs, graph)
+    size_names = (
+        checked(archive.read_json(f"extra/{SIZE_NAMES}"), dict) if f"extra/{SIZE_NAMES}" in archive else {}
+    )
     return Export(
         graph,
         [
@@ -156,13 +162,15 @@ def _export(archive: Archive, model: str, content: Any) -> Export:
         input_tree,
         read_tree(call["out_spec"], namedtuples),
         names,
-        in_model_order(read_state(archive, model, _wanted_state(specs, graph)), paths),
+        in_model_order(read_state(archive, model, wanted), paths),
         scopes,
         {
             symbol: (_bound(bounds["min_val"]), _bound(bounds["max_val"]))
             for symbol, bounds in content["range_constraints"].items()
         },
         [text(line) for line in checked(content.get("guards_code", []), list)],
+        {text(symbol): text(name) for symbol, name in size_names.items()},
+        plain_classes(archive, model, wanted),
     )
 
 

@@ -43,8 +43,6 @@ class Call:
     location: LocationAttr | None = None
     aliases: bool | None = None
     """Whether the first result shared memory with the first operand, where that is known."""
-    origin: str = ""
-    """The operator that `run_decompositions` made it from, such as `aten.add_.Tensor`."""
 
     @property
     def takes_object(self) -> bool:
@@ -104,6 +102,10 @@ class Export:
     guards: list[str]
     """As Python source, which is only ever parsed."""
     symbol_names: dict[str, str] = field(default_factory=dict)
-    """The names of the user's Dims, which a file does not keep."""
+    """The names of the user's Dims, which only our own files keep."""
     plain_classes: frozenset[str] = frozenset()
     """The classes whose objects are known to hold no tensors."""
+    examples: dict[str, int] = field(default_factory=dict)
+    """The sizes of the example, by symbol."""
+    narrowed: dict[str, tuple[int, str]] = field(default_factory=dict)
+    """By symbol: the least size at which the model takes the recorded path, and the line that branches."""

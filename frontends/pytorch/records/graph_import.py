@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from xdsl.dialects.builtin import LocationAttr, ModuleOp
-from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue
+from xdsl.ir import Attribute, Block, OpResult, SSAValue
 
 from ....core.errors import ScopeIRError
 from ....core.provenance import first_call, is_within, make_location, origin_of, origins
 from ....core.xdsl_private import UNKNOWN_LOCATION
 from ....dialects.aten.constants import to_attribute
-from ....dialects.aten.ops import find_op_class, op_class
+from ....dialects.aten.ops import op_class
 from ....dialects.bind import CallOp
 from ....dialects.builder import ProgramBuilder
 from ....dialects.effects import needs_observation, record_aliasing
@@ -44,16 +44,9 @@ def scope_remaining_ops(module: ModuleOp) -> None:
                 op.location = make_location("")
 
 
-def _writes_in_place(kind: str) -> bool:
-    found = find_op_class(kind)
-    return found is not None and any(each.is_written for each in found.schema.arguments)
-
-
 class GraphImporter:
     def __init__(self, builder: ProgramBuilder) -> None:
         self.builder = builder
-        self.former_writes: list[Operation] = []
-        """The ops that stand for in-place ones of the model."""
         self._values: dict[Value, Any] = {}
         self._inlined: set[Graph] = set()
         self._enclosing: LocationAttr | None = None
@@ -114,8 +107,6 @@ class GraphImporter:
             op = self.builder.call(call.target, args, kwargs, types)
             if call.aliases is not None and needs_observation(op):
                 record_aliasing(op, call.aliases)
-            if call.origin and _writes_in_place(call.origin):
-                self.former_writes.append(op)
             results = op.results
         self._values.update(zip(call.results, results, strict=True))
         if call.target == "call_torchbind":

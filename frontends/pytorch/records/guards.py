@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Iterable, Sequence
 
-from ....core.errors import ScopeIRError, warn
+from ....core.errors import ScopeIRError
 from ....core.limits import MAX_SIZE_EXPRESSION_LENGTH
 from ....core.sizes import names_in, parse_size
 from ....dialects.model.signature import Input, Signature
@@ -37,7 +37,6 @@ def size_guards(code: Iterable[str], signature: Signature, positions: Sequence[i
         return f"({texts[int(source[2] or 0)]})"
 
     guards: dict[str, None] = {}
-    unchecked: list[str] = []
     for line in code:
         if ".stride()" in line or ".storage_offset()" in line:  # Each call checks the layout itself.
             continue
@@ -46,12 +45,10 @@ def size_guards(code: Iterable[str], signature: Signature, positions: Sequence[i
             if names_in(parse_size(text)):
                 guards[ast.unparse(ast.parse(text.strip(), mode="eval"))] = None
         except (KeyError, IndexError, ScopeIRError):
-            unchecked.append(line)
-    if unchecked:
-        others = f" and {len(unchecked) - 1} more conditions" if len(unchecked) > 1 else ""
-        warn(
-            f"the program holds only for sizes with {unchecked[0][:200]!r}{others}; scopeir cannot check that"
-        )
+            raise ScopeIRError(
+                f"the exported program holds only for sizes with {line[:200]!r}, which scopeir cannot check; "
+                "make that size static, or pass the model itself to scopeir.from_torch"
+            ) from None
     return list(guards)
 
 

@@ -25,6 +25,7 @@ from .graph import Export, InputRole
 from .graph_import import GraphImporter, StateRead, scope_remaining_ops
 from .guards import size_guards
 from .held_tensors import refuse_hidden_writes
+from .small_sizes import guard_small_sizes
 from .state_records import declare_records
 from .symbolic_sizes import is_symbol, size_text, symbols_in
 
@@ -50,8 +51,9 @@ def import_program(
         next(arguments) if kind == "argument" else StateRead(value) if kind == "state" else value
         for kind, value, *_ in export.inputs
     ]
-    importer = GraphImporter(builder)
-    outputs = importer.inline(export.graph, inputs)
+    if any(role.kind == "token" for role in export.inputs):
+        refuse_hidden_writes(export.graph, export.plain_classes)
+    outputs = GraphImporter(builder).inline(export.graph, inputs)
 
     symbols = _symbol_names(export, roles, names)
     for role, name, argument, placement in zip(roles, names, builder.inputs, placements, strict=True):
@@ -60,6 +62,12 @@ def import_program(
             Input(name, argument.type, dims, _at_any_size(placement) if dims else placement)
         )
     signature.ranges = _ranges(export, symbols)
+    signature.examples = {
+        name: export.examples[symbol] for symbol, name in symbols.items() if symbol in export.examples
+    }
+    signature.sources = {
+        name: export.narrowed[symbol][1] for symbol, name in symbols.items() if symbol in export.narrowed
+    }
     leaves = [role.kind for role in export.inputs if role.kind in ("argument", "constant")]
     positions = [index for index, kind in enumerate(leaves) if kind == "argument"]
     signature.guards = size_guards(export.guards, signature, positions)
@@ -74,8 +82,7 @@ def import_program(
             if role.sizes and placement.strides is not None
         ],
     )
-    if any(role.kind == "token" for role in export.inputs):
-        refuse_hidden_writes(document, signature, importer.former_writes, export.plain_classes)
+    guard_small_sizes(entry_function(document.module))
     return document
 
 
@@ -197,6 +204,8 @@ def _ranges(export: Export, symbols: dict[str, str]) -> dict[str, tuple[int, int
             -(2**63) if low is None else 0 if 0 <= low <= 2 else low,
             None if high is None or high >= 2**62 else high,
         )
+        if symbol in export.narrowed:
+            bounds = max(bounds[0], export.narrowed[symbol][0]), bounds[1]
         if bounds != (0, None):
             ranges[name] = bounds
     return ranges

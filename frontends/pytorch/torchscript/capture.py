@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import io
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ from ....core.document import Document
 from ....core.errors import Diagnostic, ScopeIRError, file_error, first_line, warn, warnings_ignored
 from ....core.files import PathLike
 from ....core.performance import collector_paused
+from ...file_kinds import ScriptOptions
 from ...python_state.patches import interrupts_deferred
 from ..live.example_call import describe_call
 from ..live.model_state import module_paths
@@ -25,6 +25,7 @@ from ..trace.recorder import Recorder
 from ..trace.refusal import FAILS_ON_INPUTS, UntraceableError
 from ..trace.session import TraceSession
 from .attributes import Attributes, ModuleRef
+from .code_check import refuse_untrusted_code
 from .interpreter import Interpreter
 from .provenance import FrozenPaths, class_name
 from .stored_inputs import stored_inputs
@@ -38,7 +39,6 @@ from .torch_private import (
     traced_inputs,
 )
 
-_FILE_ACCESS = re.compile(rb"\b(?:torch|aten)\s*+\.\s*+(?:save|from_file)\b")
 _QUANTIZING = ("quantized::", "aten::quantize", "aten::dequantize")
 _NEEDS_EXAMPLE = (
     "TorchScript is read by running it on an example, and this module holds none; pass args=(...), "
@@ -46,21 +46,18 @@ _NEEDS_EXAMPLE = (
 )
 
 
-def load_script(
-    source: PathLike | bytes,
-    name: str,
-    args: Sequence[Any] | None,
-    kwargs: Mapping[str, Any] | None,
-    input_names: Sequence[str] | None,
-) -> Document:
+def load_script(source: PathLike | bytes, name: str, options: ScriptOptions) -> Document:
     """`torch.jit.load` runs code from the file."""
+    args, kwargs = options.args, dict(options.kwargs or {})
     args = (args,) if isinstance(args, torch.Tensor) else tuple(args or ())
     with Archive(source, name) as archive:
-        _refuse_file_access(archive)
+        if not options.trust:
+            refuse_untrusted_code(archive)
         args = args if args or kwargs else stored_inputs(archive)
     try:
         with (
             warnings_ignored(),
+            torch.set_grad_enabled(torch.is_grad_enabled()),
             io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file,
         ):
             module = torch.jit.load(file, map_location=None if torch.cuda.is_available() else "cpu")
@@ -69,21 +66,7 @@ def load_script(
         raise file_error(
             name, f"torch cannot load this TorchScript file: {first_line(error)}", advice
         ) from None
-    return capture_script(module, args, dict(kwargs or {}), input_names)
-
-
-def _refuse_file_access(archive: Archive) -> None:
-    """A tripwire and no guarantee: the loader runs each `__setstate__`, and with it whatever that calls."""
-    for member in archive.members:
-        if (
-            member.startswith("code/")
-            and member.endswith(".py")
-            and _FILE_ACCESS.search(archive.read(member))
-        ):
-            raise archive.error(
-                f"the code in '{member}' reads or writes files, so the module is not loaded",
-                "`scopeir dump` shows that code without running it",
-            )
+    return capture_script(module, args, kwargs, options.input_names, options.freeze_first_call)
 
 
 def capture_script(
@@ -187,6 +170,11 @@ def _in_parameter_order(
     """Examples from a file come in any order. If they bear the parameters' names, those decide."""
     wanted = list(signature.parameters)[: len(args)]
     if names is None or sorted(names) != sorted(wanted) or len(names) != len(args):
+        for position, name in enumerate(names or ()):
+            if name in wanted and wanted.index(name) != position:
+                raise ScopeIRError(
+                    f"the inputs are named {list(names or ())}, but the model takes {wanted}; use its names"
+                )
         return args, names
     by_name = dict(zip(names, args))
     return [by_name[name] for name in wanted], None

@@ -227,6 +227,29 @@ def test_wrong_example_inputs_are_explained():
         export(models.TwoBlocks(), (object(),))
 
 
+def test_a_branch_on_the_size_one_is_refused_at_that_size():
+    def model(x):
+        y = x * round(x.shape[0] / 4) if x.shape[0] < 100 else x
+        return y if x.shape[0] == 1 else y - y.mean()
+
+    module = export(model, (torch.ones(6),), dynamic_shapes=({0: torch.export.Dim.AUTO},)).to_module()
+    assert_same(module(torch.arange(10.0)), model(torch.arange(10.0)))
+    with pytest.raises(scopeir.ScopeIRError, match=r"another path otherwise, at test_export_capture.py:\d+"):
+        module(torch.ones(1))
+
+
+def test_a_literal_inside_a_branch():
+    def model(x):
+        return torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x.cos() * torch.tensor(2.0), (x,))
+
+    assert_matches_eager(lambda: (model, (-torch.ones(2),)), "core-aten")
+
+
+def test_func_grad_is_refused_in_one_message():
+    with pytest.raises(scopeir.ScopeIRError, match="gradients=True"):
+        scopeir.from_torch(lambda x: torch.func.grad(lambda y: y.sin().sum())(x), (torch.ones(3),))
+
+
 def test_an_export_of_vmap_is_refused_with_the_way_out():
     class RowDots(nn.Module):
         def forward(self, x):

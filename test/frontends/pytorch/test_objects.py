@@ -1,7 +1,6 @@
 """Torchbind objects, with the C++ classes of the libtorchbind_test.so that torch's wheel ships."""
 
 import operator
-import warnings
 
 import pytest
 import torch
@@ -18,7 +17,6 @@ from scopeir.runtime.objects import copied
 
 torchbind_classes.skip_if_missing()
 
-pytestmark = pytest.mark.filterwarnings("ignore:run_decompositions drops")
 classes, ops = torch.classes._TorchScriptTesting, torch.ops._TorchScriptTesting
 ROUTES = ["model", "export", "strict", "decomposed", "strict decomposed"]
 
@@ -117,7 +115,7 @@ def rotate(self, x):
 
 @pytest.mark.parametrize(
     ("route", "passes"),
-    [("model", "functionalize,decompose,cse,dce,name-scopes"), ("export", ""), ("decomposed", "inference")],
+    [("model", "functionalize,decompose,cse,dce,name-scopes"), ("export", ""), ("export", "inference")],
 )
 def test_calls_keep_their_order_and_leave_the_model_alone(route, passes):
     model = Holder(rotate, queue=queue())
@@ -164,7 +162,8 @@ def repeat(self, x):
 
 
 @pytest.mark.parametrize(
-    ("route", "body"), [("model", repeat), ("export", count_by_op), *((route, count) for route in ROUTES[1:])]
+    ("route", "body"),
+    [("model", repeat), ("export", count_by_op), *((route, count) for route in ROUTES[1:3])],
 )
 def test_a_number_that_export_baked_in_is_checked_at_each_call(route, body):
     model, x = Holder(body, queue=queue()), torch.randn(3)
@@ -201,6 +200,7 @@ def write_view(self, x):
     return y.sum() + self.queue.pop()
 
 
+@pytest.mark.filterwarnings("ignore:.*is a pickle")
 @pytest.mark.parametrize("body", [write_input, write_view])
 def test_a_write_to_a_held_tensor_is_right_or_refused(body, tmp_path):
     def model():
@@ -212,8 +212,7 @@ def test_a_write_to_a_held_tensor_is_right_or_refused(body, tmp_path):
     exported = torch.export.export(model(), (torch.ones(3),)).run_decompositions({})
     (tmp_path / "model.pt2").write_bytes(saved(exported))
     for read in (lambda: scopeir.from_torch(exported), lambda: scopeir.load(tmp_path / "model.pt2")):
-        with pytest.raises(scopeir.ScopeIRError, match="_TensorQueue may hold"), warnings.catch_warnings():
-            warnings.simplefilter("ignore", ScopeIRWarning)
+        with pytest.raises(scopeir.ScopeIRError, match="_TensorQueue may hold"):
             read()
 
 
@@ -223,8 +222,8 @@ def test_writes_near_an_object_of_numbers_are_fine():
     assert_same(captured("decomposed", model, (x,)).to_module()(x), model(x))
 
 
-def test_a_write_that_left_no_trace_gets_a_warning():
-    with pytest.warns(ScopeIRWarning, match="run_decompositions drops any in-place write"):
+def test_a_write_that_left_no_trace_is_ruled_out():
+    with pytest.raises(scopeir.ScopeIRError, match="run_decompositions hides in-place writes"):
         captured("decomposed", Holder(rotate, queue=queue()), (torch.ones(3),))
 
 

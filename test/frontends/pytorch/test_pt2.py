@@ -204,7 +204,7 @@ def test_a_write_through_reshape_survives_functionalization(load):
 
 
 @pytest.mark.parametrize("passes", ["", "functionalize"])
-def test_a_dynamic_input_with_gaps_is_right_or_refused(passes, load):
+def test_a_dynamic_input_with_gaps_is_declared_dense(passes, load):
     class Writes(nn.Module):
         def forward(self, x):
             x.contiguous().add_(1)
@@ -213,13 +213,28 @@ def test_a_dynamic_input_with_gaps_is_right_or_refused(passes, load):
     shapes = ({0: torch.export.Dim.DYNAMIC},)
     program = load(torch.export.export(Writes(), (torch.ones(4, 2)[:, 1],), dynamic_shapes=shapes))
     assert "aten.aliases" not in str(program)
-    for make in (lambda: torch.ones(3), lambda: torch.ones(3, 2)[:, 1]):
-        try:
-            result = program.clone().run_passes(passes).to_module()(make())
-        except scopeir.ScopeIRError:
-            assert passes or not make().is_contiguous()
-        else:
-            assert_same(result, Writes()(make()))
+    module = program.run_passes(passes).to_module()
+    with pytest.raises(scopeir.ScopeIRError, match="strides"):
+        module(torch.ones(3, 2)[:, 1])
+    assert_same(module(torch.ones(3)), Writes()(torch.ones(3)))
+
+
+@pytest.mark.parametrize("place", ["memory", "file", "model"])
+@pytest.mark.parametrize(
+    "function", [lambda x: x.squeeze() / x.squeeze().shape[0], lambda x: x[:2] / len(x[:2])]
+)
+def test_a_size_that_export_took_for_at_least_two_is_checked(function, place, load):
+    model = type("Net", (nn.Module,), {"forward": lambda self, x: function(x)})()
+    args, shapes = (torch.randn(3, 4),), ({0: torch.export.Dim.DYNAMIC},)
+    if place == "model":
+        program = scopeir.from_torch(model, args, dynamic_shapes=shapes, capture="export")
+    else:
+        program = (load if place == "file" else scopeir.from_torch)(
+            torch.export.export(model, args, dynamic_shapes=shapes)
+        )
+    assert_same(program.to_module()(x := torch.randn(5, 4)), model(x))
+    with pytest.raises(scopeir.ScopeIRError, match=r"x_0.*got.* 1"):
+        program.to_module()(torch.randn(1, 4))
 
 
 def test_reading_needs_no_torch_and_infers_custom_schemas(tmp_path):

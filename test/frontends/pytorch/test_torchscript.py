@@ -1,4 +1,6 @@
+import contextlib
 import copy
+import zipfile
 from typing import NamedTuple, Optional
 
 import models
@@ -6,10 +8,12 @@ import numpy as np
 import pytest
 import torch
 from eager import assert_same, through_files
+from safetensors.torch import save_file
 from torch import nn
 
 import scopeir
 from scopeir.tools import cli, opt_tool
+from scopeir.tools.cli import main
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::torch.jit.TracerWarning"
@@ -210,6 +214,71 @@ def test_a_file_whose_code_touches_files_is_not_loaded(tmp_path):
     torch.jit.script(Saving()).save(tmp_path / "net.pt")
     with pytest.raises(scopeir.ScopeIRError, match="reads or writes files"):
         scopeir.load(tmp_path / "net.pt", args=(torch.ones(1),))
+
+
+class Announcing(nn.Module):
+    def forward(self, x):
+        return x + 1
+
+    @torch.jit.export
+    def __getstate__(self):
+        return 0, self.training
+
+    @torch.jit.export
+    def __setstate__(self, state: tuple[int, bool]):
+        print("it ran")
+        self.training = state[1]
+
+
+def test_code_that_prints_runs_only_when_trusted(tmp_path, capfd):
+    torch.jit.script(Announcing()).save(path := tmp_path / "net.pt")
+    with pytest.raises(scopeir.ScopeIRError, match=r"(?s)prints.*trust=True"):
+        scopeir.load(path, args=(torch.ones(1),))
+    assert main(["import", str(path), "--input", "x:1:f32"]) == 1
+    assert "it ran" not in capfd.readouterr().out
+    assert main(["import", str(path), "--input", "x:1:f32", "--trust"]) == 0
+    assert scopeir.load(path, args=(torch.ones(1),), trust=True).to_module()(torch.ones(1)) == 2
+
+
+@pytest.mark.parametrize(
+    ("statement", "action"),
+    [
+        ('_0 = (state).save("copy")', "writes files"),
+        ('_0 = getattr(state, "save")', "writes files"),
+        ('ops.prim.Print("a")', "prints"),
+        ("_0 = ops.library.action()", "custom op 'library.action'"),
+        ("_0 = ops", "not written as"),
+        ("_0 = '\"'; print(1)", "not written as"),
+        ("_0 = __torch__.torch.classes.library.Object()", "C\\+\\+ class"),
+        ("while True: pass", "runs a loop"),
+        ('_0 = "print, ops.a.b and torch.save in a message"', None),
+    ],
+)
+def test_other_spellings_of_such_code_are_found(statement, action, tmp_path):
+    torch.jit.script(Announcing()).save(tmp_path / "net.pt")
+    with zipfile.ZipFile(tmp_path / "net.pt") as source, zipfile.ZipFile(tmp_path / "new.pt", "w") as edited:
+        for name in source.namelist():
+            edited.writestr(
+                name,
+                source.read(name).replace(b'print("it ran")', statement.encode())
+                if name.endswith(".py")
+                else source.read(name),
+            )
+    with pytest.raises(scopeir.ScopeIRError, match=action) if action else contextlib.nullcontext():
+        scopeir.load(tmp_path / "new.pt", args=(torch.ones(1),))
+
+
+def test_inputs_are_never_bound_by_a_guess(tmp_path, capsys):
+    class Difference(nn.Module):
+        def forward(self, left, right):
+            return left - right
+
+    torch.jit.script(Difference()).save(path := tmp_path / "net.pt")
+    save_file({"left": torch.ones(1), "Right": torch.ones(1)}, inputs := tmp_path / "inputs.safetensors")
+    assert main(["run", str(path), "--inputs", str(inputs)]) == 1
+    assert "takes (left, right)" in capsys.readouterr().err
+    with pytest.raises(scopeir.ScopeIRError, match="use its names"):
+        scopeir.load(path, args=(torch.ones(1),) * 2, input_names=["Right", "left"])
 
 
 def test_a_size_that_a_trace_advances_in_place_keeps_its_earlier_values():
