@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -87,15 +87,23 @@ class Program:
         swap_weights(self._document, weights_from(state_dict))
         return self
 
-    def to_module(self, objects: Mapping[str, object] | None = None) -> torch.nn.Module:
+    def to_module(
+        self,
+        objects: Mapping[str, object] | None = None,
+        functions: Mapping[str, Callable[..., Any]] | None = None,
+    ) -> torch.nn.Module:
         """A module with the model's call signature, output structure and state_dict keys, run by torch.fx.
 
         Its weights are its own, and are copied when it or its user first writes them. `objects` supplies
-        torchbind objects by name, which saved text does not hold.
+        torchbind objects by name, which saved text does not hold. `functions` runs parts, by name, in other ways.
         """
+        from ..passes.extract.delegation import delegate
         from ..runtime.executor import build_module
 
-        return build_module(aten_document(self), objects)
+        document = aten_document(self, marks_calls=bool(functions))
+        if functions:
+            delegate(document, functions)
+        return build_module(document, objects)
 
     def show(self, scope: str | None = None, depth: int | None = None, *, sources: bool = False) -> ShortView:
         """The program for reading: a string, nested by layer, with repeated layers folded into one.

@@ -17,6 +17,7 @@ from ..core.provenance import enclosing_calls, origin_of, scope_of_call
 from ..core.xdsl_private import block_ops, nested_ops, operands_of
 from ..dialects.aten.ops import AtenOp
 from ..dialects.bind import CallOp
+from ..dialects.functions import ExternalCall
 from ..dialects.model.control_flow import AutocastOp, RegionOp, yielded
 from ..dialects.model.declarations import GetOp
 from ..dialects.structure import callee_of, used_from_outside
@@ -42,9 +43,20 @@ def python_call(
         return control_flow.run_assert if op.name == "aten._assert_scalar" else target, args, kwargs
     if isinstance(op, CallOp) and not op.stem.startswith("__"):
         return control_flow.call_method, (operands[0], op.stem, *op.arguments(operands)), {}
+    if isinstance(op, ExternalCall):
+        return _plain_function(op.target), tuple(operands), {}
     if (name := callee_of(op)) is not None:
         raise op_error(op, f"cannot run @{name}, which has no body here")
     raise op_error(op, f"cannot run '{kind_of(op)}'; lower it to the aten dialect first")
+
+
+def _plain_function(target: Callable[..., Any]) -> Callable[..., Any]:
+    """fx can call only what has a name."""
+
+    def external_call(*args: Any) -> Any:
+        return target(*args)
+
+    return external_call
 
 
 def outer_values(op: Operation) -> list[SSAValue]:

@@ -17,6 +17,7 @@ from ..core.errors import ScopeIRError, first_line
 from ..core.names import kind_of
 from ..core.xdsl_private import block_ops, nested_ops, operands_of
 from ..dialects.effects import effects_of
+from ..dialects.functions import CallBoundary, CallEnd
 from ..dialects.model.control_flow import AutocastOp, RegionOp, yielded
 from ..dialects.model.declarations import GetOp
 from ..dialects.model.signature import read_signature
@@ -88,6 +89,8 @@ class Interpreter:
         values.update(zip(block.args, args))
         dying = self._last_uses.get(block) or self._last_uses.setdefault(block, _last_uses(block))
         for op in block_ops(block)[:-1]:
+            if isinstance(op, CallBoundary | CallEnd):
+                continue
             if isinstance(op, GetOp):
                 if op.symbol not in self.state:
                     raise op_error(

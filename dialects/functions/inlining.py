@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Self
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Self
 
 from xdsl.dialects.builtin import DictionaryAttr, LocationAttr, ModuleOp
 from xdsl.ir import Operation, SSAValue
@@ -51,6 +51,13 @@ class CallBoundary(PlainOp):
 class CallEnd(PlainOp):
     name = "model.call_end"
     is_structural = True
+
+
+class ExternalCall(PlainOp):
+    """In a copy that is about to run: the call of a function that the user runs in some other way."""
+
+    name = "model.external_call"
+    target: Callable[..., Any]
 
 
 def mark_call(first: Operation, last: Operation, function_name: str, location: LocationAttr) -> None:

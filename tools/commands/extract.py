@@ -11,7 +11,7 @@ from ..results import add_json_option, progress_bar, show_result
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE")
-    parser.add_argument("--scope", required=True, metavar="PATH", help="the module, such as model.layers.3")
+    parser.add_argument("--scope", required=True, action="append", metavar="PATH", help="a layer such as model.layers.3, a glob, or a function such as @part_0; may be repeated")
     parser.add_argument(
         "--call",
         type=int,
@@ -45,7 +45,7 @@ def run(options: argparse.Namespace) -> int:
             )
     else:
         part = extract(load_program(options.file, options), options.scope, options.call)
-    summary = {"scope": options.scope, "call": options.call, "ops": len(part.nodes())}
+    summary = {"scope": ",".join(options.scope), "call": options.call, "ops": len(part.nodes())}
     if not options.output:
         show_result(options, str(part).rstrip("\n"), summary | {"text": str(part)})
         return 0

@@ -1,0 +1,185 @@
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from ...analysis.manager import Analyses
+from ...core.document import Document
+from ...core.provenance import enclosing_calls, is_within, origins
+from ...core.sizes import names_in
+from ...core.weights import WeightStore
+from ...core.xdsl_private import clone_op, nested_ops, operands_of
+from ...dialects.aten.ops import op_class
+from ...dialects.aten.size_values import SizeValues
+from ...dialects.builder import ProgramBuilder
+from ...dialects.context import weights_of
+from ...dialects.functions import outline_marked
+from ...dialects.model.control_flow import yielded
+from ...dialects.model.declarations import GetOp, params_of, scopes_of
+from ...dialects.model.input_sizes import size_names
+from ...dialects.model.placement import Placement
+from ...dialects.model.signature import read_signature
+from ...dialects.structure import CAPTURE, entry_function, module_text_attribute, used_from_outside
+from ...dialects.types import is_tensor, scalar_kind
+from ...dialects.validity import check_module
+from .inputs import describe_inputs, names_given_by
+from .selection import select, serves_another
+
+
+class Extraction(NamedTuple):
+    document: Document
+    ops: list[Operation]
+    """Its ops in the whole program; `sources` and `outputs` are its inputs and outputs there."""
+    sources: list[SSAValue]
+    outputs: list[SSAValue]
+
+
+def extract(module: ModuleOp, weights: WeightStore, scopes: str | Sequence[str], call: int = 0) -> Extraction:
+    """A new document; the module is not changed. It must be inlined, with its calls marked."""
+    analyses = Analyses(entry_function(module))
+    ops, layers = select(analyses, [scopes] if isinstance(scopes, str) else list(scopes) or [""], call)
+    all_ops = [inner for op in ops for inner in (op, *nested_ops(op))]
+    inside, outer = set(all_ops), used_from_outside(all_ops)
+    whole, params = read_signature(analyses.function), params_of(module)
+    written_back = dict(zip(yielded(analyses.function.body.block)[whole.outputs.leaf_count :], whole.writes))
+
+    # A layer owns its state. The parts of a partition share theirs, so they are given what may change.
+    changing = {params[name].placement.storage or name for name in whole.writes if isinstance(name, str)}
+
+    def is_changing(read: GetOp) -> bool:
+        param = params[params[read.symbol].tied_to or read.symbol]
+        return (
+            analyses.aliases.is_written(read.results[0])
+            or (param.placement.storage or param.symbol) in changing
+        )
+
+    reads = {
+        v: read.symbol
+        for v in outer
+        if isinstance(read := v.owner, GetOp) and (layers or not is_changing(read))
+    }
+    given = names_given_by(analyses, [value for value in outer if is_tensor(value)])
+    recomputed = [v for v in outer if scalar_kind(v.type) and names_in(analyses.sizes.number(v)) <= given]
+    sources = [value for value in outer if value not in reads and value not in recomputed]
+
+    builder = ProgramBuilder([value.type for value in sources])
+    read_inside = [op.symbol for op in all_ops if isinstance(op, GetOp)]
+    names = _declare_state(builder, module, weights, layers, [*reads.values(), *read_inside])
+    values = dict(zip(sources, builder.inputs))
+    builder.location = ops[0].location
+    values |= _recompute(analyses, builder, values, recomputed)
+    for op in ops:
+        for value in (
+            value for user in (op, *nested_ops(op)) for value in operands_of(user) if value in reads
+        ):
+            values[value] = builder.read(names[reads[value]])
+        builder.insert(clone_op(op, values))
+    used = {
+        path
+        for op in inside
+        for origin in origins(op.location)
+        for path in ("", *enclosing_calls(origin.scope))
+    }
+    builder.scopes = {
+        path: name
+        for path, name in scopes_of(module).items()
+        if path in used or any(is_within(path, layer) for layer in layers)
+    }
+
+    written = {
+        v: names[target] for v, target in written_back.items() if layers and target in names and v in values
+    }
+    outputs = [
+        result
+        for op in ops
+        for result in op.results
+        if result not in written
+        and any(
+            use.operation not in inside and not serves_another(op, use.operation, layers)
+            for use in result.uses
+        )
+    ]
+    if layers:  # Whoever needs one of the inputs' sizes can read it off a tensor.
+        input_sizes = set(size_names(whole))
+        outputs = [
+            v for v in outputs if not scalar_kind(v.type) or names_in(analyses.sizes.number(v)) - input_sizes
+        ]
+        outputs = outputs or [*filter(analyses.aliases.is_written, sources)] or list(ops[-1].results)
+    signature = describe_inputs(analyses, layers, sources, inside, len(outputs))
+    signature.writes = list(written.values())
+    route = module_text_attribute(module, CAPTURE) or "text"
+    document = builder.finish([values[value] for value in (*outputs, *written)], signature, route)
+    outline_marked(document.module)
+    check_module(document.module)
+    return Extraction(document, ops, sources, outputs)
+
+
+def _recompute(
+    analyses: Analyses, builder: ProgramBuilder, inputs: dict[SSAValue, SSAValue], numbers: list[SSAValue]
+) -> dict[SSAValue, SSAValue]:
+    """Numbers that the whole program worked out earlier, now from the sizes of the part's own inputs."""
+    sizes = SizeValues(lambda kind, args, result: builder.call(op_class(kind), args, {}, [result]).results[0])
+    for source in filter(is_tensor, inputs):
+        sizes.note_tensor(inputs[source], analyses.sizes.shape(source))
+    values = {number: sizes.value_of(analyses.sizes.number(number)) for number in numbers}
+    return {
+        number: value
+        if isinstance(value, SSAValue)
+        else builder.call(op_class("sym.constant"), [value], {}, [number.type]).results[0]
+        for number, value in values.items()
+    }
+
+
+def _declare_state(
+    builder: ProgramBuilder, module: ModuleOp, weights: WeightStore, layers: list[str], read: list[str]
+) -> dict[str, str]:
+    """The module's own state, and what else it reads. Returns the name that each tensor has now."""
+    params = params_of(module)
+    own = [name for name in params if any(is_within(name, layer) for layer in layers)]
+    names: dict[str, str] = {}
+    for name in dict.fromkeys((*own, *read)):
+        original = params[name].tied_to or name
+        if original in names and name not in own:
+            names[name] = names[original]
+            continue
+        first = names[name] = names.setdefault(original, name)
+        placement = params[original].placement if first == name else Placement()
+        weight = weights.get(original) or weights.get(name)
+        builder.declare_param(
+            name, params[name].type, weight, params[name].kind, placement, None if first == name else first
+        )
+        if original in weights.objects:
+            builder.weights.objects[name] = weights.objects[original]
+    builder.weights.why_empty = weights.why_empty
+    return names
+
+
+@dataclass(frozen=True)
+class Extract(ModulePass):
+    """Keeps only the layers in `scope`, or the function `@name`, as a program of its own.
+
+    Its inputs are what those take from outside, with the names of their dynamic sizes; its outputs are what the
+    rest used. With several layers or a glob, their parents' ops between them stay too. `call` counts the calls
+    of a repeated layer.
+    """
+
+    name = "extract"
+
+    scope: tuple[str, ...] = ()
+    call: int = 0
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        weights = weights_of(ctx)
+        part = extract(op, weights, self.scope, self.call).document
+        op.detach_region(0)
+        op.add_region(part.module.detach_region(0))
+        for name in weights.keys() - part.weights.keys():
+            del weights[name]
+        weights.update(part.weights)
+        weights.objects = part.weights.objects
