@@ -5,18 +5,20 @@ from __future__ import annotations
 import inspect
 import keyword
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import fx, nn
 from torch.fx.traceback import preserve_node_meta
 
-from ..analysis.aliasing import AliasClasses
-from ..core.diagnostics import op_error
+from ..analysis.manager import Analyses
+from ..core.diagnostics import op_diagnostic, op_error
 from ..core.document import Document
+from ..core.errors import Diagnostic, ScopeIRError
 from ..core.performance import collector_paused
 from ..core.xdsl_private import nested_ops
 from ..dialects.model.declarations import GetOp, ParamOp, params_of, scopes_of
+from ..dialects.model.modes import op_of_mode
 from ..dialects.model.signature import Signature, read_signature
 from ..dialects.structure import entry_function
 from ..dialects.types import tensor_info
@@ -29,17 +31,29 @@ from .state import state_tensors
 from .torch_private import own_buffers, own_children, own_parameters, transient_buffer_names
 
 
+def _mode_refusal(document: Document, is_training: bool) -> Diagnostic | None:
+    if (op := op_of_mode(document.module, not is_training)) is None:
+        return None
+    captured, wanted = ("eval", "train") if is_training else ("training", "eval")
+    message = (
+        f"the program stays in {captured} mode, as it was captured; call model.{wanted}() and capture again"
+    )
+    return op_diagnostic(op, message) if op is not document.module else Diagnostic(message)
+
+
 class Runner:
     """Runs the function on flat inputs. It holds no state, so modules that differ in state can share it."""
 
     def __init__(self, document: Document) -> None:
         function = entry_function(document.module)
-        aliases = AliasClasses(function)
+        aliases = Analyses(function).aliases
         reads = [op for op in nested_ops(function) if isinstance(op, GetOp)]
         self.signature = read_signature(function)
         self.checker = CallChecker(self.signature)
         self.generator = Generator(document)
         self.boundary = Boundary(function, self.signature, aliases)
+        self.refusals = {mode: _mode_refusal(document, mode) for mode in (True, False)}
+        """Why the module cannot be put in training mode, and in eval mode."""
         self.read_names = [op.symbol for op in reads]
         self.written_names = {op.symbol for op in reads if aliases.is_written(op.results[0])}
         self.written_names.update(target for target in self.signature.writes if isinstance(target, str))
@@ -83,7 +97,13 @@ class ProgramModule(nn.Module):
                     slot = self._attach(param, values)
                     if name in needed:
                         self._scopeir_slots[name] = slot
-        self.training = False
+        self.training = runner.refusals[False] is not None
+
+    def train(self, mode: bool = True) -> Self:
+        """The ops are those of the mode at capture, so a change that would alter the model's is refused."""
+        if mode != self.training and (refusal := self._scopeir_runner.refusals[bool(mode)]) is not None:
+            raise ScopeIRError(refusal)
+        return super().train(mode)
 
     def _attach(self, param: ParamOp, values: dict[str, Any]) -> tuple[tuple[str, ...], str, str]:
         """Put one value at its path. Names go straight into the tables, since any text may be a name."""

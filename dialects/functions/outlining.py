@@ -93,20 +93,23 @@ class _Body:
 
     def __init__(self, begin: CallBoundary, end: CallEnd) -> None:
         self.begin, self.ops = begin, list[Operation]()
-        block, op = begin.parent, begin.next_op
+        wanted = origin.call if (origin := origin_of(begin)) else ""
+        block, op, own = begin.parent, begin.next_op, set[SSAValue]()
         while op is not end:
             assert op is not None and block is not None
             following = op.next_op
-            if isinstance(op, GetOp):
+            # The first layer often works out a size that all of them use.
+            is_size = wanted and op.name.startswith("sym.") and own.isdisjoint(operands_of(op))
+            if isinstance(op, GetOp) or is_size:
                 insert_op(block.detach_op(op), block, begin)
             else:
                 self.ops.append(op)
+                own.update(op.results)
             op = following
         erase_op(end)
         self.all_ops = [inner for op in self.ops for inner in (op, *nested_ops(op))]
         self.values = [result for op in self.ops for result in op.results]
         computing = [op for op in self.all_ops if is_computing(op)]
-        wanted = origin.call if (origin := origin_of(begin)) else ""
         self.label = common_prefix([wanted, *(o.call for op in computing for o in origins(op.location))])
         if self.label != wanted:
             relocate(begin, make_location(self.label))

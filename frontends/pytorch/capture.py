@@ -12,6 +12,7 @@ from torch import nn
 from ...core.document import Document
 from ...core.errors import ScopeIRError
 from ...core.performance import collector_paused
+from ...dialects.model.modes import record_mode
 from ...dialects.validity import check_module
 from ..python_state.patches import interrupts_deferred
 from .live.dynamic_shapes import for_export
@@ -63,7 +64,12 @@ def capture_model(
         dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
     with interrupts_deferred():
         try:
-            return _capture_live(watched, dynamic_shapes, input_names, route)
+            document = _capture_live(watched, dynamic_shapes, input_names, route)
+            record_mode(
+                document.module,
+                any(layer.training for layer in module.modules() if layer is model or layer is not module),
+            )
+            return document
         finally:
             if watched.python.change_outside is not None:
                 watched.python.change_outside()

@@ -11,7 +11,13 @@ from ..results import add_json_option, progress_bar, show_result
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE")
-    parser.add_argument("--scope", required=True, action="append", metavar="PATH", help="a layer such as model.layers.3, a glob, or a function such as @part_0; may be repeated")
+    parser.add_argument(
+        "--scope",
+        required=True,
+        action="append",
+        metavar="PATH",
+        help="a layer such as model.layers.3, a glob, or a function such as @part_0; may be repeated",
+    )
     parser.add_argument(
         "--call",
         type=int,
