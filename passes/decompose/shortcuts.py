@@ -146,7 +146,9 @@ SHORTCUTS: dict[str, Shortcut] = {
     f"aten.{name}": shortcut
     for names, shortcut in (
         (("detach", "lift", "lift_fresh", "data"), _identity),
-        (("reshape", "_unsafe_view", "_reshape_alias"), _reshape),
+        (("reshape", "_unsafe_view"), _reshape),
+        (("_reshape_alias",), lambda call, builder, args: _emit(call, builder, "aten.as_strided", **args)),
+        (("_reshape_alias_copy",), _strided_copy),
         (("as_strided_copy",), _strided_copy),
         (("batch_norm",), _batch_norm),
         (("max_pool2d", "max_pool3d"), _max_pool),
