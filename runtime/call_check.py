@@ -14,6 +14,7 @@ from ..dialects.model.input_sizes import check_sizes, size_names
 from ..dialects.model.signature import Input, Parameter, Signature
 from ..dialects.types import scalar_kind, tensor_info
 from .caches import CACHE_NAMES
+from .size_conditions import size_conditions
 from .torch_private import script_class_name
 from .trees import collect_leaves, put_together
 from .values import DTYPE_NAMES, TORCH_DTYPES
@@ -29,6 +30,7 @@ _SCALARS = {
 class CallChecker:
     def __init__(self, signature: Signature) -> None:
         self._signature = signature
+        self._conditions = size_conditions(signature)
         self._positional = [each for each in signature.parameters if each.passing != "keyword"]
         self._by_keyword: dict[str, Parameter] = {}
         inputs = iter(signature.inputs)
@@ -120,10 +122,18 @@ class CallChecker:
             sizes = _check_type(each, value)
             dynamic += [(wanted, size, place) for wanted, (size, place) in zip(each.sizes, sizes)]
         # While the module is being exported, sizes are symbols, and comparing them would fix them.
-        if dynamic and all(type(size) is int for _, size, _ in dynamic):
+        found = [size for _, size, _ in dynamic]
+        if found and all(isinstance(size, int) for size in found) and not self._accepts(found):
             self._check_sizes(dynamic)
 
+    def _accepts(self, sizes: list[int]) -> bool:
+        try:
+            return all([condition(sizes) for condition in self._conditions])  # noqa: C419
+        except (ArithmeticError, IndexError, TypeError, ValueError):
+            return False
+
     def _check_sizes(self, dynamic: list[tuple[Size, Any, str]]) -> None:
+        """Finds the message."""
         sizes = solve((wanted, size) for wanted, size, _ in dynamic)
         for wanted, size, place in dynamic:
             if names_in(wanted) <= sizes.keys() and evaluate(wanted, sizes) != size:

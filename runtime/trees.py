@@ -8,7 +8,6 @@ import json
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
-from weakref import WeakValueDictionary
 
 import torch
 
@@ -20,7 +19,7 @@ from .caches import build_cache, is_key_value_cache, is_other_cache, open_cache
 from .torch_private import pytree, script_class_name
 from .values import TORCH_DTYPES, plain_constant, torch_device
 
-_SEEN_CLASSES: WeakValueDictionary[str, type] = WeakValueDictionary()
+_SEEN_CLASSES: dict[str, type] = {}  # Not weak, so that torch.compile can read it.
 _PLAIN_KINDS = {tuple: "tuple", list: "list", dict: "dict", collections.OrderedDict: "ordered_dict"}
 # A dict in its place would unpack to its keys. `rename` replaces every key that is no identifier.
 _STAND_IN_TUPLES = Memo[tuple[str, ...], Any](
