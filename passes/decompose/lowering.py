@@ -180,7 +180,7 @@ class Lowering(Builder):
 
 
 def _computes_size(op: Any) -> bool:
-    return (op.schema.namespace == "sym" or op.name == "aten.sym_size.int") and op.results[0].type is INT
+    return (op.schema.namespace == "sym" or op.name == "aten.sym_size.int") and op.results[0].type == INT
 
 
 def _wanted_types(op: AtenOp) -> list[Attribute]:
