@@ -3,8 +3,9 @@
 values   eager's result under one seed; every op left outside Core ATen is listed in docs/decompose.md
 layouts  the same for permuted inputs, and each stride that `decompose` relied on is the real kernel's
 dynamic  captured with every size dynamic, then run at other sizes, 0 and 1 among them
-extreme  inputs with infinities, NaNs, zeros and large values
-half     in bfloat16, about as close to the float32 result as eager is
+extreme  inputs with infinities, NaNs, large values and zeros, whose signs count
+complex  complex inputs, conjugated lazily
+half     in bfloat16, and in float16 with large inputs, about as close to the float32 result as eager is
 count    no more ops than `run_decompositions()` gives, where that gives Core ATen
 """
 
@@ -12,6 +13,7 @@ import argparse
 import collections
 import copy
 import fnmatch
+import itertools
 import logging
 import math
 import re
@@ -36,7 +38,8 @@ from scopeir.runtime.operators import run_op
 from scopeir.runtime.state import state_tensors
 
 MANUAL = Path(__file__).parents[2] / "docs" / "decompose.md"
-_EXTREMES = (math.inf, -math.inf, math.nan, 0.0, 200.0, -200.0)
+_EXTREMES = (math.inf, -math.inf, math.nan, 0.0, -0.0, 200.0, -200.0)
+_ONLY_COMPLEX = "on complex tensors, "
 _EMPTY = "eager has a special case for empty tensors, so the decomposition raises at a dynamic size of 0"
 KNOWN_FAILURES = {
     ("dynamic", "nn.InstanceNorm*"): _EMPTY,
@@ -98,7 +101,8 @@ def _lowered(program, note=""):
 def _compare(model, args, program, lowered):
     expected = _attempt(_outputs, model, args)
     _attempt(lambda: _assert_close(_run(program, args), expected))
-    _assert_close(_run(lowered, args), expected)
+    _assert_close(found := _run(lowered, args), expected)
+    return found, expected
 
 
 def check_values(model, args):
@@ -160,42 +164,80 @@ def check_dynamic(model, args):
             raise AssertionError(f"with size {new} for {old}: {first_line(error)}") from None
 
 
+def _changed_programs(model, args, note=""):
+    program = _attempt(scopeir.from_torch, model, args)
+    lowered = _lowered(program, note)
+    before, after = ([node.kind for node in each.nodes()] for each in (program, lowered))
+    if before == after or any("linalg" in kind for kind in after):
+        raise NotApplicable  # Nothing changed, or LAPACK may not return.
+    return program, lowered
+
+
+def _assert_same_zeros(found, expected):
+    for a, b in zip(found, expected):
+        if isinstance(b, torch.Tensor) and b.is_floating_point():
+            assert not ((a == 0) & (b == 0) & (a.signbit() != b.signbit())).any(), "a zero has the other sign"
+
+
 def check_extreme(model, args):
     if not args or not args[0].is_floating_point():
         raise NotApplicable
-    program = _attempt(scopeir.from_torch, model, args)
-    lowered = _lowered(program)
-    if [node.kind for node in program.nodes()] == [node.kind for node in lowered.nodes()] or any(
-        "linalg" in node.kind for node in lowered.nodes()
-    ):
-        raise NotApplicable  # Nothing changed, or LAPACK may not return.
-    for extreme in _EXTREMES:
+    program, lowered = _changed_programs(model, args)
+    for extreme, period in itertools.product(_EXTREMES, (3, 1)):
         changed = copy.deepcopy(args)
-        _attempt(changed[0].masked_fill_, torch.arange(args[0].numel()).view(args[0].shape) % 3 == 0, extreme)
+        for x in changed[:1] if period == 3 else [x for x in changed if x.is_floating_point() and extreme == 0]:
+            _attempt(x.masked_fill_, torch.arange(x.numel()).view(x.shape) % period == 0, extreme)
         try:
-            _compare(model, changed, program, lowered)
+            _assert_same_zeros(*_compare(model, changed, program, lowered))
         except NotApplicable:
             continue
         except AssertionError as error:
-            raise AssertionError(f"with {extreme}: {first_line(error)}") from None
+            raise AssertionError(f"with {extreme} at every {period}: {first_line(error)}") from None
 
 
 def check_half(model, args):
-    model = model.bfloat16()
-    args = [x.bfloat16() if x.is_floating_point() else x for x in args]
+    for dtype, scales in ((torch.bfloat16, [1]), (torch.float16, [40, 4000])):
+        narrow = copy.deepcopy(model).to(dtype)
+        program, lowered = _changed_programs(narrow, [_scaled(x, 1, dtype) for x in args], f"in {dtype}, ")
+        for scale in scales:
+            _assert_as_exact(narrow, [_scaled(x, scale, dtype) for x in args], program, lowered)
+
+
+def _scaled(x, scale, dtype):
+    return (x * scale).to(dtype) if x.is_floating_point() else x
+
+
+def _assert_as_exact(model, args, program, lowered):
     eager = _attempt(_outputs, model, args)
-    widened = [x.float() if x.is_floating_point() else x for x in args]
-    exact = _attempt(_outputs, copy.deepcopy(model).float(), widened)
-    program = _attempt(scopeir.from_torch, model, args)
+    exact = _attempt(_outputs, copy.deepcopy(model).float(), [_scaled(x, 1, torch.float32) for x in args])
     _attempt(_run, program, args)
-    found = _run(_lowered(program, "in bfloat16, "), args)
-    for ours, theirs, truth in zip(found, eager, exact, strict=True):
+    for ours, theirs, truth in zip(_run(lowered, args), eager, exact, strict=True):
         if isinstance(theirs, torch.Tensor) and theirs.numel() and theirs.is_floating_point():
             assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), "another dtype or shape"
+            assert ours[theirs.isfinite()].isfinite().all(), f"it overflows in {ours.dtype}, and eager does not"
             error, allowed, scale = (
-                each.nan_to_num(0, 0, 0).abs().max().item() for each in (ours - truth, theirs - truth, truth)
+                each.nan_to_num(0, 0, 0)[theirs.isfinite()].abs().sum().item()
+                for each in (ours - truth, theirs - truth, truth)
             )
             assert error <= 2 * allowed + scale * 2**-6, f"off by {error:.3g}, eager by {allowed:.3g}"
+
+
+class Conjugating(torch.nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, *tensors):
+        return self.model(*(x.conj() for x in tensors))
+
+
+def check_complex(model, args):
+    if not args or not args[0].is_floating_point():
+        raise NotApplicable
+    args = [torch.complex(x, x.cos()) if x.is_floating_point() else x for x in args]
+    model = Conjugating(model)
+    _attempt(_outputs, model, args)
+    _compare(model, args, *_changed_programs(model, args, _ONLY_COMPLEX))
 
 
 def check_count(model, args):
