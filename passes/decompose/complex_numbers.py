@@ -12,7 +12,7 @@ from xdsl.ir import SSAValue
 
 from ...core.performance import Memo
 from ...core.weights import WeightStore
-from ...core.xdsl_private import nested_ops, operands_of
+from ...core.xdsl_private import nested_ops, operands_of, set_type
 from ...dialects.aten.ops import AtenOp
 from ...dialects.aten.schema import Schema
 from ...dialects.types import info_of, tensor_info, tensor_type
@@ -25,7 +25,10 @@ from ..dce import eliminate_dead_code
 from .rules.table import aten, holds, is_negative, require
 
 _PARTS = {"complex64": "float32", "complex128": "float64"}
-_ADVICE = "lower with keep=aten.complex,aten.real,aten.imag"
+_NOT_FINITE = (
+    "Core ATen cannot join or part a complex number that is not finite; "
+    "lower with keep=aten.complex,aten.real,aten.imag"
+)
 
 
 class Pair(NamedTuple):
@@ -222,6 +225,8 @@ def lower_complex(
         return Pair(*(builder.call(kind, value, result=part_type) for kind in ("aten.real", "aten.imag")))
 
     for op in builder.walk(module):
+        if op.name == "aten.sym_size.int" and op.operands[0] in joined:
+            op.operands[0] = pairs[op.operands[0]].real
         if not isinstance(op, AtenOp) or not _has_rule(op):
             continue
         operator, args, kwargs = bound_call(op.binding, [parts(value) for value in operands_of(op)])
@@ -241,8 +246,10 @@ def lower_complex(
             if type(new) is Pair:
                 pairs[value := builder.call("aten.complex", *new, result=old.type)] = new
                 joined.add(value)
-            else:
+            elif op.stem in ("real", "imag"):  # The part may be an input, which a write-back changes.
                 value = builder.call("aten.clone", new, result=old.type)
+            else:
+                set_type(value := new, old.type)
             values.append(value)
         builder.replace(op, values)
     eliminate_dead_code(module)
@@ -259,17 +266,16 @@ def _real_part(z: torch.Tensor) -> torch.Tensor:
 
 def _imaginary_part(z: torch.Tensor, is_spectrum: bool) -> torch.Tensor:
     """The real part of a product with -i, to which the other adds its product with 0."""
-    if is_spectrum:
-        return _real_part(z * complex(0, -1))
-    real = _real_part(z)
-    require(real.isfinite(), f"Core ATen cannot part a complex number that is not finite; {_ADVICE}")
-    return _real_part(torch.where(is_negative(real), z * complex(0.0, -1), z * complex(-0.0, -1)))
+    real, turned = _real_part(z), z * complex(0.0, -1)
+    # In the result of an FFT, both parts are NaN if one is, and the sign of a zero is an accident.
+    require(~real.isinf() if is_spectrum else real.isfinite(), _NOT_FINITE)
+    return _real_part(
+        turned if is_spectrum else torch.where(is_negative(real), turned, z * complex(-0.0, -1))
+    )
 
 
-def _join(real: torch.Tensor, imag: torch.Tensor, is_spectrum: bool) -> torch.Tensor:
-    if is_spectrum:
-        return real + imag * 1j
-    require(~(real.isinf() | imag.isinf()), f"Core ATen cannot make an infinite complex number; {_ADVICE}")
+def _join(real: torch.Tensor, imag: torch.Tensor) -> torch.Tensor:
+    require(~(real.isinf() | imag.isinf()), _NOT_FINITE)
     return torch.where(is_negative(imag), -(-real + -imag * 1j), real + imag * 1j)
 
 
@@ -283,8 +289,11 @@ def convert_by_arithmetic(
             continue
         users = {use.operation.name for use in op.results[0].uses}
         if op.stem == "complex" and _part_dtype(op.results[0]) and users <= {"aten._fft_c2r", ReturnOp.name}:
-            builder.replace(op, [tracer.insert(builder, _join, *op.operands, ReturnOp.name not in users)])
+            call = _join, *op.operands
         elif op.stem != "complex" and _part_dtype(source := op.operands[0]):
             is_spectrum = getattr(source.owner, "name", "") == "aten._fft_r2c"
             call = (_real_part, source) if op.stem == "real" else (_imaginary_part, source, is_spectrum)
-            builder.replace(op, [tracer.insert(builder, *call)])
+        else:
+            continue
+        set_type(value := tracer.insert(builder, *call), op.results[0].type)
+        builder.replace(op, [value])

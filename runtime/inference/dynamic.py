@@ -132,7 +132,8 @@ class _Lifter:
         def lifted(result: Any) -> Any:
             shape = next(remaining, None)
             if type(result) is not TensorResult:
-                return None if result is None else self._fresh(result)
+                is_fixed = result is None or self._call.schema.results[0].base == "ScalarType"
+                return result if is_fixed else self._fresh(result)
             if self._is_view_by_chance(result):
                 result = TensorResult(result.geometry)
             if result.is_operand and result.shares not in sample.changed:

@@ -38,6 +38,8 @@ from scopeir.runtime.operators import run_op
 from scopeir.runtime.state import state_tensors
 
 MANUAL = Path(__file__).parents[2] / "docs" / "decompose.md"
+_SUMS = ("aten.sum", "aten.mean", "aten.var")
+"""The order of a sum decides the sign of a zero, as it does the rounding."""
 _EXTREMES = (math.inf, -math.inf, math.nan, 0.0, -0.0, 200.0, -200.0)
 _ONLY_COMPLEX = "on complex tensors, "
 _EMPTY = "eager has a special case for empty tensors, so the decomposition raises at a dynamic size of 0"
@@ -58,6 +60,10 @@ class NotApplicable(Exception):
     """Eager or the program before `decompose` cannot do this, so there is nothing to compare."""
 
 
+class Refused(NotApplicable):
+    """A check in the lowered program has stopped it."""
+
+
 def _attempt(function, *args, **kwargs):
     try:
         return function(*args, **kwargs)
@@ -74,7 +80,10 @@ def _outputs(module, args):
 def _run(program, args):
     module = program.to_module()
     torch.manual_seed(0)
-    return tree_leaves(module(*copy.deepcopy(args)))
+    try:
+        return tree_leaves(module(*copy.deepcopy(args)))
+    except RuntimeError as error:
+        raise (Refused() if str(error).startswith("Core ATen cannot") else error) from None
 
 
 def _assert_close(found, expected):
@@ -185,10 +194,14 @@ def check_extreme(model, args):
     program, lowered = _changed_programs(model, args)
     for extreme, period in itertools.product(_EXTREMES, (3, 1)):
         changed = copy.deepcopy(args)
-        for x in changed[:1] if period == 3 else [x for x in changed if x.is_floating_point() and extreme == 0]:
+        for x in (
+            changed[:1] if period == 3 else [x for x in changed if x.is_floating_point() and extreme == 0]
+        ):
             _attempt(x.masked_fill_, torch.arange(x.numel()).view(x.shape) % period == 0, extreme)
         try:
-            _assert_same_zeros(*_compare(model, changed, program, lowered))
+            results = _compare(model, changed, program, lowered)
+            if not any(node.kind.startswith(_SUMS) for node in lowered.nodes()):
+                _assert_same_zeros(*results)
         except NotApplicable:
             continue
         except AssertionError as error:
@@ -214,7 +227,9 @@ def _assert_as_exact(model, args, program, lowered):
     for ours, theirs, truth in zip(_run(lowered, args), eager, exact, strict=True):
         if isinstance(theirs, torch.Tensor) and theirs.numel() and theirs.is_floating_point():
             assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), "another dtype or shape"
-            assert ours[theirs.isfinite()].isfinite().all(), f"it overflows in {ours.dtype}, and eager does not"
+            assert ours[theirs.isfinite()].isfinite().all(), (
+                f"it overflows in {ours.dtype}, and eager does not"
+            )
             error, allowed, scale = (
                 each.nan_to_num(0, 0, 0)[theirs.isfinite()].abs().sum().item()
                 for each in (ours - truth, theirs - truth, truth)

@@ -11,7 +11,20 @@ from ....core.performance import Memo
 from ....dialects.aten.schema import Schema
 from ....rewriting.templates.torch_private import composite_kernel, core_decompositions, further_decomposition
 from ....runtime.torch_private import find_operator, pytree
-from . import bits, elementwise, factories, indexing, losses, ordering, products, recurrent, resampling  # noqa: F401
+from . import (  # noqa: F401  (they fill OWN_RULES)
+    bits,
+    elementwise,
+    factories,
+    gradients,
+    indexing,
+    losses,
+    ordering,
+    pooling,
+    products,
+    recurrent,
+    resizing,
+    spectra,
+)
 from .table import OWN_RULES
 
 

@@ -24,7 +24,9 @@ def _add_relu(x: torch.Tensor, other: Any, alpha: Any = 1) -> Any:
 
 @rule("var_mean.correction")
 def _var_mean(x: torch.Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
-    return aten.var.correction(x, dim, correction=correction, keepdim=keepdim), aten.mean.dim(x, dim, keepdim)
+    """The kernel keeps a running mean, which an infinity turns into NaN."""
+    mean = aten.mean.dim(x, dim, keepdim)
+    return aten.var.correction(x, dim, correction=correction, keepdim=keepdim), mean + mean * 0
 
 
 # `complex_numbers.py` has these. torch's rules forget that a tensor may be conjugated lazily.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .table import aten, holds, is_static, positions, rule, torchs_rule, widened
+from .table import as_tensor, aten, holds, is_static, positions, rule, torchs_rule, widened
 
 _LARGEST_SYSTEM = 256
 
@@ -67,6 +67,15 @@ def _attention(
     if enable_gqa:
         key, value = (_repeat_heads(x, query.shape[-3]) for x in (key, value))
     scale = 1 / torch.sym_sqrt(torch.sym_max(query.shape[-1], 1)) if scale is None else scale
+    is_fused = query.dim() == 4 and dropout == 0 and holds(query.shape[-1] == value.shape[-1])
+    weights = aten._safe_softmax(attention_scores(query, key, mask, is_causal, scale, is_fused), -1)
+    return ((torch.dropout(weights, dropout, True) if dropout else weights) @ value).to(dtype)
+
+
+def attention_scores(
+    query: Any, key: Any, mask: Any, is_causal: Any, scale: Any, is_fused: bool
+) -> torch.Tensor:
+    """A fused causal kernel never looks at a later key, so that a NaN there does no harm."""
     scores = (query * scale) @ key.transpose(-1, -2)
 
     def as_bias(allowed: torch.Tensor) -> torch.Tensor:
@@ -75,14 +84,9 @@ def _attention(
     if is_causal is not False:
         allowed = positions(query.shape[-2], query).unsqueeze(1) >= positions(key.shape[-2], key)
         if is_causal is not True:
-            allowed = allowed | torch.full((), torch.sym_not(is_causal), dtype=torch.bool, device=key.device)
-        # The fused kernels never look at a later key, so a NaN there does no harm.
-        is_fused = query.dim() == 4 and dropout == 0 and holds(query.shape[-1] == value.shape[-1])
+            allowed = allowed | ~as_tensor(is_causal, key)
         scores = torch.where(allowed, scores, -math.inf) if is_fused else scores + as_bias(allowed)
-    if mask is not None:
-        scores = scores + (as_bias(mask) if mask.dtype == torch.bool else mask)
-    weights = aten._safe_softmax(scores, -1)
-    return ((torch.dropout(weights, dropout, True) if dropout else weights) @ value).to(dtype)
+    return scores if mask is None else scores + (as_bias(mask) if mask.dtype == torch.bool else mask)
 
 
 def _repeat_heads(x: torch.Tensor, heads: Any) -> torch.Tensor:

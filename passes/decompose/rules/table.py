@@ -58,6 +58,11 @@ def positions(count: Any, like: torch.Tensor) -> torch.Tensor:
     return torch.arange(count, device=like.device)
 
 
+def as_tensor(condition: Any, like: torch.Tensor) -> torch.Tensor:
+    """A condition on sizes, for `torch.where`."""
+    return torch.full((), condition, dtype=torch.bool, device=like.device)
+
+
 def widened(x: torch.Tensor) -> torch.Tensor:
     """Kernels compute half-precision results in float32, where no step overflows."""
     return x.to(torch.promote_types(x.dtype, torch.float32)) if x.is_floating_point() else x
