@@ -8,7 +8,7 @@ from xdsl.context import Context
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from ..core.xdsl_private import nested_ops, operand_list, types_of
+from ..core.xdsl_private import nested_ops, operands_of, types_of
 from ..dialects.context import ProgramContext
 from ..dialects.effects import ALIASES
 from ..dialects.structure import module_of
@@ -67,5 +67,5 @@ def _snapshot(function: FuncOp) -> list[object]:
     """All that an analysis reads; names and locations are not among it. Comparing goes by identity first."""
     parts: list[object] = [function.attributes.copy(), types_of(function.args)]
     for op in nested_ops(module_of(function)):
-        parts += op, operand_list(op), op.properties.copy(), types_of(op.results), op.attributes.get(ALIASES)
+        parts += op, operands_of(op), op.properties.copy(), types_of(op.results), op.attributes.get(ALIASES)
     return parts

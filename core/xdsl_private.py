@@ -89,6 +89,10 @@ class _WideOperands(list[SSAValue]):
     def __hash__(self) -> int:  # pyright: ignore[reportIncompatibleVariableOverride]
         return hash(tuple(self))
 
+    def __getitem__(self, index: Any) -> Any:
+        found = super().__getitem__(index)
+        return SSAValues(found) if isinstance(index, slice) else found
+
 
 def replace_uses(old: SSAValue, new: SSAValue) -> None:
     """`old.replace_all_uses_with(new)`, in time linear in the uses, and without moving a name hint."""
@@ -161,11 +165,6 @@ def nested_ops(root: Operation) -> list[Operation]:
                     ops += nested_ops(op)
                 op = op._next_op
     return ops
-
-
-def operand_list(op: Operation) -> object:
-    """An object that is replaced, not changed, when an operand of the op changes."""
-    return op._operands
 
 
 def clone_op(op: OpT, values: dict[SSAValue, SSAValue]) -> OpT:
