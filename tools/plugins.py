@@ -30,7 +30,7 @@ def add_plugin_options(parser: argparse.ArgumentParser, dest: str = "plugins") -
 
 @contextmanager
 def plugins_loaded(names: Iterable[str]) -> Iterator[None]:
-    if not (namespaces := [vars(module) for name in names if (module := _imported(name))]):
+    if not (namespaces := [vars(module) for name in names if (module := import_plugin(name))]):
         yield
         return
     from xdsl.ir import Dialect
@@ -52,7 +52,7 @@ def plugins_loaded(names: Iterable[str]) -> Iterator[None]:
             table.update(entries)  # pyright: ignore
 
 
-def _imported(name: str) -> ModuleType | None:
+def import_plugin(name: str) -> ModuleType | None:
     is_file = name.endswith((".py", ".so", ".dylib", ".dll")) or os.sep in name
     if is_file and not os.path.isfile(protect(name)):
         raise file_error(name, "cannot load the plugin: no such file")

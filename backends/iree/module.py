@@ -17,6 +17,8 @@ from ..torch_mlir.preparation import prepare
 from ..values import dense_bytes
 from .compiler import run_compiler
 from .device import LoadedModule
+from .dispatch_map import map_dispatches
+from .timing import dispatch_times, times_by_layer
 
 
 class IreeProgram(CompiledProgram):
@@ -25,20 +27,24 @@ class IreeProgram(CompiledProgram):
     ) -> None:
         require("iree.compiler", "iree")
         require("iree.runtime", "iree")
-        self._flags = flags
+        self._flags = [flags] if isinstance(flags, str) else flags
         super().__init__(document, observed)
 
     def _compile(self, document: Document, state: Sequence[str]) -> None:
         prepare(document)
         text = TorchModuleText(document, (), as_parameters=True, with_sources=False)
-        compiled = run_compiler(document, text.code, self._flags).stdout
-        self._module = LoadedModule(compiled, {name: dense_bytes(w) for name, w in text.table.used.items()})
+        self._document, self._code = document, text.code
+        self._compiled = run_compiler(document, text.code, self._flags).stdout
+        self._parameters = {name: dense_bytes(weight) for name, weight in text.table.used.items()}
+        self._module = LoadedModule(self._compiled, self._parameters)
 
     def _execute(self, tensors: Sequence[torch.Tensor], result_dtypes: Sequence[str]) -> list[torch.Tensor]:
         return self._module(tensors, result_dtypes)
 
     def _time(self, tensors: Sequence[torch.Tensor], repeats: int) -> list[NodeTime]:
-        raise NotImplementedError
+        times = dispatch_times(self._compiled, self._parameters, tensors, repeats + 1)
+        dispatches = map_dispatches(self._document, self._code, self._flags)
+        return times_by_layer(self._document, dispatches, times, repeats + 1)
 
 
 def write_vmfb(document: Document, path: PathLike, flags: Sequence[str] = ()) -> None:

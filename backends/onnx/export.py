@@ -21,6 +21,7 @@ from ...dialects.structure import entry_function
 from ...dialects.types import tensor_info
 from ...passes.check_sizes import insert_size_checks
 from ...passes.decompose import decompose, op_names
+from ...passes.decompose.complex_numbers import lower_complex
 from ...passes.expand_quantized import expand_quantized
 from ...passes.lift_state import lift_state
 from ...passes.lower_as_strided import STRIDED_KINDS, lower_as_strided
@@ -30,6 +31,7 @@ from .graph import GraphBuilder
 from .kernels import Unsupported
 from .naming import UniqueNames, assign_names
 from .ops import RULES, TRANSLATIONS
+from .ops.spectra import TAKES_PAIRS
 from .translator import Translator
 
 OPSETS = range(18, 24)
@@ -82,7 +84,7 @@ def build_graph(document: Document, opset: int, translations: Translations | Non
         try:
             graph.checked(value.dtype)
         except Unsupported as reason:
-            advice = "pass or return real tensors: view_as_real turns a complex one into pairs"
+            advice = "pass and return only numbers, and tensors of the usual dtypes"
             raise ScopeIRError(Diagnostic(f"cannot export '{name}': {reason}", notes=(advice,))) from None
     graph.finish(translator.results)
     names = UniqueNames()
@@ -113,6 +115,8 @@ def _translate(document: Document, opset: int, table: Mapping[str, Callable[...,
     rules = {kind: rule for kind, rule in RULES.items() if kind not in table}
     failures: dict[Operation, str] = {}
     for _ in range(_MAX_ROUNDS):
+        if failures:
+            lower_complex(document.module, document.weights, lambda schema: schema.kind in TAKES_PAIRS)
         decompose(
             document.module,
             lambda schema: schema.kind in table or schema.kind in STRIDED_KINDS,

@@ -15,6 +15,7 @@ from ...core.errors import file_error
 from ...core.files import PathLike, atomic_output, is_special_file
 from ...core.performance import Memo
 from ...core.provenance import origins
+from ...core.sizes import Expr
 from ...core.weights import Weight
 from ...runtime.values import TORCH_DTYPES
 from ..values import dense_bytes
@@ -100,9 +101,9 @@ def _model_header(graph: GraphBuilder, metadata: Mapping[str, str]) -> bytes:
     return model.SerializeToString()
 
 
-def _type_proto(key: tuple[str, tuple[Any, ...]]) -> TypeProto:
+def _type_proto(key: tuple[str, Any]) -> TypeProto:
     dtype, shape = key
-    sizes = [size if type(size) is int else str(size) for size in shape]
+    sizes = shape and [str(size) if type(size) is Expr else size for size in shape]
     return helper.make_tensor_type_proto(ELEMENT_TYPES[dtype], sizes)
 
 

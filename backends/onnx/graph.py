@@ -177,7 +177,7 @@ class GraphBuilder:
                 raise Unsupported(f"the {name} of {op_type} must be constant")
         results = [Value(self, dtype) for dtype in dtypes]
         self.body.nodes.append(Node(op_type, inputs, results, attributes, self.op, domain))
-        return results
+        return list(results)
 
     def constant(self, data: Any, dtype: str) -> Value:
         """Of a number, or of nested lists of them."""
@@ -293,6 +293,21 @@ class GraphBuilder:
         finally:
             self.body, self._shared, self.op = outer
 
+    def subgraph(self, inputs: Sequence[Value], build: Callable[..., Sequence[Value]]) -> Body:
+        body = Body(list(inputs))
+        with self.inside(body):
+            self.finish(build(*inputs))
+        return body
+
+    def loop(
+        self, count: Any, starts: Any, initial: Sequence[Value], step: Callable[..., Sequence[Value]]
+    ) -> list[Value]:
+        """`step` takes the index, the flag and the carried values; it gives the next flag and values, and rows."""
+        carried = [Value(self, value.dtype, value.shape and (None,) * value.rank) for value in initial]
+        body = self.subgraph([Value(self, "int64", ()), Value(self, "bool", ()), *carried], step)
+        inputs = [None if count is None else self.tensor(count), self.tensor(starts), *initial]
+        return self.append("Loop", inputs, [value.dtype for value in body.outputs[1:]], {"body": body})
+
     def finish(self, outputs: Sequence[Value]) -> None:
         """Each output gets a node of its own. The first depends on the checks, so that no optimizer drops them."""
         body = self.body
@@ -303,7 +318,7 @@ class GraphBuilder:
                 one = self.Min(*body.checks)
                 result = self.Reshape(value, self.Shape(value) * one, allowzero=1)
             elif value not in unclaimed:
-                result = self.Identity(value)
+                (result,) = self.append("Identity", [value], [value.dtype], {})
             unclaimed.discard(value)
             result.shape = value.shape
             body.outputs.append(result)

@@ -27,19 +27,20 @@ KERNELS: dict[str, tuple[str, ...]] = {
     op_type: dtypes
     for dtypes, op_types in {
         _SINGLE: """Acos Acosh Asin Asinh Atan Atanh Attention AveragePool Celu Col2Im Conv ConvTranspose Cosh Det Elu
-            Erf Gelu GlobalAveragePool GroupNormalization GRU HardSigmoid HardSwish InstanceNormalization LeakyRelu
+            Erf Gelu GlobalAveragePool GridSample
+            GroupNormalization GRU HardSigmoid HardSwish InstanceNormalization LeakyRelu
             LSTM Mish PRelu Resize RMSNormalization RNN Selu Sinh Softplus Tan""",
-        _FLOATS: """BatchNormalization Ceil Cos DFT Exp Floor Gemm GridSample LayerNormalization Log LogSoftmax MaxPool
+        _FLOATS: """BatchNormalization Ceil Cos DFT Exp Floor Gemm LayerNormalization Log LogSoftmax MaxPool
             Reciprocal Relu Round Sigmoid Sin Softmax Sqrt Tanh""",
         ("float32", "float64"): "IsInf IsNaN",
         _NUMBERS: """Abs Add ArgMax ArgMin Clip CumSum Div Einsum Greater GreaterOrEqual Less LessOrEqual MatMul Max Min
             Mod Mul Neg Pad Pow Range ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Sign Sub Tile TopK Trilu
             Where""",
-        (*_NUMBERS, "bool"): "Equal",
+        (*_NUMBERS, "bool"): "Equal Expand Size",
     }.items()
     for op_type in op_types.split()
 }
-"""An operator that is not here has a kernel for every dtype that the standard allows."""
+"""An operator that is not here has a kernel for all that the standard allows, 8-bit floats aside."""
 
 _WIDER = {
     **dict.fromkeys(("bool", "int8", "uint8", "int16", "uint16"), "int32"),
@@ -72,7 +73,8 @@ class Operator:
         self.main = self.inputs[op_type == "Where"] if self.inputs else ""
         """The variable that the kernel is chosen by."""
         allowed = self.dtypes.get(self.main, ())
-        self._runnable = frozenset(allowed).intersection(KERNELS.get(op_type, allowed))
+        known = KERNELS.get(op_type, allowed)
+        self._runnable = {dtype for dtype in allowed if dtype in known and not dtype.startswith("float8")}
 
     def kernel_dtype(self, dtype: str) -> str:
         """The dtype itself, or the nearest wider one that has a kernel."""

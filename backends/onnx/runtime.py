@@ -88,6 +88,7 @@ class OnnxRuntimeProgram(CompiledProgram):
 
     def _to_runtime(self, tensor: torch.Tensor) -> Any:
         """numpy lacks some dtypes, so the bits cross as integers."""
+        tensor = torch.view_as_real(tensor) if tensor.is_complex() else tensor
         dtype = DTYPE_NAMES[tensor.dtype]
         bits = tensor.contiguous().view(TORCH_DTYPES[f"int{8 * DTYPES[dtype].bytes}"]).numpy()
         return self._ort.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, ELEMENT_TYPES[dtype])
@@ -97,6 +98,15 @@ class OnnxRuntimeProgram(CompiledProgram):
         name = name.removeprefix("fused ").removeprefix("InsertedPrecisionFreeCast_")
         ends = [len(name), *(mark.start() for mark in reversed(list(re.finditer("[/_]", name))))]
         return next((self._nodes[name[:end]] for end in ends if name[:end] in self._nodes), None)
+
+    def _fused_into(self, node: Node, kind: str, depth: int = 3) -> Node | None:
+        """A convolution that takes in the nodes after it may get the name of the last."""
+        if node.op_type == kind.removeprefix("Fused"):
+            return node
+        sources = [self._nodes.get(value.name) for value in node.inputs if value is not None and depth]
+        return next(
+            filter(None, (self._fused_into(source, kind, depth - 1) for source in sources if source)), None
+        )
 
     def _time(self, tensors: Sequence[torch.Tensor], repeats: int) -> list[NodeTime]:
         options = self._options()
@@ -114,13 +124,21 @@ class OnnxRuntimeProgram(CompiledProgram):
         times = []
         for (name, kind), microseconds in best.items():
             node = self._node_of(name)
-            times.append(NodeTime(name, kind, node and node.op and origin_of(node.op), microseconds / 1e6))
+            node = node and (self._fused_into(node, kind) or node)
+            times.append(
+                NodeTime(
+                    node.name if node else name,
+                    kind,
+                    node and node.op and origin_of(node.op),
+                    microseconds / 1e6,
+                )
+            )
         return times
 
 
 def _from_runtime(value: Any, dtype: str) -> torch.Tensor:
     """A copy, since an output may be the memory of an input or of a weight."""
-    tensor = torch.empty(value.shape(), dtype=TORCH_DTYPES[dtype])
+    tensor = torch.empty(value.shape()[: -1 if DTYPES[dtype].is_complex else None], dtype=TORCH_DTYPES[dtype])
     if tensor.numel():
         memmove(tensor.data_ptr(), value.data_ptr(), tensor.nbytes)
     return tensor

@@ -22,6 +22,7 @@ from ...dialects.types import scalar_kind, tensor_info
 from ..values import SCALAR_DTYPES
 from .graph import Body, GraphBuilder, Value
 from .kernels import Unsupported
+from .ops.spectra import PARTS, TAKES_PAIRS
 
 
 class Translator:
@@ -43,7 +44,8 @@ class Translator:
     def _stand_in(self, value: SSAValue) -> Value:
         """A value of that type which no node makes."""
         if (info := tensor_info(value.type)) is not None:
-            return Value(self.graph, info.dtype, self._sizes.shape(value))
+            pair = (2,) * (info.dtype in PARTS)
+            return Value(self.graph, PARTS.get(info.dtype, info.dtype), self._sizes.shape(value) + pair)
         kind = scalar_kind(value.type) or str(value.type)
         result = Value(self.graph, SCALAR_DTYPES.get(kind, kind), ())
         result.number = self._sizes.number(value) if kind in SCALAR_DTYPES else None
@@ -52,6 +54,8 @@ class Translator:
     def _translate_block(self, block: Block, arguments: Sequence[Value]) -> list[Value]:
         graph, values, outer = self.graph, self._values, self.graph.op
         for argument, value in zip(block.args, arguments):
+            if value.shape and None in value.shape:  # What a loop carries may change its sizes.
+                value.shape = self._stand_in(argument).shape
             values[argument] = self._as_declared(value, self._stand_in(argument))
         for op in block_ops(block)[:-1]:
             if type(op) is GetOp and op.symbol in self._weights:
@@ -81,6 +85,11 @@ class Translator:
 
     def _initializer(self, name: str) -> Value:
         weight = self._weights[name]
+        if weight.dtype in PARTS:
+            strides = (*(2 * stride for stride in weight.strides), 1)
+            weight = Weight(
+                weight.storage, PARTS[weight.dtype], (*weight.shape, 2), strides, 2 * weight.offset
+            )
         if weight not in self._initializers:
             value = self._initializers[weight] = Value(self.graph, weight.dtype, weight.shape)
             value.name = self._params[name].tied_to or name
@@ -97,8 +106,9 @@ class Translator:
         translation = self._table.get(op.name)
         if translation is None or not isinstance(op, AtenOp):
             raise Unsupported("it has no translation")
-        for value in operands:
-            graph.checked(value.dtype)
+        if op.name not in TAKES_PAIRS and not op.is_declared:
+            for value in (*operands_of(op), *op.results):
+                graph.checked(info.dtype if (info := tensor_info(value.type)) else "int64")
         if declared:
             graph.dtype, graph.shape = graph.checked(declared[0].dtype), declared[0].shape
             if all(0 in value.shape and {int} == set(map(type, value.shape)) for value in declared):
@@ -124,33 +134,16 @@ class Translator:
         flag.shape = ()
         return flag
 
-    def _body(self, inputs: Sequence[Value], translate: Callable[[], list[Value]]) -> Body:
-        body = Body(list(inputs))
-        with self.graph.inside(body):
-            self.graph.finish(translate())
-        return body
-
     def _branch(self, op: CondOp, condition: Value, declared: list[Value]) -> list[Value]:
         def translate(block: Block) -> Body:
             # If needs a result, also where a branch only asserts.
-            return self._body((), lambda: self._translate_block(block, ()) or [self.graph.tensor(1)])
+            return self.graph.subgraph((), lambda: self._translate_block(block, ()) or [self.graph.tensor(1)])
 
         branches = dict(zip(("then_branch", "else_branch"), map(translate, op.blocks)))
         dtypes = [value.dtype for value in declared] or ["int64"]
         results = self.graph.append("If", [self._condition(condition)], dtypes, branches)
         self.graph.body.checks += results[len(declared) :]
         return results[: len(declared)]
-
-    def _loop(
-        self, count: Any, starts: Value, initial: list[Value], block: Block, step: Callable[..., list[Value]]
-    ) -> list[Value]:
-        """`step` takes the index, the flag and the carried values; it gives the next flag and values, and rows."""
-        graph = self.graph
-        carried = [self._stand_in(argument) for argument in block.args[: len(initial)]]
-        inputs = [Value(graph, "int64", ()), Value(graph, "bool", ()), *carried]
-        body = self._body(inputs, lambda: step(*inputs))
-        dtypes = [value.dtype for value in body.outputs[1:]]
-        return graph.append("Loop", [count, starts, *initial], dtypes, {"body": body})
 
     def _while_loop(self, op: WhileLoopOp, initial: list[Value]) -> list[Value]:
         """Loop is told before each round whether to go on, so the condition is translated twice."""
@@ -164,7 +157,7 @@ class Translator:
 
         with self.graph.inside(self.graph.body):  # Sizes that it reads hold only before the first round.
             starts = goes_on(initial)
-        return self._loop(None, starts, initial, op.blocks[1], step)
+        return self.graph.loop(None, starts, initial, step)
 
     def _scan(self, op: ScanOp, operands: list[Value]) -> list[Value]:
         graph, stacked = self.graph, operands[op.carried :]
@@ -173,5 +166,4 @@ class Translator:
             rows = [graph.Gather(tensor, index) for tensor in stacked]
             return [flag, *self._translate_block(op.blocks[0], [*carried, *rows])]
 
-        count = graph.tensor(graph.size(stacked[0], 0))
-        return self._loop(count, graph.tensor(True), operands[: op.carried], op.blocks[0], step)
+        return graph.loop(graph.size(stacked[0], 0), True, operands[: op.carried], step)

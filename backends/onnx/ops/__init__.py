@@ -1,6 +1,19 @@
 """The translations: for each op, a function of the graph builder and the op's arguments, in schema order."""
 
-from . import attention, elementwise, images, indexing, layers, numbers, random, recurrent, reductions, shapes  # noqa: F401
+from . import (  # noqa: F401
+    attention,
+    elementwise,
+    images,
+    indexing,
+    layers,
+    linalg,
+    numbers,
+    random,
+    recurrent,
+    reductions,
+    shapes,
+    spectra,
+)
 from .rules import RULES
 from .table import TRANSLATIONS
 

@@ -155,8 +155,35 @@ def _scatter_reduce(
 ) -> Value:
     if 0 in index.shape:
         return x
-    source, index = _fitted(g, source, index), _from_the_start(g, index)
+    return _combine(g, x, dim, _from_the_start(g, index), _fitted(g, source, index), how, includes_self)
 
+
+@translates("index_reduce", True)
+def _index_reduce(g: GraphBuilder, x: Value, dim: int, index: Value, source: Value, *options: Any) -> Value:
+    column = g.reshape(_from_the_start(g, index), [-1, *[1] * (x.rank - 1 - dim % x.rank)])
+    return _combine(g, x, dim, g.Expand(column, g.Shape(source)), source, *options)
+
+
+@translates("_embedding_bag")
+def _embedding_bag(g: GraphBuilder, table: Value, index: Value, offsets: Value, *options: Any) -> Any:
+    """What belongs to no bag goes into a further one, which is dropped."""
+    _, mode, _, scales, has_last_offset, padding = options
+    if any(map(g.is_used, (1, 2, 3))):
+        return NotImplemented
+    count, index = g.size(offsets, 0) - int(has_last_offset), g.cast(index, "int64")
+    rows = g.Gather(table, _from_the_start(g, index))
+    rows = rows if scales is None else rows * g.Unsqueeze(scales, [1])
+    zeros, ones = g.Expand(g.tensor(0), g.Shape(index) + 1), g.Expand(g.tensor(1), g.Shape(offsets))
+    bags = g.slice(g.CumSum(_reduce_into(g, zeros, 0, offsets, ones, "add"), 0), 0, 0, -1) - 1
+    bags = g.Expand(g.Unsqueeze(g.Where(g.Equal(index, padding), count, bags), [1]), g.Shape(rows))
+    empty = g.full([count + 1, g.size(table, 1)], 0, table.dtype)
+    pooled = _combine(g, empty, 0, bags, rows, ("sum", "mean", "amax")[mode], mode == 0)
+    return [g.slice(pooled, 0, 0, count), None, None, None]
+
+
+def _combine(
+    g: GraphBuilder, x: Value, dim: int, index: Value, source: Value, how: str, includes_self: bool
+) -> Value:
     def counts(start: Value, flags: Value) -> Value:
         return _reduce_into(g, g.cast(start, "int64"), dim, index, flags, "add")
 
@@ -168,7 +195,7 @@ def _scatter_reduce(
     result = _reduce_into(g, start, dim, index, source, reduction)
     if how == "mean":
         count = g.Max(
-            counts(g.full(g.sizes(x), int(includes_self), "int64"), g.full(g.Shape(index), 1, "int64")), 1
+            counts(g.full(g.Shape(x), int(includes_self), "int64"), g.full(g.Shape(index), 1, "int64")), 1
         )
         return result / count if x.is_float else result // g.cast(count, x.dtype)
     if how in ("amax", "amin") and x.is_float:

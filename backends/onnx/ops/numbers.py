@@ -80,7 +80,7 @@ def _size(g: GraphBuilder, x: Value, dim: int) -> Any:
 
 
 translates("sym_numel numel")(lambda g, x: g.Size(x))
-translates("_local_scalar_dense item")(lambda g, x: g.reshape(x, []) if x.rank else x)
+translates("_local_scalar_dense item is_nonzero")(lambda g, x: g.reshape(x, []) if x.rank else x)
 translates("_assert_tensor_metadata")(lambda g, *args: [])
 translates("_assert_scalar")(lambda g, holds, message: g.require(holds, message or "an assertion failed"))
 

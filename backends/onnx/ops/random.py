@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import log1p
 from typing import Any
 
 import torch
@@ -32,6 +33,12 @@ translates("rand")(lambda g, sizes, *_: _uniform(g, sizes, g.dtype))
 translates("rand_like")(lambda g, x, *_: _uniform(g, g.sizes(x), g.dtype))
 translates("uniform")(lambda g, x, low, high, _: _uniform(g, g.sizes(x), g.dtype) * (high - low) + low)
 translates("exponential")(lambda g, x, rate, _: g.Log(1 - _uniform(g, g.sizes(x))) / -rate)
+translates("normal.float_float")(lambda g, mean, deviation, sizes, *_: _normal(g, sizes) * deviation + mean)
+translates("log_normal")(lambda g, x, mean, deviation, _: g.Exp(_normal(g, g.sizes(x)) * deviation + mean))
+translates("geometric")(lambda g, x, p, _: g.Floor(g.Log(1 - _uniform(g, g.sizes(x))) / log1p(-p)) + 1)
+translates("cauchy")(
+    lambda g, x, median, width, _: _normal(g, g.sizes(x)) / _normal(g, g.sizes(x)) * width + median
+)
 translates("randint")(lambda g, high, sizes, *_: _integers(g, sizes, 0, high))
 translates("randint.low")(lambda g, low, high, sizes, *_: _integers(g, sizes, low, high))
 translates("randint_like")(lambda g, x, high, *_: _integers(g, g.sizes(x), 0, high))

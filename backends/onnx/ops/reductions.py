@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from math import nan, prod
 from typing import Any
 
 from ..graph import GraphBuilder, Value
 from .table import translates
-
-_EXACT_IN_FLOAT64 = 2.0**53
 
 
 def _axes(x: Value, dims: Any) -> list[int]:
@@ -22,25 +19,29 @@ def _reduce(g: GraphBuilder, op_type: str, x: Value, axes: list[int], keeps: boo
     return g.node(f"Reduce{op_type}", x, axes, keepdims=keeps) if axes else x
 
 
-def _exactly(op_type: str) -> Callable[..., Value]:
-    def translation(g: GraphBuilder, x: Value, dims: Any = None, keeps: bool = False, *_: Any) -> Value:
-        terms, axes = g.cast(x, g.dtype), _axes(x, dims)
-        if (
-            op_type == "Prod" and not terms.is_float and x.dtype != "bool"
-        ):  # ONNX Runtime multiplies them as floats.
-            largest = g.ReduceMax(
-                g.Abs(_reduce(g, op_type, g.cast(terms, "float64"), axes, keeps)), keepdims=0
-            )
-            g.require(largest < _EXACT_IN_FLOAT64, "ONNX Runtime cannot multiply integers past 2**53 exactly")
-        return _reduce(
-            g, op_type, g.precise(terms) if terms.is_float else g.cast(terms, "int64"), axes, keeps
-        )
-
-    return translation
+@translates("sum.dim_IntList")
+def _sum(g: GraphBuilder, x: Value, dims: Any, keeps: bool, _: Any) -> Value:
+    terms, axes = g.cast(x, g.dtype), _axes(x, dims)
+    if terms.is_float or x.dtype != "int64":
+        return _reduce(g, "Sum", g.precise(terms) if terms.is_float else g.cast(terms, "int64"), axes, keeps)
+    high = x / 2**32  # ONNX Runtime adds integers as floats, which have 53 bits.
+    return _reduce(g, "Sum", high, axes, keeps) * 2**32 + _reduce(g, "Sum", x - high * 2**32, axes, keeps)
 
 
-translates("sum sum.dim_IntList")(_exactly("Sum"))
-translates("prod prod.dim_int")(_exactly("Prod"))
+@translates("prod.dim_int")
+def _product(g: GraphBuilder, x: Value, dims: Any, keeps: bool, _: Any) -> Value:
+    factors = g.cast(x, g.dtype)
+    if factors.is_float:
+        return _reduce(g, "Prod", g.precise(factors), _axes(x, dims), keeps)
+    product = _reduce(g, "Prod", g.cast(factors, "float64"), _axes(x, dims), keeps)
+    g.require(
+        g.ReduceMax(g.Abs(product), keepdims=0) < 2**53, "ONNX Runtime cannot multiply integers past 2**53"
+    )
+    return g.cast(product, "int64")
+
+
+translates("sum")(lambda g, x, dtype: _sum(g, x, None, False, dtype))
+translates("prod")(lambda g, x, dtype: _product(g, x, None, False, dtype))
 translates("cumsum", True)(lambda g, x, dim, _: g.CumSum(g.precise(g.cast(x, g.dtype)), g.tensor(dim)))
 
 
@@ -51,9 +52,10 @@ def mean(g: GraphBuilder, x: Value, like: Value, axes: list[int], keeps: bool) -
     return _reduce(g, "Sum", x, axes, keeps) / prod(g.size(like, axis) for axis in axes)
 
 
-@translates("mean mean.dim")
-def _mean(g: GraphBuilder, x: Value, dims: Any = None, keeps: bool = False, *_: Any) -> Value:
-    return mean(g, g.precise(g.cast(x, g.dtype)), x, _axes(x, dims), keeps)
+translates("mean.dim")(
+    lambda g, x, dims, keeps, _: mean(g, g.precise(g.cast(x, g.dtype)), x, _axes(x, dims), keeps)
+)
+translates("mean")(lambda g, x, _: mean(g, g.precise(g.cast(x, g.dtype)), x, _axes(x, None), False))
 
 
 @translates("var.correction")

@@ -1,8 +1,184 @@
-"""Decompositions, written in PyTorch, of the ops that ONNX lacks and `decompose` leaves whole."""
+"""Decompositions, written in PyTorch, of ops that ONNX lacks and `decompose` leaves whole."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
+from ....passes.decompose.rules.table import doublings, positions
+from .table import F
+
 RULES: dict[str, Callable[..., Any]] = {}
+
+
+def _rule(names: str) -> Callable[[F], F]:
+    def register(function: F) -> F:
+        RULES.update(
+            {f"aten.{name if '.' in name else name + '.default'}": function for name in names.split()}
+        )
+        return function
+
+    return register
+
+
+def _special(names: str) -> Callable[[F], F]:
+    """A function of real numbers, computed in float64."""
+
+    def register(function: F) -> F:
+        def rule(*tensors: torch.Tensor) -> torch.Tensor:
+            dtype = torch.result_type(tensors[0], tensors[-1] if tensors[-1].is_floating_point() else 1.0)
+            return function(*(tensor.double() for tensor in tensors)).to(dtype)
+
+        _rule(names)(rule)
+        return function
+
+    return register
+
+
+def _ranked(x: torch.Tensor, dim: int, keeps: bool, choose: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+    """The element of each sorted row, in which NaNs come last, that `choose` gives the place of."""
+    values, indices = x.sort(stable=True, dim=dim)
+    place = choose(values.isnan().logical_not())
+    found = values.gather(dim, place), indices.gather(dim, place)
+    return found if keeps or not x.dim() else tuple(tensor.squeeze(dim) for tensor in found)
+
+
+@_rule("median.dim")
+def _median(x: torch.Tensor, dim: int, keeps: bool = False) -> Any:
+    def middle(is_number: torch.Tensor) -> torch.Tensor:
+        count = is_number.sum(dim, keepdim=True)
+        return torch.where(is_number.all(dim, keepdim=True), (count - 1) // 2, count)
+
+    return _ranked(x, dim, keeps, middle)
+
+
+@_rule("nanmedian.dim")
+def _median_of_numbers(x: torch.Tensor, dim: int, keeps: bool = False) -> Any:
+    return _ranked(x, dim, keeps, lambda is_number: (is_number.sum(dim, keepdim=True) - 1).clamp(min=0) // 2)
+
+
+@_rule("kthvalue")
+def _kth_value(x: torch.Tensor, k: Any, dim: int = -1, keeps: bool = False) -> Any:
+    return _ranked(x, dim, keeps, lambda is_number: is_number.sum(dim, keepdim=True) * 0 + (k - 1))
+
+
+_rule("median")(lambda x: _median(x.reshape(-1), 0)[0] if x.numel() != 0 else NotImplemented)
+_rule("nanmedian")(lambda x: _median_of_numbers(x.reshape(-1), 0)[0] if x.numel() != 0 else NotImplemented)
+
+
+@_rule("logcumsumexp")
+def _log_running_sum(x: torch.Tensor, dim: int) -> torch.Tensor:
+    if x.dim() == 0:
+        return x.clone()
+    rows, places = x.movedim(dim, -1).double(), positions(x.shape[dim], x)
+    for step in doublings(x.shape[dim]):
+        rows = torch.where(
+            places < step, rows, torch.logaddexp(rows, rows[..., (places - step).clamp(min=0)])
+        )
+    return rows.movedim(-1, dim).to(x.dtype)
+
+
+@_rule("put")
+def _put(x: torch.Tensor, index: torch.Tensor, source: torch.Tensor, adds: bool = False) -> torch.Tensor:
+    return x.reshape(-1).index_put((index.reshape(-1),), source.reshape(-1), adds).reshape(x.shape)
+
+
+@_rule("_cdist_forward")
+def _distances(first: torch.Tensor, second: torch.Tensor, power: float, _: Any) -> torch.Tensor:
+    return torch.linalg.vector_norm(first[..., :, None, :] - second[..., None, :, :], power, -1)
+
+
+@_rule("_pdist_forward")
+def _pairwise_distances(x: torch.Tensor, power: float = 2) -> torch.Tensor:
+    first, second = torch.triu_indices(x.shape[0], x.shape[0], 1, device=x.device)
+    return torch.linalg.vector_norm(x[first] - x[second], power, -1)
+
+
+@_special("hypot")
+def _hypotenuse(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    long, short = torch.maximum(x.abs(), y.abs()), torch.minimum(x.abs(), y.abs())
+    length = torch.where(long == 0, 0, long * (1 + (short / long) ** 2).sqrt())
+    return torch.where(x.isinf() | y.isinf(), math.inf, length)
+
+
+def _steps(count: int, like: torch.Tensor) -> torch.Tensor:
+    return positions(count, like).double()
+
+
+@_special("special_erfcx")
+def _erfcx(x: torch.Tensor) -> torch.Tensor:
+    """The midpoint rule, with steps of 1/2, on the integral of exp(-t*t) / (t*t + x*x), and its pole's term."""
+    size, squares = x.abs(), (_steps(13, x) / 2 + 0.25) ** 2
+    result = ((-squares).exp() / (squares / size[..., None] + size[..., None])).sum(-1) / math.pi
+    result = result + torch.where(size < 2 * math.pi, 2 * (x * x).exp() / (1 + (4 * math.pi * size).exp()), 0)
+    return torch.where(x < 0, 2 * (x * x).exp() - result, result)
+
+
+@_special("erfc")
+def _erfc(x: torch.Tensor) -> torch.Tensor:
+    tail = _erfcx(x.abs()) * (-x * x).exp()
+    return torch.where(x < 0, 2 - tail, tail)
+
+
+def _inverse_erfc(tail: torch.Tensor) -> torch.Tensor:
+    """Of a number from 0 to 1, by Newton's method on the logarithm."""
+    root = (-(tail * (2 - tail)).log()).sqrt() * 0.9
+    for _ in range(5):
+        scaled = _erfcx(root)
+        root = root + ((scaled / tail).log() - root * root) * scaled * (math.sqrt(math.pi) / 2)
+    return torch.where(tail == 0, math.inf, root)
+
+
+@_special("erfinv")
+def _inverse_erf(x: torch.Tensor) -> torch.Tensor:
+    near_zero = x * (1 + x * x * (math.pi / 12)) * (math.sqrt(math.pi) / 2)
+    return torch.where(x.abs() < 1e-4, near_zero, _inverse_erfc(1 - x.abs()) * x.sign())
+
+
+_special("special_ndtri")(
+    lambda p: _inverse_erfc(2 * torch.minimum(p, 1 - p)) * (p - 0.5).sign() * math.sqrt(2)
+)
+
+_BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730}
+_SHIFT = 12
+"""The gamma functions move their argument this far up, to where Stirling's series is exact enough."""
+
+
+@_special("lgamma")
+def _log_gamma(x: torch.Tensor) -> torch.Tensor:
+    z = torch.where(x < 0, 1 - x, x)
+    far = z + _SHIFT
+    series = sum(number / (n * (n - 1)) / far ** (n - 1) for n, number in _BERNOULLI.items())
+    result = (far - 0.5) * far.log() - far + math.log(2 * math.pi) / 2 + series
+    result = result - (z[..., None] + _steps(_SHIFT, x)).log().sum(-1)
+    reflected = (math.pi / ((x - x.round()) * math.pi).sin().abs()).log() - result
+    return torch.where(x.isinf(), math.inf, torch.where(x < 0, reflected, result))
+
+
+@_special("digamma")
+def _digamma(x: torch.Tensor) -> torch.Tensor:
+    z = torch.where(x < 0, 1 - x, x)
+    far = z + _SHIFT
+    result = far.log() - 0.5 / far - sum(number / n / far**n for n, number in _BERNOULLI.items())
+    result = result - (z[..., None] + _steps(_SHIFT, x)).reciprocal().sum(-1)
+    reflected = torch.where(x == x.round(), math.nan, result - math.pi / ((x - x.round()) * math.pi).tan())
+    return torch.where(x < 0, reflected, torch.where(x == 0, -x.reciprocal(), result))
+
+
+def _scaled_bessel(x: torch.Tensor, order: int) -> torch.Tensor:
+    """The midpoint rule on its integral over half a turn, of which a large argument needs only the start."""
+    size = x.abs()[..., None]
+    span = (12 / size.sqrt()).clamp(max=math.pi)
+    angles = (_steps(32, x) + 0.5) / 32 * span
+    heights = (-2 * size * (angles / 2).sin() ** 2).exp() * (x[..., None] * angles.sin() ** 2 if order else 1)
+    return torch.where(x.isinf(), 0, (heights * span).mean(-1) / math.pi)
+
+
+for _order in (0, 1):
+    _special(f"special_i{_order}e")(lambda x, order=_order: _scaled_bessel(x, order))
+    _special(f"{'special_i1' if _order else 'i0'} special_modified_bessel_i{_order}")(
+        lambda x, order=_order: _scaled_bessel(x, order) * x.abs().exp()
+    )

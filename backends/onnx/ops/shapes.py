@@ -144,9 +144,13 @@ def _split(g: GraphBuilder, x: Value, sizes: list[Any], dim: int) -> Any:
 
 
 @translates("split.Tensor chunk")
-def _split_evenly(g: GraphBuilder, x: Value, _: Any, dim: int) -> Any:
+def _split_evenly(g: GraphBuilder, x: Value, amount: Any, dim: int) -> Any:
     sizes = [info_of(result).shape[dim] for result in g.op.results]
-    return NotImplemented if None in sizes else _split(g, x, sizes, dim)
+    if None in sizes:
+        length, count = g.size(x, dim), len(sizes)
+        step = (length + amount - 1) // amount if g.op.stem == "chunk" else amount
+        sizes = [*[step] * (count - 1), length - step * (count - 1)]
+    return _split(g, x, sizes, dim)
 
 
 translates("unbind.int")(

@@ -1,0 +1,243 @@
+"""Translations on the values, dtypes and sizes at which ONNX or ONNX Runtime part from eager."""
+
+from math import inf, nan
+
+import dynamic_cases
+import onnx_cases
+import onnxruntime
+import pytest
+import torch
+import torch.nn.functional as F
+from onnx_checks import assert_onnx_matches, checked_runner
+from torch import nn
+from torch.export import Dim
+
+import scopeir
+from scopeir.backends.onnx import kernels, ops
+from scopeir.dialects.aten.table import table_schema
+
+SPECIAL = torch.tensor([nan, inf, -inf, 0.0, -0.0, 1.0, -1.0, 0.1, -2.5, 7.0, 1e-9, 3e4])
+REFUSED = ("case_python_position_a", "case_split_fixed_size_pieces")  # At capture, and by a guard.
+EXACT = {"rtol": 0, "atol": 0}
+RELATIVE = {"rtol": 1e-5, "atol": 1e-12}
+
+
+def assert_each_matches(functions, *args, **options):
+    def model(*tensors):
+        return {name: function(*tensors) for name, function in functions.items()}
+
+    runner, expected = (
+        checked_runner(scopeir.from_torch(model, args), opset=options.pop("opset", 20)),
+        model(*args),
+    )
+    torch.testing.assert_close(runner(*args), expected, equal_nan=True, **options)
+
+
+def named(names, namespace=torch):
+    return {name: getattr(namespace, name) for name in names.split()}
+
+
+@pytest.mark.parametrize("name", [name for name in vars(onnx_cases) if name.startswith("case_")])
+def test_faults_of_other_exporters(name):
+    assert_onnx_matches(*getattr(onnx_cases, name)())
+
+
+def test_the_tables_name_real_ops_and_real_kernels():
+    assert [kind for kind in (*ops.TRANSLATIONS, *ops.RULES) if table_schema(kind) is None] == []
+    found = set()
+    for kernel in onnxruntime.capi.onnxruntime_pybind11_state.get_all_opkernel_def():
+        if kernel.provider == "CPUExecutionProvider" and kernel.version_range[1] >= 20:
+            found |= {(kernel.op_name, text) for texts in kernel.type_constraints.values() for text in texts}
+    spelled = {"float32": "float", "float64": "double", "float16": "float"}
+    for op_type, dtypes in kernels.KERNELS.items():
+        if op_type not in (
+            "HardSwish",
+            "Mish",
+            "GroupNormalization",
+            "Relu",
+        ):  # The first three are functions.
+            assert {(op_type, f"tensor({spelled.get(dtype, dtype)})") for dtype in dtypes} <= found
+
+
+def test_functions_of_special_values():
+    functions = named(
+        "sign trunc round log1p expm1 log2 log10 rsqrt relu isinf isfinite erfc erfinv i0 angle"
+    )
+    functions |= named("lgamma digamma nan_to_num frac") | named("ndtri erfcx i1 i0e i1e", torch.special)
+    functions |= {
+        "root": lambda x: x**0.5,
+        "floor": lambda x: x.clamp(min=0),
+        "bounds": lambda x: x.clamp(2, 1),
+    }
+    x = torch.cat([SPECIAL, torch.tensor([0.3, 0.999, -0.7, 20.5, -7.25])])
+    del functions["i0"], functions["i1"]  # torch gives NaN at infinity.
+    assert_each_matches(functions, x, **RELATIVE)
+
+
+def test_binary_functions_of_special_values():
+    functions = named("maximum minimum fmax atan2 hypot fmod remainder floor_divide pow")
+    functions["copysign"] = lambda x, y: x.copysign(y.nan_to_num(1))
+    functions["trunc"] = lambda x, y: x.div(y, rounding_mode="trunc")
+    assert_each_matches(functions, *torch.meshgrid(SPECIAL, SPECIAL, indexing="ij"), **RELATIVE)
+
+
+def test_extremes_and_orders_keep_nan():
+    x = torch.tensor([[1.0, nan, 2, 0], [3, 1, 2, nan], [nan, 1, 2, 0], [-inf] * 4, [4, inf, -inf, 4]])
+    functions = {
+        name: lambda x, name=name: getattr(x, name)(1)
+        for name in ("amax", "amin", "argmax", "argmin", "logsumexp")
+    }
+    functions |= {"max": lambda x: tuple(x.max(1)), "all": lambda x: (x.min(), x.argmax())}
+    functions["sort"] = lambda x: (*x.sort(stable=True, dim=1), *x.sort(stable=True, dim=1, descending=True))
+    functions["top"] = lambda x: (
+        x.topk(1)[0],
+        x.topk(1, largest=False)[0],
+        x.median(1)[0],
+        x.nanmedian(1)[0],
+    )
+    functions["pool"] = lambda x: (F.max_pool1d(x, 2), F.max_pool2d(x[None].relu(), 2, 1))
+    functions["scatter"] = lambda x: x.scatter_reduce(0, torch.ones(5, 4).long(), x, "amax")
+    assert_each_matches(functions, x)
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.int32, torch.int64])
+def test_integers_are_exact_at_their_limits(dtype):
+    limits = torch.iinfo(dtype)
+    values = torch.tensor([limits.min + 1, limits.max, limits.max // 3, 1, 2, 3, 7, -3, -1]).to(dtype)
+    functions = named("add sub mul floor_divide remainder fmod maximum lt bitwise_xor")
+    functions |= named("bitwise_left_shift bitwise_right_shift")
+    functions["powers"] = lambda x, y: (x**3, x ** (y % 5))
+    functions["sums"] = lambda x, y: (x.sum(0), (x // 16).sum(0), x.cumsum(0), x.amax(0), x.argmin(0), x @ y)
+    functions["others"] = lambda x, y: (
+        x.abs(),
+        -x,
+        x.sign(),
+        x.relu(),
+        x.clamp(2, 5),
+        x.sort(0)[0],
+        x.triu(),
+    )
+    assert_each_matches(functions, *torch.meshgrid(values, values, indexing="ij"), **EXACT)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
+def test_other_floats(dtype):
+    torch.manual_seed(0)
+    layers = [nn.Linear(8, 8), nn.LayerNorm(8), nn.GELU("tanh"), nn.RMSNorm(8), nn.SiLU(), nn.Softmax(-1)]
+    model, tolerance = nn.Sequential(*layers).to(dtype), torch.finfo(dtype).eps * 8
+    assert_onnx_matches(
+        model, [(torch.randn(3, 8, dtype=dtype),)], tolerances={"rtol": tolerance, "atol": tolerance}
+    )
+    scalars = {
+        "large": lambda x: x * 1e5,
+        "small": lambda x: x / 1e-9 * 1e-9,
+        "sum": lambda x: x.expand(4000).sum(),
+    }
+    assert_each_matches(scalars, torch.tensor([1e-5], dtype=dtype))
+
+
+@pytest.mark.parametrize("opset", [18, 23])
+def test_attention_with_hidden_rows(opset):
+    torch.manual_seed(0)
+    attend, lowest = F.scaled_dot_product_attention, torch.finfo(torch.float32).min
+    functions = {
+        "bool": lambda q, k, keep: attend(q, k, k, keep, enable_gqa=True),
+        "lowest": lambda q, k, keep: attend(q, k, k, ~keep * lowest, enable_gqa=True),
+        "infinite": lambda q, k, keep: attend(q, k, k, torch.where(keep, 0.5, -inf), enable_gqa=True),
+        "one row": lambda q, k, keep: attend(q, q, q, keep[:, :, 1:2, :3], scale=0.3),
+        "causal": lambda q, k, keep: attend(q, k, k, is_causal=True, enable_gqa=True),
+    }
+    keep = torch.rand(2, 1, 3, 5) > 0.4
+    keep[0, 0, 1] = False
+    assert_each_matches(functions, torch.randn(2, 4, 3, 8), torch.randn(2, 2, 5, 8), keep, opset=opset)
+
+
+def test_sizes_of_zero_and_one():
+    torch.manual_seed(0)
+    weight = torch.randn(4, 3)
+
+    def model(x):
+        sums = x.mean(0), x.sum(0), x.var(0), x.any(0), x.softmax(0), x.cumsum(0), x.T @ x
+        layers = F.linear(x, weight), F.layer_norm(x, [3]), F.group_norm(x[..., None], 1), x.argmax(1)
+        moves = (
+            x.flatten(),
+            x.reshape(-1, 1, 3),
+            x.flip(0),
+            x.sort(0)[0],
+            x[x[:, 0] > 0],
+            x.diagonal(),
+            x.repeat(2, 1),
+        )
+        return sums, layers, moves
+
+    with pytest.warns(UserWarning, match="degrees of freedom"):
+        assert_onnx_matches(model, [(torch.randn(n, 3),) for n in (4, 0, 1)], ({0: Dim("n", min=0)},))
+
+
+@pytest.mark.parametrize("index", [-1, 3])
+@pytest.mark.parametrize("read", [lambda x, i: F.embedding(i, x), lambda x, i: x[0].gather(0, i)])
+def test_an_index_that_eager_refuses_fails(read, index):
+    x = torch.randn(3, 3)
+    runner = checked_runner(scopeir.from_torch(read, (x, torch.tensor([0]))))
+    with pytest.raises(scopeir.ScopeIRError, match="test_onnx_ops.py.*ONNX Runtime failed"):
+        runner(x, torch.tensor([index]))
+
+
+def test_writes_through_indices():
+    def model(x, rows, mask):
+        y, z = x.clone(), x.clone()
+        y[rows, :, rows.flip(0)] = x[:2, :, 0]
+        y[mask] = x[mask] * 2
+        z[:, 1::2] = 5
+        z[-1, -3:-1] -= 1
+        return y, z, x.index_put((rows * 0 - 1,), x[:2], accumulate=True), x[:, rows, rows], x[rows, :, rows]
+
+    assert_onnx_matches(model, [(torch.randn(3, 4, 3), torch.tensor([-1, 1]), torch.rand(3, 4) > 0.5)])
+
+
+@pytest.mark.parametrize("opset", [18, 20])
+def test_complex_numbers_and_spectra(opset):
+    def model(x, z):
+        spectrum = torch.stft(x, 12, 4, window=torch.hann_window(12), return_complex=True)
+        return (
+            spectrum.abs(),
+            torch.fft.irfft2(torch.fft.rfft2(x) * z, x.shape),
+            (z * z).reshape(-1).conj() + 1,
+        )
+
+    assert_onnx_matches(model, [(torch.randn(3, 30), torch.randn(3, 16, dtype=torch.complex64))], opset=opset)
+
+
+def test_linear_algebra_and_its_errors():
+    def model(a):
+        return a.inverse(), a.det(), torch.linalg.solve(a, a[..., 0]), torch.linalg.cholesky(a @ a.mT)
+
+    torch.manual_seed(0)
+    runner = assert_onnx_matches(model, [(torch.randn(2, 4, 4),)])
+    with pytest.raises(scopeir.ScopeIRError, match="singular"):
+        runner(torch.ones(2, 4, 4))
+
+
+def test_random_ops_have_eagers_distributions():
+    def model(x):
+        draws = torch.randn_like(x), torch.randn_like(x), torch.rand(x.shape), F.dropout(x, 0.25)
+        return (
+            *draws,
+            torch.randint(2, 6, x.shape),
+            torch.multinomial(torch.tensor([1.0, 0, 3]), len(x), True),
+        )
+
+    x = torch.ones(20_000)
+    runner = checked_runner(scopeir.from_torch(model, (x,)))
+    first = runner(x)
+    for ours, again, theirs in zip(first, runner(x), model(x)):
+        assert not torch.equal(ours, again)
+        torch.testing.assert_close(*(torch.std_mean(t.float()) for t in (ours, theirs)), rtol=0, atol=0.06)
+    assert abs((first[0] * first[1]).mean()) < 0.05
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in vars(dynamic_cases) if name.startswith("case_") and name not in REFUSED]
+)
+def test_dynamic_sizes(name):
+    assert_onnx_matches(*getattr(dynamic_cases, name)())
