@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +16,7 @@ from ...core.names import kind_of
 from ...core.provenance import origin_of
 from ...dialects.aten.table import overloads_of
 from ...dialects.model.signature import Signature, read_signature
+from ...dialects.model.trees import Tree
 from ...dialects.structure import entry_function
 from ...dialects.types import tensor_info
 from ...passes.check_sizes import insert_size_checks
@@ -40,7 +40,6 @@ Translations = Mapping[Any, Callable[..., Any]]
 
 _MAX_LISTED = 100
 _MAX_ROUNDS = 8
-_CACHE_ENTRY = re.compile(r"[^.]+(?:\.\d+)??\.(\d+\.(?:decoder\.|encoder\.)?(?:key|value))").fullmatch
 
 
 def write_onnx(
@@ -73,11 +72,14 @@ def build_graph(document: Document, opset: int, translations: Translations | Non
         raise ScopeIRError(f"the opset must be from {OPSETS[0]} to {OPSETS[-1]}, got {opset!r}")
     signature = read_signature(entry_function(document.module))
     expand_quantized(document.module, arithmetic=True)
+    input_names, output_names = _boundary_names(signature)
     # Each layer's cache has to fit its new keys, so a check of every one would add nothing.
-    insert_size_checks(document.module, {item.name for item in signature.inputs if _CACHE_ENTRY(item.name)})
+    cached = {
+        item.name for item, name in zip(signature.inputs, input_names) if name.startswith("past_key_values.")
+    }
+    insert_size_checks(document.module, cached)
     translator = _translate(document, opset, TRANSLATIONS | _by_kind(translations or {}))
     graph = translator.graph
-    input_names, output_names = _boundary_names(signature)
     if not output_names:
         raise ScopeIRError("ONNX needs an output, but the program returns no tensor and writes none")
     for name, value in zip([*input_names, *output_names], [*graph.body.inputs, *translator.results]):
@@ -154,10 +156,15 @@ def _refusal(failures: Mapping[Operation, str]) -> ScopeIRError:
 
 def _boundary_names(signature: Signature) -> tuple[Sequence[str], Sequence[str]]:
     """A cache has the names that ONNX Runtime's tools use. What is written comes out as `<input>.new`."""
-
-    def renamed(name: str, prefix: str, otherwise: str) -> str:
-        return f"{prefix}.{entry[1]}" if (entry := _CACHE_ENTRY(name)) else otherwise
-
-    inputs = [renamed(item.name, "past_key_values", item.name) for item in signature.inputs]
-    outputs = [renamed(name, "present", name) for name in signature.output_names]
+    entries = [entry for parameter in signature.parameters for entry in _cache_entries(parameter.tree)]
+    inputs = [f"past_key_values.{e}" if e else item.name for e, item in zip(entries, signature.inputs)]
+    entries = _cache_entries(signature.outputs)
+    outputs = [f"present.{e}" if e else name for e, name in zip(entries, signature.output_names)]
     return inputs, outputs + [f"{inputs[int(index)]}.new" for index in signature.writes]
+
+
+def _cache_entries(tree: Tree) -> list[str]:
+    """For each leaf, its place in a cache, such as `3.key`; empty for any other."""
+    if tree.kind in ("cache", "leaf"):
+        return tree.leaf_names("")
+    return [entry for item in tree.items for entry in _cache_entries(item)]

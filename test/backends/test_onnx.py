@@ -291,3 +291,20 @@ def test_the_runtimes_times_fall_on_layers():
     times = scopeir.compile(scopeir.from_torch(model, args), "onnxruntime").time_nodes(args, 2)
     convolutions = [time.origin.scope for time in times if "Conv" in time.kind]
     assert convolutions == ["image_block1.conv", "image_block2.conv"]
+
+
+@torch.no_grad()
+def test_a_cache_has_the_names_that_onnx_runtimes_users_know(tmp_path):
+    model, (ids,), _ = models.llama(2)
+    program = scopeir.from_transformers(model)
+    graph = exported(program, tmp_path).graph
+    entries = ["0.key", "0.value", "1.key", "1.value"]
+    assert {info.name: sizes_of(info) for info in graph.input} == {
+        "input_ids": ["batch", "seq"],
+        "attention_mask": ["batch", "past + seq"],
+        "position_ids": ["batch", "seq"],
+        **{f"past_key_values.{entry}": ["batch", 2, "past", 8] for entry in entries},
+    }
+    assert [info.name for info in graph.output] == ["logits", *(f"present.{entry}" for entry in entries)]
+    options = {"max_new_tokens": 5, "do_sample": False}
+    assert_same(checked_runner(program).generate(ids, **options), model.generate(ids, **options))
