@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from .api.megengine import from_megengine
     from .api.program import Node, Program
     from .api.pytorch import from_torch
+    from .api.replace_module import ReplaceModule
     from .api.transformers import from_transformers
     from .api.verifiers import ATenDialectVerifier, Verifier
     from .core.errors import ScopeIRError, ScopeIRWarning
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from .passes.decompose import Decompose
     from .passes.infrastructure.contracts import SpecViolationError
     from .passes.partition import Partition
+    from .passes.replace import Replace
     from .reports.compare import Comparison, compare
     from .reports.diff import Diff, diff
     from .reports.dump import model_info
@@ -25,24 +27,34 @@ if TYPE_CHECKING:
     from .reports.intermediates import intermediate_values
     from .reports.nonfinite import NonfiniteNode, find_nonfinite
     from .reports.profile import Profile, profile
+    from .rewriting.editor import Editor
+    from .rewriting.graph import Affine, GraphNode, Value
+    from .rewriting.patterns.match import Match
 
 __version__ = "0.1.0"
 
 # Names load on first use, so that the command-line tools start without torch.
 _HOMES = {
     "ATenDialectVerifier": ".api.verifiers",
+    "Affine": ".rewriting.graph",
     "AtenOp": ".dialects.aten.ops",
     "Comparison": ".reports.compare",
     "Decompose": ".passes.decompose",
     "Diff": ".reports.diff",
+    "Editor": ".rewriting.editor",
+    "GraphNode": ".rewriting.graph",
+    "Match": ".rewriting.patterns.match",
     "Node": ".api.program",
     "NonfiniteNode": ".reports.nonfinite",
     "Partition": ".passes.partition",
     "Profile": ".reports.profile",
     "Program": ".api.program",
+    "Replace": ".passes.replace",
+    "ReplaceModule": ".api.replace_module",
     "ScopeIRError": ".core.errors",
     "ScopeIRWarning": ".core.errors",
     "SpecViolationError": ".passes.infrastructure.contracts",
+    "Value": ".rewriting.graph",
     "Verifier": ".api.verifiers",
     "compare": ".reports.compare",
     "compile": ".api.exporting",

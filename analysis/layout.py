@@ -18,7 +18,7 @@ from ..dialects.aten.ops import AtenOp, create_op
 from ..dialects.aten.schema import Schema
 from ..dialects.effects import ALIASES, aten_name, effects_of
 from ..dialects.model.control_flow import RegionOp, yielded
-from ..dialects.model.declarations import GetOp, params_of
+from ..dialects.model.declarations import GetOp, ParamOp, params_of
 from ..dialects.model.placement import Placement
 from ..dialects.model.signature import read_signature
 from ..dialects.structure import module_of
@@ -193,7 +193,7 @@ class Layouts:
         """`is_unsure` names values whose strides writes decide. With `captured_devices`, the answers are those of
         the captured call: it had the declared gaps and offsets, and the views that the frontend observed."""
         self.sizes, self._is_unsure, self._devices = sizes, is_unsure, captured_devices
-        self._params = params_of(module_of(function))
+        self._params, self._top = params_of(module_of(function)), module_of(function).body.block
         self._known: dict[SSAValue, Geometry] = {}
         self._by_call: dict[tuple[Any, ...], list[Geometry | None]] = {}
         for value, declared in zip(function.args, read_signature(function).inputs):
@@ -219,7 +219,7 @@ class Layouts:
             elif isinstance(op, GetOp):
                 self.define(
                     top,
-                    self._placed(top, self._params[self._params[op.symbol].tied_to or op.symbol].placement),
+                    self._placed(top, self._placement_of(op)),
                 )
             else:
                 self.define(top, Geometry.unknown(self.sizes.shape(top)))
@@ -228,6 +228,15 @@ class Layouts:
     def define(self, value: SSAValue, geometry: Geometry) -> None:
         is_unsure = self._is_unsure is not None and self._is_unsure(value)
         self._known[value] = Geometry.unknown(geometry.shape) if is_unsure else geometry
+
+    def _placement_of(self, read: GetOp) -> Placement:
+        if read.symbol not in self._params:  # A pass has declared it since, after the others.
+            for op in reversed(self._top.ops):
+                if isinstance(op, ParamOp):
+                    if op.symbol in self._params:
+                        break
+                    self._params[op.symbol] = op
+        return self._params[self._params[read.symbol].tied_to or read.symbol].placement
 
     def _placed(self, value: SSAValue, placement: Placement) -> Geometry:
         shape = self.sizes.shape(value)

@@ -95,7 +95,7 @@ class Builder(Sweep):
             else sizes.number(value)
             for value in operands
         )
-        return infer(KernelCall(op_type, binding, described), SizeContext(sizes.facts)).types
+        return infer(KernelCall(op_type, binding, described), SizeContext(sizes.facts.copy())).types
 
     @property
     def analyses(self) -> Analyses:

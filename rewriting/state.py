@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from xdsl.dialects.builtin import LocationAttr, ModuleOp
@@ -11,11 +13,11 @@ from xdsl.ir import Operation
 from ..analysis.devices import functions_of
 from ..analysis.manager import Analyses
 from ..analysis.memory import PINNED, WRITTEN, MemoryUse
-from ..core.strides import same_strides
+from ..core.strides import dense_strides, same_strides
 from ..core.weights import WeightStore
 from ..core.xdsl_private import block_ops, erase_op, insert_op, nested_ops
 from ..dialects.model.declarations import GetOp, ParamOp, params_of, scopes_of
-from ..dialects.model.placement import place
+from ..dialects.model.placement import Placement, place
 from ..dialects.model.signature import read_signature
 from ..dialects.types import tensor_info
 
@@ -58,8 +60,8 @@ class State:
                     changing.add(self.original(op.symbol))
         self._changing = changing
         # The caller's input may share the label, and is no constant.
-        inputs = [each for function in self.memory for each in read_signature(function).inputs]
-        self._changing_storages = {each.placement.storage for each in (*changing, *inputs)} - {None}
+        inputs = [item for function in self.memory for item in read_signature(function).inputs]
+        self._changing_storages = {item.placement.storage for item in (*changing, *inputs)} - {None}
         self._taken = {*scopes_of(module), *(op.sym_name.data for op in self.memory)}
         for name in self.params:
             parts = name.split(".")
@@ -81,7 +83,7 @@ class State:
         return weight is not None and (weight.shape, weight.dtype) == tensor_info(param.type)
 
     def tensor(self, param: ParamOp) -> torch.Tensor:
-        """On the CPU, laid out as declared. It must not be written."""
+        """On the CPU, laid out as declared. Writing to it changes no weight."""
         from ..runtime.values import tensor_of
 
         tensor = tensor_of(self.weights[param.symbol]).cpu()
@@ -109,3 +111,25 @@ class State:
         assert weight is not None
         self.weights[name] = weight
         return param
+
+    def replace(self, param: ParamOp, tensor: torch.Tensor) -> None:
+        """Give a weight, and those tied to it, other data of the same shape. It no longer shares memory."""
+        from ..runtime.values import WeightMaker, type_of
+
+        order = param.placement.dim_order
+        laid_out = tensor.new_empty_strided(tensor.shape, dense_strides(tensor.shape, order)).copy_(
+            tensor.detach()
+        )
+        param.placement = Placement(order, device=param.placement.device)
+        weight = WeightMaker().weight(laid_out)
+        assert weight is not None
+        for name in self._names[param.symbol] or [param.symbol]:
+            self.params[name].properties["type"] = type_of(laid_out)
+            self.weights[name] = weight
+
+    @cached_property
+    def _names(self) -> dict[str, list[str]]:
+        names = defaultdict(list)
+        for name, param in self.params.items():
+            names[param.tied_to or name].append(name)
+        return names

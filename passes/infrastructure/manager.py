@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from itertools import groupby, zip_longest
+from traceback import walk_tb
 from typing import TypeAlias
 
 from xdsl.context import Context
@@ -20,7 +21,7 @@ from xdsl.pattern_rewriter import GreedyRewritePatternApplier, PatternRewriteWal
 
 from ...core.diagnostics import op_diagnostic
 from ...core.document import Document
-from ...core.errors import Diagnostic, ScopeIRError, first_line
+from ...core.errors import Diagnostic, Position, ScopeIRError, first_line
 from ...core.inheritance import provenance_inherited
 from ...core.names import kind_of
 from ...core.performance import collector_paused
@@ -29,9 +30,10 @@ from ...dialects.context import ProgramContext
 from ...dialects.functions import calls_expanded
 from ...dialects.structure import computing_ops
 from ...dialects.validity import check_module
+from .function_pass import pass_from_function
 from .pipeline import Pipeline, parse_pipeline
 
-PassLike: TypeAlias = "str | ModulePass | type[ModulePass] | RewritePattern | Iterable[PassLike]"
+PassLike: TypeAlias = "str | ModulePass | RewritePattern | Callable[..., object] | Iterable[PassLike]"
 AfterPass: TypeAlias = Callable[[str, float], None]
 """Told each pass's name and its CPU seconds, once its result has been checked."""
 
@@ -73,10 +75,11 @@ def _flattened(passes: PassLike) -> Iterator[ModulePass | RewritePattern]:
     elif isinstance(passes, Iterable):
         for item in passes:
             yield from _flattened(item)
+    elif callable(passes):
+        yield from _flattened(pass_from_function(passes))
     else:
-        raise ScopeIRError(
-            f"a pass is a name, a ModulePass or a RewritePattern, not a {type(passes).__name__}"
-        )
+        kinds = "a name, a function of an editor, a ModulePass or a RewritePattern"
+        raise ScopeIRError(f"a pass is {kinds}, not a {type(passes).__name__}")
 
 
 def resolve_passes(passes: PassLike) -> list[ModulePass]:
@@ -127,7 +130,17 @@ def _apply(step: ModulePass, name: str, context: ProgramContext, module: ModuleO
         raise
     except Exception as error:
         message = f"the pass '{name}' failed: {type(error).__name__}: {first_line(error)}"
-        raise ScopeIRError(Diagnostic(message, notes=(_CHECK_TYPES,))) from error
+        if _is_ours(step) or (line := _line_in(type(step).__module__, error)) is None:
+            raise ScopeIRError(Diagnostic(message, notes=(_CHECK_TYPES,))) from error
+        raise ScopeIRError(Diagnostic(message, line)) from error
+
+
+def _line_in(module_name: str, error: Exception) -> Position | None:
+    """The last line of that module that the error passed through."""
+    frames = [
+        item for item in walk_tb(error.__traceback__) if item[0].f_globals.get("__name__") == module_name
+    ]
+    return Position(frames[-1][0].f_code.co_filename, frames[-1][1]) if frames else None
 
 
 def _scoped_ops(module: ModuleOp) -> dict[Operation, bool]:

@@ -8,12 +8,15 @@ from __future__ import annotations
 import pkgutil
 from collections.abc import Iterable
 from importlib import import_module
+from inspect import isfunction
 from pathlib import Path
 from typing import Any
 
 from xdsl.passes import ModulePass
 
 from ...core.errors import ScopeIRError, did_you_mean, first_line
+from ...core.performance import Memo
+from .function_pass import is_pass_function, pass_from_function
 
 ENTRY_POINT_GROUP = "scopeir.passes"
 PLUGIN_PASSES: dict[str, type[ModulePass]] = {}
@@ -22,13 +25,20 @@ PLUGIN_PASSES: dict[str, type[ModulePass]] = {}
 
 def passes_in(namespace: dict[str, Any]) -> dict[str, type[ModulePass]]:
     """The passes that a module defines itself."""
-    return {
-        value.name: value
-        for value in namespace.values()
-        if isinstance(value, type)
-        and issubclass(value, ModulePass)
-        and isinstance(vars(value).get("name"), str)
-    }
+    home = namespace.get("__name__")
+    found = [
+        _as_pass(value) for value in namespace.values() if not isfunction(value) or value.__module__ == home
+    ]
+    return {item.name: item for item in found if item is not None and isinstance(vars(item).get("name"), str)}
+
+
+def _as_pass(value: Any) -> type[ModulePass] | None:
+    if is_pass_function(value):
+        return _FUNCTION_PASSES[value]
+    return value if isinstance(value, type) and issubclass(value, ModulePass) else None
+
+
+_FUNCTION_PASSES = Memo(pass_from_function, 200)
 
 
 def _own_module_names() -> list[str]:
@@ -56,9 +66,11 @@ def _load_entry_point(entry: Any) -> type[ModulePass]:
         raise ScopeIRError(
             f"cannot load the pass '{entry.name}' from {entry.value}: {first_line(error)}"
         ) from error
-    if not (isinstance(loaded, type) and issubclass(loaded, ModulePass)):
-        raise ScopeIRError(f"the entry point '{entry.name}' ({entry.value}) must be a ModulePass class")
-    return loaded
+    if (found := _as_pass(loaded)) is None:
+        raise ScopeIRError(
+            f"the entry point '{entry.name}' ({entry.value}) must be a ModulePass class, or a function of an editor"
+        )
+    return found
 
 
 class PassRegistry:

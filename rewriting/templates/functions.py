@@ -151,7 +151,7 @@ class FunctionTracer:
         key = function, described, device, spec, *exact
         if key not in self._traces:
             shown = ("cpu",) if device == "cpu" else ("meta", "cpu")
-            settings = [Setting(device, name, locate=self._locate) for name in shown]
+            settings = [Setting(device, name, locate=self._locate, keeps_idle_ops=True) for name in shown]
             self._traces[key] = record(described, run, settings), constants
         return operands, self._traces[key][0]
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -30,6 +32,7 @@ from .torch_private import TorchDispatchMode, aten_form_of_prim, isolated, real_
 
 MAX_STEPS = 50_000
 _MAX_PATHS = 64
+_CONSTANT = object()
 _RESHAPES = ("aten.view", "aten.reshape", "aten._unsafe_view")
 _NO_OPS_IF_SAME_SHAPE = {*_RESHAPES, "aten.expand", "aten.alias", "aten.detach", "aten.lift_fresh"}
 _SPELLED_DEFAULTS = {"layout": torch.strided, "pin_memory": False}
@@ -48,6 +51,8 @@ class Setting(NamedTuple):
     locate: Callable[[], LocationAttr | None] | None = None
     skips_special_cases: bool = False
     """What the function does for sizes of 2 or more is known to be right for 0 and 1 too."""
+    keeps_idle_ops: bool = False
+    """Record `contiguous` and eval-mode dropout: the operands only stand in as contiguous, and a pattern may be one."""
 
 
 def record(operands: Operands, function: Callable[[Recorder], Any], settings: Sequence[Setting]) -> Any:
@@ -139,7 +144,11 @@ class Recorder(TorchDispatchMode):
         """An SSA value for a tensor or a symbolic number; anything else as it is."""
         if isinstance(item, torch.Tensor):
             if id(item) not in self._tensors:
-                self._tensors[id(item)] = item, self._constant(item), object()
+                self._tensors[id(item)] = (
+                    item,
+                    self._constant(item),
+                    object() if item.is_inference() else _CONSTANT,
+                )
             return self._tensors[id(item)][1]
         return self._size_values.value_of(unwrap(item))
 
@@ -156,7 +165,14 @@ class Recorder(TorchDispatchMode):
 
     def _stand_in(self, geometry: Geometry, value: SSAValue, memory: object) -> torch.Tensor:
         self._size_values.note_tensor(value, geometry.shape)
-        tensor = geometry._replace(device=self.device).map(self._sizes.facts.simplify).stand_in(self._sizes)
+        geometry = geometry._replace(device=self.device).map(self._sizes.facts.simplify)
+        # torch cannot make an inference tensor a view of one that the function closes over.
+        with torch.inference_mode(False) if memory is _CONSTANT else nullcontext():
+            tensor = geometry.stand_in(self._sizes)
+        if (
+            self._setting.keeps_idle_ops
+        ):  # The method returns a contiguous tensor before the dispatcher sees it.
+            tensor.contiguous = partial(torch.ops.aten.contiguous.default, tensor)
         self._tensors[id(tensor)] = tensor, value, memory
         return tensor
 
@@ -185,6 +201,8 @@ class Recorder(TorchDispatchMode):
         name = op_class_of(func).name
         if name == "aten._assert_tensor_metadata":
             return None
+        if name == "aten.detach_":  # `torch.tensor` ends with it.
+            return args[0]
         if name == "aten.empty.memory_format" and self.device == META and kwargs.get("device") == CPU:
             return func(
                 *args, **kwargs
@@ -226,6 +244,8 @@ class Recorder(TorchDispatchMode):
         return KernelCall(called, binding, tuple(described)), operands
 
     def _is_no_op(self, call: KernelCall, result: TensorResult) -> bool:
+        if self._setting.keeps_idle_ops and call.schema.name in ("contiguous", "dropout"):
+            return False
         if result.is_operand:
             return (
                 not any(argument.is_written for argument in call.schema.arguments)

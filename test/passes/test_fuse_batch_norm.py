@@ -126,17 +126,19 @@ def test_a_channels_last_layer_keeps_its_layout():
 
 def test_without_weights_a_pair_stays_with_a_warning():
     pair = scopeir.from_torch(Net(layer=conv(), bn=nn.BatchNorm1d(4)), (torch.randn(2, 4, 3),))
-    with pytest.warns(scopeir.ScopeIRWarning, match="left 1 of the batch norms unfused"):
+    with pytest.warns(scopeir.ScopeIRWarning, match="left layers as they are"):
         assert str(scopeir.parse(str(pair)).run_passes("fuse-batch-norm")) == str(pair)
     alone = scopeir.from_torch(Net(layer=nn.ReLU(), bn=nn.BatchNorm1d(4)), (torch.randn(2, 4, 3),))
     assert len(scopeir.parse(str(alone)).run_passes("inference").nodes()) == 2
 
 
 @pytest.mark.parametrize("name", NARROW)
-def test_inference_on_models(name):
+@pytest.mark.parametrize("passes", ["inference", "inference{decompose},verify-core-aten"])
+def test_inference_on_models(name, passes):
     model, args, kwargs = NARROW[name]()
-    program = scopeir.from_torch(model, args, kwargs).run_passes("inference")
-    program.run_passes("verify-core-aten,verify-provenance,verify-shapes")
+    captured = scopeir.from_torch(model, args, kwargs)
+    program = captured.clone().run_passes(passes, "verify-provenance,verify-shapes")
+    assert "decompose" in passes or len(program.nodes()) < len(captured.nodes())
     assert all(node.name and "batch_norm" not in node.kind for node in program.nodes())
     with torch.no_grad():
         assert_same(program.to_module()(*args, **kwargs), model(*args, **kwargs))

@@ -39,7 +39,7 @@ STAGES = {
     "import": ("", _CONTRACTS),
     "functionalize": ("functionalize", f"{_CONTRACTS},verify-functional"),
     "decompose": ("decompose", f"{_CONTRACTS},verify-functional"),
-    "inference": ("inference", f"{_CONTRACTS},verify-functional"),
+    "inference": ("inference{decompose}", f"{_CONTRACTS},verify-functional"),
 }
 # A decomposition is another formula, so it rounds differently. The other stages get torch's default tolerances.
 _TOLERANCES = {stage: {"rtol": 1e-4, "atol": 1e-4} for stage in ("decompose", "inference")}

@@ -1,0 +1,170 @@
+from __future__ import annotations
+
+import math
+from typing import Any, Literal
+
+from ..rewriting.editor import Editor
+from ..rewriting.graph import GraphNode, Value
+
+_DTYPES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
+_FLOATS = {f"torch.{name}" for name in _DTYPES.values()}
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# Beside elementwise ops and views, these have half-precision kernels, which accumulate in float32.
+_CONVERTIBLE = _names("""
+    linear matmul mm bmm addmm baddbmm einsum scaled_dot_product_attention embedding convolution _convolution
+    conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d softmax _softmax log_softmax _log_softmax
+    layer_norm native_layer_norm rms_norm group_norm native_group_norm batch_norm _native_batch_norm_legit_no_training
+    max_pool1d max_pool2d max_pool2d_with_indices avg_pool1d avg_pool2d adaptive_avg_pool2d _adaptive_avg_pool2d
+    upsample_nearest2d upsample_bilinear2d cat concat stack index index_select gather index_put index_copy scatter
+    slice_scatter select_scatter copy masked_fill constant_pad_nd pad repeat repeat_interleave roll flip tril triu
+    to _to_copy type_as contiguous reshape flatten clone prelu glu amax amin lstm gru
+""")
+# The results of these overflow half precision at ordinary inputs, or they have no such kernels.
+_WIDE = _names("pow float_power square exp expm1 exp2 reciprocal polygamma igamma igammac view_as_complex")
+
+
+def convert_dtype(
+    editor: Editor,
+    *,
+    to: Literal["f16", "bf16", "f32", "f64", "float16", "bfloat16", "float32", "float64"],
+    only: tuple[str, ...] = (),
+    skip: tuple[str, ...] = (),
+) -> None:
+    """Computes the chosen layers, and stores their weights, in another float dtype. Inputs and outputs keep theirs.
+
+    Squares, exponentials, sums, random draws, tensors that are written, and what comes only from integers and
+    buffers, such as positions and masks, stay as they are. A finite mask stays finite.
+    """
+    import torch
+
+    converter = _Converter(editor, getattr(torch, _DTYPES.get(to, to)))
+    chosen = set(editor.nodes(only=only, skip=skip))
+    for node in editor.nodes():
+        converter.visit(node, node in chosen)
+    converter.store_weights()
+
+
+def _is_float(item: Any) -> bool:
+    return isinstance(item, Value) and item.is_tensor and str(item.dtype) in _FLOATS
+
+
+class _Converter:
+    def __init__(self, editor: Editor, dtype: Any) -> None:
+        import torch
+
+        self._editor, self._dtype, self._largest = editor, dtype, torch.finfo(dtype).max
+        self._kinds = editor.weight_names
+        self._converted: dict[Value, Value] = {}
+        self._casts: dict[tuple[Value, Any], Value] = {}
+        self._precise: set[Value] = set()
+        """Values that are worth their precision for as long as they meet only each other."""
+        self._huge: set[Value] = set(filter(_is_float, editor.inputs))
+        """Those that may be masks with the old dtype's lowest number."""
+        self._weights: dict[str, Value] = {}
+
+    def visit(self, node: GraphNode, is_chosen: bool) -> None:
+        floats = list(filter(_is_float, node.operands))
+        if not floats and not any(map(_is_float, node.results)):
+            return
+        name = node.kind.split(".")[1]
+        is_wide = (name in _WIDE or name.startswith("special_")) and self._dtype.itemsize < 4
+        stays_precise = is_wide or all(map(self._is_precise, floats))
+        if not stays_precise and is_chosen and self._can_convert(node, name):
+            if any(value.dtype != self._dtype for value in filter(_is_float, (*floats, *node.results))):
+                self._convert(node)
+            return
+        if stays_precise or is_chosen:
+            self._precise.update(node.results)
+        numbers = [item for item in node.args.values() if isinstance(item, float)]
+        if any(map(self._overflows, numbers)) or (
+            self._moves_elements(node) and any(map(self._is_huge, floats))
+        ):
+            self._huge.update(node.results)
+
+    def _is_precise(self, value: Value) -> bool:
+        name = self._editor.weight_name(value)
+        return value in self._precise if name is None else self._kinds[name] != "parameter"
+
+    def _overflows(self, number: Any) -> bool:
+        return isinstance(number, int | float) and self._largest < abs(number) < math.inf
+
+    def _is_huge(self, value: Value) -> bool:
+        weight = self._editor.weight(value)
+        if weight is None or not weight.numel():
+            return value in self._huge
+        return self._overflows(float(weight.abs().nan_to_num_(0, 0).max()))
+
+    @staticmethod
+    def _moves_elements(node: GraphNode) -> bool:
+        return node.affine is None and "norm" not in node.kind and "attention" not in node.kind
+
+    def _can_convert(self, node: GraphNode, name: str) -> bool:
+        editor, values = self._editor, [value for value in (*node.operands, *node.results) if value.is_tensor]
+        is_known = (
+            name in _CONVERTIBLE or node.is_elementwise or (node.is_view and node.kind != "aten.view.dtype")
+        )
+        is_real = all(
+            _is_float(value) or not (value.dtype.is_floating_point or value.dtype.is_complex)
+            for value in values
+        )
+        if not (node.kind.startswith("aten.") and is_known and is_real and node.is_pure):
+            return False
+        # A cast would cut a view off from the writes to its base.
+        return all(map(editor.can_replace, values)) and not (
+            node.is_view and any(map(editor.is_written, values))
+        )
+
+    def _convert(self, node: GraphNode) -> None:
+        editor = self._editor
+        changes = {name: self._argument(item, node) for name, item in node.args.items()}
+        if f"torch.{changes.get('dtype')}" in _FLOATS:
+            changes["dtype"] = self._dtype
+        if changes.get("half_to_float"):
+            changes["half_to_float"] = False
+        built = editor.again(node, **changes)
+        news, olds = built if isinstance(built, list) else [built], node.results
+        backs = [self._cast(new, old.dtype) if old.is_tensor else new for old, new in zip(olds, news)]
+        editor.replace(node, backs)
+        for old, new in zip(olds, news):
+            if _is_float(new) and not editor.is_written(old):
+                self._converted[editor.wrap(old.ssa)] = new
+
+    def _argument(self, item: Any, user: GraphNode) -> Any:
+        if isinstance(item, list):
+            return [self._argument(inner, user) for inner in item]
+        if self._overflows(item) and isinstance(item, float):
+            return math.copysign(
+                self._largest / 2, item
+            )  # Adding a score or another mask cannot overflow that.
+        if not _is_float(item) or item.dtype == self._dtype:
+            return item
+        if item in self._converted:
+            return self._converted[item]
+        key = item, user.op.parent
+        if key not in self._casts or self._editor.is_written(item):
+            source, is_huge = item, self._is_huge(item)
+            if is_huge and (self._moves_elements(user) or "attention" in user.kind):
+                source = item.where(item.isinf(), item.clamp(-self._largest / 2, self._largest / 2))
+            elif (name := self._editor.weight_name(item)) is not None:
+                self._weights[name] = item
+            self._casts[key] = self._cast(source, self._dtype)
+        return self._casts[key]
+
+    def _cast(self, value: Value, dtype: Any) -> Value:
+        return value if value.dtype == dtype else self._editor.call("aten._to_copy", value, dtype=dtype)
+
+    def store_weights(self) -> None:
+        """A weight that is only ever cast is stored in the new dtype."""
+        editor = self._editor
+        for name, value in self._weights.items():
+            users = editor.weight_users(value)
+            is_only_cast = all(
+                user.kind == "aten._to_copy" and user.result.dtype == self._dtype for user in users
+            )
+            if is_only_cast and (weight := editor.weight(name)) is not None:
+                editor.set_weight(name, weight.to(self._dtype))

@@ -1,0 +1,150 @@
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ..core.diagnostics import op_error
+from ..core.errors import Diagnostic, ScopeIRError, warn
+from ..core.sizes import evaluate, names_in
+from ..dialects.model.input_sizes import example_sizes
+from ..dialects.model.signature import read_signature
+from .infrastructure.function_pass import edit
+
+if TYPE_CHECKING:
+    from ..rewriting.editor import Editor
+    from ..rewriting.patterns.match import Match, Miss
+
+_LISTED_MISSES = 5
+
+
+@dataclass
+class ReplaceReport:
+    """What the last run of a `Replace` did."""
+
+    matches: list[str] = field(default_factory=list)
+    """The layer of each match, in program order."""
+    misses: list[Miss] = field(default_factory=list)
+    """The places that nearly match, closest first, each with `scope`, `source` and `reason`."""
+
+    def __str__(self) -> str:
+        lines = [f"replaced in '{scope}'" if scope else "replaced at the root" for scope in self.matches]
+        return "\n".join(
+            [f"{len(self.matches)} matches", *lines, *(f"no match {miss}" for miss in self.misses)]
+        )
+
+
+@dataclass(frozen=True)
+class Replace(ModulePass):
+    """Replaces each computation of `pattern` by `replacement`; both are PyTorch functions of the same arguments.
+
+    `when(match)` is a condition, `only` and `skip` are globs of layers, and `expect` demands a number of matches.
+    `check` compares both functions on random inputs. `report` lists the matches, and why near misses failed.
+    """
+
+    pattern: Callable[..., Any]
+    replacement: Callable[..., Any]
+    when: Callable[[Match], bool] | None = field(default=None, kw_only=True)
+    only: str | Iterable[str] = field(default=(), kw_only=True)
+    skip: str | Iterable[str] = field(default=(), kw_only=True)
+    expect: int | None = field(default=None, kw_only=True)
+    check: bool = field(default=False, kw_only=True)
+    example: tuple[Any, ...] | None = field(default=None, kw_only=True)
+    """Arguments that the pattern takes, for one that is too particular about shapes to have them guessed."""
+    report: ReplaceReport = field(default_factory=ReplaceReport, init=False, compare=False)
+
+    def __post_init__(self) -> None:
+        if not (callable(self.pattern) and callable(self.replacement)):
+            raise ScopeIRError(
+                "Replace takes two functions of tensors, such as Replace(torch.relu, torch.tanh)"
+            )
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        report = self.report
+        report.matches, report.misses = [], []
+        edit(ctx, op, self._rewrite)
+        count, notes = (
+            len(report.matches),
+            tuple(f"no match {miss}" for miss in report.misses[:_LISTED_MISSES]),
+        )
+        if self.expect is not None and count != self.expect:
+            raise ScopeIRError(Diagnostic(f"Replace found {count} matches, not {self.expect}", notes=notes))
+        if self.expect is None and not count:
+            warn("\n".join(["Replace found no match", *notes]))
+
+    def _rewrite(self, editor: Editor) -> None:
+        from ..rewriting.patterns.match import Miss
+        from ..rewriting.patterns.pattern import number_kind, positional_parameters
+
+        taken = positional_parameters(self.replacement)
+        search = editor.search(self.pattern, taken and len(taken), self.example)
+        matches, misses = search.find(self.when, editor.layer_filter(self.only, self.skip))
+        self.report.misses += misses
+        undeclared = [parameter.name for parameter in search.pattern.parameters if not number_kind(parameter)]
+        checked: set[str] = set()
+        for match in matches:
+            args = list(match.args.values())
+            try:
+                new = editor.call(self.replacement, *args)
+            except ScopeIRError as error:
+                # Where the program has a number, the functions may have been meant for a tensor.
+                if not any(isinstance(match.args[name], int | float) for name in undeclared):
+                    raise op_error(match.ops[0], str(error)) from None
+                self.report.misses.insert(0, Miss.at(match.ops[0], str(error)))
+                continue
+            if (writer := editor.stage.waiting_write()) is not None:
+                raise op_error(
+                    match.ops[0], f"the replacement writes to an argument, with {writer.name}; copy it first"
+                )
+            if self.check and (key := repr(args)) not in checked:
+                checked.add(key)
+                self._compare(match, _samples(editor, args))
+            match.replace(new)
+            self.report.matches.append(match.scope)
+
+    def _compare(self, match: Match, samples: list[Any]) -> None:
+        import torch
+
+        results = []
+        for function in (self.pattern, self.replacement):
+            with torch.random.fork_rng(devices=[]), torch.no_grad():
+                result = function(*samples)
+            results.append(result if isinstance(result, list | tuple) else [result])
+        for wanted, given in zip(*results):
+            # Rounding errors grow with the largest element, and with each op.
+            slack = 32 * torch.finfo(wanted.dtype).eps if wanted.is_floating_point() else 0
+            scale = float(wanted.nan_to_num(0, 0, 0).abs().max()) if slack and wanted.numel() else 0
+            try:
+                torch.testing.assert_close(
+                    given, wanted, rtol=0, atol=min(slack, 0.03) * scale, equal_nan=True
+                )
+            except AssertionError as error:
+                message = "the replacement differs from the pattern on random inputs"
+                raise op_error(match.ops[0], message, *filter(None, str(error).splitlines())) from None
+
+
+def _samples(editor: Editor, args: list[Any]) -> list[Any]:
+    """Weights as they are, and random data for other values, at the sizes of the captured call."""
+    import torch
+
+    known, generator = (
+        example_sizes(read_signature(editor.analyses.function)),
+        torch.Generator().manual_seed(0),
+    )
+
+    def size(number: Any) -> Any:
+        return evaluate(number, dict.fromkeys(names_in(number), 2) | known)
+
+    def sample(value: Any) -> Any:
+        if not value.is_tensor:
+            return size(editor.analyses.sizes.number(value.ssa))
+        if (weight := editor.weight(value)) is not None:
+            return weight
+        data = torch.randn([*map(size, value.shape)], generator=generator)
+        return (data if value.dtype.is_floating_point or value.dtype.is_complex else data > 0).to(value.dtype)
+
+    return [arg if isinstance(arg, int | float) else sample(arg) for arg in args]

@@ -1,0 +1,192 @@
+"""What a pass that is a plain function works with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from xdsl.ir import Operation, SSAValue
+
+from ..core.diagnostics import op_error
+from ..core.errors import ScopeIRError, first_line
+from ..core.names import kind_of
+from ..core.node import Node
+from ..core.sizes import Expr, names_in
+from ..core.xdsl_private import operands_of, set_operands
+from ..dialects.aten.ops import AtenOp
+from ..dialects.model.input_sizes import size_names
+from ..dialects.model.signature import read_signature
+from ..dialects.structure import is_computing
+from ..dialects.types import tensor_info
+from .graph import Value
+from .reader import Reader, mapped
+
+if TYPE_CHECKING:
+    import torch
+
+    from .templates.functions import FunctionTracer
+
+
+class Editor(Reader):
+    """Reads and changes a program, for a pass written as `def my_pass(editor)`.
+
+    Calling PyTorch on its values builds ops. They enter the program when `replace` or `insert` needs them, with
+    the layers and source lines of the ops that they stand for. Ops and weights left unused are removed.
+    """
+
+    # Building
+
+    def call(self, function: Callable[..., Any] | str, /, *args: Any, **kwargs: Any) -> Any:
+        """Build the ops of a PyTorch function or `torch.library` op, or one op of a kind such as "aten.mul.Tensor".
+
+        Returns what the function does, with Values for tensors. A tensor among the arguments becomes a constant.
+        """
+        given = [item.ssa for item in (*args, *kwargs.values()) if isinstance(item, Value)]
+        args, kwargs = self._unwrap((args, kwargs), given)
+        if isinstance(function, str):
+            return self._built(function, args, kwargs)
+        from .templates.template import TraceError
+
+        try:
+            return self.wrap(self._tracer.insert(self.stage, function, *args, **kwargs))
+        except TraceError as error:
+            name = getattr(function, "__name__", type(function).__name__)
+            types = ", ".join(str(value.type) for value in given)
+            raise ScopeIRError(f"cannot build '{name}' on {types or 'these arguments'}: {error}") from None
+
+    def again(self, node: Node, /, **changes: Any) -> Any:
+        """Build the same op with some other arguments; the result types follow from them."""
+        if not isinstance(op := node.op, AtenOp):
+            raise op_error(op, f"'{kind_of(op)}' is no operator call, so it cannot be built again")
+        return self._built(type(op), (), op.args | self._unwrap(changes, op.operands))
+
+    def _built(self, kind: str | type[AtenOp], args: Any, kwargs: dict[str, Any]) -> Any:
+        from ..runtime.values import plain_constant
+
+        constants = {name: plain_constant(value) for name, value in kwargs.items()}
+        try:
+            results = self.stage.build(kind, *map(plain_constant, args), **constants)
+        except (RuntimeError, IndexError, TypeError, ValueError) as error:
+            raise ScopeIRError(f"cannot build '{getattr(kind, 'name', kind)}': {first_line(error)}") from None
+        return self.wrap(results[0] if len(results) == 1 else list(results))
+
+    @cached_property
+    def _tracer(self) -> FunctionTracer:
+        from .templates.functions import FunctionTracer
+
+        return FunctionTracer(self._module, self._store, sizes=self.analyses.sizes)
+
+    def _unwrap(self, item: Any, tensors: Sequence[SSAValue]) -> Any:
+        if isinstance(item, Value):
+            return item.ssa
+        if type(item) is Expr and self._depends_on_data(item):
+            return self.stage.number(item, [*tensors, *(value.ssa for value in self._values.values())])
+        if hasattr(item, "data_ptr"):
+            return self._weights.constant(item)
+        return mapped(item, lambda inner: self._unwrap(inner, tensors))
+
+    def _depends_on_data(self, size: Any) -> bool:
+        return not names_in(size).issubset(self._input_sizes)
+
+    @cached_property
+    def _input_sizes(self) -> list[str]:
+        return size_names(read_signature(self.analyses.function))
+
+    # Changing
+
+    def replace(self, old: Node | Value, new: Any, *, origins: Iterable[Node] = ()) -> None:
+        """Have all users of a node's results, or of one value, read `new`, of the same shape and dtype.
+
+        `new` may be computed from the old value. The new ops stand for `origins`, `old`, and the ops left unused.
+        """
+        olds = list(old.op.results) if isinstance(old, Node) else [old.ssa]
+        news = list(new) if isinstance(new, list | tuple) else [new]
+        owner = old.op if isinstance(old, Node) else olds[0].owner
+        if isinstance(owner, Operation) and owner.parent in (None, self.stage.block):
+            raise op_error(owner, "this op is not in the program; it is new, or has been replaced already")
+        is_computed = isinstance(owner, Operation) and is_computing(owner)
+        blamed = [owner] if is_computed else [user.op for user in self.wrap(olds[0]).users]
+        if not blamed:
+            return
+        if len(news) != len(olds) and not (
+            len(news) == 1 and all(value.first_use is None for value in olds[1:])
+        ):
+            raise op_error(blamed[0], f"the op has {len(olds)} results, but the replacement has {len(news)}")
+        pairs = [(value, self._fitted(value, item, blamed[0])) for value, item in zip(olds, news)]
+        anchor = owner if isinstance(owner, Operation) else owner.first_op
+        assert anchor is not None
+        edit = self.stage.place([new for _, new in pairs], anchor, [*(node.op for node in origins), *blamed])
+        # These ops compute the new value from the old one, and go on reading that.
+        wrappers = {op: operands_of(op) for op in edit.ops if not set(olds).isdisjoint(operands_of(op))}
+        pairs = [(old, self.stage.visible_read(new, anchor)) for old, new in pairs]
+        for value, replacement in pairs:
+            self.stage.hand_over(value, replacement)
+        for op, operands in wrappers.items():
+            set_operands(op, operands)
+        edit.released += [*olds, *operands_of(anchor)]
+        if not wrappers and all(old is not new for old, new in pairs):
+            self.stage.pass_name(anchor, pairs[0][1] if pairs and is_computed else None)
+            self._replacements.update(pairs)
+            if isinstance(old, Node):
+                self.stage.retire(anchor)
+        self.stage.note_unused(edit.released)
+
+    def _fitted(self, old: SSAValue, new: Any, blamed: Operation) -> SSAValue:
+        """The new value with the old one's type, and with memory of its own where sharing could be noticed."""
+        value = self._unwrap(new, ())
+        if not isinstance(value, SSAValue) or not self._has_same_type(old, value):
+            found = self._described(value) if isinstance(value, SSAValue) else f"a {type(new).__name__}"
+            raise op_error(blamed, f"the replacement gives {found} in place of {self._described(old)}")
+        if tensor_info(old.type) is None or value is old:
+            return value
+        if value.type != old.type:
+            value = self.stage.call("aten.alias", value, result=old.type)
+        fitted = self.stage.layouts.replacement(self.stage, old, self.stage.kept_apart(old, value))
+        if fitted is None:
+            raise op_error(blamed, "cannot replace its result: a later op depends on its unknown strides")
+        return fitted
+
+    def _has_same_type(self, old: SSAValue, new: SSAValue) -> bool:
+        first, second = tensor_info(old.type), tensor_info(new.type)
+        if first is None or second is None or None not in (*first.shape, *second.shape):
+            return old.type is new.type or old.type == new.type
+        sizes = self.analyses.sizes
+        if (first.dtype, len(first.shape)) != (second.dtype, len(second.shape)):
+            return False
+        # Sizes that depend on data have a symbol each, and cannot be compared.
+        pairs = zip(sizes.shape(old), sizes.shape(new))
+        return all(sizes.facts.equal(a, b) or self._depends_on_data(a - b) for a, b in pairs)
+
+    def _described(self, value: SSAValue) -> str:
+        info = tensor_info(value.type)
+        return (
+            f"{info.dtype}{list(self.analyses.sizes.shape(value))}"
+            if info
+            else f"a value of type {value.type}"
+        )
+
+    def insert(self, before: Node) -> None:
+        """Put in the ops built so far that have effects, such as asserts and writes."""
+        self.stage.place((), before.op, [before.op])
+
+    def erase(self, node: Node) -> None:
+        """Remove an op, even one that has an effect. Nothing may need its results when the pass ends."""
+        self.stage.doom(node.op)
+
+    # Weights
+
+    def add_weight(self, name: str, tensor: torch.Tensor, like: Value | None = None) -> Value:
+        """A new parameter, or state of the same kind and device as `like`. A name that is taken gets a suffix."""
+        return self.wrap(self._weights.add(name, tensor, None if like is None else like.ssa))
+
+    def set_weight(self, name: str, tensor: torch.Tensor) -> None:
+        """Give a weight new data of the same shape. With another dtype, its readers get a cast to the old one."""
+        self._weights.set(name, tensor)
+
+    def remove_unread(self, names: Iterable[str]) -> None:
+        """Remove those of these weights that nothing reads when the pass ends."""
+        self._weights.unread.update(names)
+
+    def finish(self) -> None:
+        self._weights.finish(self.stage.finish())

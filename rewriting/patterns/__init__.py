@@ -1,0 +1,1 @@
+"""Finds where a program computes what a PyTorch function does."""

@@ -1,0 +1,278 @@
+"""fuse-linear, fuse-rms-norm, fuse-attention, quantize-weights, convert-dtype and remove-unused-weights."""
+
+import ast
+import copy
+from pathlib import Path
+
+import models
+import pytest
+import torch
+import torch.nn.functional as F
+from eager import assert_same, through_files
+from torch import nn
+from torch.utils._pytree import tree_leaves
+
+import scopeir
+
+BEFORE_AND_AFTER = pytest.mark.parametrize("first", ["", "decompose"])
+FUSIONS = ("batch_norm", "linear", "rms_norm", "attention")
+CHECKS = "verify-shapes,verify-provenance"
+
+
+class Net(nn.Module):
+    def __init__(self, function, **layers):
+        super().__init__()
+        self.function = function
+        for name, layer in layers.items():
+            setattr(self, name, layer)
+
+    def forward(self, *args):
+        return self.function(self, *args)
+
+
+def case(name, attention="sdpa"):
+    model, args, kwargs = models.NARROW[name]()
+    if name != "resnet":
+        model.set_attn_implementation(attention)
+    return model, args, kwargs
+
+
+def compiled(model, args, kwargs, *passes, **options):
+    before = copy.deepcopy(model.state_dict()) if isinstance(model, nn.Module) else {}
+    program = scopeir.from_torch(model, args, kwargs, **options).run_passes(*passes, CHECKS)
+    assert all(torch.equal(model.state_dict()[name], tensor) for name, tensor in before.items())
+    return program
+
+
+def exact(model, args, *passes, kwargs=None):
+    program = compiled(model, args, kwargs or {}, *passes)
+    with torch.no_grad():
+        assert_same(program.to_module()(*args, **kwargs or {}), model(*args, **kwargs or {}))
+    return program
+
+
+def error(program, model, args, kwargs):
+    with torch.no_grad():
+        found, wanted = (tree_leaves(run(*args, **kwargs))[0] for run in (program.to_module(), model))
+    assert found.dtype == wanted.dtype
+    return float((found.float() - wanted.float()).norm() / wanted.float().norm())
+
+
+def count(program, word):
+    return sum(word in node.kind for node in program.nodes())
+
+
+def stored_bytes(program):
+    return sum(tensor.nbytes for tensor in program.state_dict().values())
+
+
+@pytest.mark.parametrize(
+    "name",
+    [*(f"fuse_{kind}" for kind in FUSIONS), "quantize_weights", "convert_dtype", "remove_unused_weights"],
+)
+def test_they_use_public_names_alone(name):
+    tree = ast.parse((Path(scopeir.__file__).parent / "passes" / f"{name}.py").read_text())
+    ours = [
+        alias.name
+        for item in ast.walk(tree)
+        if isinstance(item, ast.ImportFrom) and item.level
+        for alias in item.names
+    ]
+    assert ours and set(ours) <= set(scopeir.__all__)
+
+
+@BEFORE_AND_AFTER
+def test_fuse_linear_keeps_every_layer_and_no_old_weight(first, tmp_path):
+    model, args, _ = case("llama")
+    program = exact(model, args, first, "fuse-linear", *(["verify-core-aten"] if first else []))
+    layer = "model.layers.1.self_attn"
+    merged = next(
+        node for node in program.nodes() if node.scope == f"{layer}.q_proj" and len(node.scopes) > 1
+    )
+    assert merged.scopes == tuple(f"{layer}.{name}_proj" for name in "qkv")
+    assert (f"{layer}.k_proj",) in [node.scopes for node in program.nodes()]
+    state = through_files(program, tmp_path).state_dict()
+    assert f"{layer}.q_proj_k_proj_v_proj.weight" in state and f"{layer}.q_proj.weight" not in state
+    assert stored_bytes(program) == sum(tensor.nbytes for tensor in model.state_dict().values())
+
+
+@BEFORE_AND_AFTER
+@pytest.mark.parametrize(
+    ("function", "products"),
+    [
+        (lambda m, x: (m.a(x).view(-1), m.b(x), m.c(x).add_(1)), 1),
+        (lambda m, x: (m.a(y := m.a(x) + m.b(x)), m.b(y)), 2),
+        (lambda m, x: (m.a(x), m.b(x), m.b(x.exp())), 3),
+        (lambda m, x: (m.a(y := x.exp()), m.b(y.add_(1)), m.c(y)), 2),
+        (lambda m, x: (m.a(y := x.exp()), y[0].add_(1), m.b(y)), 2),
+    ],
+    ids=["strides and biases", "called twice", "called apart", "written", "written through a view"],
+)
+def test_fuse_linear(function, products, first):
+    model = Net(function, a=nn.Linear(4, 4), b=nn.Linear(4, 4, bias=False), c=nn.Linear(4, 2))
+    program = exact(model, (torch.randn(2, 3, 4),), first, "fuse-linear")
+    assert count(program, "linear") + count(program, "mm") == products
+
+
+@BEFORE_AND_AFTER
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, w: x / torch.sqrt(torch.mean(x * x, dim=1, keepdim=True) + 1e-3) * w,
+        lambda x, w: (1 + w) * (torch.rsqrt(1e-3 + x.square().mean(-1, True)) * x),
+        lambda x, w: (h := x * (x.pow(2).mean(-1, keepdim=True) + 1e-3) ** -0.5) * w + h,
+        lambda x, w: F.rms_norm(x, [4], w, 1e-3),
+    ],
+)
+def test_fuse_rms_norm(function, first):
+    program = exact(function, (torch.randn(3, 4), torch.randn(4)), first, "fuse-rms-norm")
+    assert (count(program, "rms_norm"), count(program, "mean")) == (1, 0)
+
+
+def test_a_norm_over_another_dimension_of_the_same_size_stays():
+    program = exact(
+        lambda x: x * (x.pow(2).mean(0, True) + 1e-3).rsqrt(), (torch.randn(4, 4),), "fuse-rms-norm"
+    )
+    assert not count(program, "rms_norm")
+
+
+@BEFORE_AND_AFTER
+@pytest.mark.parametrize("attention", ["eager", "sdpa"])
+@pytest.mark.parametrize("name", ["llama", "gpt2", "bert"])
+def test_fuse_attention_in_models(name, attention, first):
+    model, args, kwargs = case(name, attention)
+    program = exact(model, args, first, "fuse-attention", kwargs=kwargs)
+    assert (count(program, "dot_product"), count(program, "softmax")) == (2, 0)
+
+
+@BEFORE_AND_AFTER
+@pytest.mark.parametrize(
+    ("weights", "is_fused"),
+    [
+        (lambda s, m: (s / 2).masked_fill(m, -1e9).softmax(-1), True),
+        (lambda s, m: torch.where(m, s * 30, torch.tensor(-1e4)).softmax(3), True),
+        (lambda s, m: (m.float() + s).softmax(-1), True),
+        (lambda s, m: ((s + m) * 2).softmax(-1), False),
+        (lambda s, m: s.masked_fill(m, -1).softmax(-1), False),
+        (lambda s, m: s.softmax(-2), False),
+    ],
+)
+def test_fuse_attention(weights, is_fused, first):
+    mask = torch.tensor([[True] * 3, [True, False, False], [False] * 3])
+    args = (*torch.randn(3, 2, 2, 3, 3), mask)
+    args = tuple(item.clone() for item in args)
+    program = exact(lambda q, k, v, m: weights(q @ k.mT, m) @ v, args, first, "fuse-attention")
+    assert count(program, "dot_product") == is_fused
+
+
+def test_attention_whose_weights_are_returned_stays():
+    args = tuple(torch.randn(2, 3, 4) for _ in range(3))
+    assert not count(
+        exact(lambda q, k, v: ((w := (q @ k.mT).softmax(-1)) @ v, w), args, "fuse-attention"), "dot"
+    )
+
+
+@BEFORE_AND_AFTER
+def test_all_on_a_half_precision_llama_of_dynamic_size(first):
+    model, _, _ = case("llama", "eager")
+    model, sizes = model.bfloat16(), {"input_ids": {0: "batch", 1: "seq"}}
+    passes = "fuse-rms-norm,fuse-attention,fuse-linear,quantize-weights"
+    program = compiled(model, (torch.randint(100, (2, 7)),), {}, first, passes, dynamic_shapes=sizes)
+    assert (count(program, "rms_norm"), count(program, "dot_product"), count(program, "mean")) == (5, 2, 0)
+    assert error(program, model, (torch.randint(100, (3, 5)),), {}) < 0.03
+
+
+@BEFORE_AND_AFTER
+@pytest.mark.parametrize(
+    ("options", "limit", "share"), [("", 0.02, 0.4), ("bits=4 group-size=16", 0.25, 0.3)]
+)
+@pytest.mark.parametrize("name", ["llama", "gpt2", "resnet"])
+def test_quantize_weights(name, options, limit, share, first, tmp_path):
+    model, args, kwargs = case(name)
+    whole = compiled(model, args, kwargs, first)
+    program = whole.clone().run_passes(
+        f"quantize-weights{{{options}}}", CHECKS, "verify-core-aten" if first else ""
+    )
+    program = through_files(program.run_passes("fold-constants{max-growth=0}"), tmp_path)
+    assert 1e-4 < error(program, model, args, kwargs) < limit
+    assert stored_bytes(program) < (share + 0.25 * (name == "resnet")) * stored_bytes(whole)
+
+
+def test_a_skipped_layer_keeps_the_weight_that_it_shares():
+    state = compiled(*case("gpt2"), "quantize-weights{skip=lm_head,*.0.mlp}").state_dict()
+    assert {"lm_head.weight", "transformer.wte.weight", "transformer.h.0.mlp.c_fc.weight"} <= state.keys()
+    assert "transformer.wte.weight_int8" not in state and "transformer.h.1.mlp.c_fc.weight_int8" in state
+    with pytest.raises(scopeir.ScopeIRError, match=r"no layer matches 'mlp'; did you mean '\*\.mlp'"):
+        compiled(*case("gpt2"), "quantize-weights{skip=mlp}")
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_weights_on_the_grid_are_exact(bits):
+    model = nn.Linear(32, 3)
+    top = 127 if bits == 8 else 15
+    model.weight.data = torch.randint(top, (3, 32)).index_fill(1, torch.tensor(5), top) * torch.tensor(
+        [[0.5], [-2], [0]]
+    )
+    exact(model, (torch.randn(2, 32),), f"quantize-weights{{bits={bits}}}")
+
+
+@BEFORE_AND_AFTER
+@pytest.mark.parametrize(("to", "limit"), [("f16", 0.004), ("bf16", 0.03)])
+@pytest.mark.parametrize(
+    ("name", "attention"), [("llama", "eager"), ("gpt2", "sdpa"), ("bert", "eager"), ("resnet", "")]
+)
+def test_convert_dtype(name, attention, to, limit, first):
+    model, args, kwargs = case(name, attention)
+    program = compiled(
+        model, args, kwargs, first, f"convert-dtype{{to={to}}}", "verify-core-aten" if first else ""
+    )
+    assert 1e-5 < error(program, model, args, kwargs) < limit
+    state = program.state_dict()
+    assert state.keys() == model.state_dict().keys()
+    assert {state[name].element_size() for name, _ in model.named_parameters()} == {2}
+
+
+def test_convert_dtype_by_layer():
+    state = compiled(*case("llama"), "convert-dtype{to=f16 only=*.layers.1 skip=*norm}").state_dict()
+    halved = {name for name, tensor in state.items() if tensor.dtype == torch.float16}
+    assert halved == {name for name in state if "layers.1" in name and "norm" not in name}
+
+
+@pytest.mark.parametrize("to", ["f16", "bf16"])
+def test_masks_stay_finite(to):
+    lowest = torch.finfo(torch.float32).min
+
+    def function(m, x, hidden, added):
+        scores = m.fc(x) - 40
+        masks = (hidden * lowest, added, m.stored, torch.zeros(4).masked_fill(hidden, lowest))
+        return torch.cat(
+            [scores.masked_fill(hidden, lowest).softmax(-1), *((scores + mask).softmax(-1) for mask in masks)]
+        )
+
+    model = Net(function, fc=nn.Linear(4, 4), stored=nn.Buffer(torch.full([4], lowest)))
+    args = torch.randn(2, 4), torch.ones(4, dtype=torch.bool), torch.full([4], lowest)
+    assert compiled(model, args, {}, f"convert-dtype{{to={to}}}").to_module()(*args).isfinite().all()
+
+
+def test_convert_dtype_keeps_writes_and_large_squares():
+    def function(m, x):
+        y = m.fc(x) * 1000
+        y[0].mul_(2)
+        m.total.add_(y.sum())
+        return y * y.pow(2).mean(-1, keepdim=True).rsqrt()
+
+    model, args = Net(function, fc=nn.Linear(4, 4), total=nn.Buffer(torch.zeros(()))), (torch.randn(2, 4),)
+    program = compiled(model, args, {}, "convert-dtype{to=f16}")
+    assert 0 < error(program, model, args, {}) < 0.005
+    assert program.state_dict()["total"].dtype == torch.float32
+
+
+def test_remove_unused_weights():
+    model = Net(
+        lambda m, x: (m.calls.add_(1), m.a(x))[1],
+        a=nn.Linear(2, 2),
+        b=nn.Linear(2, 2),
+        calls=nn.Buffer(torch.zeros(1)),
+    )
+    program = exact(model, (torch.randn(2),), "functionalize,remove-unused-weights")
+    assert set(program.state_dict()) == {"a.weight", "a.bias", "calls"}

@@ -1,0 +1,99 @@
+import copy
+
+import models
+import pytest
+import torch
+from eager import assert_same, through_files
+from torch import nn
+
+import scopeir
+from scopeir import ReplaceModule
+
+
+def swapped(model, modules):
+    model = copy.deepcopy(model)
+    for path, module in modules.items():
+        model.set_submodule(path, copy.deepcopy(module))
+    return model
+
+
+def assert_like(program, model, args, folder):
+    program = through_files(program.run_passes("verify-shapes,verify-provenance"), folder)
+    module = program.to_module()
+    for _ in range(2):
+        with torch.no_grad():
+            assert_same(module(*args), model(*args))
+    assert_same(dict(sorted(module.state_dict().items())), dict(sorted(model.state_dict().items())))
+
+
+def mlp():
+    return nn.Sequential(nn.Linear(32, 8), nn.ReLU(inplace=True), nn.Linear(8, 32))
+
+
+@pytest.mark.parametrize("first", ["", "decompose", "outline{scopes=model.layers.*}"])
+@pytest.mark.parametrize("sizes", [None, {"input_ids": {0: "batch", 1: "seq"}}])
+def test_each_layer_gets_its_own_module(first, sizes, tmp_path):
+    model, _, _ = models.llama()
+    new = {f"model.layers.{index}.mlp": mlp() for index in range(2)}
+    program = scopeir.from_torch(model, (torch.randint(100, (2, 7)),), dynamic_shapes=sizes)
+    program.run_passes(first, ReplaceModule("*.layers.*.mlp", lambda path: new[path]))
+    inner = [node.scope for node in program.nodes() if ".1.mlp" in node.scope]
+    assert inner == [f"model.layers.1.mlp.{index}" for index in range(3)]
+    assert '"model.layers.1.mlp.1" = "torch.nn.ReLU"' in str(program) and "gate_proj" not in str(program)
+    assert_like(program, swapped(model, new), (torch.randint(100, (3, 5) if sizes else (2, 7)),), tmp_path)
+
+
+def test_one_module_is_shared_and_may_keep_state(tmp_path):
+    model, args = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4)), (torch.randn(3, 4),)
+    norm = nn.BatchNorm1d(4)
+    program = scopeir.from_torch(model, args).run_passes(ReplaceModule("?", norm))
+    assert not norm.num_batches_tracked
+    assert_like(program, nn.Sequential(norm, norm), args, tmp_path)
+
+
+@pytest.mark.parametrize("function", [torch.tanh, lambda x: x * 2, lambda x: x, nn.Identity()])
+def test_a_function_in_place_of_a_layer_that_is_called_twice(function):
+    act = nn.ReLU(inplace=True)
+    model, x = nn.Sequential(nn.Linear(4, 4), act, nn.Linear(4, 4), act), torch.randn(3, 4)
+    program = scopeir.from_torch(model, (x,)).run_passes(ReplaceModule("1", function))
+    assert_same(program.to_module()(x), function(model[2](function(model[0](x)))))
+
+
+@pytest.mark.parametrize(
+    ("path", "new"), [("lm_head", nn.Linear(32, 128)), ("transformer.wte", nn.Embedding(128, 32))]
+)
+def test_a_tied_weight_stays_for_its_other_layer(path, new, tmp_path):
+    model, args, _ = models.gpt2(1)
+    program = scopeir.from_torch(model, args).run_passes(ReplaceModule(path, new))
+    assert_like(program, swapped(model, {path: new}), args, tmp_path)
+
+
+def test_the_order_of_like_tensors_is_never_guessed():
+    model, args, _ = models.two_blocks()
+    program = scopeir.from_torch(model, args)
+    with pytest.raises(scopeir.ScopeIRError, match=r"(?s)inputs=.*input 1 is .* 'image_block2.relu'"):
+        program.run_passes(ReplaceModule("final_block", lambda a, b: a - b))
+    program.run_passes(ReplaceModule("final_block", lambda a, b: a - b, inputs=(1, 0)))
+    first = model.image_block1(*args)
+    assert_same(program.to_module()(*args), model.image_block2(first) - first)
+
+
+@pytest.mark.parametrize(
+    ("passes", "message"),
+    [
+        ([ReplaceModule("layers.*.mlp", mlp())], r"did you mean '\*.layers.\*.mlp'"),
+        (
+            [ReplaceModule("*.mlp", nn.Linear(32, 3))],
+            "gives tensor<1x16x3xf32> in place of tensor<1x16x32xf32>",
+        ),
+        ([ReplaceModule("*.mlp", nn.Linear(3, 3))], "cannot replace 'model.layers.0.mlp'"),
+        ([ReplaceModule("*.mlp", {})], "no new module for 'model.layers.0.mlp'"),
+        (["fuse-linear", ReplaceModule("*.up_proj", nn.Linear(32, 64))], "merged from several layers"),
+    ],
+)
+def test_an_error_changes_nothing(passes, message):
+    program = scopeir.from_torch(*models.llama(1))
+    before = str(program), list(program.state_dict())
+    with pytest.raises(scopeir.ScopeIRError, match=message):
+        program.run_passes(passes)
+    assert (str(program), list(program.state_dict())) == before
