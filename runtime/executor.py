@@ -27,6 +27,7 @@ from .call_check import CallChecker
 from .fx_graph import graph_module
 from .generation import Generator
 from .objects import module_objects
+from .quick_calls import quick_forward
 from .state import state_tensors
 from .torch_private import own_buffers, own_children, own_parameters, transient_buffer_names
 
@@ -59,6 +60,7 @@ class Runner:
         self.written_names.update(target for target in self.signature.writes if isinstance(target, str))
         values = [op.results[0] for op in reads]
         self.graph_module = graph_module(function.body.block, values, scopes_of(document.module))
+        self._quick_forward = quick_forward(self.graph_module)
 
     def __deepcopy__(self, memo: object) -> Runner:
         return self
@@ -69,7 +71,9 @@ class Runner:
             with preserve_node_meta():  # So that the exported nodes get our scopes.
                 results = fx.Interpreter(self.graph_module).run(*values)
         else:
-            results = self.graph_module.forward(*values)
+            forward = self.graph_module.forward
+            is_quick = not torch.compiler.is_compiling() and forward.__code__ is self._quick_forward.__code__
+            results = (self._quick_forward if is_quick else forward)(*values)
         return self.boundary.finish(inputs, state, results)
 
 

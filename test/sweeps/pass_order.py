@@ -1,0 +1,26 @@
+"""Random models through random orders of passes: none may be wrong or crash. Prints each finding, minimised."""
+
+import argparse
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "support"))
+
+from pass_orders import run
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--count", type=int, default=5000)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--backend", choices=("torch", "pt2", "iree", "onnxruntime"), default="torch")
+    options = parser.parse_args()
+    right, refused, wrong, crashed = run(
+        range(options.seed, options.seed + options.count), options.backend, show=True
+    )
+    print(f"{len(right)} right, {len(refused)} refused, {len(wrong)} wrong, {len(crashed)} crashed")
+    return int(bool(wrong or crashed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
