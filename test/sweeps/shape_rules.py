@@ -17,11 +17,11 @@ for name, cases in entries().items():
     if sys.argv[1:] and name not in sys.argv[1:]:
         continue
     for case in cases(4, None):
-        model, args = case.make()
         try:
+            model, args = case.make()
             # Some kernels end the process on sizes of 0 that their callers would have refused.
             found = check_shape_rules(scopeir.from_torch(model, tuple(args), capture="trace"), smallest=3)
-        except scopeir.ScopeIRError:
+        except (scopeir.ScopeIRError, NotImplementedError):  # The latter for sparse samples.
             continue
         except AssertionError as error:
             print(f"WRONG {name}: {error}", flush=True)
