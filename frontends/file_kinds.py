@@ -47,6 +47,12 @@ _FOREIGN = [
             "MLIR bytecode",
             "turn it into text with `mlir-opt --mlir-print-op-generic --mlir-print-debuginfo`",
         ),
+        (
+            rb"(?:mgbtest0.{4})?mgb000[01]",
+            "a model in MegEngine's older format, which scopeir does not read",
+            "to convert it, use a MegEngine that opens it: with `G = megengine.core.tensor.megbrain_graph`, write "
+            "`G.dump_graph(G.load_graph(path).output_vars_list, dump_format='FBS')[0]` to a new file",
+        ),
         (rb".{4}ET\d\d", "an ExecuTorch program", _FROM_THE_SOURCE),
         (rb".{4}PTMF", "a TorchScript model in the mobile flatbuffer format", "save it with torch.jit.save"),
         (rb".{4}TFL3", "a TensorFlow Lite model", READABLE),
@@ -78,7 +84,7 @@ def file_kind(head: bytes, name: str) -> Literal["text", "zip", "mge"]:
     """Raises a ScopeIRError that says what the file is, if it is of a kind that holds no program we read."""
     if head.startswith(b"PK"):
         return "zip"
-    if head.startswith((b"MGBC", b"MGBS", b"mgbtest0")) or head[8:12] == b"mgv2":
+    if re.match(rb"MGB[CS]|mgbtest0(?!.{4}mgb000)|.{8}mgv2", head, re.DOTALL):
         return "mge"
     # Text may happen to spell the magic number that a binary format has at some offset.
     is_plain = b"\0" not in head

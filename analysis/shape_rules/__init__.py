@@ -44,4 +44,4 @@ def result_shapes(schema: Schema, args: Sequence[Any], context: ShapeContext) ->
         shapes = rule(context, *args)
     except (Undecided, ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
         return None  # Arguments that no kernel would take, or an overload that the rule does not cover.
-    return [shapes] * len(schema.results) if type(shapes) is tuple else shapes
+    return [shapes] * len(schema.results) if isinstance(shapes, tuple) else shapes

@@ -64,7 +64,7 @@ def _check_window(count: int, padding: Ints, *positive: Ints) -> None:
     require(min(map(min, positive)) >= 1, "its strides, dilations and windows must be positive")
 
 
-def _window_positions(sizes: Ints, window: Ints, stride: Ints, padding: Ints, dilation: Ints) -> Ints:
+def window_positions(sizes: Ints, window: Ints, stride: Ints, padding: Ints, dilation: Ints) -> Ints:
     _check_window(len(sizes), padding, window, stride, dilation)
     spare = [size + 2 * p - d * (k - 1) - 1 for size, k, p, d in zip(sizes, window, padding, dilation)]
     require(min(spare) >= 0, f"its window {list(window)} is larger than the padded input {list(sizes)}")
@@ -82,7 +82,7 @@ def _filter(x: Spec, w: Spec, spatial: int) -> tuple[int, int, Ints]:
 def _convolved(x: Spec, w: Spec, spatial: int, stride: Ints, padding: Ints, dilation: Ints) -> Ints:
     outputs, inputs, window = _filter(x, w, spatial)
     require(inputs == x.shape[1], f"its weight takes {inputs} channels, but the input has {x.shape[1]}")
-    return (x.shape[0], outputs, *_window_positions(x.shape[2:], window, stride, padding, dilation))
+    return (x.shape[0], outputs, *window_positions(x.shape[2:], window, stride, padding, dilation))
 
 
 @operator("Convolution")
@@ -178,6 +178,24 @@ def _transposed_convolution_3d(
 ) -> Spec:
     require_float(x)
     return Spec(_deconvolved(w, x, 3, stride, padding, dilation, output_padding), common_dtype(x, w))
+
+
+@operator("ConvolutionBackwardFilter")
+def _weight_gradient(
+    x: Spec,
+    gradient: Spec,
+    w: Spec,
+    *,
+    stride: Ints = _ONES,
+    padding: Ints = _ZEROS,
+    dilation: Ints = _ONES,
+    flip: bool = False,
+) -> Spec:
+    """The gradient of a convolution's weight, from that of its result. `w` only gives the shape."""
+    require_float(x, gradient)
+    shape = _convolved(x, w, 2, stride, padding, dilation)
+    require(gradient.shape == shape, f"the convolution gives the shape {list(shape)}, not {gradient}")
+    return Spec(w.shape, common_dtype(x, gradient))
 
 
 def _normalized(x: Spec, size: int, *statistics: Spec) -> Spec:
@@ -278,7 +296,7 @@ def _image(x: Spec, spatial: int, size: Ints) -> Spec:
 def _pooling(x: Spec, *, mode: str, window: Ints, stride: Ints, padding: Ints = _ZEROS) -> Spec:
     require_choice("mode", mode, *_POOLING_MODES)
     require_rank(x, 4)
-    size = _window_positions(x.shape[2:], window, stride, padding, _ONES)
+    size = window_positions(x.shape[2:], window, stride, padding, _ONES)
     require(all(p < k for p, k in zip(padding, window)), "its padding must be less than its window")
     return _image(x, 2, size)
 
@@ -295,7 +313,7 @@ def _sliding_window(x: Spec, *, window: Ints, stride: Ints, padding: Ints, dilat
     require_rank(x, 4)
     require_float(x)
     return x.reshaped(
-        *x.shape[:2], *_window_positions(x.shape[2:], window, stride, padding, dilation), *window
+        *x.shape[:2], *window_positions(x.shape[2:], window, stride, padding, dilation), *window
     )
 
 

@@ -110,13 +110,18 @@ def _fake_quant(x: Spec, scale: Spec, zero_point: Spec, *, qmin: int, qmax: int)
 
 
 @operator("Reduce")
-def _reduce(x: Spec, *, mode: str, axes: Ints = ()) -> Spec:
-    """The axes stay, with size 1. Without axes, everything becomes one element."""
+def _reduce(x: Spec, *, mode: str, axes: Ints = (), keep_all: bool = False, dtype: DType | None) -> Spec:
+    """The axes stay, with size 1. Without axes, everything becomes one element, unless `keep_all` is set.
+
+    The result may be float16 or float32 whatever the operand is; the arithmetic is then in float32.
+    """
     require_choice("mode", mode, "sum", "sum_sqr", "product", "min", "max", "mean")
     reduced = {normalize_axis(axis, x.rank) for axis in axes}
     require(len(reduced) == len(axes), "its axes must be distinct")
     require(x.dtype != BOOL, "it does not take bool")
-    if not axes:
+    if dtype is not None and dtype.name in ("float16", "float32") and not x.dtype.is_quantized:
+        x = Spec(x.shape, dtype)
+    if not axes and not keep_all:
         return x.reshaped(1)
     return Spec(tuple(1 if axis in reduced else size for axis, size in enumerate(x.shape)), x.dtype)
 

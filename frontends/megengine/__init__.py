@@ -3,8 +3,8 @@
 The reader of .mge files is `reader`. Importing either imports no torch; computing a value does.
 """
 
-from .tensor import Parameter, Tensor  # isort: skip  (the rest builds on it)
 from . import functional, hub, jit, module, quantization
+from .tensor import Parameter, Tensor
 from .tracing.unsupported import refuse_missing
 
 tensor = Tensor

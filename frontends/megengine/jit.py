@@ -13,8 +13,11 @@ from ...core.errors import ScopeIRError, warn
 from ...core.files import PathLike
 from ...text.files import save_document, save_weights_beside
 from ...text.printer import print_module
+from ..python_state.snapshot import Snapshot
+from .tensor import Tensor
 from .tracing.capture import Capture, capture, to_document
-from .tracing.recording import active_recording
+from .tracing.later_calls import checked_capture, state_roots
+from .tracing.recording import Recording, active_recording
 from .tracing.unsupported import refuse_missing
 
 __all__ = ["trace"]
@@ -45,7 +48,10 @@ class trace:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if active_recording() is not None:
             return self.__wrapped__(*args, **kwargs)
-        self._latest = capture(self.__wrapped__, args, kwargs)
+        snapshot = Snapshot(state_roots(self.__wrapped__), Tensor)
+        self._latest, self._call = capture(self.__wrapped__, args, kwargs, Recording()), (args, kwargs)
+        self._latest.changed = [place.name for place in snapshot.changes()]
+        self._latest.changed += [tensor._full_name for tensor in self._latest.recording.overwritten]
         return self._latest.result
 
     def dump(
@@ -56,16 +62,22 @@ class trace:
         output_names: str | Sequence[str] | None = None,
         keep_var_name: int = 1,
         keep_opr_name: bool = False,
+        freeze_first_call: bool = False,
         **options: Any,
     ) -> None:
         """Write the program in the `mge` dialect to a path or an open file, and its weights beside it.
 
-        MegEngine's other options concern its own format and optimizer. They are accepted and change nothing.
+        The function is called again, to refuse it if the record holds for one call only. MegEngine's other
+        options concern its own format and optimizer. They are accepted and change nothing.
         """
         if self._latest is None:
             raise ScopeIRError("there is nothing to dump yet; call the traced function once first")
         if options.get("append"):
             raise ScopeIRError("`append=True` is not supported; dump each program to a file of its own")
+        if not freeze_first_call:
+            checked_capture(
+                self.__wrapped__, *self._call, False, self._latest if self._latest.changed else None
+            )
         document = to_document(self._latest, arg_names, output_names, keep_opr_name, bool(keep_var_name))
         if isinstance(file, str | os.PathLike):
             save_document(document, file)

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn
 
 import numpy as np
 
 from ...core.errors import Diagnostic, ScopeIRError
-from ...dialects.mge.specs import Spec
-from .core.tensor.dtype import from_numpy, to_numpy
-from .graph.records import CONSTANT, Array, Var, make_source, numpy_dtype
-from .tracing.evaluation import value_of
-from .tracing.recording import Recording, active_recording
+from ..python_state.unknown import refuse_unknown
+from .core.tensor.dtype import from_numpy
+from .graph.records import Array
+from .tracing import applying, arithmetic, indexing, shapes
+from .tracing.recording import active_recording
+from .tracing.traced import Axes, Traced
 from .tracing.unsupported import unsupported
 
 __all__ = ["Parameter", "Tensor"]
-
-Axes = int | tuple[int, ...] | list[int] | None
 
 
 def _operator(mode: str, *, swapped: bool = False) -> Callable[..., Tensor]:
@@ -54,108 +52,12 @@ def _reduction(mode: str) -> Callable[..., Tensor]:
     return method
 
 
-class Tensor:
+class Tensor(Traced):
     """An array with MegEngine's methods. It has no gradient, and lives on the CPU."""
 
     __array_priority__ = 1001
     device = "xpux"
     grad = None
-
-    _var: Var
-    _is_scalar: bool
-    """Its shape is (), although its variable's is (1,)."""
-    _made_during: Recording | None
-    _own_name = ""
-    _key = ""
-    _prefix = ""
-    _fake_scale: float | None = None
-    """Set on the result of a fake quantization."""
-
-    def __init__(
-        self,
-        data: Any,
-        dtype: Any = None,
-        device: Any = None,
-        is_const: bool = False,
-        no_cache: bool = False,
-        name: str | None = None,
-    ) -> None:
-        if isinstance(data, Tensor):
-            source = data if dtype is None else data.astype(dtype)
-            self._bind(source._var, source._is_scalar)
-        else:
-            array = np.asarray(data)
-            kind = from_numpy(array.dtype if dtype is None else dtype)
-            values = np.array(array, numpy_dtype(kind), order="C", ndmin=1)
-            self._bind(make_source(CONSTANT, Spec(values.shape, kind), values), array.ndim == 0)
-        self._made_during = active_recording()
-        if name:
-            self.name = self._key = name
-
-    @classmethod
-    def _wrap(cls, var: Var, is_scalar: bool = False) -> Self:
-        tensor = cls.__new__(cls)
-        tensor._bind(var, is_scalar)
-        tensor._made_during = active_recording()
-        return tensor
-
-    def _bind(self, var: Var, is_scalar: bool) -> None:
-        self._var, self._is_scalar = var, is_scalar
-        var.holder = weakref.ref(self)
-
-    def _reset(self, other: Any) -> None:
-        """Stand for another value from now on."""
-        other = other if isinstance(other, Tensor) else Tensor(other, self.dtype)
-        recording = active_recording()
-        if recording is not None and self._made_during is not recording:
-            recording.overwritten.setdefault(self, (self._var, self._is_scalar))
-        self._bind(other._var, other._is_scalar)
-
-    def _recorded(self, recording: Recording) -> Var:
-        return recording.capture(
-            self._var, self._full_name, "parameter" if isinstance(self, Parameter) else "buffer"
-        )
-
-    @property
-    def _full_name(self) -> str:
-        name = self._own_name or self._key
-        return f"{self._prefix}.{name}" if self._prefix and name else name
-
-    @property
-    def name(self) -> str:
-        return self._own_name
-
-    @name.setter
-    def name(self, name: str | None) -> None:
-        self._own_name = name or ""
-        recording = active_recording()
-        if recording is not None and recording.owns(self._var) and name:
-            recording.own_names[self._var] = self._full_name
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return () if self._is_scalar else self._var.spec.shape
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return self._var.spec.size
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return to_numpy(self._var.spec.dtype)
-
-    def _peek(self) -> Array:
-        return value_of(self._var).view(self.dtype).reshape(self.shape)
-
-    def numpy(self) -> Array:
-        recording = active_recording()
-        if recording is not None and recording.varies(self._var):
-            recording.escapes.append(recording.position())
-        return self._peek().copy()
 
     def item(self, *index: int) -> Any:
         if index:
@@ -175,7 +77,8 @@ class Tensor:
         return self.numpy().tolist()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return self.numpy() if dtype is None else self.numpy().astype(dtype)
+        refuse_unknown(array := self.numpy())
+        return array if dtype is None else array.astype(dtype)
 
     def __bool__(self) -> bool:
         return bool(self.item())
@@ -283,6 +186,7 @@ class Tensor:
 class Parameter(Tensor):
     """A tensor that `Module.parameters` lists."""
 
+    _state_kind = "parameter"
 
-# These build on Tensor, and its methods call them.
-from .tracing import applying, arithmetic, indexing, shapes  # noqa: E402
+
+Traced.user_class = Tensor

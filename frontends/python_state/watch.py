@@ -23,7 +23,7 @@ from .unknown import FREEZE_ADVICE, Unknown, refusals_raised, refuse_unknown
 _MAX_CALLS = 12
 
 
-def _changes_state(names: Iterable[str]) -> str:
+def changes_state(names: Iterable[str]) -> str:
     shown = (
         ", ".join([repr(re.sub(r"\b_buffers\.", "", name)) for name in names if name][:5]) or "Python state"
     )
@@ -88,8 +88,8 @@ class PythonState:
             # Code tests None and booleans with `is`, which no placeholder can see.
             hidden |= {key: place for key, place in found.items() if not _is_flag(place)}
             for name, container, key in hidden.values():
-                container[key] = Unknown(_changes_state([name]))
-        refuse_unknown(Unknown(_changes_state(self.changed)))
+                container[key] = Unknown(changes_state([name]))
+        refuse_unknown(Unknown(changes_state(self.changed)))
         return outputs
 
     def check_later_calls(
@@ -99,7 +99,7 @@ class PythonState:
         at: Position | None,
     ) -> None:
         """`capture` records `call_repeatedly`, and returns what that does."""
-        fault = Diagnostic(_changes_state(self.changed), at, (FREEZE_ADVICE,))
+        fault = Diagnostic(changes_state(self.changed), at, (FREEZE_ADVICE,))
         change_outside, self.change_outside = self.change_outside, lambda: None
         try:
             document = capture()

@@ -9,17 +9,17 @@ from xdsl.ir import Attribute, Operation, OpResult, SSAValue
 from ...core.diagnostics import op_error
 from ...core.names import NAME, name_of, stem_of
 from ...core.provenance import name_location
-from ...core.rewriter import Sweep
 from ...core.xdsl_private import nested_ops, operands_of, set_type
 from ...dialects.mge.ops import STEM, MgeOp
 from ...dialects.mge.specs import InvalidOperator, Spec, shortest_float32
 from ...dialects.mge.types import is_quantized, spec_of
 from ...dialects.model.declarations import ParamOp
 from ...dialects.types import tensor_type
+from ...rewriting.builder import Builder
 from ...text.printer import RESULT_NAMES
 from ..unique_names import assign_unique_names
 from . import elementwise, images, indexing, layers, quantization, tensors  # noqa: F401  (they fill LOWERINGS)
-from .emitter import LOWERINGS, Emitter, Value
+from .emitter import LOWERINGS, Emitter, Operand
 
 
 def convert_mge_to_aten(module: ModuleOp) -> None:
@@ -29,38 +29,40 @@ def convert_mge_to_aten(module: ModuleOp) -> None:
         op: [spec_of(value.type) for value in operands_of(op)] for op in ops if isinstance(op, MgeOp)
     }
     wanted_names: dict[Operation, str] = {}
-    constants: dict[SSAValue, Value] = {}
-    sweep = Sweep()
-    for op in sweep.walk(module):
+    constants: dict[SSAValue, Operand] = {}
+    builder = Builder()
+    for op in builder.walk(module):
         if not isinstance(op, MgeOp):
             continue
         if op.is_structural:
-            _keep_constant(op, sweep, constants)
+            _keep_constant(op, builder, constants)
             continue
         operands = zip(operands_of(op), operand_specs[op])
-        _lower(op, [constants.get(ssa) or Value(spec, ssa) for ssa, spec in operands], sweep, wanted_names)
+        _lower(
+            op, [constants.get(ssa) or Operand(spec, ssa) for ssa, spec in operands], builder, wanted_names
+        )
     for op in operand_specs:
         if op.is_structural and op.parent is not None:
-            sweep.erase(op)
+            builder.erase(op)
     _forget_scales(ops)
     assign_unique_names(wanted_names, frozenset(filter(None, map(name_of, nested_ops(module)))))
 
 
-def _keep_constant(op: MgeOp, sweep: Sweep, constants: dict[SSAValue, Value]) -> None:
+def _keep_constant(op: MgeOp, builder: Builder, constants: dict[SSAValue, Operand]) -> None:
     """Each `mge` op that reads a constant inlines it. Any other op needs it as a tensor."""
     spec, number = spec_of(op.results[0].type), op.params["value"]
-    value = Value(spec, number=shortest_float32(number) if spec.dtype.is_float else number)
+    value = Operand(spec, number=shortest_float32(number) if spec.dtype.is_float else number)
     if all(isinstance(use.operation, MgeOp) for use in op.results[0].uses):
         constants[op.results[0]] = value
         return
-    sweep.location = name_location("")
-    tensor = Emitter(sweep, [spec]).tensor(value)
+    builder.location = name_location("")
+    tensor = Emitter(builder, [spec]).tensor(value)
     constants[tensor] = value
-    sweep.replace(op, [tensor])
+    builder.replace(op, [tensor])
 
 
-def _lower(op: MgeOp, operands: list[Value], sweep: Sweep, wanted_names: dict[Operation, str]) -> None:
-    emitter = Emitter(sweep, [spec_of(result.type) for result in op.results])
+def _lower(op: MgeOp, operands: list[Operand], builder: Builder, wanted_names: dict[Operation, str]) -> None:
+    emitter = Emitter(builder, [spec_of(result.type) for result in op.results])
     try:
         lowered = LOWERINGS[op.schema.name](emitter, *operands, **op.params)
     except InvalidOperator as error:
@@ -68,19 +70,19 @@ def _lower(op: MgeOp, operands: list[Value], sweep: Sweep, wanted_names: dict[Op
     values = lowered if isinstance(lowered, list) else [lowered]
     results = [_new_result(emitter, value, spec) for value, spec in zip(values, emitter.results, strict=True)]
 
-    heir = results[0].op
-    heir.attributes.update(
+    main_op = results[0].op
+    main_op.attributes.update(
         (key, value) for key, value in op.attributes.items() if key not in (STEM, RESULT_NAMES)
     )
     if (name := name_of(op)) is not None:
-        wanted_names.update((new, f"{name}/{stem_of(new)}") for new in emitter.emitted if new is not heir)
+        wanted_names.update((new, f"{name}/{stem_of(new)}") for new in emitter.emitted if new is not main_op)
     if isinstance(result_names := op.attributes.get(RESULT_NAMES), ArrayAttr):
         _name_results(results, result_names.data)
     op.attributes.pop(NAME, None)
-    sweep.replace(op, results)
+    builder.replace(op, results)
 
 
-def _new_result(emitter: Emitter, value: Value, spec: Spec) -> OpResult:
+def _new_result(emitter: Emitter, value: Operand, spec: Spec) -> OpResult:
     """Even an op that changes nothing leaves one behind, to carry its name and scope."""
     ssa = emitter.tensor(emitter.reshape(value, spec.shape))
     if isinstance(ssa, OpResult) and ssa.op in emitter.emitted:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ...dialects.mge.modes import PREDICATE_MODES
-from .emitter import Emitter, Value, as_number, lowers
+from .emitter import Emitter, Operand, as_number, lowers
 from .quantization import dequantize, quantize, round_away
 
 _SAME_NAME = (
@@ -30,56 +30,56 @@ _COMPARISONS = {"LT": ("lt", "gt"), "LEQ": ("le", "ge"), "EQ": ("eq", "eq"), "NE
 """The op, and the op with its operands swapped."""
 
 
-def _compare(e: Emitter, mode: str, a: Value, b: Value) -> Value:
+def _compare(e: Emitter, mode: str, a: Operand, b: Operand) -> Operand:
     direct, swapped = _COMPARISONS[mode]
     return e.compare(direct, a, b) if as_number(a, b) is None else e.compare(swapped, b, a)
 
 
-def _subtract(e: Emitter, a: Value, b: Value) -> Value:
+def _subtract(e: Emitter, a: Operand, b: Operand) -> Operand:
     number = as_number(a, b)
     return e.binary("sub", a, b) if number is None else e.pointwise("rsub.Scalar", b, number)
 
 
-def _with_number_or_tensor(e: Emitter, a: Value, b: Value, with_number: str, with_tensor: str) -> Value:
+def _with_number_or_tensor(e: Emitter, a: Operand, b: Operand, with_number: str, with_tensor: str) -> Operand:
     number = as_number(b, a)
     return e.pointwise(with_tensor, a, b) if number is None else e.pointwise(with_number, a, number)
 
 
-def _extreme(e: Emitter, a: Value, b: Value, bound: str, pick: str) -> Value:
+def _extreme(e: Emitter, a: Operand, b: Operand, bound: str, pick: str) -> Operand:
     return _with_number_or_tensor(e, *((a, b) if a.number is None else (b, a)), bound, pick)
 
 
-def _floor_divide(e: Emitter, a: Value, b: Value) -> Value:
+def _floor_divide(e: Emitter, a: Operand, b: Operand) -> Operand:
     """MegEngine floors the rounded quotient, so that 1 // 0.1 is 10, where ATen has 9."""
     if a.dtype.is_float:
         return e.pointwise("floor", e.binary("div", a, b))
     return e.pointwise("div.Tensor_mode", a, b, rounding_mode="floor")
 
 
-def _or_zero(e: Emitter, condition: Value, value: Value) -> Value:
+def _or_zero(e: Emitter, condition: Operand, value: Operand) -> Operand:
     return e.pointwise("where.ScalarOther", condition, value, 0)
 
 
-def _prelu(e: Emitter, x: Value, slope: Value) -> Value:
+def _prelu(e: Emitter, x: Operand, slope: Operand) -> Operand:
     if x.dtype.is_float and (number := as_number(slope, x)) is not None:
         return e.pointwise("leaky_relu", x, number)
     return e.pointwise("where.self", e.compare("gt", x, 0), x, e.binary("mul", x, slope))
 
 
-def _clip(e: Emitter, x: Value, low: Value, high: Value) -> Value:
+def _clip(e: Emitter, x: Operand, low: Operand, high: Operand) -> Operand:
     lowest, highest = as_number(low, x), as_number(high, x)
     if lowest is not None and highest is not None and lowest <= highest:
         return e.pointwise("clamp", x, lowest, highest)
     return e.pointwise("where.self", e.compare("le", x, low), low, e.pointwise("minimum", x, high))
 
 
-def _fast_tanh(e: Emitter, x: Value) -> Value:
+def _fast_tanh(e: Emitter, x: Operand) -> Operand:
     square = e.binary("mul", x, x)
     numerator = e.binary("mul", x, e.binary("add", square, 27))
     return e.binary("div", numerator, e.binary("add", e.binary("mul", square, 9), 27))
 
 
-_COMPOSITE: dict[str, Callable[..., Value]] = {
+_COMPOSITE: dict[str, Callable[..., Operand]] = {
     "SUB": _subtract,
     "MAX": lambda e, a, b: _extreme(e, a, b, "clamp_min", "maximum"),
     "MIN": lambda e, a, b: _extreme(e, a, b, "clamp_max", "minimum"),
@@ -99,7 +99,7 @@ _COMPOSITE: dict[str, Callable[..., Value]] = {
 
 
 @lowers("Elemwise")
-def elemwise(e: Emitter, *operands: Value, mode: str) -> Value:
+def elemwise(e: Emitter, *operands: Operand, mode: str) -> Operand:
     if mode in _ONE_OP:
         return e.pointwise(_ONE_OP[mode], *operands)
     if mode in _ARITHMETIC:
@@ -112,7 +112,7 @@ def elemwise(e: Emitter, *operands: Value, mode: str) -> Value:
 
 
 @lowers("ElemwiseMultiType")
-def _multi_type(e: Emitter, *operands: Value, mode: str) -> Value:
+def _multi_type(e: Emitter, *operands: Operand, mode: str) -> Operand:
     if mode in _COMPARISONS:
         return _compare(e, mode, *operands)
     if mode in PREDICATE_MODES:
@@ -121,5 +121,5 @@ def _multi_type(e: Emitter, *operands: Value, mode: str) -> Value:
 
 
 @lowers("PowC")
-def _power(e: Emitter, x: Value, *, exponent: float) -> Value:
+def _power(e: Emitter, x: Operand, *, exponent: float) -> Operand:
     return e.pointwise("pow.Tensor_Scalar", x, exponent)

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from ...dialects.mge.specs import FLOAT32, Floats, Ints, Spec, replace_axis
-from .emitter import INT64, Emitter, Value, last_axis_first, lowers
+from .emitter import INT64, Emitter, Operand, last_axis_first, lowers
 from .quantization import through_floats
 
 _LONGEST_CHECKED_RESIZE = 1 << 14
@@ -21,7 +21,9 @@ _SAMPLER_BORDERS = {
 }
 
 
-def _pool(e: Emitter, x: Value, shape: Ints, mode: str, window: Ints, stride: Ints, padding: Ints) -> Value:
+def _pool(
+    e: Emitter, x: Operand, shape: Ints, mode: str, window: Ints, stride: Ints, padding: Ints
+) -> Operand:
     if all(2 * p <= k for p, k in zip(padding, window)):
         if mode == "max":
             return e.shaped("max_pool2d", shape, x, window, stride, padding)
@@ -35,19 +37,19 @@ def _pool(e: Emitter, x: Value, shape: Ints, mode: str, window: Ints, stride: In
     return e.binary("div", _pool(e, padded, shape, "average", window, stride, (0, 0)), share)
 
 
-def _pool_any_dtype(e: Emitter, x: Value, shape: Ints, mode: str, *window: Ints) -> Value:
+def _pool_any_dtype(e: Emitter, x: Operand, shape: Ints, mode: str, *window: Ints) -> Operand:
     if mode == "max" and x.dtype.storage in ("int8", "uint8"):
         return e.cast(_pool(e, e.cast(x, FLOAT32), shape, mode, *window), x.dtype)
     return through_floats(e, x, lambda floats: _pool(e, floats, shape, mode, *window))
 
 
 @lowers("Pooling")
-def _pooling(e: Emitter, x: Value, *, mode: str, window: Ints, stride: Ints, padding: Ints) -> Value:
+def _pooling(e: Emitter, x: Operand, *, mode: str, window: Ints, stride: Ints, padding: Ints) -> Operand:
     return _pool_any_dtype(e, x, e.result.shape, mode, window, stride, padding)
 
 
 @lowers("AdaptivePooling")
-def _adaptive_pooling(e: Emitter, x: Value, *, mode: str, size: Ints) -> Value:
+def _adaptive_pooling(e: Emitter, x: Operand, *, mode: str, size: Ints) -> Operand:
     # Where the result is larger than the input the stride is 0, and each element pools the whole axis.
     size = tuple(new if new <= old else 1 for old, new in zip(x.shape[2:], size))
     stride = tuple(old // new for old, new in zip(x.shape[2:], size))
@@ -59,8 +61,8 @@ def _adaptive_pooling(e: Emitter, x: Value, *, mode: str, size: Ints) -> Value:
 
 @lowers("Images2Neibs")
 def _sliding_window(
-    e: Emitter, x: Value, *, window: Ints, stride: Ints, padding: Ints, dilation: Ints
-) -> Value:
+    e: Emitter, x: Operand, *, window: Ints, stride: Ints, padding: Ints, dilation: Ints
+) -> Operand:
     batch, channels, rows, columns = e.result.shape[:4]
     shape = (batch, channels * math.prod(window), rows * columns)
     patches = e.shaped("im2col", shape, x, window, dilation, padding, stride)
@@ -75,7 +77,7 @@ def _picks_like_aten(old: int, new: int) -> bool:
     return np.array_equal(np.floor(places / (new32 / old32)), np.floor(places * (old32 / new32)))
 
 
-def _nearest(e: Emitter, x: Value, size: Ints) -> Value:
+def _nearest(e: Emitter, x: Operand, size: Ints) -> Operand:
     if x.dtype.is_float and all(map(_picks_like_aten, x.shape[2:], size)):
         return e.shaped("upsample_nearest2d", e.result.shape, x, size)
     for axis, new in enumerate(size, 2):
@@ -86,19 +88,19 @@ def _nearest(e: Emitter, x: Value, size: Ints) -> Value:
     return x
 
 
-def _interpolate(e: Emitter, name: str, x: Value, size: Ints, align_corners: bool) -> Value:
+def _interpolate(e: Emitter, name: str, x: Operand, size: Ints, align_corners: bool) -> Operand:
     return through_floats(e, x, lambda floats: e.shaped(name, e.result.shape, floats, size, align_corners))
 
 
 @lowers("Resize")
-def _resize(e: Emitter, x: Value, *, mode: str, size: Ints) -> Value:
+def _resize(e: Emitter, x: Operand, *, mode: str, size: Ints) -> Operand:
     if mode == "nearest":
         return _nearest(e, x, size)
     return _interpolate(e, f"upsample_bi{mode}2d", x, size, align_corners=False)
 
 
 @lowers("Resize3D")
-def _resize_3d(e: Emitter, x: Value, *, size: Ints, align_corners: bool) -> Value:
+def _resize_3d(e: Emitter, x: Operand, *, size: Ints, align_corners: bool) -> Operand:
     return _interpolate(e, "upsample_trilinear3d", x, size, align_corners)
 
 
@@ -108,7 +110,7 @@ def _aligns_corners(matrix: Floats, old: Ints, new: Ints) -> bool:
     return bool(matrix) and all(math.isclose(a, b, rel_tol=3e-7) for a, b in zip(matrix, expected))
 
 
-def _sampling_grid(e: Emitter, entries: list[Value | float], old: Ints, align_corners: bool) -> Value:
+def _sampling_grid(e: Emitter, entries: list[Operand | float], old: Ints, align_corners: bool) -> Operand:
     """Where each element of the result lies in its image, from -1 to 1."""
     count, _, height, width = e.result.shape
     xs, ys = e.arange(width, FLOAT32), e.reshape(e.arange(height, FLOAT32), (height, 1))
@@ -127,19 +129,19 @@ def _sampling_grid(e: Emitter, entries: list[Value | float], old: Ints, align_co
 @lowers("WarpPerspective")
 def _warp(
     e: Emitter,
-    x: Value,
-    matrices: Value | None = None,
-    images: Value | None = None,
+    x: Operand,
+    matrices: Operand | None = None,
+    images: Operand | None = None,
     *,
     size: Ints,
     matrix: Floats,
     border: str,
     border_value: float,
-) -> Value:
+) -> Operand:
     if _aligns_corners(matrix, x.shape[2:], size):
         return _interpolate(e, "upsample_bilinear2d", x, size, align_corners=True)
     count = e.result.shape[0]
-    entries: list[Value | float] = list(matrix)
+    entries: list[Operand | float] = list(matrix)
     if matrices is not None:
         flat = e.reshape(e.cast(matrices, FLOAT32), (count, 9, 1, 1))
         entries = [e.select(flat, 1, index) for index in range(9)]
@@ -149,7 +151,7 @@ def _warp(
     grid = _sampling_grid(e, entries, x.shape[2:], align_corners)
     offset = border_value if border == "constant" else 0
 
-    def sample(image: Value) -> Value:
+    def sample(image: Operand) -> Operand:
         image = e.binary("sub", image, offset) if offset else image
         arguments = (e.cast(grid, image.dtype), _BILINEAR, padding, align_corners)
         sampled = e.shaped("grid_sampler_2d", e.result.shape, image, *arguments)
@@ -158,10 +160,10 @@ def _warp(
     return through_floats(e, x, sample)
 
 
-def _extend(e: Emitter, x: Value, axis: int, before: int, after: int, mode: str) -> Value:
+def _extend(e: Emitter, x: Operand, axis: int, before: int, after: int, mode: str) -> Operand:
     size = x.shape[axis]
 
-    def margin(count: int, edge: int, mirrored: int) -> list[Value]:
+    def margin(count: int, edge: int, mirrored: int) -> list[Operand]:
         if not count:
             return []
         if mode == "reflect":
@@ -172,7 +174,7 @@ def _extend(e: Emitter, x: Value, axis: int, before: int, after: int, mode: str)
 
 
 @lowers("Padding")
-def _padding(e: Emitter, x: Value, *, front: Ints, back: Ints, mode: str, value: float) -> Value:
+def _padding(e: Emitter, x: Operand, *, front: Ints, back: Ints, mode: str, value: float) -> Operand:
     axes = [axis for axis, pair in enumerate(zip(front, back)) if any(pair)]
     if not axes:
         return x

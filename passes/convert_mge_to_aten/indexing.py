@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 
 from ...dialects.mge.index import Item, indexed_shape, parse_index
 from ...dialects.mge.specs import Ints, replace_axis
-from .emitter import INT64, Emitter, Value, lowers
+from .emitter import INT64, Emitter, Operand, lowers
 
-_Restore = Callable[[Value], Value]
+_Restore = Callable[[Operand], Operand]
 
 
-def _take(e: Emitter, x: Value, axis: int, item: int | slice) -> tuple[Value, _Restore]:
+def _take(e: Emitter, x: Operand, axis: int, item: int | slice) -> tuple[Operand, _Restore]:
     """A part of `x`, and the function that gives `x` with that part replaced."""
     if isinstance(item, int):
         index = item % x.shape[axis]
@@ -24,7 +24,7 @@ def _take(e: Emitter, x: Value, axis: int, item: int | slice) -> tuple[Value, _R
         else (min(picked[0], picked[-1]), max(picked[0], picked[-1]) + 1, abs(picked.step))
     )
 
-    def restore(new: Value) -> Value:
+    def restore(new: Operand) -> Operand:
         new = e.flip(new, axis) if is_reversed else new
         return new if new.shape == x.shape else e.shaped("slice_scatter", x.shape, x, new, axis, *bounds)
 
@@ -32,7 +32,7 @@ def _take(e: Emitter, x: Value, axis: int, item: int | slice) -> tuple[Value, _R
     return e.flip(part, axis) if is_reversed else part, restore
 
 
-def _narrow(e: Emitter, x: Value, items: list[Item]) -> tuple[Value, list[_Restore]]:
+def _narrow(e: Emitter, x: Operand, items: list[Item]) -> tuple[Operand, list[_Restore]]:
     """Apply the numbers and slices, last axis first so that the others keep their places."""
     restores: list[_Restore] = []
     for axis, item in reversed(list(enumerate(items))):
@@ -43,8 +43,8 @@ def _narrow(e: Emitter, x: Value, items: list[Item]) -> tuple[Value, list[_Resto
 
 
 def _index_tensors(
-    e: Emitter, items: list[Item], operands: Sequence[Value], is_advanced: bool
-) -> list[Value | None]:
+    e: Emitter, items: list[Item], operands: Sequence[Operand], is_advanced: bool
+) -> list[Operand | None]:
     """ATen's list of indices for what `_narrow` leaves. An index of rank 0 drops its axis."""
     tensors = iter([e.cast(index if is_advanced else e.reshape(index, ()), INT64) for index in operands])
     indices = [None if item is not None else next(tensors) for item in items if not isinstance(item, int)]
@@ -53,11 +53,11 @@ def _index_tensors(
     return indices
 
 
-def _part_shape(x: Value, index: str, operands: Sequence[Value], is_advanced: bool) -> Ints:
+def _part_shape(x: Operand, index: str, operands: Sequence[Operand], is_advanced: bool) -> Ints:
     return indexed_shape(x.spec, index, [operand.spec for operand in operands], is_advanced=is_advanced)
 
 
-def _get(e: Emitter, x: Value, operands: Sequence[Value], index: str, is_advanced: bool) -> Value:
+def _get(e: Emitter, x: Operand, operands: Sequence[Operand], index: str, is_advanced: bool) -> Operand:
     items = parse_index(index)
     part, _ = _narrow(e, x, items)
     if operands:
@@ -67,8 +67,8 @@ def _get(e: Emitter, x: Value, operands: Sequence[Value], index: str, is_advance
 
 
 def _set(
-    e: Emitter, x: Value, value: Value, operands: Sequence[Value], index: str, is_advanced: bool
-) -> Value:
+    e: Emitter, x: Operand, value: Operand, operands: Sequence[Operand], index: str, is_advanced: bool
+) -> Operand:
     items = parse_index(index)
     part, restores = _narrow(e, x, items)
     shape = _part_shape(x, index, operands, is_advanced)
@@ -81,34 +81,34 @@ def _set(
 
 
 @lowers("Subtensor")
-def _subtensor(e: Emitter, x: Value, *operands: Value, index: str) -> Value:
+def _subtensor(e: Emitter, x: Operand, *operands: Operand, index: str) -> Operand:
     return _get(e, x, operands, index, is_advanced=False)
 
 
 @lowers("IndexingMultiAxisVec")
-def _advanced_index(e: Emitter, x: Value, *operands: Value, index: str) -> Value:
+def _advanced_index(e: Emitter, x: Operand, *operands: Operand, index: str) -> Operand:
     return _get(e, x, operands, index, is_advanced=True)
 
 
 @lowers("SetSubtensor")
-def _set_subtensor(e: Emitter, x: Value, value: Value, *operands: Value, index: str) -> Value:
+def _set_subtensor(e: Emitter, x: Operand, value: Operand, *operands: Operand, index: str) -> Operand:
     return _set(e, x, value, operands, index, is_advanced=False)
 
 
 @lowers("IndexingSetMultiAxisVec")
-def _set_advanced_index(e: Emitter, x: Value, value: Value, *operands: Value, index: str) -> Value:
+def _set_advanced_index(e: Emitter, x: Operand, value: Operand, *operands: Operand, index: str) -> Operand:
     return _set(e, x, value, operands, index, is_advanced=True)
 
 
-def _one_hot_index(e: Emitter, x: Value, index: Value, axis: int) -> Value:
+def _one_hot_index(e: Emitter, x: Operand, index: Operand, axis: int) -> Operand:
     return e.cast(e.reshape(index, replace_axis(x.shape, axis, 1)), INT64)
 
 
 @lowers("IndexingOneHot")
-def _pick(e: Emitter, x: Value, index: Value, *, axis: int) -> Value:
+def _pick(e: Emitter, x: Operand, index: Operand, *, axis: int) -> Operand:
     return e.shaped("gather", e.result.shape, x, axis, _one_hot_index(e, x, index, axis))
 
 
 @lowers("IndexingSetOneHot")
-def _set_picked(e: Emitter, x: Value, index: Value, value: Value, *, axis: int) -> Value:
+def _set_picked(e: Emitter, x: Operand, index: Operand, value: Operand, *, axis: int) -> Operand:
     return e.shaped("scatter.src", x.shape, x, axis, _one_hot_index(e, x, index, axis), value)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from ...dialects.mge.specs import FLOAT32, INT32, Ints, Spec, broadcast_shapes, replace_axis, to_float32
-from .emitter import FLOAT64, INT64, Emitter, Value, lowers
+from .emitter import FLOAT64, INT64, Emitter, Operand, lowers
 from .quantization import dequantize, quantize
 
 
 @lowers("Linspace")
-def _linspace(e: Emitter, *, start: float, stop: float, num: int) -> Value:
+def _linspace(e: Emitter, *, start: float, stop: float, num: int) -> Operand:
     """MegEngine steps in float64, which shows once the result is truncated to indices."""
     is_exact = num < 2 or (start % 1 == 0 and (stop - start) % (num - 1) == 0)
     spec = Spec((num,), FLOAT32 if is_exact else FLOAT64)
@@ -18,7 +18,7 @@ def _linspace(e: Emitter, *, start: float, stop: float, num: int) -> Value:
 
 
 @lowers("Eye")
-def _eye(e: Emitter, *, shape: Ints, k: int) -> Value:
+def _eye(e: Emitter, *, shape: Ints, k: int) -> Operand:
     if k == 0:
         return e.call("eye.m", e.result, *shape, dtype=e.result.dtype.name)
     rows = e.reshape(e.binary("add", e.arange(shape[0], INT64), k), (shape[0], 1))
@@ -26,21 +26,29 @@ def _eye(e: Emitter, *, shape: Ints, k: int) -> Value:
 
 
 @lowers("GetVarShape")
-def _shape_of(e: Emitter, *operands: Value, axis: Ints) -> Value:
+def _shape_of(e: Emitter, *operands: Operand, axis: Ints) -> Operand:
     shape = broadcast_shapes(*(operand.shape for operand in operands))
     sizes = [e.full(Spec((1,), INT32), size) for size in [shape[item] for item in axis] or shape]
     return sizes[0] if len(sizes) == 1 else e.concat(sizes, 0)
 
 
 @lowers("Identity", "Copy")
-def _identity(e: Emitter, x: Value) -> Value:
+def _identity(e: Emitter, x: Operand) -> Operand:
     return e.pointwise("clone", x)
 
 
 @lowers("Reduce")
-def _reduce(e: Emitter, x: Value, *, mode: str, axes: Ints) -> Value:
+def _reduce(e: Emitter, x: Operand, *, mode: str, axes: Ints, keep_all: bool) -> Operand:
+    if keep_all and not axes:
+        return e.cast(e.binary("mul", x, x) if mode == "sum_sqr" else x, e.result.dtype)
     if x.dtype.is_quantized and mode not in ("min", "max"):
-        return quantize(e, _reduce(e, dequantize(e, x), mode=mode, axes=axes), x.dtype)
+        return quantize(e, _reduced(e, dequantize(e, x), mode, axes), x.dtype)
+    if x.dtype != e.result.dtype or (x.dtype.name == "float16" and mode in ("sum_sqr", "product")):
+        x = e.cast(x, FLOAT32)
+    return e.cast(_reduced(e, x, mode, axes), e.result.dtype)
+
+
+def _reduced(e: Emitter, x: Operand, mode: str, axes: Ints) -> Operand:
     if not axes:
         x, axes = e.reshape(x, (x.spec.size,)), (0,)
     shape = e.result.shape
@@ -63,23 +71,23 @@ def _reduce(e: Emitter, x: Value, *, mode: str, axes: Ints) -> Value:
     )
 
 
-def _extreme_index(e: Emitter, name: str, x: Value, axis: int) -> Value:
+def _extreme_index(e: Emitter, name: str, x: Operand, axis: int) -> Operand:
     numbers = e.cast(x, INT32) if x.dtype.name == "bool" else x
     return e.cast(e.call(name, Spec(e.result.shape, INT64), numbers, axis, True), INT32)
 
 
 @lowers("Argmax")
-def _argmax(e: Emitter, x: Value, *, axis: int) -> Value:
+def _argmax(e: Emitter, x: Operand, *, axis: int) -> Operand:
     return _extreme_index(e, "argmax", x, axis)
 
 
 @lowers("Argmin")
-def _argmin(e: Emitter, x: Value, *, axis: int) -> Value:
+def _argmin(e: Emitter, x: Operand, *, axis: int) -> Operand:
     return _extreme_index(e, "argmin", x, axis)
 
 
 @lowers("Cumsum")
-def _cumsum(e: Emitter, x: Value, *, axis: int, exclusive: bool, reverse: bool) -> Value:
+def _cumsum(e: Emitter, x: Operand, *, axis: int, exclusive: bool, reverse: bool) -> Operand:
     axis %= x.spec.rank
     if reverse:
         x = e.flip(x, axis)
@@ -90,11 +98,11 @@ def _cumsum(e: Emitter, x: Value, *, axis: int, exclusive: bool, reverse: bool) 
     return e.flip(sums, axis) if reverse else sums
 
 
-def _sort_rows(e: Emitter, x: Value) -> list[Value]:
+def _sort_rows(e: Emitter, x: Operand) -> list[Operand]:
     return e.call_many("sort", [x.spec, Spec(x.shape, INT64)], x, 1)
 
 
-def _sorted(e: Emitter, x: Value, descending: bool, count: int) -> list[Value]:
+def _sorted(e: Emitter, x: Operand, descending: bool, count: int) -> list[Operand]:
     """MegEngine orders pairs of a value and its index, so descending ties have the later index first."""
     size = x.shape[1]
     values, indices = _sort_rows(e, x)
@@ -112,12 +120,12 @@ def _sorted(e: Emitter, x: Value, descending: bool, count: int) -> list[Value]:
 
 
 @lowers("Argsort")
-def _argsort(e: Emitter, x: Value, *, descending: bool) -> list[Value]:
+def _argsort(e: Emitter, x: Operand, *, descending: bool) -> list[Operand]:
     return _sorted(e, x, descending, x.shape[1])
 
 
 @lowers("TopK")
-def _top_k(e: Emitter, x: Value, *, k: int, mode: str) -> Value | list[Value]:
+def _top_k(e: Emitter, x: Operand, *, k: int, mode: str) -> Operand | list[Operand]:
     count = min(abs(k), x.shape[1])
     if mode != "kth_only":
         return _sorted(e, x, k < 0, count)
@@ -125,12 +133,12 @@ def _top_k(e: Emitter, x: Value, *, k: int, mode: str) -> Value | list[Value]:
 
 
 @lowers("Reshape")
-def _reshape(e: Emitter, x: Value, *, shape: Ints) -> Value:
+def _reshape(e: Emitter, x: Operand, *, shape: Ints) -> Operand:
     return e.reshape(x, e.result.shape)
 
 
 @lowers("AxisAddRemove")
-def _add_remove_axes(e: Emitter, x: Value, *, remove: Ints, add: Ints) -> Value:
+def _add_remove_axes(e: Emitter, x: Operand, *, remove: Ints, add: Ints) -> Operand:
     if len(add) == 1 and not remove:
         return e.shaped("unsqueeze", e.result.shape, x, add[0])
     if remove and not add and len(remove) < x.spec.rank:
@@ -139,21 +147,21 @@ def _add_remove_axes(e: Emitter, x: Value, *, remove: Ints, add: Ints) -> Value:
 
 
 @lowers("Broadcast")
-def _broadcast(e: Emitter, x: Value, *, shape: Ints) -> Value:
+def _broadcast(e: Emitter, x: Operand, *, shape: Ints) -> Operand:
     return e.expand(x, shape)
 
 
 @lowers("Dimshuffle")
-def _dimshuffle(e: Emitter, x: Value, *, pattern: Ints) -> Value:
+def _dimshuffle(e: Emitter, x: Operand, *, pattern: Ints) -> Operand:
     axes = [axis for axis in pattern if axis != -1]
     return e.reshape(e.permute(x, axes + sorted(set(range(x.spec.rank)).difference(axes))), e.result.shape)
 
 
 @lowers("Concat")
-def _concat(e: Emitter, *parts: Value, axis: int) -> Value:
+def _concat(e: Emitter, *parts: Operand, axis: int) -> Operand:
     return e.concat(parts, axis)
 
 
 @lowers("Split")
-def _split(e: Emitter, x: Value, *, axis: int, sizes: Ints) -> list[Value]:
+def _split(e: Emitter, x: Operand, *, axis: int, sizes: Ints) -> list[Operand]:
     return e.call_many("split_with_sizes", e.results, x, list(sizes), axis)

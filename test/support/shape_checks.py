@@ -47,7 +47,7 @@ def _check(op, infos, resized):
     return True
 
 
-def check_shape_rules(program, seed=0, smallest=0):
+def check_shape_rules(program, seed=0):
     """Returns, by kind, whether a rule was checked."""
     rng, checked = random.Random(seed), {}
     for node in program.nodes():
@@ -60,7 +60,7 @@ def check_shape_rules(program, seed=0, smallest=0):
         ):
             own = sorted({size for info in infos for size in info.shape})
             trials = [{size: size for size in own}]
-            trials += [{**trials[0], rng.choice(own): new} for new in (smallest, 1, 2, 7, 12, 13) if own]
+            trials += [{**trials[0], rng.choice(own): new} for new in (0, 1, 2, 7, 12, 13) if own]
             outcomes = [_check(node.op, infos, resized) for resized in trials]
             checked[node.kind] = checked.get(node.kind, False) or bool(outcomes[0])
     return checked

@@ -1,7 +1,11 @@
 """Checks the shape rules on PyTorch's op database: `python test/sweeps/shape_rules.py [NAME...]`."""
 
+import gc
+import multiprocessing
+import signal
 import sys
 import warnings
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
@@ -11,23 +15,43 @@ from shape_checks import check_shape_rules
 
 import scopeir
 
-warnings.simplefilter("ignore")
-checked, wrong = {}, 0
-for name, cases in entries().items():
-    if sys.argv[1:] and name not in sys.argv[1:]:
-        continue
-    for case in cases(4, None):
+ENTRIES = entries()
+
+
+def check_entry(name):
+    checked, wrong = [], []
+    signal.alarm(10)
+    for case in ENTRIES[name](4, None):
         try:
             model, args = case.make()
-            # Some kernels end the process on sizes of 0 that their callers would have refused.
-            found = check_shape_rules(scopeir.from_torch(model, tuple(args), capture="trace"), smallest=3)
+            checked += check_shape_rules(scopeir.from_torch(model, tuple(args), capture="trace")).items()
         except (scopeir.ScopeIRError, NotImplementedError):  # The latter for sparse samples.
             continue
         except AssertionError as error:
-            print(f"WRONG {name}: {error}", flush=True)
-            wrong += 1
+            wrong.append(f"WRONG {name}: {error}")
+    return checked, wrong
+
+
+def main():
+    warnings.simplefilter("ignore")
+    gc.freeze()
+    checked, wrong, pool = {}, [], None
+    for name in sys.argv[1:] or ENTRIES:
+        pool = pool or ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
+        try:
+            found, faults = pool.submit(check_entry, name).result()
+        except BrokenExecutor:  # Some kernels crash or hang on sizes that their callers would have refused.
+            print(f"a kernel of {name} crashed", flush=True)
+            pool = None
             continue
-        checked |= {kind: has_rule or checked.get(kind, False) for kind, has_rule in found.items()}
-print("No rule:", *sorted({kind.split(".")[1] for kind, has_rule in checked.items() if not has_rule}))
-print(f"{sum(checked.values())} of {len(checked)} overloads have a rule; {wrong} calls are wrong")
-sys.exit(wrong > 0)
+        wrong += faults
+        for kind, has_rule in found:
+            checked[kind] = has_rule or checked.get(kind, False)
+    print(*wrong, sep="\n")
+    print("No rule:", *sorted({kind.split(".")[1] for kind, has_rule in checked.items() if not has_rule}))
+    print(f"{sum(checked.values())} of {len(checked)} overloads have a rule; {len(wrong)} calls are wrong")
+    return bool(wrong)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

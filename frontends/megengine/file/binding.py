@@ -99,7 +99,7 @@ class Binder:
                 )
                 require(fits, f"it cannot reduce {x.spec} to {list(shape)}")
                 if 1 not in shape:
-                    raise Unsupported("nothing to reduce")
+                    params["keep_all"] = True
                 params["axes"] = tuple(axis for axis, size in enumerate(shape) if size == 1)
         return [x]
 

@@ -22,7 +22,7 @@ from ..graph.records import (
 )
 from .binding import Binder
 from .container import StoredGraph, StoredOperator, StoredTensor, read_container
-from .params import ENCODINGS, Unsupported, read_dtype, type_name
+from .params import ENCODINGS, Unsupported, read_dtype, type_name, versioned_name
 from .tables import CorruptFile
 
 _CONSTANTS = (CONSTANT, "SharedDeviceTensor", "MultipleDeviceTensorHolder")
@@ -105,6 +105,7 @@ def _connect(graph: StoredGraph, fields: list[Params], refusals: _Refusals, file
     binder = Binder()
     variables: dict[int, Var | None] = {}
     operators: list[Operator] = []
+    used = {*graph.outputs, *(index for stored in graph.operators for index in stored.inputs)}
     for stored, params in zip(graph.operators, fields):
         kind = type_name(stored.type)
         if not all(index in variables for index in stored.inputs):
@@ -119,6 +120,8 @@ def _connect(graph: StoredGraph, fields: list[Params], refusals: _Refusals, file
                 outputs = [inputs[1]]
             else:
                 operators.append(_make(kind, stored, params, inputs, binder))
+                if stored.outputs is None and versioned_name(stored.type) == "BatchNorm":
+                    _fit_older_outputs(operators[-1], len(variables), used)
                 outputs = _named_outputs(operators[-1], stored)
         except Unsupported as feature:
             refusals.add(stored, feature)
@@ -140,6 +143,12 @@ def _connect(graph: StoredGraph, fields: list[Params], refusals: _Refusals, file
         if operator.type == INPUT:
             operator.results[0].name = operator.params["name"] or operator.results[0].name
     return LoadedGraph(_needed(operators, results, file), results)
+
+
+def _fit_older_outputs(norm: Operator, first: int, used: set[int]) -> None:
+    """An older batch norm has three or five outputs. Its result is the last, and the only one that is read."""
+    statistics = 2 if first + 2 in used else 4
+    norm.outputs[:-1] = [Var(norm.results[0].spec, norm) for _ in range(statistics)]
 
 
 def _skip(stored: StoredOperator, refusals: _Refusals, file: str) -> list[None]:

@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from itertools import product
 from typing import NamedTuple
+
+from xxhash import xxh64_intdigest
 
 from ....dialects.mge.modes import ELEMWISE_MODES, PREDICATE_MODES, QUANTIZED_MODES
 from ....dialects.mge.schema import Params
@@ -152,11 +156,11 @@ def _instance_norm(p: Table) -> Params:
 
 
 def _reduce(p: Table) -> Params:
-    if p.scalar(2, "I") not in (0, 1, 3):
-        raise Unsupported("a result of a wider dtype")
+    dtype = _choice(p, 2, _numbered("same float16 float32 float16"), "the result type")
     axis = p.scalar(1, "i", _EVERY_AXIS)
     mode = _choice(p, 0, dict(enumerate(REDUCE_MODES)), "mode")
-    return {"mode": mode, "axes": () if axis == _EVERY_AXIS else (axis,)}
+    axes = () if axis == _EVERY_AXIS else (axis,)
+    return {"mode": mode, "axes": axes, "dtype": None if dtype == "same" else DType(dtype)}
 
 
 def _cumsum(p: Table) -> Params:
@@ -235,107 +239,103 @@ def _index(p: Table) -> Params:
 class Encoding(NamedTuple):
     """`read` gives the op's parameters, and any fields that `binding` turns into parameters."""
 
-    v1_id: int
-    """XXH64 (seed 20160701) of the versioned type name and a NUL."""
     tag: int | None = None
     read: Callable[[Table], Params] = lambda p: {}
 
 
 ENCODINGS = {
-    "Host2DeviceCopy": Encoding(0x21D09889FD709229),
-    "ImmutableTensor": Encoding(0x60D52856BBD5A2B1),
-    "SharedDeviceTensor": Encoding(0x4BB6B1881C563CF2),
-    "MultipleDeviceTensorHolder": Encoding(0x13267EDDD4493D87),
-    "AssertEqual": Encoding(0x11013543F90CCD9B),
-    "Alloc": Encoding(0x14980C1587CB2341),
-    "Identity": Encoding(0x2FA1135E38A4C2A0),
-    "Copy": Encoding(0x8E1C47FB74CA3905),
-    "Elemwise": Encoding(0xEBB39BDD9278B6DA, 17, lambda p: _mode(p, _ELEMWISE_MODES, [ELEMWISE_MODES])),
+    "Host2DeviceCopy": Encoding(),
+    "ImmutableTensor": Encoding(),
+    "SharedDeviceTensor": Encoding(),
+    "MultipleDeviceTensorHolder": Encoding(),
+    "AssertEqual": Encoding(),
+    "Alloc": Encoding(),
+    "Identity": Encoding(),
+    "Copy": Encoding(),
+    "Elemwise": Encoding(17, lambda p: _mode(p, _ELEMWISE_MODES, [ELEMWISE_MODES])),
     "ElemwiseMultiType": Encoding(
-        0x4BC31F74AF14DCB1, 18, lambda p: _mode(p, _MULTI_TYPE_MODES, [PREDICATE_MODES, QUANTIZED_MODES])
+        18, lambda p: _mode(p, _MULTI_TYPE_MODES, [PREDICATE_MODES, QUANTIZED_MODES])
     ),
-    "PowC": Encoding(0xC7E3B970A7EA9F51, 19, lambda p: {"exponent": _float(p, 0)}),
-    "TypeCvt": Encoding(0x72826B476173BF91, 67, lambda p: {"dtype": read_dtype(p)}),
+    "PowC": Encoding(19, lambda p: {"exponent": _float(p, 0)}),
+    "TypeCvt": Encoding(67, lambda p: {"dtype": read_dtype(p)}),
     "FakeQuant": Encoding(
-        0x020C77B0F189C617,
         73,
         lambda p: {"qmin": p.scalar(0, "i", -(2**31)), "qmax": p.scalar(1, "i", 2**31 - 1)},
     ),
-    "Convolution": Encoding(0x0589235F97273D9F, 3, _convolution),
-    "ConvolutionBackwardData": Encoding(0x8AB88603CD248745, 3, _convolution),
-    "Convolution3D": Encoding(0x36EEF72BA63BD7E6, 41, _convolution_3d),
-    "Convolution3DBackwardData": Encoding(0xB79EE11E62876D2E, 41, _convolution_3d),
-    "ConvBias": Encoding(0x327BF927970E4459, 6, _conv_bias),
-    "MatrixMul": Encoding(0xB9A5373325C10AE1, 20, _matmul),
-    "BatchedMatrixMul": Encoding(0xD30AF23C8443FDAA, 20, _matmul),
-    "Dot": Encoding(0x2B02295A8C69E15C),
-    "BatchNorm": Encoding(0x74BE6B80925CA90E, 11, _batch_norm),
-    "LayerNorm": Encoding(
-        0xF3C1424976B687DB, 85, lambda p: {"normalized_dim": p.scalar(2, "Q", 1), "eps": _float(p, 1, 1e-5)}
-    ),
-    "GroupNorm": Encoding(
-        0xBA2CCE2F76129DF0, 92, lambda p: {"groups": p.scalar(2, "I", 1), **_instance_norm(p)}
-    ),
-    "InstanceNorm": Encoding(0xD4A4536F90BFCC24, 92, _instance_norm),
-    "LRN": Encoding(0x0EB5C6AB46DCA7AC, 10, _local_response_norm),
-    "Softmax": Encoding(0xF1F04C566103E6A7, 90, lambda p: _axis(p, -1)),
-    "MultiHeadAttn": Encoding(0x96351DA8D75C8B67, 95, _attention),
-    "Pooling": Encoding(0xC1E5F04E0D4DDC88, 9, _pooling),
-    "AdaptivePooling": Encoding(0x7EF77F2F9A4F0299, 70, _adaptive_pooling),
-    "Images2Neibs": Encoding(0x1FD3BDFBC60C1609, 8, _sliding_window),
-    "Resize": Encoding(0x3B163F5F973AF069, 40, _resize),
-    "Resize3D": Encoding(0x60DE3A2A6A07D389, 96, _resize_3d),
-    "WarpPerspective": Encoding(0xDF0AF09D7156A836, 13, _warp),
-    "Padding": Encoding(0x896606229E32467D, 82, _padding),
-    "Reduce": Encoding(0xE92040B5C01C1A61, 23, _reduce),
-    "Argmax": Encoding(0xA001D36FB062BB67, 2, _axis),
-    "Argmin": Encoding(0x3E87314F4F25BAF3, 2, _axis),
-    "Argsort": Encoding(0x2D0855A4F892FC9A, 26, lambda p: {"descending": bool(p.scalar(0, "I"))}),
+    "Convolution": Encoding(3, _convolution),
+    "ConvolutionBackwardData": Encoding(3, _convolution),
+    "ConvolutionBackwardFilter": Encoding(3, _convolution),
+    "Convolution3D": Encoding(41, _convolution_3d),
+    "Convolution3DBackwardData": Encoding(41, _convolution_3d),
+    "ConvBias": Encoding(6, _conv_bias),
+    "MatrixMul": Encoding(20, _matmul),
+    "BatchedMatrixMul": Encoding(20, _matmul),
+    "Dot": Encoding(),
+    "BatchNorm": Encoding(11, _batch_norm),
+    "LayerNorm": Encoding(85, lambda p: {"normalized_dim": p.scalar(2, "Q", 1), "eps": _float(p, 1, 1e-5)}),
+    "GroupNorm": Encoding(92, lambda p: {"groups": p.scalar(2, "I", 1), **_instance_norm(p)}),
+    "InstanceNorm": Encoding(92, _instance_norm),
+    "LRN": Encoding(10, _local_response_norm),
+    "Softmax": Encoding(90, lambda p: _axis(p, -1)),
+    "MultiHeadAttn": Encoding(95, _attention),
+    "Pooling": Encoding(9, _pooling),
+    "AdaptivePooling": Encoding(70, _adaptive_pooling),
+    "Images2Neibs": Encoding(8, _sliding_window),
+    "Resize": Encoding(40, _resize),
+    "Resize3D": Encoding(96, _resize_3d),
+    "WarpPerspective": Encoding(13, _warp),
+    "Padding": Encoding(82, _padding),
+    "Reduce": Encoding(23, _reduce),
+    "Argmax": Encoding(2, _axis),
+    "Argmin": Encoding(2, _axis),
+    "Argsort": Encoding(26, lambda p: {"descending": bool(p.scalar(0, "I"))}),
     "TopK": Encoding(
-        0x04BFD849BA331B3F,
         44,
         lambda p: {"mode": _choice(p, 0, _numbered("kth_only unsorted sorted"), "mode")},
     ),
-    "Cumsum": Encoding(0x3B0994D186DFB0F8, 24, _cumsum),
-    "Linspace": Encoding(0xE5045FAB0FBE8CAD, 29, lambda p: {"endpoint": p.scalar(0, "?", True)}),
+    "Cumsum": Encoding(24, _cumsum),
+    "Linspace": Encoding(29, lambda p: {"endpoint": p.scalar(0, "?", True)}),
     "Eye": Encoding(
-        0x4C06D843E5EC7926,
         31,
         lambda p: {"k": p.scalar(0, "i"), "dtype": DType(_choice(p, 1, _DTYPES, "dtype", code="B"))},
     ),
-    "GetVarShape": Encoding(0x05D572D5A603A65A, 54, _optional_axis),
-    "Reshape": Encoding(0xA8065DD154F6DA37, 54, _optional_axis),
-    "Broadcast": Encoding(0x3C73AB106BAD1AC1),
-    "Dimshuffle": Encoding(0xE2C8823996052A93, 64, lambda p: {"pattern": p.numbers(0, "i")}),
-    "AxisAddRemove": Encoding(0x3EE25D678B07FDD6, 65, lambda p: {"steps": p.structs(0, "<b3xi")}),
-    "Concat": Encoding(0x0FECC481DC4FE12F, 2, _axis),
-    "Split": Encoding(0xED6F2EB5617E173F, 2, _axis),
-    "Subtensor": Encoding(0x3A2ABC8E88A7BC4D, 66, _index),
-    "SetSubtensor": Encoding(0xED3AF9D55D55A3A7, 66, _index),
-    "IndexingMultiAxisVec": Encoding(0xE28CB86CB8FA0857, 66, _index),
-    "IndexingSetMultiAxisVec": Encoding(0x70E43B5C35D2B296, 66, _index),
-    "IndexingOneHot": Encoding(0x16738E745961099D, 2, _axis),
-    "IndexingSetOneHot": Encoding(0x64DF3855D66E8CEF, 2, _axis),
+    "GetVarShape": Encoding(54, _optional_axis),
+    "Reshape": Encoding(54, _optional_axis),
+    "Broadcast": Encoding(),
+    "Dimshuffle": Encoding(64, lambda p: {"pattern": p.numbers(0, "i")}),
+    "AxisAddRemove": Encoding(65, lambda p: {"steps": p.structs(0, "<b3xi")}),
+    "Concat": Encoding(2, _axis),
+    "Split": Encoding(2, _axis),
+    "Subtensor": Encoding(66, _index),
+    "SetSubtensor": Encoding(66, _index),
+    "IndexingMultiAxisVec": Encoding(66, _index),
+    "IndexingSetMultiAxisVec": Encoding(66, _index),
+    "IndexingOneHot": Encoding(2, _axis),
+    "IndexingSetOneHot": Encoding(2, _axis),
 }
 
-# v1 stores only hashes. These let an error call the commoner unsupported operators by name.
-_V1_NAMES = {
-    0x97EDB07C379B365C: "CondTake",
-    0x33C968BCC52F82AD: "Dropout",
-    0x760A60F175E86071: "ROIAlign",
-    0x780C2ABBF359D096: "ROIPooling",
-    0xFBCCF30716E3403E: "NMSKeep",
-    0xF07E0A067DC3566A: "Remap",
-    0xC5FC51762933A3E9: "MatrixInverse",
-    0x44F2813CBAA5C1E3: "Diag",
-    0x3AB2F06ECC1E6BB0: "WarpAffine",
-    0xE1AA3A2851C4C794: "SVD",
-    0x79B86BBCCEE9CE10: "LSTM",
-} | {encoding.v1_id: name for name, encoding in ENCODINGS.items()}
+# These let an error call the commoner unsupported operators of a v1 file by name.
+_UNSUPPORTED = (
+    "CondTake Dropout ROIAlign ROIPooling NMSKeep Remap MatrixInverse Diag WarpAffine SVD LSTM "
+    "PoolingBackward BatchNormBackward DeformableConv LocalShare GroupLocal Correlation CvtColor"
+)
+_HASH_SEED = 20160701
 _VERSION_SUFFIX = re.compile(r"(?:Forward|MGB)?(?:V[0-9])?\Z")
 
 
-def type_name(stored: str | int) -> str:
+@cache
+def _names_by_hash() -> dict[int, str]:
+    """v1 stores a hash: of the versioned type name and a NUL, or in older files of the plain name."""
+    endings = ("", "\0", *(f"V{version}\0" for version in range(1, 6)))
+    spellings = map("".join, product([*ENCODINGS, *_UNSUPPORTED.split()], ("", "Forward", "MGB"), endings))
+    return {xxh64_intdigest(text.encode(), _HASH_SEED): text.rstrip("\0") for text in spellings}
+
+
+def versioned_name(stored: str | int) -> str:
     if isinstance(stored, int):
-        return _V1_NAMES.get(stored, f"the type with id {stored:#018x}")
-    return _VERSION_SUFFIX.sub("", stored)
+        return _names_by_hash().get(stored, f"the type with id {stored:#018x}")
+    return stored
+
+
+def type_name(stored: str | int) -> str:
+    return _VERSION_SUFFIX.sub("", versioned_name(stored))

@@ -65,7 +65,7 @@ def _compute(operator: Operator, values: list[Array]) -> list[Any] | None:
             return [_ELEMWISE[params["mode"]](*values)]
         case "PowC":
             return [values[0] ** params["exponent"]]
-        case "Reduce" if params["mode"] in _REDUCE and values[0].size:
+        case "Reduce" if params["mode"] in _REDUCE and values[0].size and not params.get("keep_all"):
             return [_REDUCE[params["mode"]](values[0], axis=params["axes"] or None)]
         case "Broadcast":
             return [np.broadcast_to(values[0], shape)]

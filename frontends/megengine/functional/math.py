@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..tensor import Axes, Tensor
+from ..tensor import Tensor
 from ..tracing import arithmetic, shapes
 from ..tracing.applying import apply, apply_many, as_tensor, integers
+from ..tracing.traced import Axes
 from ..tracing.unsupported import refuse_missing
 from .elemwise import abs, clip, equal, not_equal
 

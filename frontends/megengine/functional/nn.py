@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..tensor import Axes, Tensor
+from ..tensor import Tensor
 from ..tracing import arithmetic, shapes
 from ..tracing.applying import apply, as_tensor, integers, refusal, repeated
 from ..tracing.recording import active_recording
+from ..tracing.traced import Axes
 from ..tracing.unsupported import refuse_missing
 from .attention import multi_head_attention
 from .convolution import conv1d, conv2d, conv3d, conv_transpose2d, conv_transpose3d

@@ -29,7 +29,7 @@ class Emission:
 
     def __init__(self, inputs: Sequence[Var]) -> None:
         self.inputs = [Input(var.name, type_of(var.spec)) for var in inputs]
-        self.builder = ProgramBuilder([each.type for each in self.inputs])
+        self.builder = ProgramBuilder([item.type for item in self.inputs])
         self.ops: dict[Operator, Operation] = {}
         self._values: dict[Var, SSAValue] = dict(zip(inputs, self.builder.inputs))
         self._clashes = Counter[str]()

@@ -29,6 +29,7 @@ _FALLBACKS = {
     "Convolution3D": _Fallback("conv3d", 1),
     "ConvolutionBackwardData": _Fallback("conv_bwd_data", 1, 2),
     "Convolution3DBackwardData": _Fallback("conv3d_bwd_data", 1, 2),
+    "ConvolutionBackwardFilter": _Fallback("conv_bwd_filter", 1, 2),
     "ConvBias": _Fallback("conv_bias", 1),
     "MatrixMul": _Fallback("matrix_mul", 1),
     "BatchedMatrixMul": _Fallback("batched_matrix_mul", 1),

@@ -10,8 +10,8 @@ import numpy as np
 from ....core.errors import Diagnostic, ScopeIRError
 from ....dialects.mge.specs import DType, InvalidOperator
 from ..graph.records import Var, make_operator
-from ..tensor import Tensor
 from .recording import active_recording, user_position
+from .traced import Result, Traced, new_tensor, tensor_for
 
 
 def refusal(message: str, *notes: str) -> ScopeIRError:
@@ -19,15 +19,15 @@ def refusal(message: str, *notes: str) -> ScopeIRError:
     return ScopeIRError(Diagnostic(message, user_position(), notes))
 
 
-def as_tensor(value: Any) -> Tensor:
-    return value if isinstance(value, Tensor) else Tensor(value)
+def as_tensor(value: Any) -> Result:
+    return value if isinstance(value, Traced) else new_tensor(value)
 
 
 def integers(values: Any) -> tuple[int, ...]:
     """A shape or some axes, however they are given: a number, a sequence, a tensor, or a mix of these."""
     if isinstance(values, int):
         return (int(values),)
-    if isinstance(values, Tensor):
+    if isinstance(values, Traced):
         recording = active_recording()
         if recording is not None and recording.varies(values._var):
             raise refusal(
@@ -47,12 +47,12 @@ def repeated(values: Any, count: int) -> tuple[int, ...]:
     return sizes * count if len(sizes) == 1 else sizes
 
 
-def helper(value: Any, dtype: Any, stem: str) -> Tensor:
+def helper(value: Any, dtype: Any, stem: str) -> Result:
     """A scalar that MegEngine makes while it builds an operator, and names after it."""
-    tensor, recording = Tensor(value, dtype), active_recording()
+    tensor, recording = new_tensor(value, dtype), active_recording()
     if recording is None:
         return tensor
-    return Tensor._wrap(
+    return tensor_for(
         recording.helper_constant(tensor._var.spec, tensor._peek().reshape(1), stem), is_scalar=True
     )
 
@@ -68,7 +68,7 @@ def apply_many(
     stem: str | None = None,
     is_scalar: bool = False,
     **params: Any,
-) -> list[Tensor]:
+) -> list[Result]:
     """MegEngine's operator has `size_inputs` after its operands, or else the `inputs` given.
 
     They matter only for the ids in made-up names. `stem` is empty where MegEngine gives no name.
@@ -86,8 +86,8 @@ def apply_many(
         raise refusal(f"invalid {stem or kind}: {error}") from None
     operator.stem = stem
     results = operator.results if recording is None else recording.add(operator)
-    return [Tensor._wrap(var, is_scalar) for var in results]
+    return [tensor_for(var, is_scalar) for var in results]
 
 
-def apply(kind: str, operands: Sequence[Any], /, **options: Any) -> Tensor:
+def apply(kind: str, operands: Sequence[Any], /, **options: Any) -> Result:
     return apply_many(kind, operands, **options)[0]

@@ -11,12 +11,12 @@ import numpy as np
 from ....dialects.mge.modes import ELEMWISE_MODES, PREDICATE_MODES
 from ....dialects.mge.specs import BOOL, FLOAT32, INT32, DType
 from ..core.tensor.dtype import from_numpy, to_numpy
-from ..tensor import Axes, Tensor
 from . import shapes
 from .applying import apply, as_tensor, helper, refusal
+from .traced import Axes, Result, Traced, new_tensor
 
 
-def convert(x: Tensor, dtype: DType) -> Tensor:
+def convert(x: Traced, dtype: DType) -> Result:
     return x if x._var.spec.dtype == dtype else apply("TypeCvt", [x], dtype=dtype, is_scalar=x._is_scalar)
 
 
@@ -39,42 +39,43 @@ def _promoted(dtypes: list[DType], numbers: list[Any], kinds: str) -> DType:
     return FLOAT32 if dtypes else INT32
 
 
-def promote(operands: Sequence[Any], kinds: str = "fib") -> list[Tensor]:
+def promote(operands: Sequence[Any], kinds: str = "fib") -> list[Result]:
     """The operands as tensors of one dtype, which is of one of the `kinds` if they allow it."""
     given = [operand if _is_number(operand) else as_tensor(operand) for operand in operands]
-    dtypes = [operand._var.spec.dtype for operand in given if isinstance(operand, Tensor)]
+    dtypes = [operand._var.spec.dtype for operand in given if isinstance(operand, Traced)]
     dtype = _promoted(dtypes, [operand for operand in given if _is_number(operand)], kinds)
     if dtype.is_quantized:
-        return [x if isinstance(x, Tensor) else convert(Tensor(x, "float32"), dtype) for x in given]
-    return [convert(x, dtype) if isinstance(x, Tensor) else Tensor(x, to_numpy(dtype)) for x in given]
+        return [x if isinstance(x, Traced) else convert(new_tensor(x, "float32"), dtype) for x in given]
+    return [convert(x, dtype) if isinstance(x, Traced) else new_tensor(x, to_numpy(dtype)) for x in given]
 
 
-def elemwise(mode: str, *operands: Any) -> Tensor:
+def elemwise(mode: str, *operands: Any) -> Result:
     if mode not in ELEMWISE_MODES:
         raise refusal(f"the element-wise mode {mode!r} is not supported")
     first = operands[0]
-    if mode in ("FLOOR", "CEIL", "ROUND") and isinstance(first, Tensor) and first._var.spec.dtype.is_integer:
+    if mode in ("FLOOR", "CEIL", "ROUND") and isinstance(first, Traced) and first._var.spec.dtype.is_integer:
         return first
     tensors = promote(operands, ELEMWISE_MODES[mode].kinds)
     return apply("Elemwise", tensors, mode=mode, is_scalar=all(x._is_scalar for x in tensors))
 
 
-def predicate(mode: str, *operands: Any) -> Tensor:
+def predicate(mode: str, *operands: Any) -> Result:
     tensors = promote(operands, PREDICATE_MODES[mode].kinds)
     return apply("ElemwiseMultiType", tensors, mode=mode, is_scalar=all(x._is_scalar for x in tensors))
 
 
-def where(mask: Tensor, x: Any, y: Any) -> Tensor:
-    if as_tensor(mask).dtype != bool:
+def where(mask: Traced, x: Any, y: Any) -> Result:
+    condition = as_tensor(mask)
+    if condition.dtype != bool:
         raise refusal("the mask must hold booleans")
     x, y = promote([x, y])
     if x.dtype == bool:
-        return (mask & x) | (~mask & y)
-    chosen = as_tensor(mask).astype(x.dtype)
+        return (condition & x) | (~condition & y)
+    chosen = condition.astype(x.dtype)
     return elemwise("SWITCH_GT0", chosen, x) + elemwise("SWITCH_GT0", 1 - chosen, y)
 
 
-def reduce(mode: str, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+def reduce(mode: str, x: Traced, axis: Axes, keepdims: bool) -> Result:
     dtype = x._var.spec.dtype
     if mode == "mean" and not dtype.is_float:
         x = convert(x, FLOAT32)
@@ -84,28 +85,28 @@ def reduce(mode: str, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
         result = apply("Reduce", [x], size_inputs=[helper(1, "int32", "Reduce")], mode=mode, is_scalar=True)
         result = result.reshape((1,) * x.ndim) if keepdims else result
     else:
-        result = x
-        for each in sorted(shapes.axes(axis, x.ndim), reverse=True):
-            result = apply("Reduce", [result], mode=mode, axes=(each,))
+        result: Result = x
+        for reduced in sorted(shapes.axes(axis, x.ndim), reverse=True):
+            result = apply("Reduce", [result], mode=mode, axes=(reduced,))
             if not keepdims:
                 result = apply(
-                    "AxisAddRemove", [result], remove=(each,), stem="Reduce", is_scalar=result.ndim == 1
+                    "AxisAddRemove", [result], remove=(reduced,), stem="Reduce", is_scalar=result.ndim == 1
                 )
     return convert(result, BOOL) if dtype == BOOL and mode in ("min", "max") else result
 
 
-def _regrouped(x: Tensor, *shape: int) -> Tensor:
+def _regrouped(x: Traced, *shape: int) -> Result:
     """MegEngine does not name the reshapes around a product."""
     return x if x.shape == shape else apply("Reshape", [x], shape=shape, stem="")
 
 
-def _with_batch(x: Tensor, batch: tuple[int, ...]) -> Tensor:
+def _with_batch(x: Traced, batch: tuple[int, ...]) -> Result:
     if x.shape[:-2] != batch:
         x = apply("Broadcast", [x], shape=(*batch, *x.shape[-2:]), stem="")
     return _regrouped(x, math.prod(batch), *x.shape[-2:])
 
 
-def matmul(a: Any, b: Any, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
+def matmul(a: Any, b: Any, transpose_a: bool = False, transpose_b: bool = False) -> Result:
     a, b = as_tensor(a), as_tensor(b)
     if a.ndim == 0 or b.ndim == 0:
         raise refusal("matmul does not take scalars")

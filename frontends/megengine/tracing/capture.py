@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from xdsl.ir import Operation
 
 from ....core.document import Document
-from ....core.errors import ScopeIRError, warn
+from ....core.errors import ScopeIRError
 from ....core.names import name_of, set_name
 from ....core.performance import collector_paused
 from ....core.xdsl_private import UNKNOWN_LOCATION, erase_op
@@ -20,6 +20,7 @@ from ....dialects.mge.ops import OP_CLASSES, STEM
 from ....dialects.model.signature import Parameter, Signature
 from ....dialects.model.trees import LEAF, Tree
 from ....passes.name_scopes import name_scopes
+from ...python_state.unknown import FREEZE_ADVICE, refuse, refuse_unknown
 from ..graph.emission import Emission, name_results
 from ..graph.naming import Identifiers, dumped_constant_name, fallback_name, name_as_loaded, name_outputs
 from ..graph.records import CONSTANT, INPUT, Operator, Var, depth_first, sort_operands
@@ -38,6 +39,8 @@ class Capture:
     result: Any
     outputs: list[Var]
     output_tree: Tree
+    changed: list[str] = field(default_factory=list)
+    """The Python state and the tensors that a call through `trace` changed."""
 
     def restore_model(self) -> None:
         for tensor, (var, is_scalar) in self.recording.overwritten.items():
@@ -58,8 +61,15 @@ def _map_tensors(value: Any, function: Callable[[Tensor], Tensor]) -> tuple[Any,
     return getattr(value, "_make", tuple)(items), Tree("tuple", items=trees)
 
 
-def capture(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Capture:
-    recording = Recording()
+def _contents(value: Any) -> Hashable:
+    leaves: list[int] = []
+    tree = _map_tensors(value, lambda tensor: leaves.append(id(tensor)) or tensor)[1]
+    return repr(tree), tuple(leaves)
+
+
+def capture(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], recording: Recording
+) -> Capture:
     captured = Capture(recording, [], [], None, [], LEAF)
 
     def as_input(tensor: Tensor) -> Tensor:
@@ -79,7 +89,15 @@ def capture(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[s
 
     def run() -> None:
         positional = [prepare(position, value) for position, value in enumerate(args)]
-        captured.result = function(*positional, **{key: prepare(key, value) for key, value in kwargs.items()})
+        keywords = {key: prepare(key, value) for key, value in kwargs.items()}
+        given = _contents([positional, keywords])
+        captured.result = function(*positional, **keywords)
+        refuse_unknown(captured.result)
+        if recording.hides_values and given != _contents([positional, keywords]):
+            refuse(
+                "the model changes a list or dict among its inputs; return the new value instead",
+                FREEZE_ADVICE,
+            )
         captured.output_tree = _map_tensors(captured.result, as_output)[1]
 
     try:
@@ -124,11 +142,6 @@ def _check(captured: Capture) -> None:
         raise ScopeIRError(recording.branches[:1])
     if not captured.outputs:
         raise ScopeIRError("the traced function returned no tensor")
-    if recording.escapes:
-        warn(f"{recording.escapes[0]}: what the model computes from this array is fixed in the program")
-    if recording.overwritten:
-        name = next(iter(recording.overwritten))._full_name or "a tensor"
-        warn(f"the model changes {name}; as in MegEngine's dumps, the program does not keep the change")
 
 
 def _name_as_dumped(recording: Recording, own_names: Mapping[Var, str]) -> None:
@@ -176,7 +189,7 @@ def _as_saved(captured: Capture) -> tuple[list[Operator], dict[Var, Var]]:
         if old.type != INPUT:
             copies.update((var, replace(var, owner=new)) for var in old.outputs)
         new.operands, new.inputs, new.results, new.outputs = (
-            [copies[var] for var in each] for each in (old.operands, old.inputs, old.results, old.outputs)
+            [copies[var] for var in group] for group in (old.operands, old.inputs, old.results, old.outputs)
         )
         order.append(new)
     return order, copies

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import FrameType
@@ -44,7 +44,11 @@ def user_position(last: FrameType | None = None) -> Position | None:
 
 
 class Recording:
-    def __init__(self) -> None:
+    def __init__(self, hides_values: bool = False, left_over: Container[Var] = ()) -> None:
+        self.hides_values = hides_values
+        """`numpy()` of what depends on the inputs gives a placeholder, which may only be logged or stored."""
+        self._left_over = left_over
+        """Variables from earlier calls that stand for inputs here, not for constants."""
         self.inputs: list[Var] = []
         self.constants: dict[Var, None] = {}
         """Those that the model brought, by first use."""
@@ -55,14 +59,12 @@ class Recording:
         self.own_names: dict[Var, str] = {}
         self.branches: list[Diagnostic] = []
         """Where Python took a number that depends on the inputs."""
-        self.escapes: list[Position | None] = []
-        """Where Python took such an array."""
         self.overwritten: dict[Any, tuple[Var, bool]] = {}
         """The tensors from before the run that it changed, with what they held."""
         self._ages: dict[Var, tuple[int, int]] = {}
-        self._varying: set[Var] = set()
+        self.varying: set[Var] = set()
         self._captured: dict[Var, Var] = {}
-        self._by_content: dict[tuple[Spec, bytes], Var] = {}
+        self.by_content: dict[tuple[Spec, bytes], Var] = {}
         self._by_call: dict[tuple[Any, ...], Operator] = {}
         self._path = ""
         self._calls: list[str] = []
@@ -103,12 +105,12 @@ class Recording:
         return var in self._ages
 
     def varies(self, var: Var) -> bool:
-        return var in self._varying
+        return var in self.varying
 
     def add_input(self, spec: Spec, data: Array) -> Var:
         var = make_source(INPUT, spec, data)
         self._ages[var] = (0, len(self.inputs))
-        self._varying.add(var)
+        self.varying.add(var)
         self.inputs.append(var)
         return var
 
@@ -116,6 +118,8 @@ class Recording:
         """The variable itself if this run made it; otherwise the constant that stands for it."""
         if var in self._ages:
             return var
+        if var in self._left_over and var not in self._captured:
+            self._captured[var] = self.add_input(var.spec, value_of(var))
         if var not in self._captured:
             constant = self._constant(var.spec, value_of(var))[0]
             if constant not in self.constants:
@@ -130,10 +134,10 @@ class Recording:
 
     def _constant(self, spec: Spec, data: Array) -> tuple[Var, bool]:
         key = (spec, hashlib.sha256(data.reshape(-1).view("uint8").data).digest())
-        is_new = key not in self._by_content
+        is_new = key not in self.by_content
         if is_new:
-            self._by_content[key] = make_source(CONSTANT, spec, data)
-        return self._by_content[key], is_new
+            self.by_content[key] = make_source(CONSTANT, spec, data)
+        return self.by_content[key], is_new
 
     def helper_constant(self, spec: Spec, data: Array, stem: str | None = None) -> Var:
         """A constant that MegEngine makes while it builds an operator. Some take that operator's name."""
@@ -148,8 +152,8 @@ class Recording:
         self.scopes[operator] = self._path
         for position, var in enumerate(operator.outputs):
             self._ages[var] = (2 + len(self.executed), position)
-        if not self._varying.isdisjoint(operator.operands):
-            self._varying.update(operator.outputs)
+        if not self.varying.isdisjoint(operator.operands):
+            self.varying.update(operator.outputs)
         self.executed.append(operator)
 
     def add(self, operator: Operator) -> list[Var]:

@@ -5,26 +5,26 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from ..tensor import Tensor
 from .applying import apply, as_tensor, integers, refusal
+from .traced import Result, Traced, tensor_for
 
 
 def axes(axis: Any, rank: int) -> list[int]:
     """One axis or several, counted from the front."""
     given = integers(axis)
-    if not all(-max(rank, 1) <= each < max(rank, 1) for each in given):
+    if not all(-max(rank, 1) <= index < max(rank, 1) for index in given):
         raise refusal(f"axis {axis} is out of range for a tensor of rank {rank}")
-    return [each % max(rank, 1) for each in given]
+    return [index % max(rank, 1) for index in given]
 
 
-def reshape(x: Tensor, shape: Any) -> Tensor:
+def reshape(x: Traced, shape: Any) -> Result:
     sizes = integers(shape)
     if x._is_scalar and sizes in ((), (1,)):
-        return Tensor._wrap(x._var, is_scalar=not sizes)
+        return tensor_for(x._var, is_scalar=not sizes)
     return apply("Reshape", [x], size_inputs=[sizes or (1,)], shape=sizes or (1,), is_scalar=not sizes)
 
 
-def broadcast_to(x: Any, shape: Any, stem: str | None = None) -> Tensor:
+def broadcast_to(x: Any, shape: Any, stem: str | None = None) -> Result:
     """None keeps the size that the axis has."""
     x = as_tensor(x)
     if isinstance(shape, list | tuple):
@@ -33,7 +33,7 @@ def broadcast_to(x: Any, shape: Any, stem: str | None = None) -> Tensor:
     return apply("Broadcast", [x], size_inputs=[sizes], shape=sizes, stem=stem) if sizes else x
 
 
-def transpose(x: Tensor, pattern: Iterable[Any]) -> Tensor:
+def transpose(x: Traced, pattern: Iterable[Any]) -> Result:
     """An "x" in the pattern inserts an axis."""
     order = tuple(-1 if isinstance(item, str) else axes(item, x.ndim)[0] for item in pattern)
     return (
@@ -43,16 +43,18 @@ def transpose(x: Tensor, pattern: Iterable[Any]) -> Tensor:
     )
 
 
-def expand_dims(x: Tensor, axis: Any, stem: str = "AddAxis") -> Tensor:
+def expand_dims(x: Traced, axis: Any, stem: str = "AddAxis") -> Result:
     added = sorted(axes(axis, x.ndim + len(integers(axis))))
     if x._is_scalar:
-        x, added = Tensor._wrap(x._var), list(range(len(added) - 1))
+        x, added = tensor_for(x._var), list(range(len(added) - 1))
     return apply("AxisAddRemove", [x], add=tuple(added), stem=stem) if added else x
 
 
-def squeeze(x: Tensor, axis: Any = None) -> Tensor:
-    removed = [each for each, size in enumerate(x.shape) if size == 1] if axis is None else axes(axis, x.ndim)
+def squeeze(x: Traced, axis: Any = None) -> Result:
+    removed = (
+        [index for index, size in enumerate(x.shape) if size == 1] if axis is None else axes(axis, x.ndim)
+    )
     if not removed or x.shape in ((), (1,)):
-        return Tensor._wrap(x._var, is_scalar=True) if removed else x
+        return tensor_for(x._var, is_scalar=True) if removed else x
     remove = tuple(sorted(removed))
     return apply("AxisAddRemove", [x], remove=remove, stem="RemoveAxis", is_scalar=len(removed) == x.ndim)

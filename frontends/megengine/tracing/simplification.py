@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
 from ....dialects.mge.specs import Spec
-from ..graph.records import CONSTANT, Operator, Var, make_operator, numpy_dtype
+from ..graph.records import CONSTANT, Array, Operator, Var, make_operator, numpy_dtype
 
-if TYPE_CHECKING:
-    from .recording import Recording
+
+class Graph(Protocol):
+    def add(self, operator: Operator) -> list[Var]: ...
+
+    def helper_constant(self, spec: Spec, data: Array) -> Var: ...
 
 
 def _is(var: Var, number: float) -> bool:
@@ -28,22 +31,22 @@ def _beside(operands: list[Var], number: float) -> Var | None:
     return next((a for a, b in (operands, operands[::-1]) if _is(b, number)), None) if operands else None
 
 
-def _fused(operator: Operator, mode: str, operands: list[Var], recording: Recording) -> Var:
+def _fused(operator: Operator, mode: str, operands: list[Var], graph: Graph) -> Var:
     """The new operator takes the name of the one that it replaces."""
     fused = make_operator("Elemwise", {"mode": mode}, operands, operands)
     fused.stem = operator.params["mode"]
-    return recording.add(fused)[0]
+    return graph.add(fused)[0]
 
 
-def _filled(like: Var, number: float, recording: Recording) -> Var:
+def _filled(like: Var, number: float, graph: Graph) -> Var:
     spec = like.spec
-    value = recording.helper_constant(Spec((1,), spec.dtype), np.full(1, number, numpy_dtype(spec.dtype)))
+    value = graph.helper_constant(Spec((1,), spec.dtype), np.full(1, number, numpy_dtype(spec.dtype)))
     broadcast = make_operator("Broadcast", {"shape": spec.shape}, [value], [value])
     broadcast.stem = ""
-    return recording.add(broadcast)[0]
+    return graph.add(broadcast)[0]
 
 
-def simplify(operator: Operator, recording: Recording) -> Var | None:
+def simplify(operator: Operator, graph: Graph) -> Var | None:
     """The variable that replaces the operator's result, if any. It may also change the operator."""
     if operator.type == "Reduce" and operator.params["mode"] == "sum":
         power = _made_by(operator.operands[0], "POW")
@@ -58,23 +61,23 @@ def simplify(operator: Operator, recording: Recording) -> Var | None:
         case "ADD":
             return _beside(operands, 0)
         case "MUL" if (other := _beside(operands, 0)) is not None:
-            return _filled(other, 0, recording)
+            return _filled(other, 0, graph)
         case "MUL":
             return _beside(operands, 1)
         case "POW" if _is(b, 0):
-            return _filled(a, 1, recording)
+            return _filled(a, 1, graph)
         case "POW" if _is(b, 1):
             return a
         case "SUB" if a is b:
-            return _filled(a, 0, recording)
+            return _filled(a, 0, graph)
         case "SUB" if _is(b, 1) and _made_by(a, "EXP"):
-            return _fused(operator, "EXPM1", _made_by(a, "EXP"), recording)
+            return _fused(operator, "EXPM1", _made_by(a, "EXP"), graph)
         case "LOG" if _made_by(a, "EXP"):
             return _made_by(a, "EXP")[0]
         case "LOG" if (other := _beside(_made_by(a, "ADD"), 1)) is not None:
-            return _fused(operator, "LOG1P", [other], recording)
+            return _fused(operator, "LOG1P", [other], graph)
         case "LOG" if (
             len(exponents := [x for term in _made_by(a, "ADD") for x in _made_by(term, "EXP")]) == 2
         ):
-            return _fused(operator, "LOG_SUM_EXP", exponents, recording)
+            return _fused(operator, "LOG_SUM_EXP", exponents, graph)
     return None

@@ -144,3 +144,10 @@ def test_damaged_files_give_a_program_or_a_refusal():
     accepted = [FUZZER["check"](FUZZER["mutated"](data, rng)) for data in seeds for _ in range(40)]
     assert any(accepted)
     assert not all(accepted)
+
+
+@pytest.mark.parametrize(("mode", "power"), [(0, 1), (1, 2)])
+def test_a_reduction_to_the_same_shape(mode, power):
+    program = read(X, constant([2, 3], dtype="int32"), Stored("Reduce", [0, 1], tag=23, fields={0: mode}))
+    x = torch.randn(2, 3)
+    assert torch.equal(program.to_module()(x), x**power)

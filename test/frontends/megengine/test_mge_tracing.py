@@ -167,16 +167,12 @@ def test_capturing_changes_neither_the_model_nor_the_inputs():
             return x
 
     net, x = Counter(), mge.Tensor(X)
-    with pytest.warns(scopeir.ScopeIRWarning, match="the model changes count"):
-        program = scopeir.from_megengine(net, [x])
+    with pytest.raises(scopeir.ScopeIRError, match="forward changes 'count'"):
+        scopeir.from_megengine(net, [x])
+    program = scopeir.from_megengine(net, [x], freeze_first_call=True)
     assert_equal(net.count, [1])
     assert_equal(x, X)
     assert program.to_module()(torch.from_numpy(X)).tolist() == (2 * X).tolist()
-
-
-def test_an_array_taken_from_a_traced_value_is_reported():
-    with pytest.warns(scopeir.ScopeIRWarning, match="test_mge_tracing.py:.* is fixed in the program"):
-        scopeir.from_megengine(lambda x: x + x.numpy().max(), [X])
 
 
 @pytest.mark.parametrize(

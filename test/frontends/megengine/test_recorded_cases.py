@@ -119,4 +119,4 @@ def test_trace_is_callable_and_dumps(name, symbolic, tmp_path):
 
 def test_the_files_hold_every_operator():
     types = {operator["type"].removesuffix("Forward") for name in NAMES for operator in case_of(name).listing}
-    assert set(SCHEMAS) - types == {"Copy"}
+    assert set(SCHEMAS) - types == {"Copy", "ConvolutionBackwardFilter"}  # test_mge_files.py has the latter.
