@@ -14,6 +14,7 @@ def from_torch(
     input_names: Sequence[str] | None = None,
     capture: Literal["auto", "trace", "export"] = "auto",
     *,
+    gradients: bool = False,
     freeze_first_call: bool = False,
 ) -> Program:
     """Capture an nn.Module, a function, a ScriptModule, an fx.GraphModule or an ExportedProgram.
@@ -26,5 +27,5 @@ def from_torch(
     from ..frontends.pytorch.capture import capture_model
 
     return Program(
-        capture_model(model, args, kwargs, dynamic_shapes, input_names, capture, freeze_first_call)
+        capture_model(model, args, kwargs, dynamic_shapes, input_names, capture, freeze_first_call, gradients)
     )

@@ -15,6 +15,7 @@ from ...core.performance import collector_paused
 from ...dialects.model.modes import record_mode
 from ...dialects.validity import check_module
 from ..python_state.patches import interrupts_deferred
+from .gradients.step import training_step
 from .live.dynamic_shapes import for_export
 from .live.example_call import FunctionModule, carries_own_scopes
 from .live.quantized import has_quantized_layers
@@ -34,6 +35,7 @@ def capture_model(
     input_names: Sequence[str] | None,
     route: str,
     freeze_first_call: bool = False,
+    gradients: bool = False,
 ) -> Document:
     if route not in ROUTES:
         raise ScopeIRError(f"capture must be one of {', '.join(map(repr, ROUTES))}, got {route!r}")
@@ -43,6 +45,14 @@ def capture_model(
             f"args must be a tuple of example inputs, got a {type(args).__name__}; keywords go in kwargs"
         )
     args, kwargs = tuple(args), dict(kwargs or {})
+    is_graph = isinstance(
+        model, torch.export.ExportedProgram | torch.jit.ScriptModule | torch.jit.ScriptFunction
+    )
+    if gradients and (is_graph or route == "export"):
+        raise ScopeIRError(
+            "gradients=True needs the tracer and the Python model: a graph has lost its hooks and custom backward "
+            'functions; pass the nn.Module, without capture="export"'
+        )
     if isinstance(model, torch.export.ExportedProgram):
         from .export.exported import import_exported
 
@@ -60,6 +70,8 @@ def capture_model(
         )
     module = model if isinstance(model, nn.Module) else FunctionModule(model)
     watched = WatchedModel.of(module, args, kwargs, freeze_first_call)
+    if gradients:
+        watched.forward, watched.has_gradients = training_step(module, watched.call), True
     if isinstance(dynamic_shapes, torch.export.ShapesCollection | torch.export.AdditionalInputs):
         dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
     with interrupts_deferred():
@@ -85,9 +97,8 @@ def _capture_live(
             "an eager-mode quantized model can only be traced, at its example's sizes; "
             'drop capture="export" and dynamic_shapes'
         )
-    if not needs_export and (
-        route == "trace" or is_quantized or not carries_own_scopes(watched.modules[0][1])
-    ):
+    must_trace = is_quantized or watched.has_gradients
+    if not needs_export and (route == "trace" or must_trace or not carries_own_scopes(watched.modules[0][1])):
         try:
             with collector_paused():
                 return watched.checked(
@@ -95,7 +106,7 @@ def _capture_live(
                     lambda: capture_by_trace(watched),
                 )
         except UntraceableError as error:
-            if is_quantized:
+            if must_trace:
                 (fault,) = error.diagnostics
                 notes = tuple(note for note in fault.notes if note != TRY_EXPORT)
                 raise ScopeIRError(dataclasses.replace(fault, notes=notes)) from error

@@ -48,6 +48,7 @@ class WatchedModel:
         self._is_frozen = freeze_first_call
         self._assignments = Assignments(state)
         self._is_repeating = False
+        self.has_gradients = False
         self._had_grad = torch.is_grad_enabled()
 
     @staticmethod
@@ -76,7 +77,7 @@ class WatchedModel:
 
     def run(self, args: Sequence[Any], kwargs: Mapping[str, Any], route: Route) -> Any:
         """The outputs. Assignments to the model's state have become writes, and all attributes are as before."""
-        with self.python.restored(), torch_guarded(self._had_grad):
+        with self.python.restored(), torch_guarded(self._had_grad or self.has_gradients):
             self._assignments.start()
             if not self._is_repeating:
                 return self._call(args, kwargs, route)

@@ -12,6 +12,7 @@ import torch
 from ....core.document import Document
 from ....core.errors import Diagnostic, ScopeIRError, ScopeIRWarning
 from ..errors import model_code_error
+from ..gradients.recorder import GradientRecorder
 from ..live.call_stack import StackWatcher, scope_table
 from ..live.dynamic_shapes import with_dynamic_shapes
 from ..live.example_call import ExampleCall, carries_own_scopes
@@ -44,6 +45,7 @@ def _trace(watched: WatchedModel, input_names: Sequence[str] | None, call: Examp
     scopes = {} if carries_own_scopes(modules[0][1]) else scope_table(modules)
     locate = watcher.location if scopes else GraphLocator(scopes, watcher.location)
     recorder_class = QuantizedRecorder if has_quantized_layers(modules) else Recorder
+    recorder_class = GradientRecorder if watched.has_gradients else recorder_class
     session = TraceSession(call, watched.state, locate, input_names, recorder_class)
     try:
         _run(watched, session)

@@ -68,7 +68,7 @@ class PythonCalls(TorchFunctionMode):
         if isinstance(func, HigherOrderOperator):
             self.recorder.refuse(higher_order(repr(func.name())))
         if innermost_transform() is not None and is_differentiating():
-            self._use_autograd(func, (), {})
+            self.recorder.refuse(USES_AUTOGRAD)
 
     def _read_values(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name, tensor, recorder = func.__name__, args[0], self.recorder
@@ -90,7 +90,8 @@ class PythonCalls(TorchFunctionMode):
         return args[0].clone()
 
     def _use_autograd(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        self.recorder.refuse(USES_AUTOGRAD)
+        self.recorder.catch_gradients()
+        return func(*args, **kwargs)
 
     def _make_from_data(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         is_method = func in (_Tensor.new_tensor, _Tensor.new)
@@ -109,7 +110,7 @@ class PythonCalls(TorchFunctionMode):
 
     def _contiguous(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = func(*args, **kwargs)
-        if result is args[0] and innermost_transform() is None:
+        if result is args[0] and innermost_transform() is None and not self.recorder.has_autograd:
             return self.recorder.keep_contiguous_call(
                 result, kwargs.get("memory_format", torch.contiguous_format)
             )
@@ -142,7 +143,7 @@ class PythonCalls(TorchFunctionMode):
 
     def _get_autograd_state(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """No stand-in has a history, so code that asks for one, as `jacobian` does, would compute zeros."""
-        if torch.is_grad_enabled() and stand_in_slot(args[0]) is not None:
+        if torch.is_grad_enabled() and stand_in_slot(args[0]) is not None and not self.recorder.has_autograd:
             self.recorder.refuse(USES_AUTOGRAD)
         return func(*args)
 
@@ -150,6 +151,9 @@ class PythonCalls(TorchFunctionMode):
         """No program depends on it, and the model's own tensors must keep theirs."""
         if stand_in_slot(args[0]) is not None:
             return func(*args, **kwargs)
+        wanted = (*args[1:], *kwargs.values(), True)[0]
+        if self.recorder.has_autograd and type(wanted) is bool and wanted != args[0].requires_grad:
+            self.recorder.refuse("forward changes requires_grad of the model's own tensor; set it beforehand")
         return args[0] if func is _Tensor.requires_grad_ else None
 
 

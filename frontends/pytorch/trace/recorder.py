@@ -75,6 +75,7 @@ class Recorder(DispatchMode):
 
     follows_values = True
     """`item()` gives a symbol."""
+    has_autograd = False
 
     def __init__(
         self, builder: ProgramBuilder, state: Sequence[StateEntry], locate: Callable[[], LocationAttr]
@@ -151,6 +152,10 @@ class Recorder(DispatchMode):
     def literal(self, value: SSAValue) -> torch.Tensor | None:
         """The tensor that a read of state gives, if forward made it from Python data."""
         return self._constants.values.get(value)
+
+    def catch_gradients(self) -> None:
+        """Called before the model differentiates."""
+        self.refuse(USES_AUTOGRAD)
 
     def has_used(self, tensor: torch.Tensor) -> bool:
         return id(tensor) in self._plain_slots

@@ -20,6 +20,8 @@ def higher_order(what: str) -> str:
     return f"{what} is a higher-order operator, such as torch.cond, whose bodies a trace would not keep"
 
 
-USES_AUTOGRAD = "forward uses autograd, which a trace does not record"
+USES_AUTOGRAD = (
+    "forward uses autograd, which a trace records only with gradients=True, and without torch.func"
+)
 FAILS_ON_INPUTS = "fails on these inputs"
 TRY_EXPORT = 'capture="auto" or "export" goes through torch.export instead'
