@@ -52,7 +52,7 @@ class Boundary:
         self._fixed_offsets |= self._group_of.keys() & contract.fixed_layouts
         # torch.export drops a `contiguous()` that did nothing, though with other strides it would stop a write.
         self._is_faithful = module_text_attribute(module, CAPTURE) in ("trace", None)
-        self._written = self._written_in_graph | set(signature.writes)
+        self.written = self._written_in_graph | set(signature.writes)
 
     def prepare(self, inputs: Sequence[Any], state: Mapping[str, Any]) -> list[Any]:
         """The inputs as the graph needs them. Refuses a call that it would compute differently from eager."""
@@ -100,7 +100,7 @@ class Boundary:
         strides = placement.strides_for(shape)
         if same_strides(shape, strides, tensor.stride()):
             return tensor
-        is_written = index in self._written
+        is_written = index in self.written
         repeats = is_written and not torch.compiler.is_compiling() and geometry_of(tensor).overlaps_itself
         if (
             index in self._fixed

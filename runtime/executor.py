@@ -30,6 +30,7 @@ from .objects import module_objects
 from .quick_calls import quick_forward
 from .state import state_tensors
 from .torch_private import own_buffers, own_children, own_parameters, transient_buffer_names
+from .training import gradient_sources, run_without_gradients
 
 
 def _mode_refusal(document: Document, is_training: bool) -> Diagnostic | None:
@@ -142,7 +143,13 @@ class ProgramModule(nn.Module):
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         runner = self._scopeir_runner
-        outputs = runner.run(runner.checker.flat_inputs(args, kwargs), self._current_state())
+        inputs, state = runner.checker.flat_inputs(args, kwargs), self._current_state()
+        sources = gradient_sources(inputs, state, runner.boundary.written)
+        outputs = (
+            run_without_gradients(runner.run, inputs, state, sources)
+            if sources
+            else runner.run(inputs, state)
+        )
         return runner.checker.outputs(outputs, args, kwargs)
 
     def generate(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -9,6 +9,8 @@ from ...core.provenance import origins
 from ...core.xdsl_private import UNKNOWN_LOCATION
 from .sources import user_path
 
+TRY_COMPILE = 'or keep the Python and use torch.compile(model, backend="scopeir")'
+
 
 def located_error(location: LocationAttr | None, error: ScopeIRError | str) -> ScopeIRError:
     """The error, at the user's source line and with the layer."""
@@ -31,7 +33,7 @@ def model_code_error(error: Exception, lead: str) -> ScopeIRError:
     notes: tuple[str, ...] = ()
     if "data-dependent" in str(error)[:300] or "DataDependent" in type(error).__name__:
         notes = (
-            "Python code depends on a tensor's values here; use torch.cond, torch.where or torch._check",
+            f"Python code depends on a tensor's values here; use torch.cond or torch.where, {TRY_COMPILE}",
         )
     elif "Constraints violated" in str(error):
         lines = str(error).partition("The error above occurred")[0].splitlines()[1:12]

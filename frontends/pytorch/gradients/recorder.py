@@ -11,10 +11,11 @@ import torch
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import SSAValue
 
-from ....core.provenance import make_location, origins
+from ....core.provenance import make_location, origins, scope_of
 from ....dialects.aten.ops import AtenOp
 from ....dialects.builder import ProgramBuilder
 from ....runtime.inference import map_nested
+from ....runtime.inference.geometry import strides_in_order
 from ....runtime.torch_private import OpOverload
 from ..live.model_state import StateEntry
 from ..trace.plans import Plan
@@ -47,6 +48,7 @@ class GradientRecorder(Recorder):
         self._locate_in_python = locate
         self._last_location = make_location("")
         self._node_locations: dict[int, LocationAttr] = {}
+        self._layer_locations: dict[str | None, LocationAttr] = {}
         self._backward_locations: dict[Any, LocationAttr] = {}
         self._nodes_seen = nodes_made()
         self._real: list[torch.Tensor] = []
@@ -63,8 +65,10 @@ class GradientRecorder(Recorder):
         if node is None:
             return self.fixed_location or self._locate_in_python()
         # With gradients on, a checkpointed layer is running again.
-        if torch.is_grad_enabled() and origins(location := self._locate_in_python())[0].scope:
-            return self.as_backward(location)
+        if torch.is_grad_enabled() and (origin := origins(location := self._locate_in_python())[0]).scope:
+            return self.as_backward(
+                location if origin.file else self._layer_locations.get(origin.scope, location)
+            )
         # A parameter's own node has no number, and runs right after the one that gave it its gradient.
         return self.as_backward(self._node_locations.get(number_of(node), self._last_location))
 
@@ -130,8 +134,16 @@ class GradientRecorder(Recorder):
                 )
         if plan.call.op_class.name == "aten.detach":  # Autograd makes one of each tensor that it saves.
             self._idle_ops.append((op, slots[0].memory, self._position))
-        self._last_location = op.location
+        self._last_location = self._layer_locations[scope_of(op)] = op.location
         return op
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # Dropout fills such a tensor in the order of its memory, which passes must know to draw the same.
+        if func is _aten.empty_like.default and not (kwargs or {}).get("memory_format"):
+            geometry = self.slot_of(args[0]).geometry
+            if geometry.strides == strides_in_order(geometry.shape, range(len(geometry.shape))):
+                kwargs = (kwargs or {}) | {"memory_format": torch.contiguous_format}
+        return super().__torch_dispatch__(func, types, args, kwargs)
 
     def random_position(self) -> RandomPosition:
         self._draws = self._draws or []

@@ -12,7 +12,9 @@ from torch import nn
 
 from ....core.document import Document
 from ....core.errors import Position, ScopeIRError
+from ....dialects.aten.constants import to_attribute
 from ....dialects.model.declarations import GetOp
+from ....dialects.model.modes import TRAINING
 from ....runtime.torch_private import pytree
 from ....runtime.trees import take_apart
 from ...python_state.repeated_calls import CALL_MARK
@@ -25,6 +27,7 @@ from .caches import with_plain_caches
 from .example_call import ExampleCall, describe_call
 from .model_state import StateEntry, model_state, module_paths
 from .torch_guards import torch_guarded
+from .training_mode import depends_on_training
 
 
 class WatchedModel:
@@ -63,6 +66,8 @@ class WatchedModel:
         """The program of `capture`, unless later calls would differ. `capture_again` may use static sizes."""
         document = capture()
         self._assignments.check_aliases(document)
+        if depends_on_training(self.modules, document):
+            document.module.attributes[TRAINING] = to_attribute(True)
         if self.python.changed:
             self._is_repeating = True
             try:

@@ -8,13 +8,14 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from ....dialects.aten.ops import AtenOp
 from ....runtime.inference import map_nested
 from ....runtime.symbolic import PLAIN_VALUES, SYMBOLIC
 from ....runtime.torch_private import HigherOrderOperator
 from ...python_state.unknown import Unknown
 from .recorder import Recorder
 from .refusal import USES_AUTOGRAD, higher_order, reads_values
-from .stand_ins import stand_in_slot
+from .stand_ins import Slot, stand_in_slot
 from .torch_private import SET_DATA, innermost_transform, is_differentiating, modes_off
 
 _Handler = Callable[["PythonCalls", Any, tuple[Any, ...], dict[str, Any]], Any]
@@ -82,6 +83,8 @@ class PythonCalls(TorchFunctionMode):
                 shared = recorder.constant_to_share(tensor)
                 with modes_off():
                     return func(shared, *args[1:], **kwargs)
+        if name == "__bool__" and slot is not None and _is_chance_of_zero(slot):
+            return False
         if recorder.follows_values and name in _SYMBOLIC_READERS:
             return _SYMBOLIC_READERS[name](tensor)
         recorder.refuse(reads_values(_VALUE_READERS[name]))
@@ -155,6 +158,17 @@ class PythonCalls(TorchFunctionMode):
         if self.recorder.has_autograd and type(wanted) is bool and wanted != args[0].requires_grad:
             self.recorder.refuse("forward changes requires_grad of the model's own tensor; set it beforehand")
         return args[0] if func is _Tensor.requires_grad_ else None
+
+
+def _is_chance_of_zero(slot: Slot) -> bool:
+    """`torch.rand([]) < 0.0`, which a model that could drop layers asks while it trains."""
+    test = slot.value.owner
+    if not isinstance(test, AtenOp) or test.name != "aten.lt.Scalar" or test.binding.constants["other"] != 0:
+        return False
+    draw = test.operands[0]
+    return (
+        getattr(draw.owner, "name", "") == "aten.rand" and draw.has_one_use() and slot.memory.last_write < 0
+    )
 
 
 def _holds(data: list[Any] | tuple[Any, ...], classes: Any) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ....core.errors import ScopeIRError
+from ..errors import TRY_COMPILE
 
 
 class UntraceableError(ScopeIRError):
@@ -12,7 +13,7 @@ class UntraceableError(ScopeIRError):
 def reads_values(how: str) -> str:
     return (
         f"{how} reads a tensor's values into Python, so a trace would hold for the example input only; "
-        "compute with tensors instead (torch.where, torch.cond)"
+        f"compute with tensors instead (torch.where, torch.cond), {TRY_COMPILE}"
     )
 
 

@@ -83,7 +83,9 @@ BODIES = {
     "hook": hooked,
     "in place": in_place,
     "dropout and batch norm": lambda self, x: self.block(x),
-    "checkpoint": lambda self, x: functional.dropout(checkpoint(self.block, self.first(x), use_reentrant=False)),
+    "checkpoint": lambda self, x: functional.dropout(
+        checkpoint(self.block, self.first(x), use_reentrant=False)
+    ),
     "reentrant checkpoint": lambda self, x: checkpoint(self.block, self.block(x), use_reentrant=True),
     "shared gradient": lambda self, x: (self.a + self.b) * x.sum(),
     "gradient penalty": penalty,
@@ -137,7 +139,9 @@ def test_the_model_is_left_alone():
     versions = [tensor._version for tensor in model.buffers()]
     scopeir.from_torch(model, (x,), gradients=True)
     assert model.block[0].bias.grad is before and before.eq(1).all() and model.block[0].weight.grad is None
-    assert [tensor._version for tensor in model.buffers()] == versions and not model.block[1].running_mean.any()
+    assert [tensor._version for tensor in model.buffers()] == versions and not model.block[
+        1
+    ].running_mean.any()
     model(x).backward()
     assert model.block[0].weight.grad is not None
 
@@ -146,7 +150,9 @@ def test_the_model_is_left_alone():
 @pytest.mark.parametrize("name", ["plain", "function", "in place", "checkpoint", "reentrant checkpoint"])
 def test_backward_ops_have_the_layer_and_line_of_a_forward_op(name, passes, tmp_path):
     program = scopeir.from_torch(Net(BODIES[name]), calls(3)[0], gradients=True)
-    forward = {origin[:1] + origin[2:4] for origin in map(origin_of, ops_of(program)) if not origin.is_backward}
+    forward = {
+        origin[:1] + origin[2:4] for origin in map(origin_of, ops_of(program)) if not origin.is_backward
+    }
     found = [origin_of(op) for op in ops_of(through_files(program.run_passes(passes), tmp_path))]
     backward = {origin[:1] + origin[2:4] for origin in found if origin.is_backward}
     assert {scope for scope, _, _ in backward} >= {scope for scope, _, _ in forward}

@@ -1,0 +1,47 @@
+"""A program lacks its model's autograd rules, so a gradient that reaches one is refused, and not lost or wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NoReturn
+
+import torch
+
+from ..core.errors import ScopeIRError
+
+
+def refuse_gradients() -> NoReturn:
+    raise ScopeIRError(
+        "a program does not record no_grad blocks, hooks or custom backward functions, so autograd cannot go "
+        'through it; use from_torch(..., gradients=True) or torch.compile(model, backend="scopeir"), or run it '
+        "under torch.no_grad()"
+    )
+
+
+class _WithoutGradients(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, run: Callable[[], Sequence[Any]], *sources: torch.Tensor) -> tuple[Any, ...]:
+        return tuple(run())
+
+    @staticmethod
+    def backward(context: Any, *gradients: Any) -> NoReturn:
+        refuse_gradients()
+
+
+def gradient_sources(
+    inputs: Sequence[Any], state: Mapping[str, Any], written_inputs: Iterable[Any]
+) -> list[torch.Tensor]:
+    """The tensors to which autograd expects a way back from this call."""
+    if not torch.is_grad_enabled() or torch.compiler.is_exporting():
+        return []
+    sources = [value for value in (*inputs, *state.values()) if getattr(value, "requires_grad", False)]
+    if sources and any(type(index) is int and inputs[index].requires_grad for index in written_inputs):
+        refuse_gradients()
+    return sources
+
+
+def run_without_gradients(
+    run: Callable[..., Sequence[Any]], inputs: Sequence[Any], state: Any, sources: Sequence[torch.Tensor]
+) -> Sequence[Any]:
+    """The results depend on `sources`, and raise if a gradient reaches them."""
+    return _WithoutGradients.apply(lambda: run(inputs, state), *sources)  # pyright: ignore[reportReturnType]

@@ -1,0 +1,102 @@
+"""`torch.compile(model, backend="scopeir")`, and gradients through `to_module()`."""
+
+import copy
+
+import pytest
+import torch
+from eager import assert_same
+from torch import nn
+
+import scopeir
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+
+@pytest.fixture(autouse=True)
+def _fresh_dynamo():
+    torch.manual_seed(0)
+    torch.compiler.reset()
+
+
+class Halving(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x.sign()
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient / 2
+
+
+class Gate(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner, self.up, self.down = nn.Linear(4, 4), nn.Linear(4, 4), nn.Linear(4, 4)
+
+    def forward(self, x):
+        x = self.inner(x)
+        return self.up(x) if x.sum() > 0 else self.down(x)
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout(0.3))
+        self.gates = nn.ModuleList([Gate(), Gate()])
+
+    def forward(self, x):
+        x = self.stem(x)
+        with torch.no_grad():
+            shift = x.mean()
+        x = self.gates[1](self.gates[0](x + Halving.apply(x) * shift))
+        return x.view(x.shape[0] * 2, 2)
+
+
+def saved_scopes(folder, pattern="*.mlir"):
+    return {node.scope for path in folder.glob(pattern) for node in scopeir.load(path).nodes()}
+
+
+def test_graph_breaks_sizes_and_changing_weights(tmp_path):
+    model = Net().eval()
+    compiled = torch.compile(
+        model, backend="scopeir", options={"passes": "core-aten", "save_to": tmp_path / "out"}
+    )
+    with torch.no_grad():
+        for rows in (3, 5, 6):
+            for x in torch.randn(3, rows, 4) * 9:
+                assert_same(compiled(x), model(x), rtol=1e-4, atol=1e-4)
+            model.stem[0].weight.mul_(1.1)
+    assert {"stem.0", "stem.1", "gates.0.inner", "gates.0"} <= saved_scopes(tmp_path / "out")
+    assert {scope.rpartition(".")[2] for scope in saved_scopes(tmp_path / "out")} >= {"up", "down"}
+    texts = "".join(path.read_text() for path in (tmp_path / "out").glob("*.mlir"))
+    assert "stem.0.weight" in texts and "tensor<?x4xf32>" in texts and "aten.linear" not in texts
+
+
+def test_training_gives_autograds_gradients(tmp_path):
+    model = Net()
+    twin = copy.deepcopy(model)
+    compiled = torch.compile(twin, backend="scopeir", options={"save_to": tmp_path})
+    for rows in (3, 5, 4):
+        x = torch.randn(rows, 4)
+        for run in (model, compiled):
+            torch.manual_seed(rows)
+            run(x).square().mean().backward()
+        assert_same(*([each.grad for each in net.parameters()] for net in (twin, model)))
+        assert_same(twin.state_dict(), model.state_dict())
+    assert {"stem.0", "stem.1", "gates.0.inner"} <= saved_scopes(tmp_path, "*_backward.mlir")
+    assert all('"backward"' in path.read_text() for path in tmp_path.glob("*_backward.mlir"))
+
+
+def test_a_wrong_option_is_named():
+    with pytest.raises(Exception, match="no option 'pass'; did you mean 'passes'"):
+        torch.compile(nn.ReLU(), backend="scopeir", options={"pass": "cse"})(torch.ones(1))
+
+
+def test_no_gradient_goes_through_a_module_unnoticed():
+    x = torch.randn(3, requires_grad=True)
+    module = scopeir.from_torch(lambda x: Halving.apply(x) + x, (x,)).to_module()
+    assert_same(result := module(x), x.sign() + x)
+    with pytest.raises(scopeir.ScopeIRError, match="gradients=True"):
+        result.sum().backward()
+    with pytest.raises(scopeir.ScopeIRError, match="gradients=True"):
+        scopeir.from_torch(nn.Linear(3, 1), (x,)).to_module().requires_grad_()(x.detach()).backward()
