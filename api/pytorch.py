@@ -19,10 +19,10 @@ def from_torch(
 ) -> Program:
     """Capture an nn.Module, a function, a ScriptModule, an fx.GraphModule or an ExportedProgram.
 
-    `args` and `kwargs` are an example call; an ExportedProgram needs none. `dynamic_shapes` is as for
-    `torch.export.export`. `input_names` renames the tensor inputs, in order. `capture` chooses between the direct
-    tracer and torch.export; "auto" traces, and exports where a trace could be wrong. Neither the model nor the
-    inputs are changed.
+    `args` and `kwargs` are an example call; an ExportedProgram needs none. `dynamic_shapes` names the sizes that
+    vary, as in `{"x": {0: "batch"}}`. `input_names` renames the tensor inputs, in order. `capture` chooses between
+    the direct tracer and torch.export; "auto" traces, and exports where a trace could be wrong. Neither the model
+    nor the inputs are changed.
     """
     from ..frontends.pytorch.capture import capture_model
 

@@ -37,7 +37,7 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
 
 
 def add_script_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--trust", action="store_true", help="load TorchScript that does more than compute")
+    parser.add_argument("--trust", action="store_true", help="run code that comes with the model")
     parser.add_argument(
         "--freeze-first-call",
         action="store_true",

@@ -26,7 +26,7 @@ def elementwise(c: ShapeContext, *args: Any) -> Shape:
     flip fliplr flipud roll tril triu prelu _prelu_kernel log_sigmoid hardsigmoid hardtanh hardshrink softshrink
     elu selu celu leaky_relu softplus silu rrelu scatter scatter_add scatter_reduce index_put _unsafe_index_put
     _index_put_impl index_add index_copy index_fill index_reduce put select_scatter slice_scatter diagonal_scatter
-    as_strided_scatter layer_norm rms_norm group_norm batch_norm instance_norm channel_shuffle bucketize
+    as_strided_scatter group_norm batch_norm instance_norm channel_shuffle bucketize
     isin.Tensor_Tensor isin.Tensor_Scalar renorm embedding_renorm _weight_norm inverse linalg_inv linalg_cholesky
     linalg_matrix_exp fft_fftshift fft_ifftshift _fft_c2c fake_quantize_per_tensor_affine
     fake_quantize_per_channel_affine isfinite isreal""")

@@ -50,6 +50,12 @@ def _flash_attention_backward(c: ShapeContext, *_: Any) -> list[Shape]:
     return [c.args[name].shape for name in ("query", "key", "value")]
 
 
+@rule("layer_norm rms_norm")
+def _normalized(c: ShapeContext, x: Shaped, normalized: Any, *_: Any) -> Shape:
+    kept = x.rank - len(normalized)
+    return (*x.shape[:kept], *map(c.same, x.shape[kept:], normalized))
+
+
 @rule("native_layer_norm _fused_rms_norm")
 def _layer_norm(c: ShapeContext, x: Shaped, normalized: Any, *_: Any) -> list[Shape]:
     statistics = x.shape[: x.rank - len(normalized)] + (1,) * len(normalized)
@@ -99,6 +105,7 @@ def _convolution(c: ShapeContext, x: Shaped, weight: Shaped, *_: Any) -> Shape:
             for size, width, stride, pad, gap, extra in zip(sizes, kernel, *settings)
         ]
         return (*batch, weight.shape[1] * c.args["groups"], *grown)
+    c.same(x.shape[-len(kernel) - 1], weight.shape[1] * c.args["groups"])
     if c.args["padding"] == "valid":
         c.args["padding"] = 0
     return (*batch, weight.shape[0], *(sizes if c.args["padding"] == "same" else _windows(c, sizes, kernel)))

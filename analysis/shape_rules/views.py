@@ -289,3 +289,8 @@ def _nonzero_static(c: ShapeContext, x: Shaped, size: Any, *_: Any) -> Shape:
 @rule("masked_select bincount")
 def _some_elements(c: ShapeContext, *_: Any) -> Shape:
     return (None,)
+
+
+@rule("where nonzero_numpy")
+def _indices(c: ShapeContext, x: Shaped) -> list[Shape]:
+    return [(None,)] * max(x.rank, 1)

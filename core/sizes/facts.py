@@ -88,7 +88,8 @@ class Facts:
                 self._simplified = {}
                 for core, bounds in [item for item in self._bounds.items() if name in item[0].names]:
                     self._narrow(self._rebuilt(core, compute), *bounds)
-                self._true |= {self._rebuilt(fact, compute) for fact in self._true if name in fact.names}
+                restated = [self._rebuilt(fact, compute) for fact in self._true if name in fact.names]
+                self._true.update(fact for fact in restated if type(fact) is Expr)
                 self._found, self._simplified = {}, {}
                 return
 

@@ -14,6 +14,7 @@ _PACKAGE = Path(__file__).parent.parent.parent
 _OWN_FOLDERS = tuple(
     f"{(_PACKAGE / name).as_posix()}/"
     for name in (
+        "analysis",
         "api",
         "backends",
         "core",
@@ -21,6 +22,7 @@ _OWN_FOLDERS = tuple(
         "frontends",
         "passes",
         "reports",
+        "rewriting",
         "runtime",
         "text",
         "tools",

@@ -15,7 +15,6 @@ from ...core.document import Document
 from ...core.errors import Diagnostic, ScopeIRError, first_line
 from ...dialects.aten.constants import to_attribute
 from ...dialects.model.signature import read_signature, write_signature
-from ...dialects.model.trees import Tree
 from ...dialects.structure import GENERATION, entry_function
 from ...dialects.types import tensor_info
 from ...runtime.caches import CACHE_NAMES
@@ -23,7 +22,16 @@ from ...runtime.trees import put_together
 from ...runtime.values import TORCH_DTYPES
 from ..pytorch.capture import capture_model
 from ..pytorch.live.dynamic_shapes import IfPossible
-from .examples import BATCH, PAST, PAST_SIZE, Example, inputs_without_cache, parameters_of, text_inputs
+from .examples import (
+    BATCH,
+    PAST,
+    PAST_SIZE,
+    SEQ_SIZE,
+    Example,
+    inputs_without_cache,
+    parameters_of,
+    text_inputs,
+)
 
 
 def capture_transformers_model(model: Any, trust: bool) -> Document:
@@ -92,26 +100,35 @@ def _decoder_inputs(model: Any) -> dict[str, Example]:
     A recurrent layer takes one path for a prompt and another for a token, so such a model gets no cache.
     """
     prompt = text_inputs(model, has_positions=True)
-    if name := next((name for name in CACHE_NAMES if name in parameters_of(model)), None):
-        kwargs = {key: example.value for key, example in prompt.items()} | {"use_cache": True}
-        function = entry_function(capture_model(model, (), kwargs, None, None, "auto").module)
-        outputs = read_signature(function).outputs
-        types = iter(function.function_type.outputs)
-        for key, tree in zip(outputs.keys or (), outputs.items):
-            leaves = [tensor_info(next(types)) for _ in range(tree.leaf_count)]
-            if key in CACHE_NAMES and tree.kind == "cache" and leaves:
-                cache = Example(_cache_like(tree, leaves, model.device), {0: BATCH, -2: PAST})
-                extras = {name: cache, "use_cache": Example(True)}
-                return text_inputs(model, PAST_SIZE, has_positions=True) | extras
-    return prompt | {"use_cache": Example(False)}
+    name = next((name for name in CACHE_NAMES if name in parameters_of(model)), None)
+    cache = name and _cache_after(model, {key: example.value for key, example in prompt.items()})
+    if cache is None:
+        return prompt | {"use_cache": Example(False)}
+    extras = {str(name): Example(cache, {0: BATCH, -2: PAST}), "use_cache": Example(True)}
+    return text_inputs(model, PAST_SIZE, has_positions=True) | extras
 
 
-def _cache_like(tree: Tree, infos: list[Any], device: torch.device) -> Any:
-    tensors = (
-        torch.zeros((*shape[:-2], PAST_SIZE, shape[-1]), dtype=TORCH_DTYPES[dtype], device=device)
-        for shape, dtype in infos
-    )
-    return put_together(tree, tensors)
+def _cache_after(model: Any, prompt: dict[str, Any]) -> Any:
+    """An example of the model's cache, if that holds only keys and values, one for each token."""
+    try:
+        function = entry_function(
+            capture_model(model, (), prompt | {"use_cache": True}, None, None, "trace").module
+        )
+    except ScopeIRError:
+        return None
+    outputs = read_signature(function).outputs
+    types = iter(function.function_type.outputs)
+    for key, tree in zip(outputs.keys or (), outputs.items):
+        infos: list[Any] = [tensor_info(next(types)) for _ in range(tree.leaf_count)]
+        if key in CACHE_NAMES and tree.kind == "cache" and {info.shape[-2] for info in infos} == {SEQ_SIZE}:
+            tensors = (
+                torch.zeros(
+                    (*shape[:-2], PAST_SIZE, shape[-1]), dtype=TORCH_DTYPES[dtype], device=model.device
+                )
+                for shape, dtype in infos
+            )
+            return put_together(tree, tensors)
+    return None
 
 
 def _capture(model: Any, inputs: dict[str, Example]) -> Document:

@@ -1,13 +1,14 @@
 """Capture a model, or convert a model file, to text with its weights.
 
 SOURCE is `model.py:build` or `package.module:build`, where build() returns (model, args) or (model, args, kwargs);
-or a .pt2, TorchScript or .mge file.
+a .pt2, TorchScript or .mge file; or the name or folder of a transformers model.
 """
 
 from __future__ import annotations
 
 import argparse
 import os
+import re
 import runpy
 import sys
 from importlib import import_module
@@ -38,12 +39,30 @@ def run(options: argparse.Namespace) -> int:
     is_python = options.source.endswith(".py") or (
         ":" in options.source and not os.path.exists(options.source)
     )
-    program = _capture(options) if is_python else load_program(options.source, options)
+    if not is_python and _is_transformers_model(options.source):
+        from ...api.transformers import from_transformers
+
+        program = from_transformers(options.source, options.trust)
+    else:
+        program = _capture(options) if is_python else load_program(options.source, options)
     if options.output in (None, "-"):
         write_output(str(program))
     else:
         program.save(options.output)
     return 0
+
+
+def _is_transformers_model(source: str) -> bool:
+    """A name on the Hub, such as `Qwen/Qwen2.5-0.5B`, has no file's suffix and lies in no folder here."""
+    if os.path.isfile(os.path.join(source, "config.json")):
+        for entry in os.scandir(source):
+            if entry.name.endswith((".json", ".bin")) or re.fullmatch(
+                r"model(-.*)?\.safetensors", entry.name
+            ):
+                protect(entry.path)
+        return True
+    is_name = re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", source) and not re.search(r"\.[a-z]\w*\Z", source)
+    return bool(is_name) and not os.path.lexists(source.partition("/")[0])
 
 
 def _capture(options: argparse.Namespace) -> Program:

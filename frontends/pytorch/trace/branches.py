@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import sys
+from bisect import bisect_left
 from types import CodeType, FrameType
 
 from ....core.performance import Memo
@@ -13,7 +14,7 @@ _ALWAYS_JUMPS = ("JUMP_FORWARD", "JUMP_BACKWARD")
 
 
 def outcome_that_goes_on() -> bool | None:
-    """If Python is testing a condition, and one outcome leads straight to `raise`: the other one."""
+    """If Python is testing a condition, and one outcome can only end in `raise`: the other one."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and _passes_the_question_on(frame):
         frame = frame.f_back
@@ -33,20 +34,19 @@ def _outcome(place: tuple[CodeType, int]) -> bool | None:
     ]
 
     def at(offset: int) -> int:
-        return next(index for index, item in enumerate(instructions) if item.offset >= offset)
+        return bisect_left(instructions, offset, key=lambda item: item.offset)
 
-    def raises(index: int) -> bool:
-        for _ in instructions:
-            item = instructions[index]
-            if item.opname in _ALWAYS_JUMPS:
-                index = at(item.argval)
-            elif item.opcode in dis.hasjrel or item.opname.startswith(
-                ("RETURN", "YIELD", "RAISE", "RERAISE")
-            ):
-                return item.opname == "RAISE_VARARGS"
-            else:
-                index += 1
-        return False
+    def raises(start: int) -> bool:
+        pending, seen = [start], set()
+        while pending:
+            item = instructions[index := pending.pop()]
+            if item.opname.startswith(("RETURN", "YIELD")):
+                return False
+            if index not in seen and item.opname not in ("RAISE_VARARGS", "RERAISE"):
+                seen.add(index)
+                pending += [at(item.argval)] if item.opcode in dis.hasjrel else []
+                pending += [] if item.opname.startswith(_ALWAYS_JUMPS) else [index + 1]
+        return True
 
     test = instructions[at(offset)]
     if not (test.opname.startswith("POP_JUMP") and test.opname.endswith(("TRUE", "FALSE"))):

@@ -1,0 +1,203 @@
+import builtins
+import collections
+import dataclasses
+import math
+
+import pytest
+import torch
+from eager import assert_same
+from torch import nn
+from torch.export import Dim
+from torch.nn import functional
+
+import scopeir
+
+
+def module_of(function, size=5, spec="n", passes="", **options):
+    program = scopeir.from_torch(function, (torch.randn(size, 4),), dynamic_shapes=[{0: spec}], **options)
+    assert program.capture == options.get("capture", "trace")
+    return program.run_passes(passes).to_module()
+
+
+def assert_right_at(function, module, sizes):
+    for size in sizes:
+        x = torch.randn(size, 4)
+        assert_same(module(x), function(x), rtol=1e-4, atol=1e-5)
+
+
+RIGHT = {
+    "len": lambda x: x.reshape(len(x), 2, 2),
+    "isinstance": lambda x: x * 2 if isinstance(x.shape[0], int) else x,
+    "min and max": lambda x: x[: min(len(x), 3)] * max([len(x), 2]),
+    "sqrt": lambda x: x * math.sqrt(x.shape[0]) + math.pow(len(x), 2),
+    "tensor of sizes": lambda x: x.sum() + torch.tensor([[len(x), 2]]) + x.new_tensor(len(x)),
+    "sizes as outputs": lambda x: (tuple(x.shape), len(x) // 2, x),
+    "a plain int argument": lambda x: torch.linspace(0, 1, len(x))[:, None] * x,
+    "a tail": lambda x: x[-2:] + x[:2],
+    "the same either way": lambda x: x * 2 if len(x) > 1 else x[:1] * 2,
+    "empty or not": lambda x: x.sum(0) + (len(x) if x.numel() else 0),
+    "a sum over sizes": lambda x: x * torch.arange(len(x)).sum().item(),
+    "squeezed output": lambda x: x.sum(1, keepdim=True).squeeze().sigmoid(),
+    "strides": lambda x: (y := x * 1).as_strided((len(x), 2), y.stride()),
+    "written slice": lambda x: (y := x.clone(), y[1:].mul_(2), y[:, :2].copy_(x[:, 2:]))[0],
+    "reshaped in place": lambda x: (x + 1).t_().unsqueeze_(0),
+    "a mask": lambda x: x[x[:, 0] > 0].sum(0),
+    "where": lambda x: x[torch.where(x > 0)],
+    "no rule for it": lambda x: torch.kron(x, x[:1, :2]).sum(1),
+}
+
+
+@pytest.mark.parametrize("example", [1, 5])
+@pytest.mark.parametrize("name", RIGHT)
+def test_right_at_every_size(name, example):
+    assert_right_at(RIGHT[name], module_of(RIGHT[name], example), (0, 1, 2, 3, 8))
+
+
+OTHER_PATH = {
+    "at one": (lambda x: x * 2 if len(x) == 1 else x + 1, (0, 2), 1),
+    "at zero": (lambda x: x.sum(0) if len(x) else torch.ones(4), (1, 2), 0),
+    "when long": (lambda x: x[::2] if len(x) > 6 else x, (0, 6), 7),
+    "when even": (lambda x: x if len(x) % 2 else -x, (1, 7), 4),
+    "a size after squeeze": (lambda x: x.squeeze() / x.squeeze().shape[0], (2, 3), 1),
+    "a dimension after squeeze": (lambda x: x.squeeze().softmax(0), (2, 3), 1),
+    "a short table": (lambda x: x + torch.ones(6, 4)[: len(x)], (0, 1, 6), 7),
+    "a tensor of sizes": (lambda x: x if torch.arange(len(x)).sum() < 20 else -x, (0, 6), 7),
+}
+
+
+@pytest.mark.parametrize("name", OTHER_PATH)
+def test_a_size_at_which_the_code_differs_is_refused_with_its_line(name):
+    function, accepted, refused = OTHER_PATH[name]
+    module = module_of(function)
+    assert_right_at(function, module, accepted)
+    line = f"test_dynamic_sizes.py:{function.__code__.co_firstlineno}"
+    with pytest.raises((scopeir.ScopeIRError, RuntimeError), match=line):
+        module(torch.ones(refused, 4))
+
+
+FIXED = {
+    "int": lambda x: x * int(x.shape[0]),
+    "loop": lambda x: sum(row for row in x),
+    "broadcast": lambda x: x + torch.ones(5, 4),
+    "view": lambda x: x.view(20),
+}
+
+
+@pytest.mark.parametrize("name", FIXED)
+def test_a_size_is_not_fixed_without_a_word(name):
+    line = FIXED[name].__code__.co_firstlineno
+    with pytest.raises(
+        scopeir.ScopeIRError, match=f"py:{line}: error: this line fixes the dynamic size 'n' to 5"
+    ):
+        module_of(FIXED[name])
+    assert builtins.len.__class__ is type(abs)
+
+
+def test_auto_becomes_static_where_it_must():
+    model, spec = nn.Sequential(nn.Conv1d(3, 2, 2), nn.LayerNorm(4)), [[Dim.AUTO] * 3]
+    assert "%input: tensor<?x3x5xf32>" in str(
+        scopeir.from_torch(model, (torch.ones(2, 3, 5),), dynamic_shapes=spec)
+    )
+    with pytest.warns(scopeir.ScopeIRWarning, match=r"test_dynamic_sizes.py:\d+: this line fixes"):
+        module_of(FIXED["int"], spec=Dim.AUTO)
+
+
+def test_a_check_on_data_runs_with_the_program():
+    def checked(x):
+        assert x.max().item() < 100
+        if not (x > -100).all():
+            raise ValueError("too small")
+        return x + 1
+
+    module = module_of(checked, passes="core-aten")
+    assert_right_at(checked, module, (1, 3))
+    for value in (200.0, -200.0):
+        with pytest.raises((scopeir.ScopeIRError, RuntimeError), match=r"test_dynamic_sizes.py:\d+"):
+            module(torch.full((2, 4), value))
+
+
+def test_a_pooling_window_may_be_a_size():
+    def pooled(x):
+        return functional.avg_pool2d(x[None], x.shape)
+
+    assert_right_at(pooled, module_of(pooled, passes="core-aten"), (1, 7))
+
+
+@dataclasses.dataclass
+class Pair:
+    a: torch.Tensor
+    b: torch.Tensor
+
+
+class Features(dict):
+    __getattr__ = dict.__getitem__
+
+
+def collection(x, y):
+    shapes = torch.export.ShapesCollection()
+    shapes[x] = shapes[y] = {0: Dim("n")}
+    return shapes
+
+
+N = {0: "n"}
+SPECS = {
+    "dataclass": (lambda p: p.a + p.b, lambda x, y: (Pair(x, y),), {"p": {"a": N, "b": N}}),
+    "one for all": (lambda p: p.a + p.b, lambda x, y: (Pair(x, y),), {"p": N}),
+    "dict subclass": (lambda f: f.a + f.b, lambda x, y: (Features(a=x, b=y),), [{"a": N, "b": N}]),
+    "user dict": (lambda f: f["a"] + f.data["b"], lambda x, y: (collections.UserDict(a=x, b=y),), [N]),
+    "nested varargs": (lambda *xs: xs[0] + xs[1], lambda x, y: (x, y), ((N, N),)),
+    "flat varargs": (lambda *xs: xs[0] + xs[1], lambda x, y: (x, y), (N, ["n", None])),
+    "integer": (lambda x, k: x[:k] * k, lambda x, y: (x, len(x) - 1), {"x": N, "k": Dim.DYNAMIC}),
+    "two names": (lambda x, y: x + y, lambda x, y: (x, y), ({0: Dim.DYNAMIC}, {-2: "m"})),
+    "collection": (lambda x, y: x + y, lambda x, y: (x, y), collection),
+}
+
+
+@pytest.mark.parametrize("name", SPECS)
+def test_forms_of_dynamic_shapes(name):
+    function, make, spec = SPECS[name]
+    args = make(torch.randn(3, 2), torch.randn(3, 2))
+    program = scopeir.from_torch(function, args, dynamic_shapes=spec(*args) if callable(spec) else spec)
+    args = make(torch.randn(6, 2), torch.randn(6, 2))
+    assert_same(scopeir.parse(str(program)).to_module()(*args), function(*args))
+
+
+def test_names_work_through_export_too():
+    assert_right_at(torch.sin, module_of(lambda x: x.sin(), spec="n <= 9", capture="export"), (2, 9))
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ({"xs": N}, "did you mean 'x'"),
+        ([N], "an entry or None for each of the inputs"),
+        ({"x": {2: "n"}}, "which has 2 dimensions"),
+        ({"x": {0: "n"}, "y": {0: "n"}}, "with n = 3, but the example has 4"),
+        ({"x": {0: "a + b"}}, "no input tells the size 'a'"),
+        ({"x": {0: "n >= 8"}}, "at least 8, but the example has 3"),
+        ({"x": {0: 1.5}}, "needs a name"),
+        ("batch", "must be a dict or a tuple"),
+    ],
+)
+def test_a_wrong_dynamic_shapes_is_explained(spec, message):
+    with pytest.raises(scopeir.ScopeIRError, match=message):
+        scopeir.from_torch(lambda x, y: x, (torch.ones(3, 2), torch.ones(4, 2)), dynamic_shapes=spec)
+
+
+def test_the_true_example_is_recorded():
+    program = scopeir.from_torch(nn.ReLU(), (torch.ones(1, 7),), dynamic_shapes=[["batch", "seq"]])
+    assert "model.examples = {batch = 1 : i64, seq = 7 : i64}" in str(program)
+
+
+@torch.library.custom_op("dynamic_test::twice", mutates_args=())
+def twice(x: torch.Tensor) -> torch.Tensor:
+    return torch.cat([x, x])
+
+
+twice.register_fake(lambda x: x.new_empty(2 * x.shape[0], x.shape[1]))
+
+
+def test_a_custom_op_keeps_its_static_sizes():
+    program = scopeir.from_torch(lambda x: twice(x), (torch.ones(3, 4),), dynamic_shapes=[N])
+    assert "-> tensor<?x4xf32>" in str(program)
+    assert_right_at(twice, program.to_module(), (1, 6))
