@@ -1,8 +1,8 @@
 // RUN: opt-tool %s -p fold-constants,fuse-batch-norm | filecheck %s
 
 // CHECK-NOT: folded
-// CHECK: model.param @conv.fused_weight : tensor<4x3x1x1xf32>
-// CHECK-NEXT: model.param @conv.fused_bias : tensor<4xf32>
+// CHECK: model.param @conv.fused_weight {kind = "constant"} : tensor<4x3x1x1xf32>
+// CHECK-NEXT: model.param @conv.fused_bias {kind = "constant"} : tensor<4xf32>
 // CHECK: aten.conv2d(%x, %conv.fused_weight, bias = %conv.fused_bias) : tensor<1x4x8x8xf32> loc(fused["conv"("n.py":1:0), "bn"("n.py":2:0)])
 // CHECK-NEXT: func.return
 func.func @forward(%x: tensor<1x3x8x8xf32>) -> tensor<1x4x8x8xf32> {
