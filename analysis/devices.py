@@ -1,14 +1,16 @@
 """The device of each value. Types do not hold it, so it follows from the inputs, the state and the ops."""
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from ..core.xdsl_private import block_ops, operands_of
+from ..core.xdsl_private import block_ops, nested_ops, operands_of
 from ..dialects.aten.ops import AtenOp
 from ..dialects.model.control_flow import RegionOp, yielded
 from ..dialects.model.declarations import GetOp, params_of
 from ..dialects.model.signature import read_signature
+
+_CPU = StringAttr("cpu")
 
 
 def functions_of(module: ModuleOp) -> list[FuncOp]:
@@ -51,9 +53,10 @@ def devices_of(module: ModuleOp) -> dict[SSAValue, str]:
             elif (device := device_of(op)) != "cpu":
                 devices.update(dict.fromkeys(op.results, device))
 
+    is_asked = any("device" in op.properties and op.properties["device"] != _CPU for op in nested_ops(module))
     for function in functions_of(module):
         for value, each in zip(function.args, read_signature(function).inputs):
             if each.placement.device != "cpu":
                 devices[value] = each.placement.device
-        visit(block_ops(function.body.block))
+        visit(block_ops(function.body.block) if devices or is_asked else [])
     return devices

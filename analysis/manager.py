@@ -10,11 +10,11 @@ from xdsl.ir import SSAValue
 
 from ..core.xdsl_private import nested_ops, operands_of, types_of
 from ..dialects.context import ProgramContext
-from ..dialects.effects import ALIASES
-from ..dialects.structure import module_of
+from ..dialects.effects import ALIASES, written_by
+from ..dialects.structure import is_computing, module_of
 from .aliasing import AliasClasses
 from .devices import devices_of
-from .layout import Layouts
+from .layout import Layouts, value_depends_on_strides
 from .memory import REBOUND, MemoryUse
 from .sizes import SizeAnalysis
 
@@ -24,6 +24,15 @@ class Analyses:
 
     def __init__(self, function: FuncOp) -> None:
         self.function = function
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """It has no regions, and no op that writes, draws or reads strides. That is quick to tell, and spares work."""
+        kinds = {getattr(op, "binding", type(op)): op for op in nested_ops(self.function)}
+        return not any(
+            op.regions or value_depends_on_strides(op) or (is_computing(op) and written_by(op))
+            for op in kinds.values()
+        )
 
     @cached_property
     def aliases(self) -> AliasClasses:
@@ -40,7 +49,7 @@ class Analyses:
     @cached_property
     def layouts(self) -> Layouts:
         """A call does not copy a written input into its declared layout, and `t_` changes a layout in place."""
-        if not self.aliases.has_writes:
+        if self.is_plain or not self.aliases.has_writes:
             return Layouts(self.function, self.sizes)
         memory = self.memory
         return Layouts(

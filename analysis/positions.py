@@ -8,20 +8,12 @@ from functools import cached_property
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from ..core.xdsl_private import nested_ops, operands_of
-from ..dialects.aten.ops import AtenOp
-from ..dialects.effects import effects_of, meets_object
+from ..core.xdsl_private import nested_ops
+from ..dialects.effects import effects_of, written_by
 from ..dialects.model.control_flow import RegionOp
 from ..dialects.structure import is_computing
 from .manager import Analyses
 from .memory import EXTERNAL, VOLATILE
-
-
-def written_by(op: Operation) -> tuple[SSAValue, ...]:
-    """The operands that it may write: all of them, if we do not know the op or it keeps them in an object."""
-    if isinstance(op, AtenOp) and not (op.is_declared and meets_object(op)):
-        return tuple(op.operands[index] for index in effects_of(op).writes)
-    return operands_of(op)
 
 
 def _has_effects(op: Operation) -> bool:

@@ -48,18 +48,19 @@ class Program:
         return [Node(op, location) for op, location in walk_calls(self.module)]
 
     def run_passes(self, *passes: PassLike) -> Program:
-        """Run pipeline strings, ModulePasses and RewritePatterns, or lists of them, in place.
+        """Run pipeline strings, functions of an Editor, ModulePasses and RewritePatterns, or lists of them, in place.
 
         After an error the program is as it was before the call.
         """
         with collector_paused():
             snapshot, weights = Snapshot(self.module), self._document.weights.copy()
-        try:
-            run_passes(self._document, passes)
-        except BaseException:
-            snapshot.restore()
-            self._document.weights = weights
-            raise
+            try:
+                run_passes(self._document, passes)
+            except BaseException:
+                snapshot.restore()
+                self._document.weights = weights
+                raise
+            del snapshot  # Or the collector would go through it when it resumes.
         return self
 
     def clone(self) -> Program:

@@ -1,3 +1,4 @@
+# ruff: noqa: ANN001, ANN201, ANN202
 """Replace on every RMS norm of a narrow Llama, against fx's replace_pattern and onnxscript's rewriter.
 
     python benchmarks/replace.py [--layers 32] [--no-peers]
@@ -38,7 +39,9 @@ def fx(exported: torch.export.ExportedProgram, count: int) -> float:
         return aten.mul.Tensor(weight, aten.mul.Tensor(x, aten.rsqrt.default(aten.add.Tensor(mean, 1e-6))))
 
     def rewrite(module: torch.fx.GraphModule) -> None:
-        found = torch.fx.replace_pattern(module, pattern, lambda x, w: aten.rms_norm.default(x, [32], w, 1e-6))
+        found = torch.fx.replace_pattern(
+            module, pattern, lambda x, w: aten.rms_norm.default(x, [32], w, 1e-6)
+        )
         assert len(found) == count
 
     module = exported.graph_module

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
-from ..core.xdsl_private import nested_ops
+from ..core.xdsl_private import nested_ops, operands_of
 from .aten import traits
 from .aten.call_effects import ALIASES, ON_COPIES, Effects, call_effects, hidden_writes, meets_object
 from .aten.constants import to_attribute
@@ -29,6 +29,13 @@ def effects_of(op: Operation) -> Effects:
         is_ordered = any(effects.writes or effects.is_ordered for effects in inner)
         return Effects(is_random=any(effects.is_random for effects in inner), is_ordered=is_ordered)
     return getattr(op, "effects", _UNKNOWN)
+
+
+def written_by(op: Operation) -> tuple[SSAValue, ...]:
+    """The operands that it may write: all of them, if we do not know the op or it keeps them in an object."""
+    if isinstance(op, AtenOp) and not (op.is_declared and meets_object(op)):
+        return tuple(op.operands[index] for index in effects_of(op).writes)
+    return operands_of(op)
 
 
 def aten_name(op: Operation | None) -> str:

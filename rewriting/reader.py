@@ -10,7 +10,6 @@ from xdsl.ir import Operation, SSAValue
 
 from ..analysis.manager import Analyses
 from ..analysis.memory import VOLATILE, WRITTEN
-from ..analysis.positions import written_by
 from ..core.errors import ScopeIRError
 from ..core.layer_globs import LayerGlobs
 from ..core.names import kind_of
@@ -20,7 +19,7 @@ from ..core.weights import WeightStore
 from ..core.xdsl_private import nested_ops
 from ..dialects.aten.ops import suggest_op
 from ..dialects.aten.table import overloads_of, table_schema
-from ..dialects.effects import effects_of
+from ..dialects.effects import effects_of, written_by
 from ..dialects.model.control_flow import yielded
 from ..dialects.model.declarations import scopes_of
 from ..dialects.structure import computing_ops, module_of

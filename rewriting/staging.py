@@ -14,7 +14,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from ..analysis.layout import is_strict_view
 from ..analysis.manager import Analyses
 from ..analysis.memory import EXTERNAL
-from ..analysis.positions import Positions, written_by
+from ..analysis.positions import Positions
 from ..core.diagnostics import op_error
 from ..core.names import kind_of, set_name, user_name_of
 from ..core.provenance import merge_locations
@@ -28,7 +28,7 @@ from ..core.xdsl_private import (
     replace_uses,
     set_operands,
 )
-from ..dialects.effects import effects_of
+from ..dialects.effects import effects_of, written_by
 from ..dialects.model.declarations import GetOp
 from ..dialects.structure import is_computing
 from .builder import Builder
@@ -83,6 +83,7 @@ class Stage(Builder):
             self._build_order[op] = len(self._build_order)
             if not effects_of(op).is_pure:
                 self._waiting_effects.append(op)
+                self.analyses.is_plain = False
             if devices and (source := next((value for value in operands_of(op) if value in devices), None)):
                 devices.update(dict.fromkeys(op.results, devices[source]))
 

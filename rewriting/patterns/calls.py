@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from ...core.performance import Memo
 from ...core.xdsl_private import operands_of
@@ -83,8 +83,21 @@ def call_of(op: AtenOp) -> Call:
     return Call(op, NAMES[type(op)], args)
 
 
-def loose_name(op: AtenOp) -> str:
-    return "add" if op.name == "aten.addmm" else NAMES[type(op)]
+def _loose_name(op_class: type[Any]) -> str:
+    return (
+        ""
+        if not issubclass(op_class, AtenOp)
+        else "add"
+        if op_class.name == "aten.addmm"
+        else NAMES[op_class]
+    )
+
+
+LOOSE_NAMES = Memo(_loose_name)
+
+
+def loose_name(op: Operation) -> str:
+    return LOOSE_NAMES[type(op)]
 
 
 def loose_call(op: AtenOp) -> Call:

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 from xdsl.ir import Operation, SSAValue
 
 from ...analysis.memory import REBOUND, WRITTEN
-from ...analysis.positions import Positions, written_by
+from ...analysis.positions import Positions
 from ...core.diagnostics import describe_op, op_error
 from ...core.node import Node
 from ...core.provenance import common_prefix, origin_of, scope_of
 from ...core.xdsl_private import operands_of
-from ...dialects.effects import effects_of
+from ...dialects.effects import effects_of, written_by
 from ...dialects.model.declarations import GetOp
 from ..graph import Graph, GraphNode, Value
 from .rearrangement import may_rearrange
@@ -97,6 +97,8 @@ class Miss(NamedTuple):
 
 def obstacle(match: Match, graph: Graph, positions: Positions) -> str | None:
     """Why the matched ops cannot all run at the place of the results, if they cannot."""
+    if len(match.old_values) == 1 and graph.analyses.is_plain:
+        return None
     position, inside = positions.index.__getitem__, set(match.ops)
     ends: list[Any] = [value.owner for value in match.old_values]
     first_end, last = min(ends, key=position), max(match.ops, key=position)

@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from xdsl.ir import Operation, OpResult, SSAValue
+from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 
 from ...core.names import kind_of
+from ...core.xdsl_private import operands_of
 from ...dialects.aten.ops import AtenOp
 from ...dialects.effects import effects_of
 from ...dialects.model.declarations import GetOp
@@ -22,12 +23,41 @@ from .calls import NAMES, Call, call_of, loose_call, loose_name, normalised, sam
 from .pattern import PatternGraph
 from .rearrangement import Rearrangements
 
+_VALUES = (OpResult, BlockArgument)
+"""Comparing classes is much faster than `isinstance` of the abstract SSAValue."""
+
 
 class Difference(NamedTuple):
     progress: float
     """How much of the pattern had matched: up to 1 in the loose step, up to 2 in the exact one."""
     op: Operation
     explain: Callable[[], str]
+
+
+class Outline(NamedTuple):
+    """The names of a pattern's last ops, as a tree: a test that rules out most places at little cost."""
+
+    name: str
+    sources: tuple[Outline, ...]
+    size: int
+
+    @staticmethod
+    def of(graph: PatternGraph, op: Any, depth: int = 3) -> Outline:
+        values = [graph.rearrangements.chain(value, True)[-1] for value in op.operands if depth]
+        ops = [value.owner for value in values if value in graph.variable and value not in graph.parameters]
+        # A linear layer is one op or two, depending on ranks, so it does not count.
+        sources = tuple(Outline.of(graph, op, depth - 1) for op in ops if loose_name(op) != "matmul")
+        sources = () if op.name == "aten.addmm" else sources
+        return Outline(loose_name(op), sources, 1 + sum(source.size for source in sources))
+
+    def count_at(self, op: Any, program: Rearrangements) -> int:
+        """At least as many as could match."""
+        if loose_name(op) != self.name:
+            return 0
+        owners = [program.chain(value, True)[-1].owner for value in operands_of(op) if self.sources]
+        return 1 + sum(
+            max((source.count_at(owner, program) for owner in owners), default=0) for source in self.sources
+        )
 
 
 class Found(NamedTuple):
@@ -110,11 +140,11 @@ class LooseMatcher(Matcher):
 
     def argument(self, wanted: Any, given: Any, name: str, user: Call, found: Found) -> Iterator[Found]:
         graph = self.graph
-        if isinstance(wanted, SSAValue):
+        if type(wanted) in _VALUES:
             wanted = graph.rearrangements.chain(wanted, True)[-1]
             indices = [graph.parameters[wanted]] if wanted in graph.parameters else []
             if not indices and wanted in graph.variable:
-                yield from self._computed(loose_call(wanted.owner), wanted, given, user, found)  # pyright: ignore
+                yield from self._computed(graph.loose_calls[wanted.owner], wanted, given, user, found)  # pyright: ignore
                 return
         elif type(wanted) is Call:
             yield from self._computed(wanted, None, given, user, found)
@@ -131,16 +161,16 @@ class LooseMatcher(Matcher):
         if indices and isinstance(given, SSAValue | int | float):
             more = {index: [*found.operands.get(index, ()), (given, user.op)] for index in indices}
             found = Found(found.operands | more, found.pairs)
-        elif indices and isinstance(wanted, SSAValue):
+        elif indices and type(wanted) in _VALUES:
             self.fail(found, user.op, lambda: f"{user.op.name} has no tensor for '{name}'")
             return
         yield found
 
     def _computed(self, pattern: Call, result: Any, given: Any, user: Call, found: Found) -> Iterator[Found]:
-        if isinstance(given, SSAValue):
+        if type(given) in _VALUES:
             given = self.program.chain(given, True)[-1]
         call = given if type(given) is Call else None
-        if isinstance(given, OpResult) and isinstance(op := given.op, AtenOp) and op.parent is user.op.parent:
+        if type(given) is OpResult and (op := given.op) and op.parent is user.op.parent:
             is_alike = loose_name(op) == pattern.name and (result is None or result.index == given.index)
             call = loose_call(op) if is_alike else None
         if call is None or call.name != pattern.name:
@@ -164,16 +194,16 @@ class ExactMatcher(Matcher):
 
     def argument(self, wanted: Any, given: Any, name: str, user: Call, found: Found) -> Iterator[Found]:
         pattern = self.graph.rearrangements
-        if isinstance(wanted, SSAValue) and tensor_info(wanted.type):
-            if isinstance(given, SSAValue) and tensor_info(given.type):
+        if type(wanted) in _VALUES and tensor_info(wanted.type):
+            if type(given) in _VALUES and tensor_info(given.type):
                 yield from self._tensor(wanted, given, user, found)
                 return
-        elif isinstance(wanted, SSAValue) and wanted in self.graph.parameters and isinstance(given, SSAValue):
+        elif type(wanted) in _VALUES and wanted in self.graph.parameters and type(given) in _VALUES:
             index = self.graph.parameters[wanted]
             if wanted.type == given.type and found.operands.get(index, [given]) == [given]:
                 yield Found(found.operands | {index: [given]}, found.pairs, found.chains)
                 return
-        elif not (isinstance(given, SSAValue) and tensor_info(given.type)):
+        elif not (type(given) in _VALUES and tensor_info(given.type)):
             wanted, given = pattern.number(wanted), self.program.number(given)
             if same_constant(wanted, given):
                 yield found
@@ -248,7 +278,7 @@ class ExactMatcher(Matcher):
         elif effects_of(op).is_random and any(pattern in pair or op in pair for pair in found.pairs):
             self.fail(found, op, lambda: "the pattern has another number of random draws")
         else:
-            yield from self.arguments(normalised(call_of(pattern)), normalised(call_of(op)), found)
+            yield from self.arguments(self.graph.exact_calls[pattern], normalised(call_of(op)), found)
 
     def _holds(self, constant: Any, value: SSAValue) -> bool:
         """Whether the value is a weight with just the bits of the pattern's constant."""

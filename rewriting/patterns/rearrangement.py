@@ -13,7 +13,6 @@ from ...analysis.views import permutation_of
 from ...core.sizes import exact_quotient
 from ...core.xdsl_private import operands_of
 from ...dialects.aten import traits
-from ...dialects.aten.ops import AtenOp
 from ...dialects.effects import aten_name, effects_of
 from ...dialects.types import info_of, tensor_info
 
@@ -22,6 +21,7 @@ _EXPANDS = {"expand", "expand_as", "broadcast_to"}
 _PERMUTES = {"permute", "t", "transpose", "swapaxes", "swapdims", "numpy_T", "mT"}
 _COPIES = {"alias", "detach", "data", "lift_fresh", "lift_fresh_copy", "detach_", "clone", "contiguous"}
 _REARRANGES = traits.RESHAPES | _COPIES | _EXPANDS | _PERMUTES | CASTS | traits.DROPOUTS
+_LONGEST_CHAIN = 32
 
 Runs = list[tuple[Any, Any]]
 """Sizes and strides that list the elements in order, as positions in the order of the source."""
@@ -29,9 +29,9 @@ Runs = list[tuple[Any, Any]]
 
 def may_rearrange(op: Any) -> bool:
     """Also true of a real cast."""
-    if (name := aten_name(op)) not in _REARRANGES or len(op.results) != 1 or op.name == "aten.view.dtype":
+    if getattr(op, "stem", "") not in _REARRANGES or not aten_name(op) or op.name == "aten.view.dtype":
         return False
-    return name not in traits.DROPOUTS or effects_of(op).is_pure
+    return len(op.results) == 1 and (op.stem not in traits.DROPOUTS or effects_of(op).is_pure)
 
 
 class Rearrangements:
@@ -40,10 +40,6 @@ class Rearrangements:
     def __init__(self, analyses: Analyses, is_literal: bool) -> None:
         self._analyses = analyses
         self._is_literal = is_literal
-        self._chains: dict[tuple[SSAValue, bool], list[SSAValue]] = {}
-
-    def forget(self) -> None:
-        self._chains.clear()
 
     def shape(self, value: SSAValue) -> tuple[Any, ...]:
         shape = info_of(value).shape
@@ -65,22 +61,17 @@ class Rearrangements:
 
     def chain(self, value: SSAValue, through_casts: bool = False) -> list[SSAValue]:
         """The value, the one that it rearranges, and so on, as far as they are computed in one block."""
-        key = value, through_casts
-        if key not in self._chains:
-            chain = self._chains[key] = [value]
-            block = getattr(value.owner, "parent", None)
-            while (
-                isinstance(op := chain[-1].owner, AtenOp)
-                and op.parent is block
-                and len(chain) < _LONGEST_CHAIN
-            ):
-                if (source := self.source(op, through_casts)) is None:
-                    break
-                chain.append(source)
-        return self._chains[key]
+        chain, block = [value], value.owner.parent
+        while (op := chain[-1].owner).parent is block and len(chain) < _LONGEST_CHAIN:
+            if (source := self.source(op, through_casts)) is None:
+                break
+            chain.append(source)
+        return chain
 
     def order(self, chain: Sequence[SSAValue]) -> tuple[Any, ...]:
         """In which order the first value lists the elements of the last; empty for the same order."""
+        if len(chain) == 1:
+            return ()
         steps: list[Any] = []
         runs: Runs | None = None
         for value, source in zip(reversed(chain[:-1]), reversed(chain)):
@@ -104,9 +95,6 @@ class Rearrangements:
             runs = _merged([run for group in groups for run in group])
         is_in_order = runs is None or not runs or (len(runs) == 1 and runs[0][1] == 1)
         return (*steps, *(() if is_in_order else [tuple(runs or ())]))
-
-
-_LONGEST_CHAIN = 32
 
 
 def _by_dimension(runs: Runs, shape: Sequence[Any]) -> list[Runs] | None:

@@ -18,9 +18,9 @@ from ...dialects.aten.ops import AtenOp
 from ...dialects.types import INT, tensor_info
 from ..graph import Graph
 from ..weight_edits import WeightEdits
-from .calls import Call, loose_name
+from .calls import LOOSE_NAMES, Call, loose_name
 from .match import Match, Miss, obstacle
-from .matching import Difference, ExactMatcher, Found, LooseMatcher, Matcher
+from .matching import Difference, ExactMatcher, Found, LooseMatcher, Matcher, Outline
 from .pattern import WHOLE, Operand, Pattern, PatternGraph, number_kind
 from .rearrangement import CASTS, Rearrangements
 
@@ -38,16 +38,15 @@ class Search:
         self._weights = weights
         self._program = Rearrangements(graph.analyses, pattern.sketches[0][1].is_literal)
         self._by_name: dict[str, list[AtenOp]] = {}
+        self._last_typings: dict[Any, tuple[PatternGraph, tuple[Any, ...]]] = {}
         self._closest: Difference | None = None
 
     def find(
         self, when: Callable[[Match], bool] | None, is_chosen: Callable[[Operation], bool]
     ) -> tuple[list[Match], list[Miss]]:
         """No result of a match is an inner value of another. The misses come closest first."""
-        self._program.forget()
         self._index()
-        names = {loose_name(_anchors(sketch)[0].op) for _, sketch in self.pattern.sketches}  # pyright: ignore
-        anchors = [op for name in names for op in self._by_name[name] if is_chosen(op)]
+        anchors = self._anchors_worth_trying(is_chosen)
         matches: list[Match] = []
         differences: list[Difference] = []
         covered: set[Operation] = set()
@@ -80,8 +79,16 @@ class Search:
             ]
         return matches, [Miss.at(item.op, item.explain()) for item in near]
 
+    def _anchors_worth_trying(self, is_chosen: Callable[[Operation], bool]) -> list[AtenOp]:
+        """The ops that end at least half of the pattern, by names alone; if there are none, the three closest."""
+        shares: dict[AtenOp, float] = {}
+        for _, sketch in self.pattern.sketches:
+            outline = Outline.of(sketch, _anchors(sketch)[0].op)
+            for op in filter(is_chosen, self._by_name[outline.name]):
+                shares[op] = max(shares.get(op, 0), outline.count_at(op, self._program) / outline.size)
+        return [op for op in shares if shares[op] >= 0.5] or sorted(shares, key=shares.__getitem__)[-3:]
+
     def match_at(self, value: SSAValue) -> Match | None:
-        self._program.forget()
         if len(self.pattern.sketches[0][1].results) > 1:
             self._index()
         op = self._program.chain(value, True)[-1].owner
@@ -91,8 +98,8 @@ class Search:
     def _index(self) -> None:
         self._by_name = defaultdict(list)
         for op in nested_ops(self._graph.analyses.function):
-            if isinstance(op, AtenOp) and self._graph.is_live(op):
-                self._by_name[loose_name(op)].append(op)
+            if (name := LOOSE_NAMES[type(op)]) and self._graph.is_live(op):
+                self._by_name[name].append(op)  # pyright: ignore[reportArgumentType]
 
     def _note(self, difference: Difference | None) -> None:
         if difference and (self._closest is None or difference.progress > self._closest.progress):
@@ -104,6 +111,13 @@ class Search:
         return reason is not None
 
     def _matches_at(self, op: AtenOp, target: SSAValue | None = None) -> Iterator[Match]:
+        # Layers repeat, so what matched at the last such op probably does again, and spares the loose step.
+        if len(op.results) == 1 and (
+            known := self._last_typings.get((type(op), tensor_info(op.results[0].type)))
+        ):
+            closest = self._closest
+            yield from self._exact(*known, list(op.results), op, target)
+            self._closest = closest
         for level, sketch in self.pattern.sketches:
             wanted = _anchors(sketch)
             if loose_name(op) != loose_name(wanted[0].op):  # pyright: ignore[reportArgumentType]
@@ -114,7 +128,10 @@ class Search:
             ]
             for found, ends in _each_result(loose, [[value] for value in wanted], choices, op, Found({})):
                 for graph, arguments in self._graphs(found, level, op):
-                    yield from self._exact(graph, arguments, ends, op, target)
+                    for match in self._exact(graph, arguments, ends, op, target):
+                        if len(ends) == len(op.results) == 1:
+                            self._last_typings[type(op), tensor_info(op.results[0].type)] = graph, arguments
+                        yield match
             self._note(loose.closest)
 
     def _results_like(self, wanted: OpResult, ops: Any, anchor: AtenOp) -> list[SSAValue]:

@@ -5,6 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from eager import assert_same
+from rewrite_programs import check_seed
 from torch import nn
 
 import scopeir
@@ -303,3 +304,7 @@ def test_a_library_op_is_built_saved_and_run(tmp_path):
     assert kinds(loaded) == ["replace_test.swish"]
     assert_same(loaded.to_module()(*args), swish(*args))
     assert "mul.Tensor" in kinds(loaded.run_passes(Replace(fast_swish, swish, expect=1)))
+
+
+def test_random_programs_with_writes_and_aliases():
+    assert sum(map(check_seed, range(25))) > 40
