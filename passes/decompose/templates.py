@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -20,7 +21,7 @@ from ...dialects.model.signature import Input, Signature, read_signature
 from ...dialects.structure import entry_function
 from ...dialects.types import NONE
 from ...rewriting.templates.recorder import Recorder, Setting, record
-from ...rewriting.templates.template import Declined, Template, TraceError, WrongResult, template_of
+from ...rewriting.templates.template import Declined, Template, TraceError, template_of
 from ...runtime.inference import forget_inferred
 from ...runtime.operators import torch_arguments
 from ...runtime.torch_private import pytree
@@ -52,7 +53,7 @@ def traced_template(call: OpCall, rule: Callable[..., Any], settings: Sequence[S
                 # A view in place of a copy would see what is written back to an input or a buffer after the call.
                 results = [item.clone() if recorder.is_view_of_operand(item) else item for item in results]
         if len(results) != len(call.result_types):
-            raise WrongResult(f"it gives {len(results)} results, not {len(call.result_types)}")
+            raise TraceError(f"it gives {len(results)} results, not {len(call.result_types)}")
         values = [_as_type(recorder, *pair) for pair in zip(results, call.result_types)]
         return _without_writes(recorder.builder, values)
 
@@ -63,12 +64,12 @@ def _as_type(recorder: Recorder, result: Any, wanted: Attribute) -> SSAValue:
     value = recorder.value_of(result)
     if not isinstance(value, SSAValue):
         if value is None or type_of(value) != wanted:
-            raise WrongResult(f"it gives {value!r}, not a {wanted}")
+            raise TraceError(f"it gives {value!r}, not a {wanted}")
         return recorder.emit("sym.constant", wanted, value)
     if wanted in (value.type, NONE):
         return value
     if not types_agree(value.type, wanted):
-        raise WrongResult(f"it gives a {value.type}, not a {wanted}")
+        raise TraceError(f"it gives a {value.type}, not a {wanted}")
     # The program knows more or less about the sizes than this one call shows.
     if not isinstance(value, OpResult) or not isinstance(value.op, AtenOp) or effects_of(value.op).writes:
         return recorder.emit("aten.alias", wanted, value)
@@ -107,6 +108,8 @@ def _make_template(call: OpCall) -> Template | str:
         for shown in _SHOWN_DEVICES
     ]
     for function in rule.functions:
+        if "result_count" in getattr(function, "__annotations__", ()):
+            function = partial(function, result_count=len(call.result_types))
         try:
             return traced_template(call, function, settings)
         except TraceError as error:

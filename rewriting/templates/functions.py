@@ -21,6 +21,7 @@ from ...dialects.aten.ops import AtenOp, SchemaOp
 from ...dialects.aten.size_values import NUMBER_TYPES
 from ...dialects.model.declarations import GetOp, ParamOp, params_of
 from ...dialects.model.placement import Placement
+from ...dialects.model.signature import read_signature
 from ...dialects.types import TensorInfo, tensor_info, tensor_type
 from ...runtime.torch_private import pytree
 from ..builder import Builder
@@ -72,6 +73,14 @@ class FunctionTracer:
         """Of the module's first function, unless another is given."""
         return SizeAnalysis(next(iter(functions_of(self._module)), None))
 
+    @cached_property
+    def _examples(self) -> dict[str, int]:
+        return {
+            name: n
+            for function in functions_of(self._module)
+            for name, n in read_signature(function).examples.items()
+        }
+
     def trace(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Traced:
         """The ops of a call, not inserted. A type may stand for an SSA value."""
         operands, found = self._trace(function, args, kwargs)
@@ -122,7 +131,7 @@ class FunctionTracer:
         key = sizes, *items, *map(id, types)
         if key not in self._described:
             self._described[key] = (
-                Operands.renamed(items, types, sizes.facts),
+                Operands.renamed(items, types, sizes.facts, self._examples),
                 types,
             )  # Keeps their ids in use.
         return self._described[key][0]

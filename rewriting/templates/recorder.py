@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -27,7 +28,7 @@ from ...runtime.operators import op_class_of
 from ...runtime.symbolic import SYMBOLIC, SizeContext, UndecidedError, unwrap
 from ...runtime.torch_private import OpOverload
 from ...runtime.values import WeightMaker, plain_constant, type_of
-from .template import Declined, Operands, TraceError, WrongResult
+from .template import Declined, Operands, TraceError
 from .torch_private import TorchDispatchMode, aten_form_of_prim, isolated, real_tensors
 
 MAX_STEPS = 50_000
@@ -74,7 +75,7 @@ class _Path(SizeContext):
     """Takes these turns at the first branches on sizes, and the true one at each further."""
 
     def __init__(self, operands: Operands, turns: list[bool], skips_special_cases: bool) -> None:
-        super().__init__(operands.facts())
+        super().__init__(operands.facts(), dict(operands.examples))
         self._usual = self.facts.copy()
         for size, _, high in operands.bounds if skips_special_cases else ():
             self._usual.assume(compute("ge", size, min(2, high)))
@@ -88,6 +89,8 @@ class _Path(SizeContext):
             self.turns.append(True)
         turn = self.turns[len(self.conditions)]
         self.conditions.append(condition)
+        if self.example_of(condition) is (not turn):
+            self.examples.clear()
         self.facts.assume(condition if turn else compute("not", condition))
         return turn
 
@@ -101,8 +104,6 @@ def _only_path(operands: Operands, function: Callable[[Recorder], Any], setting:
         try:
             with isolated(setting.shown_device, setting.keeps_composites, setting.autocast):
                 result = function(Recorder(operands, setting, path))
-        except WrongResult as error:
-            failure = error
         except (TraceError, UndecidedError):
             raise
         except Exception as error:
@@ -150,7 +151,18 @@ class Recorder(TorchDispatchMode):
                     object() if item.is_inference() else _CONSTANT,
                 )
             return self._tensors[id(item)][1]
-        return self._size_values.value_of(unwrap(item))
+        return self._size_values.value_of(self._without_errors(unwrap(item)))
+
+    def _without_errors(self, number: Any) -> Any:
+        """A kernel divides by a size of 0 as floating point does, where the `sym` ops would raise."""
+        if type(number) is not Expr or number.kind != "float" or number.op == "symbol":
+            return number
+        args = list(map(self._without_errors, number.args))
+        if number.op != "truediv" or self._sizes.facts.proves("ne", args[1], 0):
+            return compute(number.op, *args)
+        is_zero = compute("eq", args[1], 0)
+        quotient = compute("truediv", args[0], compute("select", is_zero, 1.0, compute("float", args[1])))
+        return compute("mul", quotient, compute("select", is_zero, math.inf, 1.0))
 
     def is_view_of_operand(self, item: Any) -> bool:
         memories = [self._tensors[id(x)][2] for x in (item, *self.stand_ins) if id(x) in self._tensors]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import LocationAttr, UnknownLoc
@@ -26,9 +26,13 @@ class Operands(NamedTuple):
     """For a tensor, a TensorInfo whose dynamic sizes are Exprs; for a number, an Expr; else its type."""
     bounds: tuple[tuple[Expr, float, float], ...] = ()
     """The least and the greatest value of each integer."""
+    examples: tuple[tuple[str, int], ...] = ()
+    """Values of the symbols at which the call is valid, for finding dtypes."""
 
     @staticmethod
-    def renamed(items: Sequence[Any], types: Sequence[Attribute], facts: Facts) -> Operands:
+    def renamed(
+        items: Sequence[Any], types: Sequence[Attribute], facts: Facts, examples: Mapping[str, int]
+    ) -> Operands:
         """With symbols numbered in order, so that calls share a template whatever their sizes are called.
 
         An expression that cannot be computed from the call's own symbols becomes one more symbol.
@@ -63,7 +67,12 @@ class Operands(NamedTuple):
             )
 
         described = tuple(map(renamed_item, items, types))
-        return Operands(described, tuple((size, *limits) for size, limits in bounds.items()))
+        values = [
+            (new.text, substitute(symbol(old) if type(old) is str else old[0], examples))
+            for old, new in names.items()
+        ]
+        usable = tuple((name, value) for name, value in values if type(value) is int and value > 1)
+        return Operands(described, tuple((size, *limits) for size, limits in bounds.items()), usable)
 
     @property
     def types(self) -> list[Attribute]:
@@ -108,10 +117,6 @@ class TraceError(Exception):
 
 class Declined(TraceError):
     """No other way of tracing would help, as when a decomposition returns NotImplemented."""
-
-
-class WrongResult(TraceError):
-    """The function does not give the types that the program has."""
 
 
 def template_of(block: Block, results: Sequence[SSAValue], weights: WeightStore) -> Template:

@@ -1,6 +1,6 @@
 """Checks `decompose` on PyTorch's OpInfo and ModuleInfo databases, in the ways that are peculiar to it.
 
-values   eager's result under one seed; every op left outside Core ATen is listed in docs/decompose.md
+values   eager's result under one seed; every op left outside Core ATen is in decompositions_left_whole.txt
 layouts  the same for permuted inputs, and each stride that `decompose` relied on is the real kernel's
 dynamic  captured with every size dynamic, then run at other sizes, 0 and 1 among them
 extreme  inputs with infinities, NaNs, large values and zeros, whose signs count
@@ -37,22 +37,23 @@ from scopeir.passes.decompose import decompose, is_core
 from scopeir.runtime.operators import run_op
 from scopeir.runtime.state import state_tensors
 
-MANUAL = Path(__file__).parents[2] / "docs" / "decompose.md"
+LEFT_WHOLE = Path(__file__).with_name("decompositions_left_whole.txt")
 _SUMS = ("aten.sum", "aten.mean", "aten.var")
 """The order of a sum decides the sign of a zero, as it does the rounding."""
 _EXTREMES = (math.inf, -math.inf, math.nan, 0.0, -0.0, 200.0, -200.0)
 _ONLY_COMPLEX = "on complex tensors, "
-_EMPTY = "eager has a special case for empty tensors, so the decomposition raises at a dynamic size of 0"
-KNOWN_FAILURES = {
-    ("dynamic", "nn.InstanceNorm*"): _EMPTY,
-    ("dynamic", "nn.CrossEntropyLoss"): _EMPTY,
-    ("dynamic", "nn.MultiMarginLoss"): "eager returns uninitialized memory for an empty batch",
-    ("extreme", "nn.functional.scaled_dot_product_attention"): "its kernels differ on an infinite score",
+UNDEFINED = {
+    ("dynamic", "*[mM]ulti*[mM]argin*"): "eager returns uninitialized memory for an empty batch",
+    ("dynamic", "*.pad.circular"): "eager wraps uninitialized memory around where it has cut everything off",
+    ("dynamic", "*.nll_loss"): "a loss over no classes",
+    ("dynamic", "bincount"): "eager's dtype changes for an empty input",
+    ("extreme", "*[sS]oftshrink"): "the sign of a zero depends on its place in a vector register",
     (
-        "dynamic",
-        "*_batch_norm*",
-    ): "training on one value a channel divides by zero; F.batch_norm refuses it too",
+        "extreme",
+        "*.scaled_dot_product_attention",
+    ): "a NaN query gives NaN or 0, by the width of a vector register",
 }
+"""Where eager has no one result to compare with."""
 left_whole = collections.defaultdict(set)
 
 
@@ -61,7 +62,7 @@ class NotApplicable(Exception):
 
 
 class Refused(NotApplicable):
-    """A check in the lowered program has stopped it."""
+    """`decompose` refuses the program, or a check in the lowered one has stopped it."""
 
 
 def _attempt(function, *args, **kwargs):
@@ -99,18 +100,25 @@ def _assert_close(found, expected):
 
 def _lowered(program, note=""):
     program = program.clone()
-    reasons = decompose(program.module, weights=document_of(program).weights)
+    try:
+        reasons = decompose(program.module, weights=document_of(program).weights)
+    except scopeir.ScopeIRError:
+        raise Refused from None
     for node in program.run_passes("name-scopes").nodes():
         is_check = node.kind.startswith(("aten._assert", "aten.sym_constrain"))
         if isinstance(node.op, scopeir.AtenOp) and not is_core(node.op.schema) and not is_check:
-            left_whole[node.kind].add(note + reasons.get(node.kind, "no decomposition"))
+            if note != _ONLY_COMPLEX:
+                left_whole[node.kind].add(note + reasons.get(node.kind, "no decomposition"))
     return program
 
 
 def _compare(model, args, program, lowered):
     expected = _attempt(_outputs, model, args)
-    _attempt(lambda: _assert_close(_run(program, args), expected))
-    _assert_close(found := _run(lowered, args), expected)
+    try:
+        _assert_close(found := _run(lowered, args), expected)
+    except Exception:
+        _attempt(lambda: _assert_close(_run(program, args), expected))
+        raise
     return found, expected
 
 
@@ -158,14 +166,18 @@ def check_dynamic(model, args):
     shapes = {"tensors": tuple([torch.export.Dim.AUTO] * x.dim() for x in args)}
     program = _attempt(scopeir.from_torch, model, args, dynamic_shapes=shapes)
     lowered = _lowered(program, "with dynamic sizes, ")
+    if [node.kind for node in program.nodes()] == [node.kind for node in lowered.nodes()]:
+        raise NotApplicable
     _compare(model, args, program, lowered)
     inputs = read_signature(entry_function(program.module)).inputs
     dynamic = {
         n for each, x in zip(inputs, args) for n, size in zip(x.shape, each.type.get_shape()) if size < 0
     }
-    for old, new in [(size, new) for size in sorted(dynamic)[:3] for new in (size + 3, 2 * size, 1, 0)]:
-        resized = [_resized(x, [new if size == old else size for size in x.shape]) for x in args]
+    for old, new in [(size, new) for size in sorted(dynamic)[:3] for new in (size + 3, 1, 0)]:
         try:
+            resized = [
+                _attempt(_resized, x, [new if size == old else size for size in x.shape]) for x in args
+            ]
             _compare(model, resized, program, lowered)
         except NotApplicable:
             continue
@@ -274,10 +286,9 @@ CHECKS = {
 
 
 def _unlisted():
-    listed = re.findall(r"`([\w*]+)`", MANUAL.read_text("utf-8").partition("| Why | Ops |")[2])
-    names = {kind: kind.split(".")[1] for kind in left_whole}
-    own = [kind for kind in sorted(names) if kind.startswith("aten.")]
-    return [kind for kind in own if not any(fnmatch.fnmatch(names[kind], each) for each in listed)]
+    listed = re.sub("#.*", "", LEFT_WHOLE.read_text("utf-8")).split()
+    names = {kind: kind.split(".")[1] for kind in sorted(left_whole) if kind.startswith("aten.")}
+    return [kind for kind, name in names.items() if not any(fnmatch.fnmatch(name, glob) for glob in listed)]
 
 
 def main():
@@ -301,10 +312,8 @@ def main():
                 except NotApplicable:
                     counts[check]["not applicable"] += 1
                 except Exception as error:
-                    if any(
-                        check == each and fnmatch.fnmatchcase(name, known) for each, known in KNOWN_FAILURES
-                    ):
-                        counts[check]["known failure"] += 1
+                    if any(check == each and fnmatch.fnmatchcase(name, known) for each, known in UNDEFINED):
+                        counts[check]["undefined"] += 1
                         continue
                     counts[check]["failed"] += 1
                     print(

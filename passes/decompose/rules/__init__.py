@@ -18,6 +18,7 @@ from . import (  # noqa: F401  (they fill OWN_RULES)
     gradients,
     indexing,
     losses,
+    norms,
     ordering,
     pooling,
     products,
@@ -35,7 +36,19 @@ class Rule(NamedTuple):
     """torch itself leaves the op whole, so this is used only if every op that it calls can be lowered too."""
 
 
-NEEDLESS_SPECIAL_CASES = {"nll_loss_nd"}
+NEEDLESS_SPECIAL_CASES = {
+    *("nll_loss_nd", "cross_entropy_loss", "addmv", "cdist", "channel_shuffle", "lerp"),
+    *(
+        "feature_dropout",
+        "logsumexp",
+        "max_unpool2d",
+        "max_unpool3d",
+        "tensordot",
+        "trapezoid",
+        "trapz",
+        "squeeze_copy",
+    ),
+}
 """Their rules branch on a size being 0 or 1, but the general path is right there too, as the sweep checks."""
 
 

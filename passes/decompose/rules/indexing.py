@@ -88,8 +88,59 @@ def _pad_circular(x: torch.Tensor, amounts: Any) -> Any:
                 x.shape[dim] + torch.sym_min(before, 0) + torch.sym_min(after, 0),
             )
             before, after = torch.sym_max(before, 0), torch.sym_max(after, 0)
-        x = x.index_select(dim, (positions(x.shape[dim] + before + after, x) - before) % x.shape[dim])
+        x = x.index_select(
+            dim, (positions(x.shape[dim] + before + after, x) - before) % torch.sym_max(x.shape[dim], 1)
+        )
     return x
+
+
+@rule("split.Tensor", "unsafe_split.Tensor")
+def _split(x: torch.Tensor, size: Any, dim: int = 0, *, result_count: int) -> Any:
+    return x.split_with_sizes([size] * (result_count - 1) + [x.shape[dim] - size * (result_count - 1)], dim)
+
+
+@rule("chunk", "unsafe_chunk")
+def _chunk(x: torch.Tensor, chunks: int, dim: int = 0, *, result_count: int) -> Any:
+    return _split(x, (x.shape[dim] + chunks - 1) // chunks, dim, result_count=result_count)
+
+
+@rule("squeeze")
+def _squeeze(x: torch.Tensor) -> Any:
+    """The program's types say that no dynamic size goes."""
+    return aten.squeeze.dims(x, [dim for dim, size in enumerate(x.shape) if holds(size == 1)])
+
+
+@rule("sum_to_size")
+def _sum_to_size(x: torch.Tensor, sizes: Any) -> Any:
+    extra = x.dim() - len(sizes)
+    dims = [dim for dim, size in enumerate(sizes, extra) if not holds(size == x.shape[dim])]
+    if not all(holds(sizes[dim - extra] == 1) for dim in dims):
+        return NotImplemented
+    return x.sum([*range(extra), *dims], keepdim=True).view(sizes) if extra or dims else x
+
+
+@rule("take_along_dim")
+def _take_along_dim(x: torch.Tensor, indices: torch.Tensor, dim: int | None = None) -> Any:
+    if dim is None:
+        return x.reshape(-1).gather(0, indices.reshape(-1))
+    x, indices = x.movedim(dim, -1), indices.movedim(dim, -1)
+    batch = torch.broadcast_shapes(x.shape[:-1], indices.shape[:-1])
+    return x.expand(*batch, -1).gather(-1, (indices % x.shape[-1]).expand(*batch, -1)).movedim(-1, dim)
+
+
+@rule("diff")
+def _diff(x: torch.Tensor, order: int = 1, dim: int = -1, before: Any = None, after: Any = None) -> Any:
+    if order and (before is not None or after is not None):
+        x = torch.cat([part for part in (before, x, after) if part is not None], dim)
+    for _ in range(order):
+        later, earlier = aten.slice.Tensor(x, dim, 1), aten.slice.Tensor(x, dim, 0, -1)
+        x = later ^ earlier if x.dtype == torch.bool else later - earlier
+    return x
+
+
+@rule("_unsafe_masked_index")
+def _masked_index(x: torch.Tensor, *rest: Any) -> Any:
+    return torchs_rule(aten._unsafe_masked_index.default)(x, *rest) if is_static(*x.shape) else NotImplemented
 
 
 @rule("tensor_split.sections")

@@ -6,13 +6,20 @@ from typing import Any
 
 import torch
 
-from .table import rule
+from .table import aten, rule, torchs_rule
 
 _MEAN, _SUM = 1, 2
 
 
 def _reduced(losses: torch.Tensor, reduction: int) -> torch.Tensor:
     return losses.mean() if reduction == _MEAN else losses.sum() if reduction == _SUM else losses
+
+
+@rule("cross_entropy_loss")
+def _cross_entropy(x: torch.Tensor, target: torch.Tensor, *options: Any) -> Any:
+    """The composite tells probabilities from classes by their shape, so it must see that the shapes are equal."""
+    target = target.expand(x.shape) if target.is_floating_point() else target
+    return torchs_rule(aten.cross_entropy_loss.default)(x, target, *options)
 
 
 @rule("multi_margin_loss")

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from .resizing import Taps, scatter_taps
-from .table import aten, is_static, positions, rule, torchs_rule, widened
+from .table import aten, holds, is_static, positions, rule, torchs_rule, widened
 
 
 def _windows(size: Any, count: Any, like: torch.Tensor) -> torch.Tensor:
@@ -25,9 +25,9 @@ def _adaptive_max_pool(x: torch.Tensor, counts: Sequence[int]) -> Any:
     """torch's rule declines uneven windows. The kernel finds the last NaN, or else the first maximum."""
     rank = len(counts)
     batch, sizes = x.shape[:-rank], x.shape[-rank:]
-    if 0 in counts:
+    if any(holds(count == 0) for count in counts):
         return x.new_empty([*batch, *counts]), x.new_empty([*batch, *counts], dtype=torch.int64)
-    if is_static(*sizes) and all(size % count == 0 for size, count in zip(sizes, counts)):
+    if is_static(*sizes, *counts) and all(size % count == 0 for size, count in zip(sizes, counts)):
         return getattr(aten, f"max_pool{rank}d_with_indices")(
             x, [n // count for n, count in zip(sizes, counts)]
         )
@@ -41,6 +41,19 @@ def _adaptive_max_pool(x: torch.Tensor, counts: Sequence[int]) -> Any:
     values = windows.amax(-1)
     first = torch.where(windows == values.unsqueeze(-1), places, math.prod(sizes)).amin(-1)
     return values, torch.where(values.isnan(), (places * windows.isnan()).amax(-1), first)
+
+
+@rule("max_pool1d")
+def _max_pool_1d(x: torch.Tensor, *settings: Any) -> Any:
+    return aten.max_pool1d_with_indices(x, *settings)[0]
+
+
+@rule("adaptive_avg_pool2d", "adaptive_avg_pool3d")
+def _adaptive_avg_pool(x: torch.Tensor, counts: Sequence[Any]) -> Any:
+    """The composites branch on a count being 1."""
+    if all(holds(count == 1) for count in counts):
+        return x.mean(list(range(-len(counts), 0)), keepdim=True)
+    return getattr(aten, f"_adaptive_avg_pool{len(counts)}d")(x, counts)
 
 
 def _max_pool_backward(rank: int, gradient: torch.Tensor, x: torch.Tensor, *rest: Any) -> Any:

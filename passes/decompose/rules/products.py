@@ -42,6 +42,14 @@ rule("baddbmm")(
 )
 
 
+@rule("kron")
+def _kron(left: torch.Tensor, right: torch.Tensor) -> Any:
+    rank = max(left.dim(), right.dim())
+    pairs = list(zip(*([1] * (rank - x.dim()) + list(x.shape) for x in (left, right))))
+    first, second = [n for a, _ in pairs for n in (a, 1)], [n for _, b in pairs for n in (1, b)]
+    return (left.view(first) * right.view(second)).reshape([a * b for a, b in pairs])
+
+
 @rule("bilinear")
 def _bilinear(left: torch.Tensor, right: torch.Tensor, weight: torch.Tensor, bias: Any = None) -> Any:
     """In the kernel's order: the product of the two inputs alone may overflow."""

@@ -1,4 +1,7 @@
-"""The table of our own rules, and what they share. A rule takes an op's arguments, as tensors without data."""
+"""The table of our own rules, and what they share. A rule takes an op's arguments, as tensors without data.
+
+One that has the parameter `result_count` also learns how many results the op has in the program.
+"""
 
 from __future__ import annotations
 
