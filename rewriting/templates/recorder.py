@@ -107,7 +107,7 @@ def _only_path(operands: Operands, function: Callable[[Recorder], Any], setting:
         except (TraceError, UndecidedError):
             raise
         except Exception as error:
-            failure = error
+            failure = failure or error
         else:
             if first_path is not None:
                 split = next(index for index, turn in enumerate(first_path) if turn != turns[index])

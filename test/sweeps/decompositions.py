@@ -46,6 +46,7 @@ UNDEFINED = {
     ("dynamic", "*[mM]ulti*[mM]argin*"): "eager returns uninitialized memory for an empty batch",
     ("dynamic", "*.pad.circular"): "eager wraps uninitialized memory around where it has cut everything off",
     ("dynamic", "*.nll_loss"): "a loss over no classes",
+    ("dynamic", "nn.BatchNorm*"): "eager takes an empty input with the wrong number of channels",
     ("dynamic", "bincount"): "eager's dtype changes for an empty input",
     ("extreme", "*[sS]oftshrink"): "the sign of a zero depends on its place in a vector register",
     (
@@ -106,9 +107,9 @@ def _lowered(program, note=""):
         raise Refused from None
     for node in program.run_passes("name-scopes").nodes():
         is_check = node.kind.startswith(("aten._assert", "aten.sym_constrain"))
-        if isinstance(node.op, scopeir.AtenOp) and not is_core(node.op.schema) and not is_check:
-            if note != _ONLY_COMPLEX:
-                left_whole[node.kind].add(note + reasons.get(node.kind, "no decomposition"))
+        is_whole = isinstance(node.op, scopeir.AtenOp) and not is_core(node.op.schema) and not is_check
+        if is_whole and note != _ONLY_COMPLEX:
+            left_whole[node.kind].add(note + reasons.get(node.kind, "no decomposition"))
     return program
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .products import attention_scores
+from .products import attention_scale, attention_scores
 from .resizing import Taps, scatter_taps
 from .table import aten, positions, rule, widened
 
@@ -58,7 +58,7 @@ def _attention_backward(
     scale: Any = None,
 ) -> Any:
     dtype, heads = query.dtype, key.shape[1]
-    scale = 1 / torch.sym_sqrt(query.shape[-1]) if scale is None else scale
+    scale = attention_scale(query, scale)
     # Each head of the keys serves a group of the queries' heads.
     gradient, query, output = (widened(x).unflatten(1, (heads, -1)) for x in (gradient, query, output))
     key, value = widened(key).unsqueeze(2), widened(value).unsqueeze(2)

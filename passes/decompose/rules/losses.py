@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .table import aten, rule, torchs_rule
+from .table import as_tensor, aten, holds, rule, torchs_rule
 
 _MEAN, _SUM = 1, 2
 
@@ -16,10 +16,16 @@ def _reduced(losses: torch.Tensor, reduction: int) -> torch.Tensor:
 
 
 @rule("cross_entropy_loss")
-def _cross_entropy(x: torch.Tensor, target: torch.Tensor, *options: Any) -> Any:
+def _cross_entropy(
+    x: torch.Tensor, target: torch.Tensor, weight: Any = None, reduction: int = _MEAN, *rest: Any
+) -> Any:
     """The composite tells probabilities from classes by their shape, so it must see that the shapes are equal."""
-    target = target.expand(x.shape) if target.is_floating_point() else target
-    return torchs_rule(aten.cross_entropy_loss.default)(x, target, *options)
+    loss = torchs_rule(aten.cross_entropy_loss.default)
+    if not target.is_floating_point():
+        return loss(x, target, weight, reduction, *rest)
+    found = loss(x, target.expand(x.shape), weight, reduction, *rest)
+    may_be_empty = reduction == _MEAN and not holds(x.numel() > 0)
+    return torch.where(as_tensor(x.numel() == 0, x), torch.nan, found) if may_be_empty else found
 
 
 @rule("multi_margin_loss")

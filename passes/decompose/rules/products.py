@@ -74,10 +74,34 @@ def _attention(
     query, key, value = map(widened, (query, key, value))
     if enable_gqa:
         key, value = (_repeat_heads(x, query.shape[-3]) for x in (key, value))
-    scale = 1 / torch.sym_sqrt(torch.sym_max(query.shape[-1], 1)) if scale is None else scale
+    scale = attention_scale(query, scale)
     is_fused = query.dim() == 4 and dropout == 0 and holds(query.shape[-1] == value.shape[-1])
     weights = aten._safe_softmax(attention_scores(query, key, mask, is_causal, scale, is_fused), -1)
     return ((torch.dropout(weights, dropout, True) if dropout else weights) @ value).to(dtype)
+
+
+@rule("_scaled_dot_product_flash_attention_for_cpu")
+def _fused_attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    dropout: float = 0.0,
+    is_causal: bool = False,
+    *,
+    attn_mask: Any = None,
+    scale: Any = None,
+) -> Any:
+    """Also gives the logarithm of each softmax's denominator, for the backward pass."""
+    keys, values = (_repeat_heads(widened(x), query.shape[-3]) for x in (key, value))
+    scores = attention_scores(widened(query), keys, attn_mask, is_causal, attention_scale(query, scale), True)
+    log_sums = scores.logsumexp(-1)
+    return (aten._safe_softmax(scores, -1) @ values).to(query.dtype), torch.where(
+        log_sums == -math.inf, 0, log_sums
+    )
+
+
+def attention_scale(query: torch.Tensor, scale: Any) -> Any:
+    return 1 / torch.sym_sqrt(torch.sym_max(query.shape[-1], 1)) if scale is None else scale
 
 
 def attention_scores(
