@@ -31,14 +31,16 @@ def compare(name: str) -> float:
     model = WithLoss(model)
 
     def joint() -> None:
+        """Export gives the nodes their layers, and the flags that keep transformers from branching on data."""
+        exported = torch.export.export(model, args).module()
         with contextlib.ExitStack() as stack:
-            aot_export_joint_with_descriptors(stack, model, args)
+            aot_export_joint_with_descriptors(stack, exported, args)
 
     def capture(_: None = None) -> scopeir.Program:
         return scopeir.from_torch(model, args, gradients=True)
 
     ops = len(capture().nodes())
-    ours, theirs = cpu_seconds(capture, forget_inferred), cpu_seconds(joint, repeats=2)
+    ours, theirs = cpu_seconds(capture, forget_inferred), cpu_seconds(joint, repeats=1)
     print(f"{name:12} {ops:6} ops {ours * 1e3:7.0f} ms   torch {theirs * 1e3:7.0f} ms {theirs / ours:6.1f}x")
     return theirs / ours
 

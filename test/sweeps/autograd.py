@@ -29,7 +29,9 @@ class Loss(nn.Module):
     def __init__(self, model, tensors):
         super().__init__()
         self.model, self.tensors = model, tensors
-        self.learned = nn.ParameterDict({str(i): nn.Parameter(t) for i, t in enumerate(tensors) if t.requires_grad})
+        self.learned = nn.ParameterDict(
+            {str(i): nn.Parameter(t) for i, t in enumerate(tensors) if t.requires_grad}
+        )
 
     def forward(self):
         inputs = [self.learned[str(i)] * 1 if t.requires_grad else t for i, t in enumerate(self.tensors)]
