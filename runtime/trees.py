@@ -14,7 +14,7 @@ import torch
 from ..core.errors import ScopeIRError
 from ..core.limits import MAX_NESTING
 from ..core.performance import Memo
-from ..dialects.model.trees import LEAF, Tree
+from ..dialects.model.trees import LEAF, UPDATED_KINDS, Tree
 from .caches import build_cache, is_key_value_cache, is_other_cache, open_cache
 from .torch_private import pytree, script_class_name
 from .values import TORCH_DTYPES, plain_constant, torch_device
@@ -183,7 +183,7 @@ def _children(tree: Tree, value: Any, where: str) -> list[Any]:
 def put_together(
     tree: Tree, leaves: Iterator[Any], given: Mapping[str, Any] = {}, traced_as: str | None = None
 ) -> Any:
-    """The last two are for caches; see `build_cache`."""
+    """`given` has the inputs by name, of which the model may update some; see also `build_cache`."""
     if tree.kind == "leaf":
         leaf = next(leaves)
         return leaf.squeeze(tuple(range(tree.value))) if tree.value and leaf is not None else leaf
@@ -194,6 +194,13 @@ def put_together(
     if tree.kind in ("constant", "unset"):
         return tree.value
     items = [put_together(item, leaves, given, traced_as and "") for item in tree.items]
+    if tree.value is not None and tree.kind in UPDATED_KINDS and hasattr(given.get(tree.value), "clear"):
+        (container := given[tree.value]).clear()
+        if tree.keys is None:
+            container.extend(items)
+        else:
+            container.update(zip(tree.keys, items))
+        return container
     if tree.kind == "list":
         return items
     if tree.class_name is not None or tree.kind == "namedtuple":

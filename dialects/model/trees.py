@@ -23,6 +23,7 @@ CONTAINER_KINDS = (
     "cache",
     "object",
 )
+UPDATED_KINDS = ("dict", "ordered_dict", "list")
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,8 @@ class Tree:
     kind: str = "leaf"
     """`leaf` takes the next flat value; `unset` is a parameter that cannot be passed; or a kind above."""
     value: Any = None
-    """A constant; for a leaf, how many of its leading dimensions are dropped where they are 1."""
+    """A constant; for a leaf, how many of its leading dimensions are dropped where they are 1; for an output
+    of one of the UPDATED_KINDS, the parameter whose container it is."""
     items: tuple[Tree, ...] = ()
     keys: tuple[Any, ...] | None = None
     class_name: str | None = None
@@ -58,7 +60,12 @@ class Tree:
             return {"squeeze": to_attribute(self.value)} if self.value else {}
         if self.kind not in CONTAINER_KINDS:
             return {self.kind: UnitAttr() if self.kind == "unset" else to_attribute(self.value)}
-        details = {"class": self.class_name, "keys": self.keys, "context": self.context}
+        details = {
+            "class": self.class_name,
+            "keys": self.keys,
+            "context": self.context,
+            "updates": self.value,
+        }
         entries = {name: to_attribute(value) for name, value in details.items() if value is not None}
         return entries | {self.kind: ArrayAttr([item.to_attribute() for item in self.items])}
 
@@ -90,12 +97,14 @@ class Tree:
             needs_keys and not (isinstance(keys, ArrayAttr) and len(keys) == len(items))
         ):
             raise VerifyException(f"a {kind} in a tree of values needs a list of items, and a key for each")
-        class_name, context = (
+        class_name, context, updates = (
             text.data if isinstance(text := entries.get(name), StringAttr) else None
-            for name in ("class", "context")
+            for name in ("class", "context", "updates")
         )
         children = tuple(Tree.from_attribute(item) for item in items.data)
-        return Tree(kind, None, children, None if keys is None else from_attribute(keys), class_name, context)
+        return Tree(
+            kind, updates, children, None if keys is None else from_attribute(keys), class_name, context
+        )
 
 
 LEAF = Tree()

@@ -17,6 +17,7 @@ from .plain_objects import CODE, TABLES, attributes_of, is_module, is_plain_obje
 MAX_ATTRIBUTE_DEPTH = 4
 SCALARS = frozenset({bool, int, float, str, type(None)})
 _SEQUENCES = (list, collections.deque)
+_MUTABLE = (dict, *_SEQUENCES, set, *TABLES)
 _VALUES = (int, float, complex, str, bytes, np.generic, enum.Enum)
 _EMPTY_TYPES = {dict, collections.OrderedDict, set}
 _MAX_OUTSIDE_ARRAY_BYTES = 1 << 24
@@ -66,20 +67,18 @@ class Snapshot:
     def _remember(self, value: Any, name: str, depth: int, is_own: bool) -> None:
         if depth >= self._depths.get(id(value), MAX_ATTRIBUTE_DEPTH + 1):
             return
-        if isinstance(value, (*TABLES, *_SEQUENCES, set)):
+        if isinstance(value, _MUTABLE):
             self._saved.append(_Saved(value, _contents(value), name, is_own))
         elif not isinstance(value, tuple):
             return self._remember_object(value, name, depth, is_own)
         self._depths[id(value)] = depth
         for key, item in value.items() if isinstance(value, TABLES) else enumerate(value):
             kind = type(item)
+            if kind in SCALARS:
+                continue
             if kind in _EMPTY_TYPES and not item and is_own:
                 self._empty.append(item)
-            elif (
-                kind not in SCALARS
-                and self._depths.get(id(item)) != 0
-                and not isinstance(item, self._tensor_class)
-            ):
+            elif self._depths.get(id(item)) != 0 and not isinstance(item, self._tensor_class):
                 inner = f"{name}.{key}" if name else str(key)
                 if is_stream(item) and not isinstance(value, tuple | set):
                     self.streams.append(Place(inner, value, key))

@@ -52,6 +52,8 @@ _STATIC_WITHOUT_META = {
     *("cov", "corrcoef", "istft", "histogram", "histogramdd", "histc", "geqrf", "narrow", "linalg_eig"),
     *("quantile", "nanquantile", "linspace", "logspace", "fill_diagonal_", "ctc_loss"),
     *("fake_quantize_per_tensor_affine", "fake_quantize_per_channel_affine", "_grouped_mm"),
+    *("_ctc_loss_backward", "multi_margin_loss_backward", "multilabel_margin_loss_backward"),
+    "fractional_max_pool3d_backward",
 }
 _UNTAGGED_DYNAMIC = {
     *("aten.where", "aten.nonzero_numpy", "aten._pack_padded_sequence", "aten._pad_packed_sequence"),

@@ -10,7 +10,7 @@ import sys
 import warnings
 from pathlib import Path
 
-sys.path[:0] = [str(Path(__file__).parent), str(Path(__file__).parent.parent / "support")]
+sys.path.insert(0, str(Path(__file__).parent.parent / "support"))
 
 import torch
 from gradients import assert_matches_autograd

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from xdsl.ir import OpResult
 
-from ....runtime.trees import take_apart
 from ...python_state.patches import Patches
 from ...python_state.unknown import refuse_unknown
 from ..live.example_call import ExampleCall
@@ -22,9 +21,7 @@ def training_step(model: Callable[..., Any], call: ExampleCall) -> Callable[...,
 
     def step(*args: Any, **kwargs: Any) -> Any:
         recorder: GradientRecorder = THIS_THREAD.recorder
-        inputs: list[Any] = []
-        take_apart([args, [kwargs[name] for name in call.keywords]], inputs, "the input")
-        inputs = [leaf for leaf in inputs if isinstance(leaf, torch.Tensor)]
+        inputs = [leaf for leaf in call.leaves_of(args, kwargs) if isinstance(leaf, torch.Tensor)]
         for leaf, example in zip(inputs, (leaf for leaf in call.leaves if isinstance(leaf, torch.Tensor))):
             leaf.requires_grad_(example.requires_grad)
         try:

@@ -121,6 +121,12 @@ class ExampleCall:
     def keywords(self) -> list[str]:
         return self.given[self.positional_count :]
 
+    def leaves_of(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """Of a call like this one, in the same order."""
+        leaves: list[Any] = []
+        take_apart([*args, *(kwargs[name] for name in self.keywords)], leaves, "the input")
+        return leaves
+
     def with_leaves(self, leaves: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The args and kwargs, in new containers, around other leaves."""
         remaining, trees = iter(leaves), {parameter.name: parameter.tree for parameter in self.parameters}

@@ -15,16 +15,14 @@ from ....core.errors import Position, ScopeIRError
 from ....dialects.aten.constants import to_attribute
 from ....dialects.model.declarations import GetOp
 from ....dialects.model.modes import TRAINING
-from ....runtime.torch_private import pytree
-from ....runtime.trees import take_apart
 from ...python_state.repeated_calls import CALL_MARK
-from ...python_state.snapshot import Snapshot
-from ...python_state.unknown import FREEZE_ADVICE, Unknown, refuse, refuse_unknown
+from ...python_state.unknown import refuse_unknown
 from ...python_state.watch import PythonState
 from ..sources import user_path
 from .assignments import Assignments, Route
 from .caches import with_plain_caches
 from .example_call import ExampleCall, describe_call
+from .input_changes import InputChanges
 from .model_state import StateEntry, model_state, module_paths
 from .torch_guards import torch_guarded
 from .training_mode import depends_on_training
@@ -48,7 +46,7 @@ class WatchedModel:
         self.modules = modules
         self.state = state
         self.python = PythonState([*modules, *other_state], torch.Tensor, freeze_first_call)
-        self._is_frozen = freeze_first_call
+        self._inputs = InputChanges(call, freeze_first_call)
         self._assignments = Assignments(state)
         self._is_repeating = False
         self.has_gradients = False
@@ -66,6 +64,7 @@ class WatchedModel:
         """The program of `capture`, unless later calls would differ. `capture_again` may use static sizes."""
         document = capture()
         self._assignments.check_aliases(document)
+        self._inputs.record_updates(document)
         if depends_on_training(self.modules, document):
             document.module.attributes[TRAINING] = to_attribute(True)
         if self.python.changed:
@@ -86,8 +85,7 @@ class WatchedModel:
             self._assignments.start()
             if not self._is_repeating:
                 return self._call(args, kwargs, route)
-            leaves: list[Any] = []
-            take_apart([args, [kwargs[name] for name in self.call.keywords]], leaves, "the input")
+            leaves = self.call.leaves_of(args, kwargs)
 
             def call_on_copies() -> Any:
                 mark = torch.zeros(CALL_MARK)
@@ -98,31 +96,13 @@ class WatchedModel:
             return self.python.call_repeatedly(call_on_copies)
 
     def _call(self, args: Sequence[Any], kwargs: Mapping[str, Any], route: Route) -> Any:
-        self._hide_input_attributes(args, kwargs)
-        inputs = Snapshot([("", _Inputs(args, kwargs))], torch.Tensor)
+        inputs = self._inputs.watch(args, kwargs)
         candidates = self._assignments.in_place()
         outputs = self.forward(*args, **kwargs)
         refuse_unknown(outputs)
-        if not self._is_frozen and (changes := inputs.changes()):
-            _refuse_changed_inputs([place.name for place in changes], [*args, *kwargs.values()], outputs)
+        self._inputs.check(inputs, outputs)
         outputs = with_plain_caches(outputs, route.returns_caches)
         return self._assignments.write_back(candidates, outputs, route)
-
-    def _hide_input_attributes(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        tagged = [
-            isinstance(leaf, torch.Tensor) and type(leaf) is torch.Tensor and vars(leaf)
-            for leaf in self.call.leaves
-        ]
-        leaves: list[Any] = []
-        if any(tagged):
-            take_apart([args, [kwargs[name] for name in self.call.keywords]], leaves, "the input")
-        for name, leaf, attributes in zip(self.call.leaf_names, leaves, tagged):
-            for key, value in (attributes or {}).items():
-                message = (
-                    f"forward reads '{key}', an attribute of the tensor '{name}'; pass it as an argument"
-                )
-                if not key.startswith("_"):
-                    vars(leaf)[key] = value if self._is_frozen else Unknown(message)
 
     def _state_key(self, document: Document, read: GetOp) -> Hashable:
         """Each call makes its literals anew, so those go by their contents."""
@@ -147,21 +127,3 @@ class WatchedModel:
                     file, (step and step.positions and step.positions.lineno) or code.co_firstlineno
                 )
         return None
-
-
-class _Inputs:
-    def __init__(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        vars(self).update({f"args[{index}]": value for index, value in enumerate(args)} | dict(kwargs))
-
-
-def _refuse_changed_inputs(names: list[str], inputs: list[Any], outputs: Any) -> None:
-    """A cache is not refused if the model returns it: that is how its callers get it."""
-    returned = set(
-        map(id, pytree.tree_leaves(outputs, is_leaf=lambda value: any(value is x for x in inputs)))
-    )
-    if not any(id(value) in returned and type(value).__name__.endswith("Cache") for value in inputs):
-        refuse(
-            f"forward changes {names[0]} among its inputs, and a program would leave the caller's as it is; "
-            "return the new value instead, or write the tensor in place",
-            FREEZE_ADVICE,
-        )

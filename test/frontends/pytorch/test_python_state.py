@@ -12,7 +12,7 @@ from random import uniform
 import numpy as np
 import pytest
 import torch
-from eager import assert_matches_eager, assert_same
+from eager import assert_matches_eager, assert_same, through_files
 from torch import nn
 
 import scopeir
@@ -263,6 +263,18 @@ def test_a_changed_input_container_is_refused(route):
     assert not state["sum"].any()
 
 
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_container_that_is_changed_and_returned_is_updated(route, tmp_path):
+    def step(x, state):
+        state["sum"] = state["sum"] + x
+        return x * 2, state
+
+    program = scopeir.from_torch(step, (torch.ones(2), {"sum": torch.zeros(2)}), capture=route)
+    module, state = through_files(program, tmp_path).to_module(), {"sum": torch.zeros(2)}
+    assert all(module(torch.ones(2), state)[1] is state for _ in range(2))
+    assert_same(state, {"sum": torch.full((2,), 2.0)})
+
+
 def aliasing(self, x):
     self.total.add_(x)
     change, self.old = self.total - self.old, self.total.detach()
@@ -289,7 +301,7 @@ def in_float64(self, x):
         (aliasing, "'old' share memory with 'total'"),
         (reseeding, "sets the random state"),
         (in_float64, "default dtype"),
-        (lambda self, x: x * getattr(x, "scale", 1.0), "an attribute of the tensor 'x'"),
+        (lambda self, x: x * getattr(x, "scale", 1.0), "an attribute of an input tensor"),
     ],
 )
 def test_other_habits_are_refused_on_both_routes(forward, message, route):
