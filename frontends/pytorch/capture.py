@@ -20,6 +20,7 @@ from .live.dynamic_shapes import for_export
 from .live.example_call import FunctionModule, carries_own_scopes
 from .live.quantized import has_quantized_layers
 from .live.watched import WatchedModel
+from .live.wrapped_weights import with_plain_weights
 from .trace.module_capture import capture_by_trace
 from .trace.process_state import GATE
 from .trace.refusal import TRY_EXPORT, UntraceableError
@@ -68,6 +69,7 @@ def capture_model(
             "from_torch takes an nn.Module, a function or an ExportedProgram, got a "
             f"{type(model).__name__}; for a file, use scopeir.load"
         )
+    model = with_plain_weights(model) if isinstance(model, nn.Module) else model
     module = model if isinstance(model, nn.Module) else FunctionModule(model)
     watched = WatchedModel.of(module, args, kwargs, freeze_first_call)
     if gradients:

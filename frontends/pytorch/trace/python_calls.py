@@ -13,6 +13,7 @@ from ....runtime.inference import map_nested
 from ....runtime.symbolic import PLAIN_VALUES, SYMBOLIC
 from ....runtime.torch_private import HigherOrderOperator
 from ...python_state.unknown import Unknown
+from ..live.wrapped_weights import is_wrapper
 from .recorder import Recorder
 from .refusal import USES_AUTOGRAD, higher_order, reads_values
 from .stand_ins import Slot, stand_in_slot
@@ -53,6 +54,8 @@ class PythonCalls(TorchFunctionMode):
         self.recorder = recorder
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if types and any(map(is_wrapper, types)):
+            return func(*args, **kwargs or {})  # Its own rules run, on the plain tensors inside.
         handler = _HANDLERS.get(func)
         if handler is not None:
             return handler(self, func, args, kwargs or {})

@@ -35,6 +35,7 @@ from ....runtime.torch_private import OpOverload, script_class_name, storage_id
 from ....runtime.values import type_of
 from ..errors import located_error
 from ..live.model_state import StateEntry
+from ..live.wrapped_weights import is_wrapper
 from . import number_builtins
 from .autocast import autocast_device_types, hides_casts, is_opaque, may_hide_casts
 from .constants import Constants
@@ -257,6 +258,8 @@ class Recorder(DispatchMode):
         self.sizes.close()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if types and any(map(is_wrapper, types)):
+            return NotImplemented
         if func is _LIFT:
             return self._record_literal(args[0])
         traits = self._traits.get(func) or self._traits_of(func)
