@@ -27,9 +27,9 @@ def _attention(
     if dropout != 0 or (is_causal and mask is not None) or 0 in (*key.shape, *query.shape):
         return NotImplemented
     lengths = g.size(query, -2), g.size(key, -2)
-    bias = is_blind = None
+    bias = sees = None
     if mask is not None:
-        bias, is_blind = g.shared(("bias", mask, query.dtype), lambda: _bias_of(g, mask, query.dtype))
+        bias, sees = g.shared(("bias", mask, query.dtype), lambda: _bias_of(g, mask, query.dtype))
     same_heads = key.shape[:2] == value.shape[:2] and (has_groups or key.shape[1] == query.shape[1])
     is_standard = query.rank == key.rank == value.rank == 4 and query.shape[0] == key.shape[0] and same_heads
     if (
@@ -55,15 +55,15 @@ def _attention(
             scale = width**-0.5 if type(width) is int else g.Reciprocal(g.Sqrt(g.cast(width, wide.dtype)))
         scores = g.MatMul(wide, transpose(g, key, -1, -2)) * scale
         result = g.MatMul(g.Softmax(scores if bias is None else scores + bias, axis=-1), value)
-    return result if is_blind is None else g.Where(is_blind, 0, result)
+    return result if sees is None else result * sees
 
 
 def _bias_of(g: GraphBuilder, mask: Value, dtype: str) -> tuple[Value, Value]:
-    """What is added to the scores, and which queries see no key. Those give zeros in torch, and no NaN."""
+    """What is added to the scores, and which queries see a key. The others give zeros in torch, and no NaN."""
     bias = g.Where(mask, g.cast(0, dtype), -inf) if mask.dtype == "bool" else mask
     visible = g.cast(mask if mask.dtype == "bool" else ~g.Equal(mask, -inf), "int32")
     is_blind = g.ReduceSum(visible, [mask.rank - 1]) < 1
-    return g.Where(is_blind, 0, bias), is_blind
+    return g.Where(is_blind, 0, bias), g.cast(~is_blind, dtype)
 
 
 def _causal_bias(g: GraphBuilder, lengths: tuple[Any, Any], dtype: str) -> Value:
