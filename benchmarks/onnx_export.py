@@ -43,13 +43,13 @@ def theirs(model: Any, kwargs: dict[str, Any], shapes: Any, path: Path) -> None:
 
 
 def compare_export(build: Any, is_dynamic: bool, path: Path) -> tuple[float, float]:
-    from compile import forget_everything
+    from scopeir.passes.decompose.templates import clear_templates
 
     model, (example,), _ = build()
     kwargs = {model.main_input_name: example.repeat_interleave(2, 0)}
     shapes = dynamic_shapes(kwargs) if is_dynamic else None
     peer = cpu_seconds(lambda: theirs(model, kwargs, shapes, path), repeats=1)
-    return peer, cpu_seconds(lambda _: ours(model, kwargs, shapes, path), forget_everything)
+    return peer, cpu_seconds(lambda _: ours(model, kwargs, shapes, path), clear_templates)
 
 
 def run_export(folder: Path) -> None:
@@ -58,13 +58,20 @@ def run_export(folder: Path) -> None:
     builds = models.BENCHMARKED | {"Llama x8": lambda: models.llama(8)}
     del builds["Llama x32"]  # It only widens the gap, and costs the peer a minute.
     for is_dynamic in (False, True):
-        compare_export(lambda: models.llama(1), is_dynamic, folder / "out.onnx")  # Both import what they need.
+        compare_export(
+            lambda: models.llama(1), is_dynamic, folder / "out.onnx"
+        )  # Both import what they need.
         gains = []
         for name, build in builds.items():
             peer, own = compare_export(build, is_dynamic, folder / "out.onnx")
             gains.append(peer / own)
-            print(f"{name:10} torch.onnx.export {peer:5.2f} s   scopeir {own:.3f} s   {gains[-1]:.0f}x", flush=True)
-        print(f"{'dynamic' if is_dynamic else 'static'}: {statistics.geometric_mean(gains):.0f}x\n", flush=True)
+            print(
+                f"{name:10} torch.onnx.export {peer:5.2f} s   scopeir {own:.3f} s   {gains[-1]:.0f}x",
+                flush=True,
+            )
+        print(
+            f"{'dynamic' if is_dynamic else 'static'}: {statistics.geometric_mean(gains):.0f}x\n", flush=True
+        )
 
 
 def runtime_seconds(path: Path, kwargs: dict[str, Any]) -> Any:
@@ -83,7 +90,10 @@ def run_pretrained(folder: Path, kept: Path) -> None:
     for name, class_name in PRETRAINED.items():
         model = getattr(transformers, class_name).from_pretrained(name, dtype=torch.float32).eval()
         model.config.use_cache = False
-        kwargs = {"input_ids": torch.randint(5, 1000, (2, 32)), "attention_mask": torch.ones(2, 32, dtype=torch.long)}
+        kwargs = {
+            "input_ids": torch.randint(5, 1000, (2, 32)),
+            "attention_mask": torch.ones(2, 32, dtype=torch.long),
+        }
         if model.main_input_name == "pixel_values":
             kwargs = {"pixel_values": torch.randn(2, 3, 224, 224)}
         paths = kept / f"{Path(name).name}.onnx", folder / "ours.onnx"
@@ -91,7 +101,10 @@ def run_pretrained(folder: Path, kept: Path) -> None:
             theirs(model, kwargs, dynamic_shapes(kwargs), paths[0])
         ours(model, kwargs, dynamic_shapes(kwargs), paths[1])
         peer, own = in_turns(*(runtime_seconds(path, kwargs) for path in paths), rounds=11)
-        print(f"{name:40} theirs {peer * 1000:6.1f} ms   ours {own * 1000:6.1f} ms   {own / peer:.2f}", flush=True)
+        print(
+            f"{name:40} theirs {peer * 1000:6.1f} ms   ours {own * 1000:6.1f} ms   {own / peer:.2f}",
+            flush=True,
+        )
 
 
 def main() -> None:

@@ -13,7 +13,8 @@ from ...core.document import Document
 from ...core.errors import Diagnostic, ScopeIRError
 from ...core.files import PathLike
 from ...core.names import kind_of
-from ...core.provenance import origin_of
+from ...core.provenance import origin_of, scope_of
+from ...core.xdsl_private import nested_ops
 from ...dialects.aten.table import overloads_of
 from ...dialects.model.signature import Signature, read_signature
 from ...dialects.model.trees import Tree
@@ -23,6 +24,7 @@ from ...passes.check_sizes import insert_size_checks
 from ...passes.decompose import decompose, op_names
 from ...passes.decompose.complex_numbers import lower_complex
 from ...passes.expand_quantized import expand_quantized
+from ...passes.infrastructure.manager import run_passes
 from ...passes.lift_state import lift_state
 from ...passes.lower_as_strided import STRIDED_KINDS, lower_as_strided
 from ...passes.name_scopes import name_scopes
@@ -72,6 +74,8 @@ def build_graph(document: Document, opset: int, translations: Translations | Non
         raise ScopeIRError(f"the opset must be from {OPSETS[0]} to {OPSETS[-1]}, got {opset!r}")
     signature = read_signature(entry_function(document.module))
     expand_quantized(document.module, arithmetic=True)
+    if not {op.name for op in nested_ops(document.module)}.isdisjoint(("aten.rsqrt", "aten.sqrt")):
+        run_passes(document, "fuse-rms-norm")  # Runtimes have a kernel for it, but find only some spellings.
     input_names, output_names = _boundary_names(signature)
     # Each layer's cache has to fit its new keys, so a check of every one would add nothing.
     cached = {
@@ -144,7 +148,7 @@ def _refusal(failures: Mapping[Operation, str]) -> ScopeIRError:
         groups.setdefault((kind_of(op), reason, origin.source if origin else op), []).append(op)
     diagnostics = []
     for (kind, reason, _), (first, *rest) in list(groups.items())[:_MAX_LISTED]:
-        layers = list(dict.fromkeys(f"'{origin.scope}'" for op in rest if (origin := origin_of(op))))
+        layers = [f"'{scope}'" for scope in dict.fromkeys(map(scope_of, (first, *rest)))][1:]
         also = [f"also in {', '.join(layers[:_MAX_LISTED])}"] if layers else []
         diagnostics.append(op_diagnostic(first, f"cannot export '{kind}' to ONNX: {reason}", *also))
     more = f"{len(groups) - _MAX_LISTED} more ops cannot be exported; " if len(groups) > _MAX_LISTED else ""

@@ -308,3 +308,40 @@ def test_a_cache_has_the_names_that_onnx_runtimes_users_know(tmp_path):
     assert [info.name for info in graph.output] == ["logits", *(f"present.{entry}" for entry in entries)]
     options = {"max_new_tokens": 5, "do_sample": False}
     assert_same(checked_runner(program).generate(ids, **options), model.generate(ids, **options))
+
+
+@pytest.mark.parametrize(("bits", "share"), [(8, 0.3), (4, 0.2)])
+def test_quantized_weights_stay_small(bits, share, tmp_path):
+    model, ids = nn.Sequential(nn.Embedding(256, 256), nn.Linear(256, 256)), torch.tensor([[1, 200]])
+    program = scopeir.from_torch(model, (ids,)).run_passes(f"quantize-weights{{bits={bits}}}")
+    exported(program, tmp_path)
+    assert (tmp_path / "net.onnx").stat().st_size < share * 2 * 256 * 256 * 4
+    assert_same(checked_runner(program)(ids), program.to_module()(ids), **TOLERANCES)
+
+
+@torch.no_grad()
+def test_functions_and_spelled_out_norms(tmp_path):
+    model, args, _ = models.llama(2)
+    program = scopeir.from_torch(model, args).run_passes("outline{scopes=model.layers.*}")
+    nodes = exported(program, tmp_path, opset=23).graph.node
+    assert [node.name for node in nodes if node.op_type == "RMSNormalization"][2:] == [
+        "model.layers.1.input_layernorm.rms_norm",
+        "model.layers.1.post_attention_layernorm.rms_norm",
+        "model.norm.rms_norm",
+    ]
+    assert_same(checked_runner(program, opset=23)(*args), model(*args), **TOLERANCES)
+
+
+def test_a_program_of_gradients():
+    torch.manual_seed(0)
+    layers = [nn.Embedding(5, 9), nn.Conv2d(2, 4, 3, 2, 1, groups=2), nn.GroupNorm(2, 4), nn.BatchNorm2d(4)]
+    layers += [
+        nn.ConvTranspose2d(4, 2, 3, 2, 1, 1, dilation=2),
+        nn.GELU(),
+        nn.AvgPool2d(3, 2, 1, ceil_mode=True),
+    ]
+    layers += [nn.MaxPool2d(2, 1), nn.AdaptiveAvgPool2d((3, 4)), nn.LayerNorm(4), nn.Linear(4, 2)]
+    model, x = nn.Sequential(*layers), torch.randint(5, (2, 2, 8))
+    model.register_forward_hook(lambda _, args, output: output.pow(3).sum())
+    program = scopeir.from_torch(model, (x,), gradients=True)
+    assert_same(checked_runner(program)(x), program.to_module()(x), **TOLERANCES)

@@ -43,7 +43,9 @@ def test_faults_of_other_exporters(name):
 
 
 def test_the_tables_name_real_ops_and_real_kernels():
-    assert [kind for kind in (*ops.TRANSLATIONS, *ops.RULES) if table_schema(kind) is None] == []
+    assert [
+        kind for kind in (*ops.TRANSLATIONS, *ops.RULES) if kind.startswith("aten") and not table_schema(kind)
+    ] == []
     found = set()
     for kernel in onnxruntime.capi.onnxruntime_pybind11_state.get_all_opkernel_def():
         if kernel.provider == "CPUExecutionProvider" and kernel.version_range[1] >= 20:
@@ -241,3 +243,33 @@ def test_random_ops_have_eagers_distributions():
 )
 def test_dynamic_sizes(name):
     assert_onnx_matches(*getattr(dynamic_cases, name)())
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_convolutions_without_a_kernel(dtype):
+    torch.manual_seed(0)
+    model = nn.Sequential(
+        nn.Conv2d(2, 4, (3, 2), 2, 1, 2, groups=2), nn.ConvTranspose2d(4, 6, 3, 2, 1, 2, 2, dilation=3)
+    )
+    calls = [(torch.randn(n, 2, 7, n + 4, dtype=dtype),) for n in (2, 3)]
+    assert_onnx_matches(model.to(dtype), calls, ({0: "batch", 3: "width"},))
+
+
+def test_quantizing_ops():
+    import torch.ao.quantization.fx._decomposed
+
+    decomposed, scales, zeros = (
+        torch.ops.quantized_decomposed,
+        torch.tensor([0.1, 0.02, 0.3]),
+        torch.tensor([0, 3, -2]),
+    )
+    grid, by_channel = (0.01, 3, -100, 100, torch.int8), (scales, zeros, 0, -8, 7, torch.int8)
+    functions = {
+        "fake": lambda x: torch.fake_quantize_per_tensor_affine(x, *grid[:4]),
+        "fake channels": lambda x: torch.fake_quantize_per_channel_affine(x, scales, zeros.int(), 0, -8, 7),
+        "tensor": lambda x: decomposed.dequantize_per_tensor(decomposed.quantize_per_tensor(x, *grid), *grid),
+        "channels": lambda x: decomposed.dequantize_per_channel(
+            decomposed.quantize_per_channel(x, *by_channel), *by_channel
+        ),
+    }
+    assert_each_matches(functions, torch.linspace(-2, 2, 300).view(3, 100))

@@ -8,6 +8,7 @@ from . import (  # noqa: F401
     layers,
     linalg,
     numbers,
+    quantized,
     random,
     recurrent,
     reductions,

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from xdsl.ir import OpResult
 
-from ..graph import GraphBuilder, Value
+from ..graph import HALVES, GraphBuilder, Value
 from .reductions import mean
 from .table import per_dimension, shaped, translates
 
@@ -33,15 +33,32 @@ def _convolution(
     options = {"strides": stride, "pads": padding * 2, "dilations": dilation, "group": groups}
     if {int} == set(map(type, weight.shape)):
         options["kernel_shape"] = list(weight.shape[2:])
-    if not is_transposed:
+    if x.dtype in (*HALVES, "float32") and not is_transposed:
         return g.Conv(x, weight, bias, **options)
-    if all(amount < step for amount, step in zip(extra, stride)):
+    if x.dtype in (*HALVES, "float32") and all(amount < step for amount, step in zip(extra, stride)):
         return g.ConvTranspose(x, weight, bias, output_padding=extra, **options)
-    # ONNX Runtime wants the output padding below the stride, so crop and pad the whole result.
-    result = g.ConvTranspose(x, weight, **(options | {"pads": [0, 0] * len(stride)}))
-    result = g.Pad(result, [0] * len(extra) + extra, None, list(range(2, x.rank)))
-    result = g.Pad(result, [-amount for amount in padding * 2], None, list(range(2, x.rank)))
-    return result if bias is None else result + g.reshape(bias, [-1, *[1] * len(stride)])
+
+    # ONNX Runtime has no kernel for the rest, so gather each window, and multiply.
+    (batch, channels, *lengths), (rows, columns, *kernel), counts = g.sizes(x), g.sizes(weight), []
+    windows = g.Pad(x, [0] * len(kernel) + [1] * len(kernel), None, list(range(2, x.rank)))
+    for index, (n, k, s, p, d, e) in enumerate(zip(lengths, kernel, stride, padding, dilation, extra)):
+        span = d * (k - 1) + 1
+        counts.append((n - 1) * s - 2 * p + span + e if is_transposed else (n + 2 * p - span) // s + 1)
+        places, taps = g.arange(counts[-1]), g.Unsqueeze(g.arange(k), [1]) * d - p
+        sources = (
+            g.Where(g.Equal((places - taps) % s, 0), (places - taps) / s, -1)
+            if is_transposed
+            else places * s + taps
+        )
+        windows = g.Gather(windows, g.Where((sources < 0) | (sources > n), n, sources), axis=2 + 2 * index)
+    windows = g.permute(windows, [0, 1, *range(2, 2 * x.rank - 2, 2), *range(3, 2 * x.rank - 2, 2)])
+    windows = g.reshape(windows, [batch, groups, channels // groups * prod(kernel), prod(counts)])
+    matrices = g.reshape(weight, [groups, rows // groups, columns, prod(kernel)])
+    matrices = g.Reshape(g.permute(matrices, [0, 2, 1, 3]) if is_transposed else matrices, [0, 0, -1])
+    result = g.reshape(
+        g.MatMul(matrices, windows), [batch, columns * groups if is_transposed else rows, *counts]
+    )
+    return result if bias is None else result + g.reshape(bias, [-1, *[1] * len(kernel)])
 
 
 translates("conv1d conv2d conv3d")(lambda g, *args: _convolution(g, *args[:6], False, [0], args[6]))

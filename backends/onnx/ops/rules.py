@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ....passes.decompose.rules.table import doublings, positions
-from .table import F
+from .table import F, per_dimension
 
 RULES: dict[str, Callable[..., Any]] = {}
 
@@ -95,6 +95,61 @@ def _distances(first: torch.Tensor, second: torch.Tensor, power: float, _: Any) 
 def _pairwise_distances(x: torch.Tensor, power: float = 2) -> torch.Tensor:
     first, second = torch.triu_indices(x.shape[0], x.shape[0], 1, device=x.device)
     return torch.linalg.vector_norm(x[first] - x[second], power, -1)
+
+
+def _weight_gradient(x: torch.Tensor, gradient: torch.Tensor, weight: torch.Tensor, *options: Any) -> Any:
+    """A convolution in which the batch and the channels change places, as do the stride and the dilation."""
+    stride, padding, dilation, groups = options
+    x = x.unflatten(1, (groups, x.shape[1] // groups)).transpose(0, 2).flatten(1, 2)
+    whole = torch.convolution(
+        x, gradient.transpose(0, 1), None, dilation, padding, stride, False, [0], groups
+    )
+    return whole.transpose(0, 1)[tuple(map(slice, weight.shape))]
+
+
+@_rule("convolution_backward")
+def _convolution_backward(
+    gradient: torch.Tensor, x: torch.Tensor, weight: torch.Tensor, _: Any, *options: Any
+) -> Any:
+    count = x.dim() - 2
+    stride, padding, dilation = (per_dimension(list(values), count) for values in options[:3])
+    is_transposed, _, groups, wanted = options[3:]
+    sizes = zip(x.shape[2:], gradient.shape[2:], weight.shape[2:], stride, padding, dilation)
+    extra = [
+        0 if is_transposed else n - ((m - 1) * s - 2 * p + d * (k - 1) + 1) for n, m, k, s, p, d in sizes
+    ]
+    of_input = torch.convolution(
+        gradient, weight, None, stride, padding, dilation, not is_transposed, extra, groups
+    )
+    pair = (gradient, x) if is_transposed else (x, gradient)
+    results = (
+        of_input[tuple(map(slice, x.shape))] if is_transposed else of_input,
+        _weight_gradient(*pair, weight, stride, padding, dilation, groups),
+        gradient.sum([0, *range(2, x.dim())]),
+    )
+    return tuple(result if is_wanted else None for result, is_wanted in zip(results, wanted))
+
+
+@_rule("avg_pool2d_backward")
+def _average_pool_backward(gradient: torch.Tensor, x: torch.Tensor, *options: Any) -> torch.Tensor:
+    kernel, stride, padding = (per_dimension(list(values or options[0]), 2) for values in options[:3])
+    ones, pool = x.new_ones(1, *x.shape[-2:]), torch.nn.functional.avg_pool2d
+    shares = gradient * (pool(ones, *options) / pool(ones, *options[:-1], 1))
+    planes = shares.reshape(-1, 1, *shares.shape[-2:])
+    spread = torch.conv_transpose2d(planes, x.new_ones(1, 1, *kernel), stride=stride)
+    ends = [x.shape[dim] + padding[dim] - spread.shape[dim] for dim in (-1, -2)]
+    return torch.constant_pad_nd(spread, [-padding[1], ends[0], -padding[0], ends[1]]).reshape(x.shape)
+
+
+@_rule("_adaptive_avg_pool2d_backward")
+def _adaptive_average_pool_backward(gradient: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    rows, columns = (
+        torch.adaptive_avg_pool1d(
+            torch.eye(x.shape[dim], dtype=x.dtype, device=x.device), [gradient.shape[dim]]
+        )
+        for dim in (-2, -1)
+    )
+    return rows @ gradient @ columns.T
 
 
 @_special("hypot")
