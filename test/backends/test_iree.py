@@ -161,3 +161,18 @@ def test_a_compile_error_names_the_layer(call):
         scopeir.compile_with_iree(program)
     assert "in layer 'größe' (net.py:4)" in str(caught.value)
     assert "stem" not in str(caught.value)
+
+
+def test_a_vmfb_file_runs_by_itself(tmp_path):
+    import iree.runtime
+
+    model, x = nn.Linear(4, 3), torch.randn(2, 4)
+    scopeir.export(scopeir.from_torch(model, (x,)), tmp_path / "net.vmfb")
+    module = iree.runtime.load_vm_flatbuffer_file(str(tmp_path / "net.vmfb"), driver="local-sync")
+    assert_same(torch.tensor(module.main(x.numpy()).to_host()), model(x), **TOLERANCES)
+
+
+def test_dispatches_that_share_an_executable_are_timed_by_layer():
+    model, x = nn.Sequential(*[nn.Linear(16, 16) for _ in range(3)]), torch.randn(8, 16)
+    times = scopeir.compile(scopeir.from_torch(model, (x,)), "iree").time_nodes([x], 2)
+    assert [time.origin.scope for time in times if time.seconds > 0] == ["0", "1", "2"]

@@ -1,4 +1,4 @@
-"""The ops of PT2E, torchao and quantization-aware training. `expand-quantized` spells out the older quantized tensors."""
+"""The ops of PT2E, torchao and fake quantization. `expand-quantized` spells out the older quantized tensors."""
 
 from __future__ import annotations
 
