@@ -24,9 +24,11 @@ if TYPE_CHECKING:
     from .reports.diff import Diff, diff
     from .reports.dump import model_info
     from .reports.extraction import extract, extract_test
+    from .reports.gradients import GradientFlow, gradient_flow
     from .reports.intermediates import intermediate_values
     from .reports.nonfinite import NonfiniteNode, find_nonfinite
     from .reports.profile import Profile, profile
+    from .reports.sensitivity import Sensitivity, sensitivity
     from .rewriting.editor import Editor
     from .rewriting.graph import Affine, GraphNode, Value
     from .rewriting.patterns.match import Match
@@ -44,6 +46,7 @@ _HOMES = {
     "Editor": ".rewriting.editor",
     "GraphNode": ".rewriting.graph",
     "Match": ".rewriting.patterns.match",
+    "GradientFlow": ".reports.gradients",
     "Node": ".api.program",
     "NonfiniteNode": ".reports.nonfinite",
     "Partition": ".passes.partition",
@@ -53,6 +56,7 @@ _HOMES = {
     "ReplaceModule": ".api.replace_module",
     "ScopeIRError": ".core.errors",
     "ScopeIRWarning": ".core.errors",
+    "Sensitivity": ".reports.sensitivity",
     "SpecViolationError": ".passes.infrastructure.contracts",
     "Value": ".rewriting.graph",
     "Verifier": ".api.verifiers",
@@ -68,12 +72,14 @@ _HOMES = {
     "from_megengine": ".api.megengine",
     "from_torch": ".api.pytorch",
     "from_transformers": ".api.transformers",
+    "gradient_flow": ".reports.gradients",
     "intermediate_values": ".reports.intermediates",
     "load": ".api.loading",
     "model_info": ".reports.dump",
     "parse": ".api.loading",
     "profile": ".reports.profile",
     "register_dialect": ".dialects.context",
+    "sensitivity": ".reports.sensitivity",
     "tensor_type": ".dialects.types",
 }
 

@@ -7,26 +7,34 @@ their operand's memory, inputs and outputs live throughout and to the end, and w
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import accumulate
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from ..core.document import Document
 from ..core.dtypes import DTYPES
-from ..core.limits import MAX_NESTING
+from ..core.errors import ScopeIRError, did_you_mean
+from ..core.limits import MAX_NESTING, MAX_SIZE, is_size
 from ..core.names import kind_of
-from ..core.provenance import scope_of
+from ..core.provenance import is_backward, scope_of
+from ..core.sizes import evaluate, names_in, symbol
 from ..core.xdsl_private import block_ops, operands_of
+from ..dialects.aten.ops import AtenOp
 from ..dialects.effects import effects_of
 from ..dialects.model.control_flow import ScanOp, WhileLoopOp
-from ..dialects.structure import computing_ops, entry_function, is_computing
+from ..dialects.model.input_sizes import check_sizes, example_sizes, size_names
+from ..dialects.model.signature import Signature, read_signature
+from ..dialects.structure import entry_function, is_computing
 from ..dialects.types import tensor_info
 from .op_costs import Flops, Shape, flops_of
-from .unit_shapes import UnitShapes, is_dynamic
+from .sizes import SizeAnalysis
+
+_SUMMED = ("flops", "other_flops", "activation_bytes", "backward_flops", "saved_bytes")
 
 
 class OpCost(NamedTuple):
@@ -38,7 +46,11 @@ class OpCost(NamedTuple):
     live_bytes: int
     """All the activations that are alive while it runs."""
     is_dynamic: bool
-    """It has a dynamic size, so its figures are estimates for inputs whose dynamic sizes are 1."""
+    """It has a dynamic size, so its figures hold for one choice of sizes."""
+    is_estimate: bool
+    """A size depends on data, so the figures use its upper bound, or 1 if it has none."""
+    saved_bytes: int
+    """The activations of the forward pass that stay in memory until this backward op has run."""
 
 
 @dataclass
@@ -50,6 +62,10 @@ class Cost:
     other_flops: int = 0
     activation_bytes: int = 0
     peak_bytes: int = 0
+    backward_flops: int = 0
+    saved_bytes: int = 0
+    size_dependent: set[str] = field(default_factory=set)
+    """The figures above that change with the dynamic sizes."""
     op_counts: Counter[str] = field(default_factory=Counter)
     ops_without_cost_rule: Counter[str] = field(default_factory=Counter)
 
@@ -59,18 +75,20 @@ class Cost:
         self.op_counts[kind] += 1
         if cost.flops is None:
             self.ops_without_cost_rule[kind] += 1
-        else:
-            self.flops += cost.flops.matrix
-            self.other_flops += cost.flops.other
-        self.activation_bytes += cost.activation_bytes
+        matrix, other = cost.flops or (0, 0)
+        amounts = (matrix, other, cost.activation_bytes, matrix * is_backward(cost.op), cost.saved_bytes)
+        for name, amount in zip(_SUMMED, amounts):
+            if amount:
+                setattr(self, name, getattr(self, name) + amount)
+                self.size_dependent.update([name] * cost.is_dynamic)
         self.peak_bytes = max(self.peak_bytes, cost.live_bytes)
+        self.size_dependent.update(["peak_bytes"] * cost.is_dynamic)
 
     def add(self, other: Cost) -> None:
-        self.ops += other.ops
-        self.flops += other.flops
-        self.other_flops += other.other_flops
-        self.activation_bytes += other.activation_bytes
+        for name in ("ops", *_SUMMED):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
         self.peak_bytes = max(self.peak_bytes, other.peak_bytes)
+        self.size_dependent |= other.size_dependent
         self.op_counts.update(other.op_counts)
         self.ops_without_cost_rule.update(other.ops_without_cost_rule)
 
@@ -104,11 +122,58 @@ def module_costs(costs: Iterable[OpCost]) -> dict[str, ModuleCost]:
     return modules
 
 
-def op_costs(document: Document, flops: dict[Operation, Flops | None] | None = None) -> list[OpCost]:
+def sizes_for_costs(signature: Signature, given: Mapping[str, int] | None = None) -> dict[str, int]:
+    """A value for each named size: the one given, or else the example's."""
+    names = size_names(signature)
+    for name, size in (given or {}).items():
+        if name not in names:
+            known = did_you_mean(name, names) or f"; its dynamic sizes are {', '.join(names) or 'none'}"
+            raise ScopeIRError(f"the program has no size '{name}'{known}")
+        if not is_size(size):
+            raise ScopeIRError(f"the size '{name}' must be a whole number, 0 or more, got {size!r}")
+    sizes = example_sizes(signature) | dict(given or {})
+    if given:
+        check_sizes(signature, sizes)
+    return sizes
+
+
+class _Shapes:
+    """Call it with a value to get its shape at some sizes, or None if it is no tensor."""
+
+    def __init__(self, function: FuncOp, sizes: Mapping[str, int]) -> None:
+        self._analysis, self._sizes = SizeAnalysis(function), dict(sizes)
+        self._known: dict[SSAValue, Shape] = {}
+        self._guessed: set[str] = set()
+        self.estimated: set[SSAValue] = set()
+
+    def __call__(self, value: SSAValue) -> Shape | None:
+        info = tensor_info(value.type)
+        if info is None or None not in info.shape:
+            return info and cast(Shape, info.shape)
+        if value not in self._known:
+            shape = self._analysis.shape(value)
+            for name in names_in(*shape) - self._sizes.keys():
+                low, high = self._analysis.facts.bounds(symbol(name))
+                self._sizes[name] = int(high if high < MAX_SIZE else max(low, 1))
+                self._guessed.add(name)
+            self.estimated.update([value] * bool(names_in(*shape) & self._guessed))
+            self._known[value] = tuple(min(max(evaluate(size, self._sizes), 0), MAX_SIZE) for size in shape)
+        return self._known[value]
+
+    def is_dynamic(self, value: SSAValue) -> bool:
+        return self(value) is not None and value in self._known
+
+
+def op_costs(
+    document: Document,
+    flops: Mapping[Operation, Flops | None] | None = None,
+    sizes: Mapping[str, int] | None = None,
+) -> list[OpCost]:
     """The cost of each computing op of the entry function, in order. `flops` replaces the rules' results."""
     function = entry_function(document.module)
-    shape_of = UnitShapes(computing_ops(function))
+    shape_of = _Shapes(function, sizes_for_costs(read_signature(function), sizes))
     timeline = _Timeline(function.body.block, shape_of)
+    saved = timeline.saved_bytes()
     costs = []
     for (op, repeats, allocated), live in zip(timeline.steps, timeline.live_bytes()):
         if op is None:
@@ -116,9 +181,15 @@ def op_costs(document: Document, flops: dict[Operation, Flops | None] | None = N
         work = flops[op] if flops and op in flops else flops_of(op, shape_of)
         if work is not None and repeats != 1:
             work = Flops(work.matrix * repeats, work.other * repeats)
-        dynamic = any(map(is_dynamic, (*operands_of(op), *op.results)))
-        costs.append(OpCost(op, work, allocated * repeats, live, dynamic))
+        values = (*operands_of(op), *op.results)
+        is_dynamic = sum(map(shape_of.is_dynamic, values)) > 0
+        is_estimate = not shape_of.estimated.isdisjoint(values)
+        costs.append(OpCost(op, work, allocated * repeats, live, is_dynamic, is_estimate, saved[op]))
     return costs
+
+
+def _reads_only_shapes(op: Operation) -> bool:
+    return isinstance(op, AtenOp) and (op.stem.endswith("_like") or op.stem.startswith(("sym_", "new_")))
 
 
 @dataclass(eq=False)
@@ -126,12 +197,14 @@ class _Buffer:
     size: int
     first: int
     last: int
+    saved_for: Operation | None = None
+    """The last backward op that reads it."""
 
 
 class _Timeline:
     """The ops in the order that they run, and the steps during which each buffer is alive."""
 
-    def __init__(self, body: Block, shape_of: Callable[[SSAValue], Shape | None]) -> None:
+    def __init__(self, body: Block, shape_of: _Shapes) -> None:
         self.steps: list[tuple[Operation | None, int, int]] = []
         """An op (None for a terminator), how often it runs, and the bytes that it allocates each time."""
         self._shape_of = shape_of
@@ -149,6 +222,15 @@ class _Timeline:
             changes[buffer.first] += buffer.size
             changes[buffer.last + 1] -= buffer.size
         return accumulate(changes)
+
+    def saved_bytes(self) -> Counter[Operation]:
+        """A tensor that several layers need for their gradients counts for the one that needs it longest."""
+        saved: Counter[Operation] = Counter()
+        for buffer in self._buffers:
+            maker = self.steps[buffer.first][0]
+            if buffer.saved_for is not None and not (maker and is_backward(maker)):
+                saved[buffer.saved_for] += buffer.size
+        return saved
 
     def _allocate(self, value: SSAValue, step: int) -> int:
         info, shape = tensor_info(value.type), self._shape_of(value)
@@ -169,6 +251,8 @@ class _Timeline:
             inputs = [buffer for operand in operands if (buffer := self._buffer_of.get(operand))]
             for buffer in inputs:
                 buffer.last = step
+                if is_backward(op) and not _reads_only_shapes(op):
+                    buffer.saved_for = op
             used.update(inputs)
             if op.regions:
                 used |= self._visit_regions(op, step, repeats, inputs)

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple, TypeAlias
 from xdsl.ir import Operation, SSAValue
 
 from ..core.performance import Memo
+from ..dialects.aten import traits
 from ..dialects.aten.ops import AtenOp
 from ..dialects.aten.schema import Schema
 from ..dialects.aten.table import overloads_of
 from ..dialects.model.control_flow import RegionOp
-from ..dialects.types import tensor_info
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -47,15 +47,7 @@ _Rule: TypeAlias = Callable[[_Call], "Flops | None"]
 _FREE = Flops()
 
 
-def declared_shape(value: SSAValue) -> Shape | None:
-    """The shape in a tensor's type, with 1 for each dynamic size; None for any other value."""
-    info = tensor_info(value.type)
-    if info is None:
-        return None
-    return tuple([1 if size is None else size for size in info.shape])
-
-
-def flops_of(op: Operation, shape_of: Callable[[SSAValue], Shape | None] = declared_shape) -> Flops | None:
+def flops_of(op: Operation, shape_of: Callable[[SSAValue], Shape | None]) -> Flops | None:
     """The op's own arithmetic, without that in its regions. None if it has no rule."""
     if not isinstance(op, AtenOp):
         return _FREE if isinstance(op, RegionOp) else None
@@ -162,6 +154,13 @@ def _attention(call: _Call) -> Flops:
     return Flops(2 * scores * (query[-1] + value[-1]), 5 * scores)
 
 
+def _attention_backward(call: _Call) -> Flops:
+    """The scores are computed again, and each of the two products has two gradients."""
+    _, query, key, value = call.inputs[:4]
+    scores = prod(query[:-1]) * key[-2]
+    return Flops(2 * scores * (3 * query[-1] + 2 * value[-1]), 8 * scores)
+
+
 def _weights_once_per_row(call: _Call) -> int:
     """The input, or a state of as many rows, is multiplied by every matrix that follows the states."""
     weights = call.args.get("params") or [call.args[name] for name in call.args if _WEIGHT.fullmatch(name)]
@@ -200,6 +199,7 @@ _RULES: list[tuple[str, _Rule]] = [
     (r"_slow_conv2d_forward|slow_conv3d(_forward)?|slow_conv_dilated[23]d|thnn_conv2d", _convolution),
     (r"convolution_backward", _convolution_backward),
     (r"_?scaled_dot_product_\w*attention(_math|_for_cpu|_overrideable)?", _attention),
+    (r"_scaled_dot_product_\w*attention\w*_backward", _attention_backward),
     (r"(lstm|gru|rnn_tanh|rnn_relu)(_cell)?|mkldnn_rnn_layer", _recurrent),
     (r"_transformer_encoder_layer_fwd|_native_multi_head_attention", _fused_attention_layer),
     *(
@@ -215,15 +215,16 @@ _RULES: list[tuple[str, _Rule]] = [
     (r"_?upsample_(linear1d|bilinear2d|trilinear3d)(_aa)?|grid_sampler(_[23]d)?", _per_result(8)),
     (r"_?upsample_bicubic2d(_aa)?", _per_result(32)),
     (r"(de)?quantize(_per_(tensor|channel))?|_?fake_quantize_\w+(affine|cachemask)|addr", _per_result(2)),
-    (r"__i?(and|or|xor|[lr]shift)__|arc(sin|cos|tan)[h2]?|absolute|negative|fix", _per_result(1)),
-    (r"(floor_)?divide|multiply|subtract|(greater|less)(_equal)?|not_equal|isclose|isreal", _per_result(1)),
-    (r"hardswish|_?prelu(_kernel)?|glu|log_sigmoid(_forward)?|_add_relu|outer|ger|kron", _per_result(1)),
-    (r"diff|polar|native_dropout|(scatter|index)_(add|reduce)", _per_result(1)),
+    (
+        r"__i(and|or|xor|[lr]shift)__|isclose|isreal|_?prelu(_kernel)?|glu|log_sigmoid(_forward)?",
+        _per_result(1),
+    ),
+    (r"outer|ger|kron|diff|polar|native_dropout|(scatter|index)_(add|reduce)", _per_result(1)),
     (r"(feature_)?(alpha_)?dropout", lambda call: Flops(other=call.size if call.args["train"] else 0)),
     # These create, move or inspect data without arithmetic on it.
     (r"(new_)?(empty|zeros|ones|full)(_like|_strided|_permuted)?|arange|linspace|eye|scalar_tensor", _free),
     (r"rand(n|int|perm)?(_like)?|normal(_functional)?|uniform|bernoulli|zero|fill|tri[lu](_indices)?", _free),
-    (r"clone|_?(to_)?copy|type_as|lift|data|int_repr|_make_per_\w+_quantized_tensor|complex", _free),
+    (r"clone|_?(to_)?copy|int_repr|_make_per_\w+_quantized_tensor|complex", _free),
     (
         r"(con)?cat(enate)?|(column_|row_|[hvd])?stack|repeat(_interleave)?|tile|flip(lr|ud)?|roll|rot90",
         _free,
@@ -234,8 +235,11 @@ _RULES: list[tuple[str, _Rule]] = [
     ),
     (r"(as_strided|diagonal|select|slice|masked)_scatter|masked_select|nonzero|diag(_embed|flat)?", _free),
     (r"pad|constant_pad_nd|(reflection|replication)_pad[123]d|_?upsample_nearest(_exact)?[123]d", _free),
-    (r"pixel_(un)?shuffle|channel_shuffle|im2col|col2im|_unsafe_view|unsafe_(split\w*|chunk)", _free),
-    (r"atleast_[123]d|broadcast_tensors|meshgrid|_reshape_copy|item|_local_scalar_dense|is_\w+", _free),
+    (r"pixel_(un)?shuffle|channel_shuffle|im2col|col2im|_reshape_copy", _free),
+    (r"item|_local_scalar_dense|is_\w+", _free),
+    (r"(select|slice|diagonal|unfold|index_select|(reflection|replication)_pad[123]d)_backward", _free),
+    (r"native_(layer|group|batch)_norm_backward|_fused_rms_norm_backward", _per_input(8)),
+    (r"(?!linear|matmul|mkldnn|lstm|_cdist)\w+_backward(_data)?", _per_input(2)),
     (r"(_functional)?(_assert|_?sym)_\w+|size|stride|numel|dim|_print|q_(scale|zero_point)", _free),
 ]
 _QUANTIZED_RULES: list[tuple[str, _Rule]] = [
@@ -246,6 +250,8 @@ _QUANTIZED_RULES: list[tuple[str, _Rule]] = [
     (r"batch_norm([123]d)?(_relu)?|(layer|group|instance)_norm|softmax", _per_input(5)),
     (r"(add|mul)(_scalar)?(_relu)?|cat_relu|hardswish|sigmoid|c?elu|(leaky_|p)relu|relu6", _per_result(1)),
 ]
+
+_UNDECLARED_FREE = traits.UNDECLARED_VIEWS | traits.VIEWS_OF_EACH | traits.CONVERSIONS
 
 
 def _rule_for(schema: Schema) -> _Rule | None:
@@ -262,9 +268,11 @@ def _rule_for(schema: Schema) -> _Rule | None:
         tags = tags.union(*(overload.tags for overload in overloads_of(f"aten.{name}")))
     if "reduction" in tags:
         return _per_input(1)
-    if "pointwise" in tags:
+    if "pointwise" in tags or traits.is_elementwise(schema):
         return _per_result(1)
-    is_view = any(result.alias is not None and not result.is_written for result in schema.results)
+    is_view = name in _UNDECLARED_FREE or any(
+        result.alias is not None and not result.is_written for result in schema.results
+    )
     return _free if is_view or not tags.isdisjoint(("view_copy", "inplace_view")) else None
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from ..analysis.costs import module_costs, op_costs
+from ..analysis.costs import module_costs, op_costs, sizes_for_costs
 from ..core.document import Document
 from ..core.errors import ScopeIRError
 from ..core.figures import format_bytes, format_count
@@ -21,6 +21,7 @@ from ..core.xdsl_private import block_ops, operands_of
 from ..dialects.aten.binding import count_operands
 from ..dialects.aten.constants import constant_text
 from ..dialects.aten.ops import AtenOp
+from ..dialects.functions import inlined
 from ..dialects.model.declarations import GetOp, params_of, scopes_of
 from ..dialects.model.signature import read_signature
 from ..dialects.structure import entry_function, is_computing
@@ -40,7 +41,7 @@ class Annotations(NamedTuple):
 
 
 def write_model_explorer(document: Document, path: PathLike) -> None:
-    document, label = document.clone(), Path(path).stem
+    document, label = inlined(document).clone(), Path(path).stem
     name_scopes(document.module)
     graph = _Graph(document, _cost_annotations(document))
     content = {
@@ -62,13 +63,14 @@ def _cost_annotations(document: Document) -> Annotations:
     except ScopeIRError:  # The graph is still worth seeing.
         lowered = {}
     costs = op_costs(document, lowered)
+    sizes = sizes_for_costs(read_signature(entry_function(document.module)))
     ops = {}
     for cost in costs:
         shown = ops[cost.op] = details(*(cost.flops or (0, 0)), cost.activation_bytes)
         if cost.flops is None:
             shown["FLOPs"] = shown["other FLOPs"] = "unknown"
         if cost.is_dynamic:
-            shown["costs are for"] = "dynamic input sizes of 1"
+            shown["costs are for"] = ", ".join(f"{name} = {size}" for name, size in sizes.items())
     modules = {
         scope: {"ops": str(total.ops), **details(total.flops, total.other_flops, total.activation_bytes)}
         for scope, (_, total) in module_costs(costs).items()

@@ -15,5 +15,8 @@ def _scaled(value: int, base: int, units: list[str]) -> str:
         power += 1
     if not power:
         return f"{value}{units[0]}"
-    figure = min(value, 10**100) / base**power
-    return f"{figure:.{2 if figure < 9.995 else 1 if figure < 99.95 else 0}f}{units[power]}"
+    # In integers and with halves rounded up, exactly as the report page's script does it.
+    value, unit = min(value, 10**100), base**power
+    digits = 2 if 200 * value < 1999 * unit else 1 if 20 * value < 1999 * unit else 0
+    rounded = (2 * value * 10**digits + unit) // (2 * unit)
+    return f"{rounded / 10**digits:.{digits}f}{units[power]}"

@@ -4,21 +4,33 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Iterator
+import math
+import operator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from xdsl.ir import Operation, SSAValue
 
+from ..analysis.costs import module_costs, op_costs
 from ..analysis.op_costs import flops_of
+from ..backends.table import BACKENDS, check_choice, make_runner
+from ..core.document import Document
 from ..core.errors import ScopeIRError
-from ..core.figures import format_count
+from ..core.figures import format_bytes, format_count
 from ..core.files import PathLike, write_text
+from ..core.limits import is_size
 from ..core.names import kind_of, name_of
-from ..core.provenance import enclosing_calls, origin_of, scope_of
+from ..core.provenance import Origin, enclosing_calls, origin_of
+from ..core.sizes import solve
+from ..dialects.model.signature import Signature, read_signature
+from ..dialects.structure import entry_function
+from ..dialects.types import tensor_info
+from ..runtime.call_check import CallChecker
 from ..runtime.interpreter import Interpreter
 from .subjects import (
     Arguments,
+    Call,
     Keywords,
     ProgramLike,
     as_program,
@@ -26,12 +38,12 @@ from .subjects import (
     named_document,
     steps_with_progress,
 )
-from .tables import shown_scope, table
+from .tables import TOP, at_depth, shown_scope, table
 
 
 @dataclasses.dataclass(frozen=True)
 class OpTime:
-    """One run of one op; an op in a loop has one for each time round."""
+    """One run of one op, or of one of another runtime's steps. An op in a loop has one for each round."""
 
     name: str
     kind: str
@@ -40,7 +52,8 @@ class OpTime:
     source: str | None
     seconds: float
     flops: int
-    """Of matrix products, convolutions and attention."""
+    """Of matrix products, convolutions and attention; 0 for another runtime's step."""
+    is_backward: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +65,9 @@ class ModuleTime:
     own_seconds: float
     ops: int
     flops: int
+    backward_seconds: float
+    saved_bytes: int
+    """The activations that stay in memory for its backward pass."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,36 +80,39 @@ class Profile:
 
     def to_dict(self) -> dict[str, Any]:
         return {
-            "modules": [vars(each) for each in self.modules.values()],
-            "ops": [vars(each) for each in self.ops],
+            "modules": list(map(vars, self.modules.values())),
+            "ops": list(map(vars, self.ops)),
         }
 
-    def table(self, depth: int | None = None) -> str:
-        """The modules, down to `depth` levels, and the slowest ops."""
-        total = self.modules[""].seconds or 1.0
+    def table(self, depth: int | None = None, top: int = TOP) -> str:
+        """The `top` slowest modules down to `depth` levels, and the slowest ops."""
+        total, has_backward = self.modules[""].seconds or 1.0, any(op.is_backward for op in self.ops)
 
         def figures(seconds: float, flops: int) -> list[str]:
-            rate = f"{flops / seconds / 1e9:.1f}" if flops and seconds else ""
+            work = [format_count(flops), f"{flops / (seconds or math.inf) / 1e9:.1f}"] if flops else ["", ""]
+            return [f"{seconds * 1000:.3f}", f"{seconds / total:.1%}", *work]
+
+        def module_row(module: ModuleTime) -> list[str]:
+            backward = [
+                f"{module.backward_seconds * 1000:.3f}",
+                format_bytes(module.saved_bytes),
+            ] * has_backward
             return [
-                f"{seconds * 1000:.3f}",
-                f"{seconds / total:.1%}",
-                format_count(flops) if flops else "",
-                rate,
+                shown_scope(module.scope),
+                str(module.ops),
+                *figures(module.seconds, module.flops),
+                *backward,
             ]
 
-        shown = [
-            each
-            for path, each in self.modules.items()
-            if depth is None or len(enclosing_calls(path)) <= depth
-        ]
-        slowest = sorted(self.ops, key=lambda each: -each.seconds)[:10]
+        shown = [module for path, module in self.modules.items() if at_depth(path, depth) == path]
+        shown.sort(key=lambda module: -module.seconds)
+        slowest = sorted(self.ops, key=lambda op: -op.seconds)[: top or None]
         columns = ("ms", "share", "FLOPs", "GFLOP/s")
-        modules = table(
-            ("module", "ops", *columns),
-            [[shown_scope(m.scope), str(m.ops), *figures(m.seconds, m.flops)] for m in shown],
-        )
-        ops = table(("slowest ops", *columns), [[op.name, *figures(op.seconds, op.flops)] for op in slowest])
-        return f"{modules}\n\n{ops}"
+        header = ("module", "ops", *columns, *("backward ms", "held for it") * has_backward)
+        op_rows = [
+            [op.name + " (backward)" * op.is_backward, *figures(op.seconds, op.flops)] for op in slowest
+        ]
+        return f"{table(header, list(map(module_row, shown)), top=top)}\n\n{table(('slowest ops', *columns), op_rows)}"
 
     def __str__(self) -> str:
         return self.table()
@@ -134,30 +153,59 @@ class Profile:
 
 
 def profile(
-    program: ProgramLike, args: Arguments = None, kwargs: Keywords = None, *, repeats: int = 5
+    program: ProgramLike,
+    args: Arguments = None,
+    kwargs: Keywords = None,
+    *,
+    repeats: int = 5,
+    backend: str = "torch",
 ) -> Profile:
-    """Time each op's kernel on one call (by default, seeded random inputs): the best of `repeats` warm runs."""
+    """Time each op on one call (by default, seeded random inputs): the best of `repeats` warm runs on `backend`."""
+    check_choice("backend", backend, BACKENDS)
     if repeats < 1:
         raise ScopeIRError(f"repeats must be at least 1, got {repeats}")
     document = named_document(as_program(program, args, kwargs))
     call = call_for(document, args, kwargs)
+    signature = read_signature(entry_function(document.module))
+    inputs = CallChecker(signature).flat_inputs(*call)
+    costs = module_costs(op_costs(document, sizes=_sizes_of(signature, inputs)))
+    if backend == "torch":
+        ops = _time_ops(document, call, repeats)
+    else:
+        steps = make_runner(backend, document).time_nodes(inputs, repeats)
+        ops = [_op_time(*step, flops=0) for step in steps]
+    modules = _rolled_up(ops)
+    for path in modules.keys() & costs.keys():
+        flops = modules[path].flops if backend == "torch" else costs[path].total.flops
+        modules[path] = dataclasses.replace(
+            modules[path], flops=flops, saved_bytes=costs[path].total.saved_bytes
+        )
+    return Profile(tuple(ops), modules)
+
+
+def _sizes_of(signature: Signature, inputs: Sequence[Any]) -> dict[str, int]:
+    equations = []
+    for item, value in zip(signature.inputs, inputs):
+        info = tensor_info(item.type)
+        found = [size for size, fixed in zip(value.shape, info.shape) if fixed is None] if info else [value]
+        equations += zip(item.sizes, found)
+    return {name: size for name, size in solve(equations).items() if is_size(size)}
+
+
+def _op_time(name: str, kind: str, origin: Origin | None, seconds: float, flops: int) -> OpTime:
+    origin = origin or Origin("", "")
+    return OpTime(name, kind, origin.scope, origin.call, origin.source, seconds, flops, origin.is_backward)
+
+
+def _time_ops(document: Document, call: Call, repeats: int) -> list[OpTime]:
     with torch.no_grad():
         flops = _flops_of_each_step(Interpreter(document, *call))  # Also the warm-up.
         runs = [_times_of_each_step(Interpreter(document, *call)) for _ in range(repeats)]
     ops = []
     for work, *samples in zip(flops, *runs):
-        op, origin = samples[0][0], origin_of(samples[0][0])
-        place = (scope_of(op) or "", origin.call if origin else "", origin.source if origin else None)
-        ops.append(
-            OpTime(
-                name_of(op) or "",
-                kind_of(op),
-                *place,
-                min(time for _, time in samples) / 1e9,
-                work,
-            )
-        )
-    return Profile(tuple(ops), _rolled_up(ops))
+        op, nanoseconds = min(samples, key=lambda sample: sample[1])
+        ops.append(_op_time(name_of(op) or "", kind_of(op), origin_of(op), nanoseconds / 1e9, work))
+    return ops
 
 
 def _kernel_steps(interpreter: Interpreter) -> Iterator[Operation]:
@@ -179,12 +227,11 @@ def _flops_of_each_step(interpreter: Interpreter) -> list[int]:
 
 
 def _rolled_up(ops: list[OpTime]) -> dict[str, ModuleTime]:
-    sums: dict[str, list[Any]] = {"": [0.0, 0.0, 0, 0]}
+    sums: dict[str, list[Any]] = {"": [0.0, 0.0, 0, 0, 0.0]}
     for op in ops:
         for path in ("", *enclosing_calls(op.scope)):
-            total = sums.setdefault(path, [0.0, 0.0, 0, 0])
-            for index, amount in enumerate((op.seconds, op.seconds * (path == op.scope), 1, op.flops)):
-                total[index] += amount
+            amounts = (op.seconds, op.seconds * (path == op.scope), 1, op.flops, op.seconds * op.is_backward)
+            sums[path] = list(map(operator.add, sums.get(path, [0] * len(amounts)), amounts))
     positions = {path: index for index, path in enumerate(sums)}
-    in_tree_order = sorted(sums, key=lambda path: [positions[each] for each in enclosing_calls(path)])
-    return {path: ModuleTime(path, *sums[path]) for path in in_tree_order}
+    in_tree_order = sorted(sums, key=lambda path: [positions[outer] for outer in enclosing_calls(path)])
+    return {path: ModuleTime(path, *sums[path], saved_bytes=0) for path in in_tree_order}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -73,6 +73,7 @@ class SideBySide:
             return item._replace(rounding=leader.precision.of(item.value)) if item.value else item
 
         follower = Follower(self._run, leader.boundaries.present.__contains__)
+        self._round_buffers(leader.buffers)
         for seen in leader:
             self._check(seen._replace(items=list(map(rounded, seen.items))), follower)
         follower.finish()
@@ -86,6 +87,7 @@ class SideBySide:
         )
         gradients = (signature.outputs.items[-1].keys or ()) if self._run.has_gradients else ()
         with self._undone():
+            self._round_buffers({name: buffer.data for name, buffer in model.named_buffers()})
             results = run_model(
                 model,
                 call,
@@ -96,6 +98,13 @@ class SideBySide:
             )
         follower.finish()
         return self._checks + self._final_checks(results)
+
+    def _round_buffers(self, buffers: Mapping[str, torch.Tensor]) -> None:
+        """`model.bfloat16()` rounds rotary frequencies too, and long sequences amplify that without bound."""
+        for name, own in self._run.buffers.items() if self._isolates else ():
+            theirs = buffers.get(name)
+            if theirs is not None and theirs.dtype != own.dtype and torch.equal(theirs.to(own), own):
+                self._overwrite(theirs, own)
 
     @contextmanager
     def _undone(self) -> Iterator[None]:

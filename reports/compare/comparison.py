@@ -61,7 +61,7 @@ class Comparison:
     def to_dict(self) -> dict[str, Any]:
         return json_ready(dataclasses.asdict(self))
 
-    def table(self, top: int = TOP, depth: int | None = None) -> str:
+    def table(self, depth: int | None = None, top: int = TOP) -> str:
         """The `top` layers that add most error. One at the last `depth` stands for all inside it."""
         added: dict[tuple[str, bool], float] = {}
         for layer in self.layers:

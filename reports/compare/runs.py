@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
-from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from ...backends.table import BACKENDS, check_choice, make_runner
@@ -16,6 +15,7 @@ from ...core.document import Document
 from ...core.provenance import is_backward
 from ...core.xdsl_private import block_ops
 from ...dialects.model.control_flow import yielded
+from ...dialects.model.declarations import params_of
 from ...dialects.model.signature import read_signature
 from ...dialects.structure import entry_function
 from ...passes.infrastructure.manager import run_passes
@@ -81,8 +81,12 @@ class Run:
     writable: Collection[str]
     """The state that the program may write."""
 
-    def __init__(self, function: FuncOp, call: Call) -> None:
-        self.function = function
+    def __init__(self, document: Document, call: Call, state: Mapping[str, Any]) -> None:
+        self.function = function = entry_function(document.module)
+        kinds = {name: param.kind for name, param in params_of(document.module).items()}
+        self.buffers = {
+            name: tensor for name, tensor in state.items() if kinds[name] in ("buffer", "transient")
+        }
         self.precision = Precision(function)
         self.has_gradients = any(map(is_backward, block_ops(function.body.block)))
         self._signature = read_signature(function)
@@ -136,7 +140,7 @@ class Run:
 class TorchRun(Run):
     def __init__(self, document: Document, call: Call) -> None:
         self._interpreter = Interpreter(document, *call)
-        super().__init__(self._interpreter.function, call)
+        super().__init__(document, call, self._interpreter.state)
         names = self._interpreter.written_state
         self.writable = self._before = dict(
             zip(names, copies_of([self._interpreter.state[n] for n in names]))
@@ -167,11 +171,11 @@ class CompiledRun(Run):
     def __init__(self, document: Document, call: Call, backend: str) -> None:
         document = document.clone()
         run_passes(document, "functionalize")
-        super().__init__(entry_function(document.module), call)
+        super().__init__(document, call, state := state_tensors(document))
         self._document, self._backend = document, backend
         runner, inputs = make_runner(backend, document), copies_of(self._given)
         self.writable = before = {name: tensor.clone() for name, tensor in runner.state.items()}
-        self._finish(runner.run(inputs)[0], inputs, before, state_tensors(document) | runner.state)
+        self._finish(runner.run(inputs)[0], inputs, before, state | runner.state)
 
     @cached_property
     def _values(self) -> dict[SSAValue, Any]:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any
 
 from ...core.archive import Archive
 from .model_object import EXTRA_FILE_LIMIT, parse_extra_json
 
+_MAX_CHECKED_JSON = 64 << 20
 _KINDS_BY_PREFIX = (
     ("extra/", "extra"),
     ("code/", "code"),
@@ -54,12 +54,10 @@ def archive_contents(archive: Archive) -> dict[str, Any]:
 def _extra_file(archive: Archive, name: str) -> dict[str, Any]:
     size = archive.members[name].size
     text = error = None
-    if size <= EXTRA_FILE_LIMIT:
-        content = archive.read(name)
-        if b"\0" not in content:
-            text = content.decode("utf-8-sig", "replace")
-        if name.endswith(".json"):
-            value, problem = parse_extra_json(content)
-            error = problem and f"invalid JSON: {problem}"
-            text = text if problem else json.dumps(value, indent=1, ensure_ascii=False)
+    if size <= EXTRA_FILE_LIMIT and b"\0" not in (content := archive.read(name)):
+        text = content.decode("utf-8-sig", "replace")
+    if name.endswith(".json") and size > _MAX_CHECKED_JSON:
+        error = "too large to check as JSON"
+    elif name.endswith(".json") and (problem := parse_extra_json(archive.read(name), parse_int=len)[1]):
+        error = f"invalid JSON: {problem}"
     return {"name": name.removeprefix("extra/"), "size": size, "text": text, "error": error}

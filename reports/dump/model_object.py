@@ -12,6 +12,7 @@ import pprint
 from typing import Any
 
 from ...core.archive import Archive
+from ...core.performance import Memo
 from ...frontends.pytorch.torchscript.archive import (
     StoredTensor,
     TorchScriptArchive,
@@ -20,6 +21,7 @@ from ...frontends.pytorch.torchscript.archive import (
     untagged,
 )
 from ...frontends.pytorch.torchscript.inert_pickle import MAX_PICKLE_NESTING, Extent, PickleError, Record
+from .paths import without_folders
 
 EXTRA_FILE_LIMIT = 16 * 1024
 INVALID_JSON = "INVALID JSON"
@@ -62,10 +64,10 @@ def archive_keys(archive: Archive) -> dict[str, Any]:
     }
 
 
-def parse_extra_json(content: bytes) -> tuple[Any, str | None]:
+def parse_extra_json(content: bytes, parse_int: Any = None) -> tuple[Any, str | None]:
     """An extra file's value and None, or `INVALID_JSON` and what is wrong with it."""
     try:
-        value = json.loads(content)
+        value = json.loads(content, parse_int=parse_int)
     except (ValueError, RecursionError) as error:
         return INVALID_JSON, str(error)
     level = [value]
@@ -85,13 +87,14 @@ def torchscript_keys(script: TorchScriptArchive) -> dict[str, Any]:
     """The keys that only TorchScript fills."""
     interned: dict[str, int] = {}
     code_files: dict[str, list[list[Any]]] = {}
+    shortened = Memo(without_folders)
     for name in script.code_files:
         rows = code_files[script.archive.members[name].filename] = []
         for span in script.code_spans(name):
-            file = interned.setdefault(span.file, len(interned))
-            source = interned.setdefault(span.source, len(interned))
+            file = interned.setdefault(shortened[span.file], len(interned))
+            source = interned.setdefault(text := shortened[span.source], len(interned))
             # Ranges count bytes, so torch leaves them out where they do not count characters too.
-            start, end = (span.start, span.end) if span.source.isascii() else (0, 0)
+            start, end = (span.start, span.end) if text.isascii() and text == span.source else (0, 0)
             rows.append([span.code, file, span.line, source, start, end])
     return {
         "version": script.version,
@@ -148,7 +151,7 @@ def _printed_pickles(script: TorchScriptArchive) -> dict[str, str]:
             script.spend(extent.size * (1 + extent.depth // 16), name)
             if (text := _printed(value, extent, limit)) is not None:
                 script.spend(len(text) // 16, name)
-                printed[member.filename] = text
+                printed[member.filename] = without_folders(text)
     return printed
 
 

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+_WEIGHT_OR_BIAS = re.compile(r"(weight|bias)_*")
+_QUANTIZATION_PART = re.compile(r"(scale|zero_point)s?_*\Z")
 
-class Memory(NamedTuple):
+
+class Allocation(NamedTuple):
     """A storage. Tensors share one exactly when its `key` is equal."""
 
     key: Hashable
@@ -22,7 +26,7 @@ class Tensor(NamedTuple):
     dtype: str
     shape: tuple[int, ...]
     size: int
-    memory: Memory
+    memory: Allocation
     placement: Hashable = None
     """Where it lies in its storage, which tells a tied tensor from another view."""
     quantization: str | None = None
@@ -63,13 +67,28 @@ def tensor_memory(root: Module) -> dict[str, int]:
     return by_device
 
 
-def module_rows(root: Module) -> list[dict[str, Any]]:
+def module_rows(root: Module, is_torchscript: bool) -> list[dict[str, Any]]:
     """The report's `modules`, with the figures that need no graph."""
     modules = list(root.walk())
     indices = {module: index for index, module in enumerate(modules)}
     storages: dict[Hashable, int] = {}
-    own_parameters, total_parameters = _distinct_sums(modules, _parameter_count)
-    own_bytes, total_bytes = _distinct_sums(modules, lambda t: (t.memory.key, t.memory.size))
+    is_frozen = is_torchscript and not any(
+        t.kind == "parameter" for module in modules for t in module.tensors
+    )
+    own_parameters, total_parameters = _distinct_sums(modules, lambda module: _parameters(module, is_frozen))
+    own_bytes, total_bytes = _distinct_sums(
+        modules, lambda m: {t.memory.key: t.memory.size for t in m.tensors}
+    )
+    sharers: dict[Hashable, list[str]] = {}
+    for module in modules:
+        for tensor in module.tensors:
+            sharers.setdefault(tensor.memory.key, []).append(module.path_of(tensor.name))
+
+    def tied_to(module: Module, tensor: Tensor) -> str | None:
+        return next(
+            (path for path in sharers[tensor.memory.key] if path != module.path_of(tensor.name)), None
+        )
+
     return [
         {
             "path": module.path,
@@ -87,6 +106,7 @@ def module_rows(root: Module) -> list[dict[str, Any]]:
                     "device": tensor.memory.device,
                     "bytes": tensor.size,
                     "storage": storages.setdefault(tensor.memory.key, len(storages)),
+                    "tied_to": tied_to(module, tensor),
                     "quantization": tensor.quantization,
                 }
                 for tensor in module.tensors
@@ -98,20 +118,28 @@ def module_rows(root: Module) -> list[dict[str, Any]]:
     ]
 
 
-def _parameter_count(tensor: Tensor) -> tuple[Hashable, int]:
-    if tensor.kind != "parameter":
-        return None, 0
-    return (tensor.memory.key, tensor.placement, tensor.shape), math.prod(tensor.shape)
+def _parameters(module: Module, is_frozen: bool) -> dict[Hashable, int]:
+    """With the tensors that were parameters before the model was quantized or frozen."""
+    is_quantized = any(_WEIGHT_OR_BIAS.fullmatch(t.name) and "int" in t.dtype for t in module.tensors)
+
+    def counts(tensor: Tensor) -> bool:
+        if _QUANTIZATION_PART.search(tensor.name) and (is_quantized or tensor.kind != "parameter"):
+            return False
+        if tensor.kind == "packed" or (is_frozen and tensor.kind == "constant"):
+            return bool(tensor.shape) and ("float" in tensor.dtype or tensor.dtype.startswith("q"))
+        return tensor.kind == "parameter" or (is_quantized and bool(_WEIGHT_OR_BIAS.fullmatch(tensor.name)))
+
+    return {(t.memory.key, t.placement, t.shape): math.prod(t.shape) for t in module.tensors if counts(t)}
 
 
 def _distinct_sums(
-    modules: list[Module], keyed_amount: Callable[[Tensor], tuple[Hashable, int]]
+    modules: list[Module], amounts_of: Callable[[Module], dict[Hashable, int]]
 ) -> tuple[dict[Module, int], dict[Module, int]]:
     """Sums over each module's own tensors, and over its subtree, in which a key counts once."""
     own, total = dict.fromkeys(modules, 0), dict.fromkeys(modules, 0)
     counted_in: dict[Hashable, set[Module]] = {}
     for module in modules:
-        amounts = dict(map(keyed_amount, module.tensors))
+        amounts = amounts_of(module)
         own[module] = sum(amounts.values())
         for key, amount in amounts.items():
             counted = counted_in.setdefault(key, set())

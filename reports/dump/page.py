@@ -11,11 +11,11 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from ...core.figures import format_bytes
-from .summary import FIGURES, headline_figures, notes, subtitle
+from .summary import figure_keys, headline_figures, notes, subtitle
 
 _OP_FIELDS = (
     *("name", "kind", "module", "source", "operands", "results", "producers"),
-    *("flops", "other_flops", "activation_bytes", "live_bytes", "ir"),
+    *("flops", "other_flops", "activation_bytes", "live_bytes", "dynamic", "backward", "ir"),
 )
 _TEMPLATES = Environment(
     loader=FileSystemLoader(Path(__file__).with_name("templates")),
@@ -43,12 +43,13 @@ def render_html(info: dict[str, Any]) -> str:
 def _script_data(info: dict[str, Any]) -> Markup:
     """What the page's script needs, as JSON that cannot end its element."""
     code_indices = {name: index for index, name in enumerate(info["code"])}
+    keys = [*figure_keys(info), "size_dependent"]
     modules = [
         {
             **module,
             "code": code_indices.get(module["code"]),
             **{
-                reach: {key: module[reach][key] for key in FIGURES if key in module[reach]}
+                reach: {key: module[reach][key] for key in keys if key in module[reach]}
                 for reach in ("own", "total")
             },
         }

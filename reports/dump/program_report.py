@@ -2,32 +2,41 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from math import prod
 from typing import Any
 
 from xdsl.ir import SSAValue
 
-from ...analysis.costs import Cost, ModuleCost, OpCost, module_costs, op_costs, parent_scope
+from ...analysis.costs import Cost, ModuleCost, OpCost, module_costs, op_costs, parent_scope, sizes_for_costs
 from ...core.document import Document
 from ...core.dtypes import DTYPES
 from ...core.errors import ScopeIRError
 from ...core.names import generated_name, kind_of, name_of
-from ...core.provenance import origin_of, scope_of
+from ...core.provenance import is_backward, origin_of, scope_of
 from ...core.strides import extent
 from ...core.weights import Weight
 from ...core.xdsl_private import nested_ops, operands_of
+from ...dialects.functions import inlined
 from ...dialects.model.declarations import ParamOp, params_of, scopes_of
 from ...dialects.model.signature import read_signature
 from ...dialects.model.state import required_weights
-from ...dialects.structure import WEIGHTS, entry_function
+from ...dialects.structure import CAPTURE, WEIGHTS, entry_function, module_text_attribute
 from ...dialects.types import tensor_info
 from ...passes.convert_mge_to_aten.costs import flops_by_lowering
 from ...text.line_printer import LinePrinter
-from .module_tree import Memory, Module, Tensor, module_rows, tensor_memory
+from .module_tree import Allocation, Module, Tensor, module_rows, tensor_memory
+from .paths import without_folders
 
 
-def describe_program(document: Document) -> dict[str, Any]:
-    warnings: list[str] = []
+def describe_program(document: Document, sizes: Mapping[str, int] | None) -> dict[str, Any]:
+    document, warnings = inlined(document), []
+    signature = read_signature(entry_function(document.module))
+    used_sizes = sizes_for_costs(signature, sizes)
+    if guessed := [name for name in used_sizes if name not in {**signature.examples, **(sizes or {})}]:
+        warnings.append(
+            f"The program does not record the example's {', '.join(guessed)}; give --size NAME=N."
+        )
     try:
         flops = flops_by_lowering(document)
     except ScopeIRError as error:
@@ -35,7 +44,7 @@ def describe_program(document: Document) -> dict[str, Any]:
         warnings.append(
             f"The graph does not lower to ATen, so it has no FLOPs: {error.diagnostics[0].message}"
         )
-    costs = op_costs(document, flops)
+    costs = op_costs(document, flops, sizes)
     by_module = module_costs(costs)
 
     tree = _Tree(scopes_of(document.module))
@@ -43,7 +52,10 @@ def describe_program(document: Document) -> dict[str, Any]:
         tree.module(path)
     _add_state(tree, document, _stored_weights(document, warnings))
     root = tree.module("")
-    rows, nothing = module_rows(root), ModuleCost(Cost(), Cost())
+    rows = module_rows(root, is_torchscript=module_text_attribute(document.module, CAPTURE) == "torchscript")
+    nothing = ModuleCost(Cost(), Cost())
+    if estimates := sum(cost.is_estimate for cost in costs):
+        warnings.append(f"{estimates:,} ops have sizes that depend on data, so their costs are estimates.")
     for row in rows:
         for reach, cost in zip(("own", "total"), by_module.get(row["path"], nothing)):
             row[reach] |= _cost_figures(cost)
@@ -51,6 +63,7 @@ def describe_program(document: Document) -> dict[str, Any]:
     return {
         "tensor_memory": tensor_memory(root),
         "modules": rows,
+        "sizes": used_sizes,
         "graph": _graph(document, costs, indices) | {"ops_without_cost_rule": _unruled(by_module[""].total)},
         "warnings": warnings,
     }
@@ -62,6 +75,7 @@ def _unruled(cost: Cost) -> dict[str, int]:
 
 def _cost_figures(cost: Cost) -> dict[str, Any]:
     return vars(cost) | {
+        "size_dependent": sorted(cost.size_dependent),
         "op_counts": dict(cost.op_counts.most_common()),
         "ops_without_cost_rule": _unruled(cost),
     }
@@ -105,7 +119,7 @@ def _stored_weights(document: Document, warnings: list[str]) -> dict[str, Weight
         is_about_file = fault.position is not None and not fault.position.line
         weights, problem = {}, f"{fault.position}: {fault.message}" if is_about_file else fault.message
     if problem:
-        warnings.append(f"Sizes are as the text declares them: {problem}.")
+        warnings.append(f"Sizes are as the text declares them: {without_folders(problem)}.")
     return weights
 
 
@@ -136,10 +150,10 @@ def _tensor(param: ParamOp, weight: Weight | None) -> Tensor | None:
     placement, item_size = param.placement, DTYPES[info.dtype].bytes
     strides = placement.strides_for(shape)
     if weight is not None:
-        memory = Memory(weight.storage, placement.device, weight.storage.size)
+        memory = Allocation(weight.storage, placement.device, weight.storage.size)
     else:
         span = extent(shape, strides) + (placement.offset if placement.storage else 0)
-        memory = Memory(placement.storage or (param.symbol,), placement.device, span * item_size)
+        memory = Allocation(placement.storage or (param.symbol,), placement.device, span * item_size)
     size = prod(shape) * item_size
     return Tensor(param.symbol, param.kind, info.dtype, shape, size, memory, (placement.offset, strides))
 
@@ -170,12 +184,13 @@ def _graph(document: Document, costs: list[OpCost], module_indices: dict[str, in
             "activation_bytes": cost.activation_bytes,
             "live_bytes": cost.live_bytes,
             "dynamic": cost.is_dynamic,
+            "backward": is_backward(op),
             "ir": lines[op],
         }
 
     outputs = zip(signature.output_names, function.function_type.outputs)
     return {
-        "inputs": [{"name": each.name, "type": printer.type_text(each.type)} for each in signature.inputs],
+        "inputs": [{"name": item.name, "type": printer.type_text(item.type)} for item in signature.inputs],
         "outputs": [{"name": name, "type": printer.type_text(value_type)} for name, value_type in outputs],
         "ops": list(map(describe, costs)),
     }

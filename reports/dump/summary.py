@@ -23,7 +23,21 @@ FIGURES: dict[str, tuple[str, Callable[[int], str]]] = {
     "flops": ("FLOPs", format_count),
     "activation_bytes": ("Activations", format_bytes),
     "peak_bytes": ("Peak live", format_bytes),
+    "backward_flops": ("Backward FLOPs", format_count),
+    "saved_bytes": ("Held for backward", format_bytes),
 }
+
+
+def figure_keys(info: dict[str, Any]) -> list[str]:
+    """Those of FIGURES that this report has."""
+    total = info["modules"][0]["total"]
+    has_gradients = total.get("saved_bytes") or total.get("backward_flops")
+    return [key for key in list(FIGURES)[: None if has_gradients else -2] if key in total]
+
+
+def figure_text(figures: dict[str, Any], key: str) -> str:
+    """With a star if it depends on a dynamic size."""
+    return FIGURES[key][1](figures[key]) + "*" * (key in figures.get("size_dependent", ()))
 
 
 def subtitle(info: dict[str, Any]) -> str:
@@ -33,23 +47,22 @@ def subtitle(info: dict[str, Any]) -> str:
     return f"{name}, {format_bytes(sum(info['size_by_kind'].values()))} on disk"
 
 
-def headline_figures(info: dict[str, Any]) -> list[tuple[str, str]]:
-    total = info["modules"][0]["total"]
-    figures = [(label, show(total[key])) for key, (label, show) in FIGURES.items() if key in total]
-    return [("Modules", f"{len(info['modules']):,}"), *figures]
+def headline_figures(info: dict[str, Any]) -> list[tuple[str, str, int]]:
+    """Each one's label, its text and its exact value."""
+    total, count = info["modules"][0]["total"], len(info["modules"])
+    figures = [(FIGURES[key][0], figure_text(total, key), total[key]) for key in figure_keys(info)]
+    return [("Modules", f"{count:,}", count), *figures]
 
 
 def notes(info: dict[str, Any]) -> list[str]:
     """What a reader must know so as not to be misled by the figures."""
     found = list(info["warnings"])
-    if graph := info["graph"]:
-        if kinds := graph["ops_without_cost_rule"]:
-            found.append(f"No cost rule, so left out of the FLOPs: {_listed(kinds)}.")
-        if count := sum(op["dynamic"] for op in graph["ops"]):
-            found.append(
-                f"{count:,} ops have dynamic sizes. Their FLOPs and memory are estimates for inputs "
-                "whose dynamic sizes are all 1."
-            )
+    if kinds := info["graph"] and info["graph"]["ops_without_cost_rule"]:
+        found.append(f"No cost rule, so left out of the FLOPs: {_listed(kinds)}.")
+    if sizes := ", ".join(f"{name} = {size}" for name, size in info["sizes"].items()):
+        found.insert(0, f"Figures with * depend on dynamic sizes, and are for {sizes}.")
+    if any(tensor["tied_to"] for module in info["modules"] for tensor in module["tensors"]):
+        found.append("Tied tensors count once in a total, so a module's children can add up to more than it.")
     found += [f"{file['name']}: {file['error']}" for file in info["extra_files"] if file["error"]]
     return found
 

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from ...core.errors import printable
 from ...core.figures import format_bytes
-from .summary import FIGURES, headline_figures, notes, subtitle
+from .summary import FIGURES, figure_keys, figure_text, headline_figures, notes, subtitle
 
 Line: TypeAlias = "list[tuple[str, str]]"
 """Pieces of text, each with its rich style."""
@@ -47,7 +47,7 @@ def print_text(info: dict[str, Any], depth: int | None) -> None:
 
 def _lines(info: dict[str, Any], depth: int | None, width: int | None) -> Iterator[Line]:
     yield [(_clean(info["title"]), "bold"), (f"  {subtitle(info)}", "dim")]
-    yield _facts("Summary", (f"{label} {figure}" for label, figure in headline_figures(info)))
+    yield _facts("Summary", (f"{label} {figure}" for label, figure, _ in headline_figures(info)))
     yield _facts("Tensor memory", _sizes(info["tensor_memory"]))
     if info["size_by_kind"]:
         yield _facts("Size by kind", _sizes(info["size_by_kind"]))
@@ -63,7 +63,7 @@ def _lines(info: dict[str, Any], depth: int | None, width: int | None) -> Iterat
     if info["extra_files"]:
         yield _facts("Extra files", _sizes({file["name"]: file["size"] for file in info["extra_files"]}))
     yield []
-    keys = [key for key in FIGURES if key in info["modules"][0]["total"]]
+    keys = figure_keys(info)
     header = _Row([("Module", "bold")], [FIGURES[key][0] for key in keys])
     yield from _table([header, *_tree_rows(info["modules"], keys, depth)], width)
     if caveats := notes(info):
@@ -90,7 +90,10 @@ def _leaves(module: dict[str, Any]) -> list[tuple[str, str, dict[str, int]]]:
     leaves = []
     for tensor in module["tensors"]:
         kind = None if tensor["kind"] == "parameter" else tensor["kind"]
-        text = " ".join(filter(None, (f"{tensor['dtype']}{tensor['shape']}", kind, tensor["quantization"])))
+        tie = tensor["tied_to"] and f"tied to {tensor['tied_to']}"
+        text = " ".join(
+            filter(None, (f"{tensor['dtype']}{tensor['shape']}", kind, tensor["quantization"], tie))
+        )
         leaves.append((tensor["name"], text, {"tensor_bytes": tensor["bytes"]}))
     attributes = (item for item in module["attributes"] if item["name"] not in _BOOKKEEPING)
     return leaves + [(item["name"], f"= {item['value']}", {}) for item in attributes]
@@ -112,7 +115,7 @@ def _fitting_depth(modules: list[dict[str, Any]]) -> int | None:
 
 def _tree_rows(modules: list[dict[str, Any]], keys: list[str], depth: int | None) -> Iterator[_Row]:
     def figures(values: dict[str, int]) -> list[str]:
-        return [FIGURES[key][1](values[key]) if values.get(key) else "" for key in keys]
+        return [figure_text(values, key) if values.get(key) else "" for key in keys]
 
     last_child = {module["parent"]: index for index, module in enumerate(modules)}
     below: dict[int, tuple[int, str]] = {}  # the depth and the guide lines of a module's children

@@ -13,7 +13,7 @@ from ...frontends.pytorch.torchscript.archive import (
     untagged,
 )
 from ...frontends.pytorch.torchscript.inert_pickle import INVALID_TEXT, Record
-from .module_tree import Memory, Module, Tensor
+from .module_tree import Allocation, Module, Tensor
 
 _MAX_VALUE_TEXT = 2000
 _PER_CHANNEL_PARTS = ("scales", "zero_points")
@@ -83,7 +83,7 @@ class _TreeBuilder:
     def _add_tensor(self, module: Module, name: str, tensor: StoredTensor, kind: str) -> None:
         self.script.spend(len(name), self.member)
         storage = tensor.storage
-        memory = Memory((self.member, storage.key), storage.device, storage.numel * storage.item_size)
+        memory = Allocation((self.member, storage.key), storage.device, storage.numel * storage.item_size)
         size = math.prod(tensor.shape) * storage.item_size
         placement = (tensor.offset, tensor.strides)
         module.tensors.append(

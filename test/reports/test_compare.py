@@ -325,3 +325,37 @@ def test_the_table_is_ranked_and_cut():
     assert lines[1].split()[:3] == [path, "adds", "3.00e-01"]
     assert lines[4].startswith(f"... and {len(result.layers) - 3} more")
     assert result.table(depth=3).splitlines()[1].split()[:3] == ["model.layers.2", "contains", "3.00e-01"]
+
+
+def test_rounded_rotary_frequencies_are_only_rounding():
+    model, args = models.llama(1)[0], (torch.randint(0, 100, (1, 900)),)
+    half = planted_faults.in_precision(model, args, {}, torch.bfloat16)
+    frequencies = model.model.rotary_emb.inv_freq.clone()
+    for reference in (model, scopeir.from_torch(model, args)):
+        result = scopeir.compare(reference, half, args)
+        assert result.first_divergence is None
+        assert next(layer for layer in result.layers if "rotary" in layer.scope).relative_error > 0.05
+    assert torch.equal(model.model.rotary_emb.inv_freq, frequencies)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("backend", ["torch", "onnxruntime"])
+def test_caches_dynamic_sizes_and_calls(backend):
+    transformers = pytest.importorskip("transformers")
+    model, (tokens,), _ = models.llama()
+    model.config.use_cache = True
+    cache = transformers.DynamicCache(config=model.config)
+    with torch.no_grad():
+        model(tokens[:, :5], past_key_values=cache)
+    kwargs = {"input_ids": tokens[:, 5:8], "past_key_values": cache}
+    kwargs |= {"attention_mask": torch.ones(1, 8).long(), "position_ids": torch.arange(5, 8)[None]}
+    for path in (None, "model.layers.1.self_attn.k_proj"):
+        other = planted_faults.harmed(model, path, "weight") if path else model
+        program = scopeir.from_transformers(other).run_passes("outline{scopes=model.layers.*}")
+        result = scopeir.compare(model, program, kwargs=kwargs, backend=backend)
+        assert (result.first_divergence, result.outputs_match) == (path, path is None)
+    assert cache.get_seq_length() == 5
+    assert (
+        scopeir.profile(program, kwargs=kwargs, repeats=1, backend=backend).modules["lm_head"].flops
+        == 6 * 32 * 128
+    )

@@ -1,3 +1,4 @@
+import megengine_cases
 import models
 import pytest
 import torch
@@ -70,12 +71,27 @@ def test_an_op_without_a_rule_is_listed():
     assert [(op["flops"], op["other_flops"]) for op in info["graph"]["ops"]] == [(None, None), (0, 9)]
 
 
-def test_a_dynamic_batch_costs_what_a_batch_of_one_does():
-    model, (tokens,), _ = models.gpt2(1)
-    batch = ({0: torch.export.Dim("batch")},)
-    info = scopeir.model_info(scopeir.from_torch(model, (tokens.repeat(3, 1),), dynamic_shapes=batch))
-    assert info["modules"][0]["total"]["flops"] == counted_by_torch(model, (tokens,)).get_total_flops()
-    assert any(op["dynamic"] for op in info["graph"]["ops"])
+@pytest.mark.parametrize("passes", ["", "decompose"])
+def test_dynamic_sizes_cost_what_the_example_does_or_the_sizes_given(passes, tmp_path):
+    model, (image,), _ = models.resnet()
+    dims = ({2: torch.export.Dim.DYNAMIC, 3: torch.export.Dim.DYNAMIC},)
+    scopeir.from_torch(model, (image,), dynamic_shapes=dims).run_passes(passes).save(
+        path := tmp_path / "net.mlir"
+    )
+    height, width = scopeir.model_info(path)["sizes"]
+    for sizes, example in ((None, image), ({height: 97, width: 130}, torch.ones(1, 3, 97, 130))):
+        info = scopeir.model_info(path, sizes=sizes)
+        assert list(info["sizes"].values()) == list(example.shape[2:])
+        assert info["modules"][0]["total"]["flops"] == counted_by_torch(model, (example,)).get_total_flops()
+    marked = {module["path"]: module["total"]["size_dependent"] for module in info["modules"]}
+    assert "flops" in marked[""] and "flops" not in marked["classifier"]
+    with pytest.raises(scopeir.ScopeIRError, match="no size 'depth'"):
+        scopeir.model_info(path, sizes={"depth": 3})
+
+
+def test_calls_cost_what_their_functions_do():
+    program = scopeir.from_torch(*models.llama())
+    assert total(program.clone().run_passes("outline{scopes=model.layers.*}")) == total(program)
 
 
 def ops_of(text):
@@ -125,3 +141,21 @@ def test_quantized_layers_cost_what_their_float_forms_do(tmp_path):
     floats = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Flatten(), nn.Linear(16, 4))
     assert found["flops"] == counted_by_torch(floats, args).get_total_flops()
     assert not found["ops_without_cost_rule"]
+
+
+@pytest.mark.parametrize("name", megengine_cases.NAMES)
+def test_the_totals_of_a_megengine_file_are_its_models(name):
+    case = megengine_cases.Case(name)
+    found, model = total(case.file), case.build()[0]
+    feeds = {name: torch.from_numpy(array) for name, array in zip(case.input_names, case.inputs)}
+    assert (
+        found["flops"] == counted_by_torch(scopeir.load(case.file).to_module(), (), feeds).get_total_flops()
+    )
+    is_folded = name in (
+        "fused",
+        "resnet_optimized",
+        "checked",
+        "defaults_v1",
+    )  # By MegEngine, as it dumped them.
+    if hasattr(model, "parameters") and not is_folded:
+        assert found["parameters"] == sum(parameter.size for parameter in model.parameters())

@@ -1,6 +1,7 @@
 import copy
 
 import models
+import planted_faults
 import pytest
 import torch
 from torch import nn
@@ -114,3 +115,22 @@ def test_a_new_first_layer_is_placed_after_ops_were_merged(llama):
     longer.config.num_hidden_layers += 1
     optimized = (each.run_passes("inference") for each in (program.clone(), scopeir.from_torch(longer, args)))
     assert scopeir.diff(*optimized).added == ["model.layers.0"]
+
+
+def test_one_change_in_many_layers_is_told_once_and_dtypes_can_be_ignored(llama):
+    model, args, program = llama
+    half = scopeir.from_torch(copy.deepcopy(model).bfloat16(), args)
+    difference = scopeir.diff(program, half)
+    text = difference.table(top=0)
+    assert text.count("changed  model.layers.0.mlp.up_proj … model.layers.3.mlp.up_proj\n") == 1
+    assert "model.layers.1." not in text
+    assert difference.table(depth=3).startswith("changed  model.layers.0 … model.layers.3\n")
+    assert len(difference.table(top=2).splitlines()) < 15
+    for other in (half, program.clone().run_passes("convert-dtype{to=f16}")):
+        assert str(scopeir.diff(program, other, weights=True, ignore_dtypes=True)) == "no difference"
+    scaled = planted_faults.in_precision(model, args, {}, torch.bfloat16, "lm_head")
+    assert scopeir.diff(program, scaled, weights=True, ignore_dtypes=True).changed == ["lm_head"]
+
+
+def test_calls_are_no_change(llama):
+    assert not scopeir.diff(llama[2], llama[2].clone().run_passes("outline{scopes=model.layers.*}"))

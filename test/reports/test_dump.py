@@ -89,6 +89,7 @@ def test_text_with_missing_or_damaged_weights_is_still_reported(folder, tmp_path
     info = scopeir.model_info(tmp_path / "tied.mlir")
     assert info["tensor_memory"] == {"cpu": 6432 + 40}
     assert "tied.safetensors" in info["warnings"][0]
+    assert str(tmp_path) not in json.dumps(info)
 
 
 def test_a_megengine_graph_keeps_its_own_ops_and_has_flops():
@@ -97,6 +98,16 @@ def test_a_megengine_graph_keeps_its_own_ops_and_has_flops():
     assert convolution["results"][0].startswith("tensor<2x8x8x8x")
     assert convolution["flops"] == 2 * (2 * 8 * 8 * 8) * (3 * 3 * 3)
     assert (info["format"], info["graph"]["ops_without_cost_rule"]) == ("mge", {})
+
+
+def test_tied_tensors_name_each_other(folder):
+    info = scopeir.model_info(folder / "tied.mlir")
+    ties = {(m["path"], t["name"]): t["tied_to"] for m in info["modules"] for t in m["tensors"]}
+    assert (ties["left.first", "bias"], ties["right.first", "bias"]) == (
+        "right.first.bias",
+        "left.first.bias",
+    )
+    assert ties["", "part"] == "whole"
 
 
 def test_reporting_leaves_a_program_as_it_was():
@@ -159,7 +170,7 @@ def test_the_style_follows_the_option_then_the_suffix(folder, tmp_path, capsys):
     for arguments, start in (
         (["a.html"], "<!DOCTYPE"),
         (["a.json"], "{"),
-        (["a.json", "--style=text"], model),
+        (["a.json", "--style=text"], "small.pt"),
     ):
         assert main(["dump", model, "-o", str(tmp_path / arguments[0]), *arguments[1:]]) == 0
         assert (tmp_path / arguments[0]).read_text().lstrip().startswith(start)

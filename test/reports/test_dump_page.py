@@ -1,14 +1,16 @@
-"""The HTML report in a real headless Chromium."""
+"""The HTML report, opened as a file in a headless Chromium."""
 
 import shutil
 
+import models
 import pytest
 import torch
-from dump_archives import Small, archive
+from dump_archives import Small, archive, members_of, packed
 from playwright.sync_api import expect, sync_playwright
 from torch import nn
 
 import scopeir
+from scopeir.core.figures import format_bytes, format_count
 from scopeir.reports.dump.page import render_html
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
@@ -51,7 +53,7 @@ def show(browser, tmp_path):
 
     yield open_report
     page.close()
-    assert (requests, errors) == ([path.as_uri()], [])
+    assert ({url.partition("#")[0] for url in requests}, errors) == ({path.as_uri()}, [])
 
 
 def names(page):
@@ -108,11 +110,12 @@ def test_sorting_collapsing_zooming_and_themes(show, info):
         return page.evaluate("getComputedStyle(document.body).backgroundColor")
 
     light = background()
-    page.emulate_media(color_scheme="dark")
-    dark = background()
-    page.emulate_media(color_scheme="light")
     page.get_by_role("button", name="Dark theme").click()
-    assert background() == dark != light
+    dark = background()
+    assert dark != light
+    page.reload()
+    page.emulate_media(color_scheme="dark")
+    assert background() == dark
 
 
 def test_the_keyboard_alone_reaches_an_op(show, info):
@@ -141,3 +144,112 @@ def test_long_lists_are_paged_and_search_reaches_their_end(show):
     page.keyboard.press("Enter")
     page.keyboard.press("Escape")
     expect(page.locator('#tree [aria-selected="true"]')).to_contain_text("m449")
+
+
+@pytest.fixture(scope="module")
+def llama():
+    return scopeir.model_info(scopeir.from_torch(*models.llama(18)))
+
+
+def test_modules_and_ops_have_addresses(show, info):
+    page = show(info)
+    heading = page.locator("#detail h2")
+    page.locator("#tree").get_by_text("second").click()
+    page.locator("tr.op").first.click()
+    assert page.url.endswith("#module=small.second&op=small.second.linear")
+    page.reload()
+    expect(heading).to_have_text("Sequential / small / second")
+    expect(page.locator(".op-facts")).to_contain_text("aten.linear")
+    page.locator("#tree").get_by_text(HOSTILE).click()
+    page.reload()
+    expect(heading).to_have_text(f"Sequential / {HOSTILE}")
+    for expected in ("Sequential / small / second", "Sequential / small / second", "Sequential"):
+        page.go_back()
+        expect(heading).to_have_text(expected)
+    page.go_forward()
+    expect(heading).to_have_text("Sequential / small / second")
+
+
+def test_figures_that_depend_on_sizes_are_marked(show):
+    model, sizes = nn.Sequential(nn.Linear(4, 4)), ({0: torch.export.Dim("batch")},)
+    program = scopeir.from_torch(model, (torch.ones(5, 4),), dynamic_shapes=sizes)
+    page = show(scopeir.model_info(program, sizes={"batch": 10}))
+    expect(page.locator(".note")).to_contain_text("batch = 10")
+    assert page.locator("#tree tbody tr").last.locator("td").all_inner_texts()[1:5] == [
+        "20",
+        "80 B",
+        "1",
+        "320*",
+    ]
+    expect(page.locator("#summary")).to_contain_text("320*")
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_no_name_kind_or_unit_is_cut_off(show, llama, width):
+    page = show(llama)
+    page.set_viewport_size({"width": width, "height": 800})
+    cut = """[...document.querySelectorAll("#explorer td:not(.source)")].filter((cell) => cell.offsetParent
+      && (cell.scrollWidth > cell.clientWidth || cell.getBoundingClientRect().right > innerWidth))
+      .map((cell) => cell.innerText)"""
+    page.get_by_label("Search by name").fill("layers.17.self_attn")
+    rows = page.locator("#tree tbody td:first-child").all_inner_texts()
+    assert {
+        "model.layers.17.self_attn.q_proj Linear",
+        "model.layers.17.self_attn.q_proj.weight parameter",
+    } < set(rows)
+    assert page.evaluate(cut) == []
+    page.keyboard.press("Enter")
+    page.keyboard.press("Escape")
+    page.locator("#expand").click()
+    expect(page.locator("#detail td.number").last).to_have_text("4.00 KiB")
+    assert page.evaluate(cut) == []
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_totals_are_exact_rounded_alike_and_marked_where_tied(show):
+    model = nn.Sequential(nn.Linear(64, 64), nn.Linear(64, 64))
+    model[1].weight, model[1].bias = model[0].weight, model[0].bias
+    page = show(scopeir.model_info(scopeir.from_torch(model, (torch.ones(1, 64),))))
+    for part in ("#summary", "#detail .figures"):
+        expect(page.locator(part)).to_contain_text("16.3 KiB16,640")
+    expect(page.locator("#tree tbody tr").last).to_contain_text("(tied)")
+    expect(page.locator("#detail")).to_contain_text("tied to 0.weight")
+    expect(page.locator(".note")).to_contain_text("count once")
+    values = [999, 1000, 1005, 1023, 9995, 16640, 99949, 99950, 999499, 999500, 2**40 + 2**38]
+    assert page.evaluate("(values) => values.flatMap((value) => [count(value), bytes(value)])", values) == [
+        show(value) for value in values for show in (format_count, format_bytes)
+    ]
+
+
+def test_files_and_names_are_shown_as_they_are(show):
+    twice, large = b'\n{"a": 1,  "a": 2}', b"[" + b"1," * 20_000
+    members = members_of(archive("small")) | {"extra/two  keys.json": twice, "extra/large.json": large}
+    page = show(scopeir.model_info(packed(members), title="two  spaces"))
+    page.get_by_text("Extra Files").click()
+    assert page.locator("#extra-files summary code").all_inner_texts() == ["two  keys.json", "large.json"]
+    assert page.locator("#extra-files pre").first.text_content() == twice.decode()
+    expect(page.locator("#extra-files .problem")).to_contain_text("invalid JSON")
+    assert page.inner_text("h1") == "two  spaces"
+
+
+def test_search_sorting_and_zoom_keep_the_selection(show, llama):
+    page = show(llama)
+    heading = page.locator("#detail h2")
+    for _ in range(2):
+        page.locator("#tree").get_by_role("button", name="FLOPs").click()
+    page.get_by_label("Search by name").fill("layers.1")
+    for key in ("Enter", "Escape", "ArrowDown"):
+        page.keyboard.press(key)
+        expect(heading).to_have_text(f"LlamaForCausalLM / model / layers / {1 + (key == 'ArrowDown')}")
+    page.get_by_role("button", name="Zoom to selection").click()
+    expect(page.locator("#icicle button").first).to_contain_text("model.layers.2")
+    heading.get_by_role("button", name="LlamaForCausalLM").click()
+    expect(page.locator("#icicle button").first).to_contain_text("LlamaForCausalLM")
+
+
+def test_the_code_is_that_of_the_selected_class(show):
+    page = show(scopeir.model_info(archive("nested")))
+    expect(page.locator("#detail pre")).to_contain_text("class AttributeAndConstant(")
+    page.locator("#tree").get_by_text("small").click()
+    assert page.inner_text("#detail pre").startswith("class Small(")
+    assert page.inner_text("#detail pre").count("class ") == 1

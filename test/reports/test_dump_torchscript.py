@@ -1,19 +1,28 @@
 import io
+import itertools
 import json
 import pickle
+import pickletools
+import re
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
+import torch
 from dump_archives import FLAVOURS, archive, members_of, packed
 from torch.utils import model_dump
 
+import scopeir
 from scopeir import ScopeIRError
 from scopeir.frontends.pytorch.torchscript.inert_pickle import load_inert
 from scopeir.reports.dump import model_info
 from scopeir.reports.dump.page import render_html
+from scopeir.reports.dump.paths import without_folders
 from scopeir.reports.dump.terminal import render_text
+
+FOLDERS = [str(Path(__file__).parents[1]), str(Path(torch.__file__).parents[1])]
 
 
 def by_path(info):
@@ -32,16 +41,51 @@ def with_member(name, content, compression=zipfile.ZIP_STORED):
 def test_model_object_equals_torchs(flavour):
     expected = model_dump.get_model_info(io.BytesIO(archive(flavour)))["model"]
     info = model_info(io.BytesIO(archive(flavour)))
-    assert info["model"] == expected
-    assert json.dumps(info["model"], sort_keys=True) == json.dumps(expected, sort_keys=True)
+    assert with_sources_spelled_out(info["model"]) == with_sources_spelled_out(expected)
     assert json.loads(json.dumps(info)) == info
+    assert not [folder for folder in FOLDERS if folder in json.dumps(info) + render_html(info)]
 
 
-def test_a_path_is_the_default_title_as_in_torch(tmp_path):
+def with_sources_spelled_out(model):
+    """Without the folders of source files, which torch's tool keeps."""
+    strings = list(map(without_folders, model["interned_strings"]))
+
+    def spelled_out(code, file, line, source, *ends):
+        is_stack_trace = re.match(r".*\(\d+\): ", strings[source])
+        return code, strings[file], line, strings[source], None if is_stack_trace else ends
+
+    spans = {name: [spelled_out(*row) for row in rows] for name, rows in model["code_files"].items()}
+    rest = model | {"interned_strings": None, "code_files": spans}
+    rest["extra_pickles"] = {name: without_folders(text) for name, text in model["extra_pickles"].items()}
+    return json.dumps(rest, sort_keys=True)
+
+
+def test_the_default_title_is_the_name_of_the_file(tmp_path):
     path = tmp_path / "größe model.pt"
     path.write_bytes(archive("small"))
-    assert model_info(path)["model"] == model_dump.get_model_info(path)["model"]
+    assert model_info(path)["title"] == model_info(path)["model"]["title"] == "größe model.pt"
     assert model_info(path, title="T")["model"]["title"] == "T"
+
+
+@pytest.mark.parametrize(
+    ("flavour", "count"),
+    [("frozen", 1608), ("mobile-frozen", 1608), ("quantized", 112 + 68), ("quantized-frozen", 112 + 68)],
+)
+@pytest.mark.filterwarnings("ignore")
+def test_frozen_and_packed_weights_count_as_parameters(flavour, count, tmp_path):
+    (path := tmp_path / "net.pt").write_bytes(archive(flavour))
+    example = torch.ones(1, 3, 4, 4) if "quantized" in flavour else torch.ones(2, 16)
+    for source in (path, scopeir.load(path, (example,))):
+        assert model_info(source)["modules"][0]["total"]["parameters"] == count
+
+
+def test_storage_ids_with_a_sixth_field_as_in_2019():
+    opcodes = list(pickletools.genops(data := members_of(archive("small"))["data.pkl"]))
+    ends = [before[2] for before, opcode in itertools.pairwise(opcodes) if opcode[0].name == "BINPERSID"]
+    older = b"N".join(data[start:end] for start, end in itertools.pairwise([0, *ends, len(data)]))
+    assert len(ends) == 4 and "'cpu', 1024, None)" in repr(load_inert(older))
+    info = model_info(with_member("data.pkl", older))
+    assert (info["modules"][0]["total"]["parameters"], info["tensor_memory"]) == (1608, {"cpu": 6432})
 
 
 @pytest.mark.parametrize(
@@ -104,6 +148,9 @@ def test_invalid_extra_json_is_reported_and_not_fatal():
     assert files["bad.json"]["error"].startswith("invalid JSON")
     assert (files["good.json"]["error"], files["notes.txt"]["text"]) == (None, "hello")
     assert "bad.json: invalid JSON" in render_text(info, None)
+    assert (files["good.json"]["text"], files["big.json"]["error"]) == ('{"a": [1]}', None)
+    large = model_info(with_member("extra/a.json", b"[" + b"1," * 20_000))["extra_files"][0]
+    assert large["error"].startswith("invalid JSON")
 
 
 @pytest.mark.parametrize("content", [b"\xff\xfe\xfa", b"[" * 10_000, b"[" * 900 + b"]" * 900, b"9" * 5000])

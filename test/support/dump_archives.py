@@ -83,6 +83,7 @@ _BUILDERS = {
     "attributes": lambda: torch.jit.script(WithAttributes()),
     "traced": lambda: torch.jit.trace(WithAttributes().eval(), torch.zeros(2, 16)),
     "frozen": lambda: _frozen(Small()),
+    "nested": lambda: torch.jit.script(AttributeAndConstant()),
     "partly-frozen": lambda: _frozen(AttributeAndConstant(), "kept"),
     "quantized": _quantized,
     "quantized-frozen": lambda: torch.jit.freeze(_quantized()),

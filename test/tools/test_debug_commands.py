@@ -55,15 +55,6 @@ def test_compare_and_diff(run):
     assert run("diff good.mlir bad.mlir --weights --json", 1)["changed"] == ["image_block2.conv"]
 
 
-def test_the_iree_backend(run):
-    pytest.importorskip("iree.compiler")
-    run("run good.mlir -o y.npz")
-    assert "as expected" in run("run good.mlir --backend iree --expect y.npz")
-    result = run("compare good.mlir --backend iree --json")
-    assert result["first_divergence"] is None
-    assert "image_block2.conv" in [layer["scope"] for layer in result["layers"]]
-
-
 def test_an_extracted_layer_is_a_ready_test(run):
     command = run("extract good.mlir --scope image_block2 -o layer.mlir --with-test").partition(
         "with: scopeir "
@@ -161,3 +152,18 @@ def test_inputs_are_never_bound_by_a_guess(run, file):
     for wrong in ({"Right": one, "left": five}, {"left": five, "right": one, "scale": one}):
         np.savez("x.npz", **wrong)
         run(f"run {file} --inputs x.npz", 1)
+
+
+@pytest.mark.parametrize("backend", ["onnxruntime", "iree"])
+def test_other_backends_report_by_layer(run, backend):
+    pytest.importorskip({"iree": "iree.compiler"}.get(backend, backend))
+    run("run good.mlir -o y.npz")
+    assert "as expected" in run(f"run good.mlir --backend {backend} --expect y.npz")
+    result = run(f"compare good.mlir --backend {backend} --json")
+    assert result["first_divergence"] is None
+    assert "image_block2.conv" in [layer["scope"] for layer in result["layers"]]
+    modules = {
+        item["scope"]: item for item in run(f"profile good.mlir --backend {backend} --json")["modules"]
+    }
+    assert modules["image_block1"]["flops"] == 2 * 4 * 8 * 8 * 27
+    assert 0 < modules["image_block1"]["seconds"] < modules[""]["seconds"]

@@ -41,5 +41,5 @@ def run(options: argparse.Namespace) -> int:
         result = compare(
             reference, candidate, args, kwargs, tolerance=options.tolerance, backend=options.backend
         )
-    show_result(options, result.table(options.top, options.depth), result.to_dict())
+    show_result(options, result.table(options.depth, options.top), result.to_dict())
     return int(result.first_divergence is not None or not result.outputs_match)

@@ -10,6 +10,7 @@ from typing import Any
 
 from ...core.files import write_text
 from ...core.performance import collector_paused
+from ..results import whole_number
 from ..running import write_output
 
 _STYLES_BY_SUFFIX = {".json": "json", ".html": "html", ".htm": "html"}
@@ -21,14 +22,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--style", choices=("text", "json", "html"), help="default: as the suffix of OUT says, else text"
     )
     parser.add_argument("--title", metavar="T", help="default: the file's name")
-    parser.add_argument("--depth", type=_depth, metavar="N", help="the levels of modules that the text shows")
+    parser.add_argument(
+        "--depth", type=whole_number, metavar="N", help="the levels of modules that the text shows"
+    )
+    parser.add_argument(
+        "--size",
+        type=_size,
+        action="append",
+        default=[],
+        metavar="NAME=N",
+        help="give the costs for this dynamic size (default: the example's); may be repeated",
+    )
     parser.add_argument("-o", "--output", metavar="OUT", help="default: standard output")
 
 
-def _depth(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"expected a whole number, 0 or more, got {text!r}")
-    return int(text)
+def _size(text: str) -> tuple[str, int]:
+    name, equals, number = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"expected NAME=N, such as batch=8, got {text!r}")
+    return name, whole_number(number)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -39,7 +51,7 @@ def run(options: argparse.Namespace) -> int:
     if options.depth is not None and style != "text":
         options.usage_error("--depth applies to --style=text only")
     with collector_paused():
-        info = model_info(options.file, title=options.title)
+        info = model_info(options.file, title=options.title, sizes=dict(options.size))
         if output is not None:
             write_text(output, _rendered(info, style, options.depth))
         elif style == "text" and sys.stdout.isatty():

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import argparse
 
+from ...backends.table import BACKENDS
 from ..inputs import add_input_options, program_and_call
-from ..results import add_json_option, progress_bar, show_result
+from ..results import add_table_options, progress_bar, show_result
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -18,9 +19,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="each op's time is the best of N runs (default: 5)",
     )
-    parser.add_argument("--depth", type=int, metavar="N", help="the levels of modules to show")
+    parser.add_argument("--backend", choices=BACKENDS, default="torch", help="default: torch")
     parser.add_argument("--trace", metavar="OUT.json", help="write a Chrome trace, which Perfetto opens")
-    add_json_option(parser)
+    add_table_options(parser)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -28,8 +29,8 @@ def run(options: argparse.Namespace) -> int:
 
     program, args, kwargs = program_and_call(options.file, options)
     with progress_bar("timing"):
-        result = profile(program, args, kwargs, repeats=options.repeats)
+        result = profile(program, args, kwargs, repeats=options.repeats, backend=options.backend)
     if options.trace:
         result.save_trace(options.trace)
-    show_result(options, result.table(options.depth), result.to_dict())
+    show_result(options, result.table(options.depth, options.top), result.to_dict())
     return 0

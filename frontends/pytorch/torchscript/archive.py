@@ -133,8 +133,9 @@ def as_tensor(value: Any) -> StoredTensor | None:
 
 
 def _as_storage(record: Record) -> Storage | None:
+    """Until 2020, the id had a sixth field, for views of storages, which was always None."""
     match record.args:
-        case [("storage", Global(name=kind), str(key), str(device), numel)] if (
+        case [("storage", Global(name=kind), str(key), str(device), numel, *_)] if (
             record.name == PERSISTENT_ID and is_size(numel)
         ):
             return Storage(kind.removeprefix("torch.").removesuffix("Storage"), key, device, numel)

@@ -10,9 +10,7 @@ function shortType(type) {
 const typeList = (types) => types.map(shortType).join(", ");
 const relative = (name, module) => (
   module.path && name.startsWith(`${module.path}.`) ? name.slice(module.path.length + 1) : name);
-const cell = (text, kind) => element("td", { class: kind, title: kind === "wrap" ? undefined : text }, text);
-/** A cell that is cut at its start, since paths differ at their end. */
-const pathCell = (content, title, kind = "") => element("td", { class: `path ${kind}`, title }, element("bdi", {}, content));
+const cell = (content, kind, title) => element("td", { class: kind, title }, content);
 const terms = (pairs) => pairs.filter(([, value]) => value?.length)
   .map(([term, value]) => [element("dt", {}, term), element("dd", {}, value)]);
 
@@ -59,7 +57,7 @@ function opFacts(op) {
     op.other_flops && `about ${exact(op.other_flops)} outside matrix products`,
   ];
   const facts = terms([
-    ["Op", op.kind],
+    ["Op", op.kind + (op.backward ? ", in the backward pass" : "")],
     ["Module", op.module !== selected && [link(op.module.path || op.module.label, () => reveal(op.module, op))]],
     ["Source", op.source],
     ["Operands", typeList(op.operands)],
@@ -70,26 +68,29 @@ function opFacts(op) {
     ["Read by", links(ops.filter((other) => other.producers.includes(op.index)))],
   ]);
   return element("tr", { class: "op-facts" }, element(
-    "td", { colspan: 4, class: "wrap" }, element("pre", {}, op.ir), element("dl", { class: "facts" }, facts.flat())));
+    "td", { colspan: 4 }, element("pre", {}, op.ir), element("dl", { class: "facts" }, facts.flat())));
 }
 
 function opRow(op) {
-  // Not a <button>, which could not be cut short with the rest of its cell.
+  // Not a <button>, which would not wrap like the rest of its cell.
   const button = element("span", { class: "link", role: "button", tabindex: 0, "aria-expanded": false },
-    relative(op.name, selected));
+    wrapped(relative(op.name, selected)));
   const row = element(
     "tr", { class: "op", "data-op": op.index },
-    pathCell(button, `${op.name} (${op.kind})`),
+    cell(button, undefined, `${op.name} (${op.kind})`),
     cell(typeList(op.results)),
-    cell(op.flops === null ? "no rule" : op.flops ? count(op.flops) : "", op.flops === null ? "number problem" : "number"),
-    pathCell(op.source?.split("/").pop(), op.source ?? "", "muted"),
+    cell(op.flops === null ? "no rule" : op.flops ? count(op.flops) + star(op) : "",
+      op.flops === null ? "number problem" : "number"),
+    cell(element("bdi", {}, op.source?.split("/").pop()), "muted source", op.source ?? ""),
   );
-  row.onclick = () => {
+  row.toggle = () => {
     const open = row.classList.toggle("open");
     button.setAttribute("aria-expanded", open);
     if (open) row.after(opFacts(op));
     else row.nextElementSibling.remove();
+    return open;
   };
+  row.onclick = () => setAddress(row.toggle() ? op : null);
   button.onkeydown = (event) => {
     if (event.key !== "Enter" && event.key !== " ") return;
     event.preventDefault();
@@ -105,7 +106,7 @@ function opsPart(wanted) {
   for (const op of inside) counts.set(op.kind, (counts.get(op.kind) ?? 0) + 1);
   const chips = [...counts].sort((a, b) => b[1] - a[1])
     .map(([kind, times]) => element("span", {}, kind.replace(/^aten\./, ""), " ", muted(exact(times))));
-  const columns = [["Name"], ["Result", 22], ["FLOPs", "number"], ["Source", 27]];
+  const columns = [["Name"], ["Result", 22], ["FLOPs", "number"], ["Source", 22]];
   return [
     part("Ops", inside.length, pagedTable(columns, inside, opRow, Math.max(0, inside.indexOf(wanted)))),
     part("Op counts", 0, element("div", { class: "chips" }, chips)),
@@ -114,25 +115,29 @@ function opsPart(wanted) {
 
 function tensorsPart() {
   const rows = modules.slice(selected.index, selected.end).flatMap((owner) => (
-    owner.tensors.map((tensor) => [owner.path ? `${owner.path}.${tensor.name}` : tensor.name, tensor])));
+    owner.tensors.map((tensor) => [pathOf(owner, tensor.name), tensor])));
   const makeRow = ([name, tensor]) => element(
-    "tr", {}, pathCell(relative(name, selected), name), cell(tensor.kind, "muted"),
-    cell([tensor.shape.join("×"), tensor.dtype, tensor.quantization].filter(Boolean).join(" "), "wrap"),
-    cell(bytes(tensor.bytes), "number"),
+    "tr", {}, cell(wrapped(relative(name, selected)), undefined, name),
+    cell([tensor.kind, ...(tensor.tied_to ? [", tied to ", ...wrapped(tensor.tied_to)] : [])], "muted"),
+    cell([tensor.shape.join("×"), tensor.dtype, tensor.quantization].filter(Boolean).join(" ")),
+    cell(bytes(tensor.bytes), "number", exact(tensor.bytes)),
   );
-  const columns = [["Name"], ["Kind", 16], ["Shape", 34], ["Size", "number"]];
+  const columns = [["Name"], ["Kind", 24], ["Shape", 24], ["Size", "number"]];
   return rows.length > 0 && part("Tensors", rows.length, pagedTable(columns, rows, makeRow));
 }
 
 function attributesPart() {
   const rows = selected.attributes;
-  const makeRow = ({ name, value }) => element("tr", {}, cell(name), cell(value, "wrap"));
+  const makeRow = ({ name, value }) => element("tr", {}, cell(name), cell(value));
   return rows.length > 0 && part("Attributes", rows.length, pagedTable([["Name", 36], ["Value"]], rows, makeRow));
 }
 
 function codePart() {
   const listing = byId("code")?.querySelectorAll("pre")[selected.code];
-  return listing && part("Code", 0, listing.cloneNode(true));
+  // One file holds all the classes of a Python module.
+  const own = listing?.textContent.split(/^(?=class )/m).find((text) => (
+    text.startsWith(`class ${selected.shortClass}(`) || text.startsWith(`class ${selected.shortClass}:`)));
+  return listing && part("Code", 0, element("pre", { tabindex: 0 }, own ?? listing.textContent));
 }
 
 function drawDetail(op) {
@@ -140,7 +145,12 @@ function drawDetail(op) {
   for (let module = selected.parent; module; module = module.parent) {
     trail.unshift(link(module.label, () => reveal(module)), muted(" / "));
   }
-  const figures = terms(METRICS.map(({ key, long, format }) => [long, format(selected.total[key])]));
+  const figures = METRICS.map(({ key, long, format }) => {
+    const value = selected.total[key];
+    const shown = format(value) + star(selected.total, key);
+    const precise = value >= 1000 && format !== exact && element("dd", { class: "exact" }, exact(value));
+    return [element("dt", {}, long), element("dd", {}, shown), precise];
+  });
   if (op) closedParts.delete("Ops");
   detail.replaceChildren(...[
     element("h2", {}, trail, selected.label),
@@ -151,7 +161,7 @@ function drawDetail(op) {
   detail.scrollTop = 0;
   const row = op && detail.querySelector(`[data-op="${op.index}"]`);
   if (row) {
-    row.onclick();
+    row.toggle();
     const below = row.getBoundingClientRect().top - detail.getBoundingClientRect().top;
     if (below > detail.clientHeight / 2) detail.scrollTop = below - 60;
   }

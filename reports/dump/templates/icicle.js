@@ -12,8 +12,6 @@ let zoomed = root;
 let cells = [];
 let drawnChart = null;
 
-const classOf = (module) => module.shortClass || "module";
-
 /** The classes that spend most of the metric themselves get a colour each. */
 function classColours() {
   const sums = new Map();
@@ -34,8 +32,8 @@ function ownParts(module) {
 
 /** A module that only wraps one child shares that child's row. */
 function innermost(module) {
-  const heirs = module.children.filter((child) => child.total[metric.key]);
-  return heirs.length === 1 && !module.own[metric.key] && module !== zoomed ? innermost(heirs[0]) : module;
+  const children = module.children.filter((child) => child.total[metric.key]);
+  return children.length === 1 && !module.own[metric.key] && module !== zoomed ? innermost(children[0]) : module;
 }
 
 function layOut(cell, left, width, row, pixels) {
@@ -72,12 +70,12 @@ function cellButton(cell, colours, pixels) {
   const { module, inner, label, value } = cell;
   const leaf = (cell.own && !cell.count) || !inner.children.length;
   const share = ((100 * value) / root.total[metric.key]).toFixed(1);
+  const figure = metric.format(value) + star(module.total, metric.key);
   const place = module.path || module.label;
-  const title = `${cell.own ? `${place}: ${label}` : `${place} ${module.shortClass}`}\n${metric.format(value)}, ${share}%`;
+  const title = `${cell.own ? `${place}: ${label}` : `${place} ${module.shortClass}`}\n${figure}, ${share}%`;
   const style = `left: ${100 * cell.left}%; width: ${100 * cell.width}%; top: ${cell.row * ROW_HEIGHT}px; `
     + `background: ${(leaf && colours.get(classOf(inner))) || "var(--neutral)"}`;
   const room = cell.width * pixels;
-  const figure = metric.format(value);
   const fits = (text) => 6.5 * text.length + 8 < room;
   const names = cell.own || !/^\d+$/.test(label) ? [label] : [`${label} ${module.shortClass}`, label];
   const name = names.find((each) => fits(`${each} · ${figure}`)) ?? label;
@@ -105,7 +103,9 @@ function drawIcicle() {
     icicle.style.height = `${((cells.at(-1)?.row ?? 0) + 1) * ROW_HEIGHT}px`;
     byId("legend").replaceChildren(...[...colours].map(([name, colour]) => (
       element("span", {}, element("i", { style: `background: ${colour}` }), name))));
-    CHART_METRICS.forEach((each, i) => byId("metrics").children[i].setAttribute("aria-pressed", each === metric));
+    CHART_METRICS.forEach((other, i) => byId("metrics").children[i].setAttribute("aria-pressed", other === metric));
+    // A narrow window has room for one column of the tree: the chart's.
+    byId("narrow-column").textContent = `@media (max-width: 700px) { #tree .number:not(.${metric.key}) { display: none; } }`;
   }
   cells.forEach(({ module, inner, own }, i) => icicle.children[i].setAttribute(
     "aria-current", !own && contains(module, selected) && contains(selected, inner)));

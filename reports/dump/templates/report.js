@@ -25,10 +25,15 @@ const ops = report.ops.map((row, index) => {
   return op;
 });
 
-function scaled(value, base, units) {
-  let unit = 0;
-  for (; value >= 999.5 && unit < units.length - 1; unit++) value /= base;
-  return (unit ? value.toFixed(value < 9.995 ? 2 : value < 99.95 ? 1 : 0) : value) + units[unit];
+/** In integers and with halves rounded up, exactly as the rest of the page was written. */
+function scaled(number, base, units) {
+  const value = BigInt(number);
+  let power = 0;
+  let unit = 1n;
+  for (; 2n * value >= 1999n * unit && power < units.length - 1; power++) unit *= BigInt(base);
+  const digits = !power ? 0 : 200n * value < 1999n * unit ? 2 : 20n * value < 1999n * unit ? 1 : 0;
+  const rounded = (2n * value * BigInt(10 ** digits) + unit) / (2n * unit);
+  return (Number(rounded) / 10 ** digits).toFixed(digits) + units[power];
 }
 const count = (value) => scaled(value, 1000, ["", " K", " M", " G", " T", " P", " E"]);
 const bytes = (value) => scaled(value, 1024, [" B", " KiB", " MiB", " GiB", " TiB", " PiB", " EiB"]);
@@ -41,7 +46,14 @@ const METRICS = [
   { key: "flops", title: "FLOPs", long: "FLOPs", format: count, chart: true },
   { key: "activation_bytes", title: "Activations", long: "Activations", format: bytes, chart: true },
   { key: "peak_bytes", title: "Peak", long: "Peak live memory", format: bytes },
+  { key: "backward_flops", title: "Backward", long: "Backward FLOPs", format: count, chart: true },
+  { key: "saved_bytes", title: "Held", long: "Held for backward", format: bytes, chart: true },
 ].filter((metric) => metric.key in root.total);
+
+/** A star marks a figure that depends on a dynamic size. `costs` are a module's, or an op. */
+const star = (costs, key) => (costs.dynamic || costs.size_dependent?.includes(key) ? "*" : "");
+const classOf = (module) => module.shortClass || "module";
+const pathOf = (module, name) => (module.path ? `${module.path}.${name}` : name);
 
 function element(tag, attributes = {}, ...children) {
   const node = document.createElement(tag);
@@ -53,6 +65,8 @@ function element(tag, attributes = {}, ...children) {
   return node;
 }
 const muted = (text) => element("span", { class: "muted" }, text);
+/** A path that wraps after its dots, so that no part of it is ever cut off. */
+const wrapped = (path) => path.split(/(?<=\.)/).flatMap((piece, index) => (index ? [element("wbr"), piece] : [piece]));
 const link = (text, onclick) => element("button", { type: "button", class: "link", onclick }, text);
 
 /** Give one element of a group the group's only tab stop, and the focus. */
@@ -64,17 +78,36 @@ function rove(group, target) {
 }
 
 let selected = root;
-function select(module, op) {
+function select(module, op, replaces = false) {
   selected = module;
+  while (!contains(zoomed, module)) zoomed = zoomed.parent;
   drawTree();
   drawIcicle();
   drawDetail(op);
+  setAddress(op, replaces);
 }
-function reveal(module, op) {
+function reveal(module, op, replaces = false) {
   openPathTo(module);
-  select(module, op);
+  select(module, op, replaces);
   scrollTreeToSelection();
 }
+
+/** The address names the selection: `#module=layers.0&op=layers.0.add`, with `&n=1` for a second op of that name. */
+const opsNamed = (name) => ops.filter((op) => op.name === name);
+function setAddress(op, replaces = false) {
+  const fields = new URLSearchParams(selected === root ? {} : { module: selected.path });
+  if (op) fields.set("op", op.name);
+  const position = op ? opsNamed(op.name).indexOf(op) : 0;
+  if (position) fields.set("n", position);
+  if (`${fields}` !== location.hash.slice(1)) history[replaces ? "replaceState" : "pushState"](null, "", `#${fields}`);
+}
+function followAddress() {
+  const fields = new URLSearchParams(location.hash.slice(1));
+  const op = opsNamed(fields.get("op"))[fields.get("n") ?? 0];
+  const module = modules.find(({ path }) => path === fields.get("module")) ?? root;
+  reveal(op && !contains(module, op.module) ? op.module : module, op, true);
+}
+addEventListener("hashchange", followAddress);
 
 function setTheme(dark) {
   document.documentElement.dataset.theme = dark ? "dark" : "light";

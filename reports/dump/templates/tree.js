@@ -6,6 +6,7 @@ let sorting = null;
 let query = "";
 let shownMatches = PAGE;
 let treeItems = [];
+let bestMatch = 0;
 
 /** Open whole levels below a module while they fit in so many rows. */
 function expandBelow(module, rows) {
@@ -33,7 +34,8 @@ function openPathTo(module) {
 }
 
 function visibleModules(module, items = []) {
-  const kind = module.parent ? module.shortClass : "";
+  const tie = module.tensors.some((tensor) => tensor.tied_to) ? " (tied)" : "";
+  const kind = (module.parent ? module.shortClass : "") + tie;
   items.push({ module, label: module.label, kind, depth: module.depth, costs: module.total });
   if (!expanded.has(module)) return items;
   const shown = shownChildren.get(module) ?? PAGE;
@@ -54,16 +56,22 @@ function searchResults() {
     const text = `${label} ${kind}`.toLowerCase();
     if (words.every((word) => text.includes(word))) found.push({ label, kind, module, costs, op, depth: 0 });
   };
-  for (const module of modules) consider(module.path || module.label, module.shortClass, module, module.total);
+  for (const module of modules) consider(module.path || module.label, classOf(module), module, module.total);
   for (const op of ops) consider(op.name, op.kind, op.module, op, op);
   for (const module of modules) {
     for (const tensor of module.tensors) {
-      const path = module.path ? `${module.path}.${tensor.name}` : tensor.name;
-      consider(path, tensor.kind, module, { tensor_bytes: tensor.bytes });
+      const kind = tensor.kind + (tensor.tied_to ? " (tied)" : "");
+      consider(pathOf(module, tensor.name), kind, module, { tensor_bytes: tensor.bytes });
     }
   }
   byId("matches").textContent = `${exact(found.length)} found`;
-  const items = sorted(found, (item) => item.costs).slice(0, shownMatches);
+  const ordered = sorted(found, (item) => item.costs);
+  // Enter takes the very name that was typed, or else one that ends with it, wherever the sorting has put it.
+  const typed = query.toLowerCase();
+  const best = found.find(({ label }) => label === query) ?? found.find(({ label }) => label.toLowerCase() === typed)
+    ?? found.find(({ label }) => label.toLowerCase().endsWith(`.${typed}`));
+  bestMatch = Math.max(0, ordered.indexOf(best));
+  const items = ordered.slice(0, shownMatches);
   if (found.length > shownMatches) {
     items.push(moreItem(found.length - shownMatches, 0, () => { shownMatches += 5 * PAGE; }));
   }
@@ -73,14 +81,14 @@ function searchResults() {
 function treeRow(item) {
   const branches = !query && item.module?.children.length;
   const name = element(
-    "td", { style: `padding-left: ${4 + 14 * item.depth}px`, title: query ? item.label : item.module?.path },
-    element("span", { class: "twisty" }), item.label, " ", muted(item.kind),
+    "td", { style: `--depth: ${item.depth}`, title: item.module?.path },
+    element("span", { class: "twisty" }), wrapped(item.label ?? ""), " ", muted(item.kind),
   );
   const figures = METRICS.map(({ key, format }) => {
     const value = item.costs[key];
-    if (!value) return element("td", { class: "number" });
+    if (!value) return element("td", { class: `number ${key}` });
     const style = `--share: ${Math.min(1, value / root.total[key]).toFixed(3)}`;
-    return element("td", { class: "number", style, title: exact(value) }, format(value));
+    return element("td", { class: `number ${key}`, style, title: exact(value) }, format(value) + star(item.costs, key));
   });
   return element("tr", {
     tabindex: -1,
@@ -99,6 +107,7 @@ function drawTree() {
   const same = !query && drawnTree === null && items.length === treeItems.length
     && items.every((item, i) => item.module === treeItems[i].module);
   drawnTree = state;
+  byId("tree").classList.toggle("searching", Boolean(query));
   treeItems = items;
   if (!same) {
     treeBody.replaceChildren();
@@ -125,7 +134,9 @@ function scrollTreeToSelection() {
   }
 }
 
-function activateRow(index, toggle) {
+let wasStepping = false;
+/** A run of steps with the arrow keys is one entry in the history. */
+function activateRow(index, toggle, isStep = false) {
   const item = treeItems[index];
   if (!item) return;
   if (item.more) {
@@ -133,7 +144,8 @@ function activateRow(index, toggle) {
     drawTree();
   } else {
     if (toggle && !query && !expanded.delete(item.module)) expanded.add(item.module);
-    select(item.module, item.op);
+    select(item.module, item.op, isStep && wasStepping === location.hash);
+    wasStepping = isStep && location.hash;
     highlightRow(treeBody.rows[index]);
   }
   rove(treeBody, treeBody.rows[index]);
@@ -151,7 +163,8 @@ treeBody.onkeydown = (event) => {
   const row = event.target.closest("tr");
   const index = row.sectionRowIndex;
   const open = row.getAttribute("aria-expanded");
-  const moveTo = (target) => (treeItems[target]?.more ? rove(treeBody, treeBody.rows[target]) : activateRow(target));
+  const moveTo = (target) => (
+    treeItems[target]?.more ? rove(treeBody, treeBody.rows[target]) : activateRow(target, false, true));
   const parent = () => treeItems.findLastIndex((item, i) => i < index && item.depth < treeItems[index].depth);
   const action = {
     ArrowDown: () => moveTo(index + 1),
@@ -178,7 +191,7 @@ function sortBy(key, header) {
 }
 
 byId("tree").tHead.append(element("tr", {}, [{ title: "Module" }, ...METRICS].map(({ key, title, long }) => {
-  const header = element("th", { class: key && (key === "ops" ? "number narrow" : "number") });
+  const header = element("th", { class: key && `number ${key}` });
   const hint = key ? `Sort by ${long}` : "Restore the model's order";
   header.append(element("button", { type: "button", title: hint, onclick: () => sortBy(key, header) }, title));
   return header;
@@ -198,13 +211,17 @@ byId("search").oninput = () => {
 byId("search").onkeydown = (event) => {
   if (event.key !== "Enter" && event.key !== "ArrowDown") return;
   event.preventDefault();
-  activateRow(0);
+  const row = !query ? treeItems.findIndex((item) => item.module === selected) : event.key === "Enter" ? bestMatch : 0;
+  shownMatches = Math.max(shownMatches, row + 1);
+  drawTree();
+  activateRow(Math.max(0, row));
 };
 document.addEventListener("keydown", (event) => {
   if (event.key === "Escape" && query) {
+    const isTyping = event.target === byId("search");
     byId("search").value = "";
     byId("search").oninput();
-    byId("search").focus();
+    if (!isTyping) rove(treeBody, treeBody.querySelector('[aria-selected="true"]'));
   } else if (event.key === "/" && event.target !== byId("search")) {
     event.preventDefault();
     byId("search").select();

@@ -1,0 +1,5 @@
+"""Which modules two programs do not have in common."""
+
+from .difference import Diff, diff
+
+__all__ = ["Diff", "diff"]

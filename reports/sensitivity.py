@@ -1,0 +1,180 @@
+"""Which layers a lossy pass harms most, found by applying it to each alone."""
+
+from __future__ import annotations
+
+import dataclasses
+import glob
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from rich.console import Console
+from rich.progress import track
+from xdsl.passes import ModulePass
+
+from ..api.program import aten_document
+from ..backends.table import check_choice
+from ..core.document import Document
+from ..core.errors import Diagnostic, ScopeIRError
+from ..core.provenance import enclosing_calls, is_within, scope_of
+from ..dialects.effects import effects_of
+from ..dialects.model.declarations import GetOp
+from ..dialects.structure import computing_ops
+from ..passes.infrastructure.manager import PassLike, resolve_passes, run_passes
+from ..runtime.interpreter import Interpreter
+from ..runtime.trees import put_together
+from .metrics import METRICS
+from .subjects import Arguments, Keywords, ProgramLike, as_program, call_for
+from .tables import TOP, at_depth, json_ready, shown_scope, table
+
+
+@dataclasses.dataclass(frozen=True)
+class LayerSensitivity:
+    scope: str
+    error: float
+    """Of the output, when only this layer's own ops are changed."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Sensitivity:
+    """The result of `sensitivity`. `str()` gives a table."""
+
+    layers: tuple[LayerSensitivity, ...]
+    """The most sensitive first."""
+    error: float
+    """With all layers changed."""
+    skip: tuple[str, ...] | None
+    """The layers to give the pass as `skip=`, so that it meets the budget; None without a budget."""
+    error_with_skip: float | None
+
+    def to_dict(self) -> dict[str, Any]:
+        return json_ready(dataclasses.asdict(self))
+
+    def table(self, top: int = TOP) -> str:
+        rows = [[shown_scope(layer.scope), f"{layer.error:.3g}"] for layer in self.layers]
+        lines = [table(("layer", "error alone"), rows, top=top), f"all layers: {self.error:.3g}"]
+        if self.skip:
+            lines.append(f"with skip={','.join(self.skip)}: {self.error_with_skip:.3g}")
+        elif self.skip is not None:
+            lines.append("that is within the budget, so no layer need be skipped")
+        return "\n".join(lines)
+
+    def __str__(self) -> str:
+        return self.table()
+
+
+def sensitivity(
+    program: ProgramLike,
+    args: Arguments,
+    passes: PassLike,
+    kwargs: Keywords = None,
+    *,
+    metric: str | Callable[[Any, Any], Any] = "relative",
+    budget: float | None = None,
+    depth: int | None = None,
+) -> Sensitivity:
+    """Rank layers by what `passes`, applied to each alone, do to the output, and find a `skip` list for a `budget`.
+
+    `metric` is "relative", "max", "cosine", "kl", "top1" or a function of the original and the changed output.
+    With `depth`, the layers at that level are changed whole. The program stays as it is.
+    """
+    if not callable(metric):
+        check_choice("metric", metric, METRICS)
+    if budget is not None and not budget >= 0:
+        raise ScopeIRError(f"the budget must be 0 or more, got {budget}")
+    measure, steps = metric if callable(metric) else METRICS[metric], resolve_passes(passes)
+    if not any(map(_chooses_layers, steps)):
+        note = "convert-dtype and quantize-weights have them, and a pass of your own can give them to editor.nodes()"
+        raise ScopeIRError(
+            Diagnostic("sensitivity needs a pass with the options only and skip", notes=(note,))
+        )
+    document = aten_document(as_program(program, args, kwargs))
+    call = call_for(document, args, kwargs)
+
+    def output_of(changed: Document) -> Any:
+        interpreter = Interpreter(changed, *call)
+        for _ in interpreter.steps():
+            pass
+        return put_together(interpreter.signature.outputs, iter(interpreter.outputs))
+
+    def error_of(changed: Document) -> float:
+        error = float(measure(original, output_of(changed)))
+        return math.inf if math.isnan(error) else error
+
+    with torch.no_grad():
+        original, whole = output_of(document), _changed(document, steps)
+        total, scopes = error_of(whole), _changed_scopes(document, whole)
+        del whole
+        parents = {outer for scope in scopes for outer in ("", *enclosing_calls(scope))[:-1]}
+        layers = []
+        for scope in _with_progress(list(dict.fromkeys(at_depth(scope, depth) for scope in scopes))):
+            is_whole = scope not in parents or len(enclosing_calls(scope)) == depth
+            inside = () if is_whole else (f"{glob.escape(scope)}.*" if scope else "?*",)
+            layers.append(LayerSensitivity(scope, error_of(_changed(document, steps, (scope,), inside))))
+        layers.sort(key=lambda layer: -layer.error)
+        if budget is None:
+            return Sensitivity(tuple(layers), total, None, None)
+        error_with = cache(lambda skip: error_of(_changed(document, steps, (), skip)) if skip else total)
+        skip = _fewest_to_skip([layer.scope for layer in layers], lambda skip: error_with(skip) <= budget)
+        if (error := error_with(skip)) > budget:
+            raise ScopeIRError(
+                f"no skip list meets the budget: with all layers skipped, the error is {error:.3g}"
+            )
+        return Sensitivity(tuple(layers), total, skip, error)
+
+
+def _chooses_layers(step: ModulePass) -> bool:
+    return {"only", "skip"} <= {field.name for field in dataclasses.fields(step)}
+
+
+def _changed(
+    document: Document, steps: Sequence[Any], only: tuple[str, ...] = (), skip: tuple[str, ...] = ()
+) -> Document:
+    changed = document.clone()
+    narrowed = [
+        dataclasses.replace(step, only=only or step.only, skip=(*step.skip, *skip))
+        if _chooses_layers(step)
+        else step
+        for step in steps
+    ]
+    run_passes(changed, narrowed)
+    return changed
+
+
+def _changed_scopes(before: Document, after: Document) -> list[str]:
+    """The layers whose own arithmetic is no longer what it was."""
+
+    def ops_by_scope(document: Document) -> dict[str, list[Any]]:
+        found: dict[str, list[Any]] = {}
+        for op in computing_ops(document.module):
+            if not effects_of(op).aliases or effects_of(op).writes:  # A view computes nothing.
+                weights = [isinstance(value.owner, GetOp) for value in op.operands]
+                found.setdefault(scope_of(op) or "", []).append((op.name, weights, op.operand_types))
+        return found
+
+    new = ops_by_scope(after)
+    return [scope for scope, ops in ops_by_scope(before).items() if ops != new.get(scope)]
+
+
+def _with_progress(scopes: Sequence[str]) -> Iterable[str]:
+    console = Console(stderr=True)
+    is_seen = console.is_terminal or console.is_jupyter
+    return track(scopes, "trying each layer", console=console, transient=True, disable=not is_seen)
+
+
+def _fewest_to_skip(ranked: Sequence[str], is_enough: Callable[[tuple[str, ...]], bool]) -> tuple[str, ...]:
+    """The shortest head of the ranking that is enough; else everything. Skipping a layer skips all inside it."""
+    ranked = [*filter(None, ranked), "*"]
+
+    def head(count: int) -> tuple[str, ...]:
+        chosen = ranked[:count]
+        outermost = [a for a in chosen if not any(a != b and is_within(a, b) for b in chosen)]
+        return ("*",) if "*" in chosen else tuple(outermost)
+
+    enough = 0
+    while enough < len(ranked) and not is_enough(head(enough)):
+        enough = min(2 * enough or 1, len(ranked))
+    return head(bisect_left(range(enough), True, enough // 2, key=lambda count: is_enough(head(count))))
