@@ -133,14 +133,23 @@ class SizeAnalysis:
             return tuple(map(self._common, a, b))
         return a if a == b or (_is_size(a) and _is_size(b) and self.facts.equal(a, b)) else None
 
-    def _derive_call(self, op: AtenOp) -> None:
-        operands = tuple(
-            Shaped(self.shape(item), info.dtype) if (info := tensor_info(item.type)) else self._known[item]
+    def _operands(self, op: AtenOp) -> tuple[Any, ...]:
+        return tuple(
+            Shaped(self.shape(item), info.dtype) if (info := tensor_info(item.type)) else self._of(item)
             for item in operands_of(op)
         )
+
+    def _derive_call(self, op: AtenOp) -> None:
         if scalar_kind(op.results[0].type):
-            self.define(op.results[0], self._number_from(op, list(op.binding.arguments(operands).values())))
+            arguments = op.binding.arguments(self._operands(op))
+            self.define(op.results[0], self._number_from(op, list(arguments.values())))
             return
+        for result, shape in zip(op.results, self.result_shapes(op) or ()):
+            self.define(result, shape)
+
+    def result_shapes(self, op: AtenOp) -> list[Shape] | None:
+        """By the op's rule, whatever its results' types say."""
+        operands = self._operands(op)
         key = op.binding, len(op.results), operands, tuple(map(type, operands))
         if key not in self._inferred:
             self._context.op = op
@@ -151,8 +160,7 @@ class SizeAnalysis:
                 for size in (size for shape in self._inferred[key] or () for size in shape):
                     if type(size) is Expr and size.kind == "int" and self.facts.bounds(size)[0] < 0:
                         self.facts.assume(compute("ge", size, 0))
-        for result, shape in zip(op.results, self._inferred[key] or ()):
-            self.define(result, shape)
+        return self._inferred[key]
 
     def _number_from(self, op: AtenOp, args: list[Any]) -> Any:
         try:

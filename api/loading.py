@@ -24,7 +24,7 @@ def parse(text: str, *, allow_unregistered: bool = False) -> Program:
             f"parse takes the text of a program, got a {type(text).__name__}; for a file, use load"
         )
     weights = WeightStore(why_empty="it was parsed from a string; use scopeir.load on its file")
-    return Program(Document(read_module(SourceText("<string>", text), allow_unregistered), weights))
+    return Program(Document(read_module(SourceText("<string>", text), allow_unregistered), weights, "none"))
 
 
 def load(

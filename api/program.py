@@ -16,6 +16,7 @@ from ..dialects.functions import inlined, walk_calls
 from ..dialects.model.declarations import params_of
 from ..dialects.model.state import swap_weights
 from ..dialects.structure import CAPTURE, computing_ops, module_text_attribute
+from ..passes.infrastructure.edited_types import check_types
 from ..passes.infrastructure.manager import PassLike, run_passes
 from ..text.files import document_text, save_document
 
@@ -133,6 +134,7 @@ def document_of(program: Program) -> Document:
 def aten_document(program: Program, marks_calls: bool = False) -> Document:
     """The program's document; for one with calls or in the `mge` dialect, an inlined and lowered copy."""
     document = document_of(program)
+    check_types(document)
     if any(op.name.startswith("mge.") for op in nested_ops(document.module)):
         document = document.clone()
         run_passes(document, "convert-mge-to-aten")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -15,7 +16,9 @@ from .xdsl_private import clone_op
 class Document:
     module: ModuleOp
     weights: WeightStore = field(default_factory=WeightStore)
+    types_checked: Literal["none", "by rules", "by torch"] = "by torch"
+    """How far the result types have been checked. Those of text, which anyone may edit, start at "none"."""
 
     def clone(self) -> Document:
         with collector_paused():
-            return Document(clone_op(self.module, {}), self.weights.copy())
+            return Document(clone_op(self.module, {}), self.weights.copy(), self.types_checked)

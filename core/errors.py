@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import heapq
 import threading
 import warnings
 from bisect import bisect_right
@@ -10,12 +9,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from types import SimpleNamespace
 from typing import Any
 
 _EXCERPT_WIDTH = 200
-_MAX_COMPARED_NAMES = 200
 
 
 @dataclass(eq=False)
@@ -118,17 +116,11 @@ def file_error(path: object, message: str, *notes: str) -> ScopeIRError:
     return ScopeIRError(Diagnostic(message, Position(str(path)), notes))
 
 
-def did_you_mean(name: str, candidates: Iterable[str]) -> str:
+def did_you_mean(name: str, candidates: Iterable[str], cutoff: float = 0.6) -> str:
     """A clause such as "; did you mean 'x'?" to append to a message, or nothing."""
     from difflib import get_close_matches
 
-    name, candidates = name[:200], list(candidates)
-    if len(candidates) > _MAX_COMPARED_NAMES:  # difflib is slow, so it gets those with most pairs in common.
-        pairs = set(pairwise(name))
-        candidates = heapq.nsmallest(
-            _MAX_COMPARED_NAMES, candidates, key=lambda each: len(pairs.symmetric_difference(pairwise(each)))
-        )
-    near = get_close_matches(name, candidates, n=3, cutoff=0.6)
+    near = get_close_matches(name[:200], list(candidates), n=3, cutoff=cutoff)
     return f"; did you mean {' or '.join(map(repr, near))}?" if near else ""
 
 

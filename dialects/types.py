@@ -12,7 +12,7 @@ from xdsl.irdl import ParamAttrDef
 
 from ..core.dtypes import DTYPES
 from ..core.errors import ScopeIRError, did_you_mean
-from ..core.limits import MAX_SIZE
+from ..core.limits import MAX_RANK, MAX_SIZE
 from ..core.performance import Memo
 from ..core.xdsl_private import unchecked_attribute
 
@@ -79,6 +79,8 @@ def _make_tensor_type(key: tuple[tuple[int | None, ...], str]) -> TensorType:
     shape, dtype = tuple(None if size == DYNAMIC_INDEX else size for size in key[0]), key[1]
     if dtype not in ELEMENT_TYPES:
         raise ScopeIRError(f"unknown dtype {dtype!r}{did_you_mean(str(dtype), ELEMENT_TYPES)}")
+    if len(shape) > MAX_RANK:
+        raise ScopeIRError(f"a tensor may have at most {MAX_RANK} dimensions, and this one has {len(shape)}")
     for size in shape:
         if size is not None and not 0 <= size <= MAX_SIZE:
             raise ScopeIRError(f"a tensor cannot have the size {size}; sizes are from 0 to 2**63 - 1")

@@ -20,9 +20,11 @@ from ..core.limits import MAX_NESTING
 from ..core.names import NAME, kind_of
 from ..core.xdsl_private import block_ops, insert_op, operands_of
 from .aten.ops import AtenOp, SchemaOp
+from .model.attributes import check_attributes, check_not_arguments
 from .model.declarations import GetOp, ParamOp, ScopeOp
 from .model.signature import read_signature
 from .structure import FORMAT_VERSION, VERSION, callee_of, functions_by_name, is_function
+from .syntax import PlainOp
 
 if TYPE_CHECKING:
     from xdsl.dialects.func import FuncOp
@@ -62,6 +64,7 @@ class _Checker:
         self._declared: set[type[AtenOp]] = set()
         self._params: dict[str, ParamOp] = {}
         self._functions: dict[str, FuncOp] = {}
+        self._valid_attributes: set[tuple[object, ...]] = set()
         self._valid_calls: set[tuple[object, ...]] = set()
 
     def _fault(self, op: Operation, error: Exception) -> None:
@@ -91,11 +94,32 @@ class _Checker:
                 self._check_call(op, operands)
             else:
                 self.check_op(op, visible, depth)
-            if op.attributes and type(op.attributes.get(NAME, _A_NAME)) is not StringAttr:
-                self._fault(op, VerifyException(f"'{NAME}' must be a string"))
+            if op.attributes:
+                self._check_attributes(op)
             visible.update(map(id, op.results))
             defined.extend(op.results)
         visible.difference_update(map(id, defined))
+
+    def _check_attributes(self, op: Operation) -> None:
+        try:
+            if type(op.attributes.get(NAME, _A_NAME)) is not StringAttr:
+                raise VerifyException(f"'{NAME}' must be a string")
+            if (key := (type(op), *op.attributes)) in self._valid_attributes:
+                return
+            if isinstance(op, AtenOp):
+                advice = (
+                    "write an argument inside the parentheses, as name = value (in generic form, in <{...}>)"
+                )
+                check_not_arguments(op.attributes, op.schema.by_name, advice)
+            elif isinstance(op, PlainOp):
+                check_not_arguments(op.attributes, op.property_names, "in generic form, write it in <{...}>")
+            if not (
+                isinstance(op, ModuleOp) or is_function(op) or (op.regions and isinstance(op, UnregisteredOp))
+            ):
+                check_attributes(op.attributes, "an op")
+                self._valid_attributes.add(key)
+        except VerifyException as error:
+            self._fault(op, error)
 
     def _check_call(self, op: AtenOp, operands: tuple[SSAValue, ...]) -> None:
         try:
@@ -141,7 +165,6 @@ class _Checker:
             visible = set()
         outer = self._params, self._functions
         if isinstance(op, ModuleOp):
-            check_version(op)
             self._params, self._functions = self._check_symbols(op), functions_by_name(op)
         for region in op.regions:
             blocks = list(region.blocks)
@@ -201,6 +224,8 @@ def _check_container(op: ModuleOp | FuncOp) -> None:
     if isinstance(op, ModuleOp):
         if len(op.body.blocks) != 1 or op.body.block.args:
             raise VerifyException("a module has one block, without arguments")
+        check_version(op)
+        check_attributes(op.attributes, "the module")
         return
     definition = op.get_irdl_definition().properties
     for name in {*op.properties, "sym_name", "function_type"}:
@@ -208,6 +233,9 @@ def _check_container(op: ModuleOp | FuncOp) -> None:
             name in op.properties and definition[name].constr.verifies(op.properties[name])
         ):
             raise VerifyException(f"the property '{name}' of 'func.func' is missing or malformed")
+    check_attributes(op.attributes, "a function")
+    for entries, place in ((op.arg_attrs, "an argument"), (op.res_attrs, "a result")):
+        check_attributes({name: None for entry in entries or () for name in entry.data}, place)
     if op.body.blocks and op.function_type.inputs.data != tuple(op.body.blocks[0].arg_types):
         raise VerifyException("the arguments of the function do not have the types of its signature")
 

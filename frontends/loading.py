@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from ..core.document import Document
-from ..core.errors import SourceText
+from ..core.errors import SourceText, file_error
 from ..core.files import PathLike, decode_text, is_special_file, path_or_bytes, read_bytes
 from ..text.files import open_weights
 from ..text.reader import read_module
@@ -22,6 +22,11 @@ def load_document(
 ) -> Document:
     """From a path or from a file's bytes. The weights of a text lie beside the file `name`, or else it was piped."""
     source = path_or_bytes(source)
+    if not read_bytes(source, 1):
+        advice = (
+            "did the command that wrote it fail? To edit a file in place, use -o: a redirect empties it first"
+        )
+        raise file_error(name, "the file is empty", advice)
     kind = file_kind(read_bytes(source, HEAD_BYTES), name)
     if kind == "zip":
         from .pytorch.archives import read_archive
@@ -38,6 +43,6 @@ def text_document(source: SourceText, allow_unregistered: bool) -> Document:
     module = read_module(source, allow_unregistered)
     path = os.path.realpath("/dev/stdin" if source.name == STDIN else source.name)  # `< net.mlir` has a path.
     if not os.path.isfile(path):
-        return Document(module, open_weights(module, None))
+        return Document(module, open_weights(module, None), "none")
     is_redirected = source.name == STDIN or is_special_file(source.name)
-    return Document(module, open_weights(module, path if is_redirected else source.name))
+    return Document(module, open_weights(module, path if is_redirected else source.name), "none")

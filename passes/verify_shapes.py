@@ -36,12 +36,20 @@ def _is_checkable(value_type: Attribute) -> bool:
     return not DTYPES[info.dtype].is_quantized
 
 
+def _has_device(kind: str) -> bool:
+    """torch turns autocast off for a device that the machine lacks."""
+    import torch
+
+    return kind in ("cpu", str(torch.accelerator.current_accelerator(check_available=True)))
+
+
 class _ShapeChecker:
-    def __init__(self, function: FuncOp, devices: dict[SSAValue, str]) -> None:
+    def __init__(self, function: FuncOp, devices: dict[SSAValue, str], reports_rejections: bool) -> None:
         from ..runtime.symbolic import SizeContext
 
         signature = read_signature(function)
         self._devices = devices
+        self._reports_rejections = reports_rejections
         self._sizes = SizeAnalysis(function)
         self._examples = example_sizes(signature)
         self._context = SizeContext(self._sizes.facts, self._examples)
@@ -61,10 +69,10 @@ class _ShapeChecker:
             ):
                 yield from self._check(op, autocast, always_runs)
             for inner in (block for region in op.regions for block in region.blocks):
-                if isinstance(op, AutocastOp):
-                    yield from self.violations(inner, (*autocast, op.settings), always_runs)
-                else:
+                if not isinstance(op, AutocastOp):
                     yield from self.violations(inner, autocast, always_runs=False)
+                elif _has_device(op.settings[0]):
+                    yield from self.violations(inner, (*autocast, op.settings), always_runs)
 
     def _check(self, op: AtenOp, autocast: Autocast, always_runs: bool) -> Iterator[Diagnostic]:
         from ..runtime.inference import Geometry, KernelCall, TensorResult, infer
@@ -84,7 +92,7 @@ class _ShapeChecker:
                 *(n for item in operands for n in (item.shape if type(item) is Geometry else [item]))
             )
             # A size that depends on data was guessed, and a region may not run at the example's sizes.
-            if not names or (always_runs and names <= self._examples.keys()):
+            if self._reports_rejections and (not names or (always_runs and names <= self._examples.keys())):
                 message = f"torch rejects this call of '{op.name}': {first_line(error)}"
                 yield violation(op, message, "correct its operands, or the pass that made it")
             return
@@ -119,10 +127,10 @@ class _ShapeChecker:
         return any(type(value) is int and value != declared for value in values)
 
 
-def shape_violations(module: ModuleOp) -> Iterator[Diagnostic]:
+def shape_violations(module: ModuleOp, reports_rejections: bool = True) -> Iterator[Diagnostic]:
     devices = devices_of(module)
     for function in functions_of(module):
-        yield from _ShapeChecker(function, devices).violations(function.body.block)
+        yield from _ShapeChecker(function, devices, reports_rejections).violations(function.body.block)
 
 
 @dataclass(frozen=True)

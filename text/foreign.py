@@ -15,7 +15,9 @@ from typing import Any
 
 from xdsl.dialects.builtin import (
     AnyFloat,
+    BytesAttr,
     ComplexType,
+    DenseIntOrFPElementsAttr,
     DenseResourceAttr,
     FloatAttr,
     FusedLoc,
@@ -24,6 +26,7 @@ from xdsl.dialects.builtin import (
     ModuleOp,
     ShapedType,
     StringAttr,
+    TensorType,
     f64,
 )
 from xdsl.ir import Attribute
@@ -34,7 +37,7 @@ from ..core.provenance import file_location
 from ..core.xdsl_private import unchecked_attribute
 from ..dialects.context import OWN_DIALECTS, PLUGIN_DIALECTS, STANDARD_DIALECTS, ProgramContext
 from .foreign_aliases import ALIAS, STRING, AliasTable
-from .foreign_attributes import FILE_METADATA, FileRangeLoc, VerbatimAttr, VerbatimType
+from .foreign_attributes import FILE_METADATA, FileRangeLoc, SpelledFloat, VerbatimAttr, VerbatimType
 
 MAX_SPLAT_ELEMENTS = 1 << 25
 """In all constants of xDSL's own ops together. xDSL stores each element of `dense<0>`."""
@@ -51,6 +54,7 @@ _METADATA = re.compile(rf'\{{-\#(?:[^"#]++|{STRING})*+\#-\}}').match
 _DENSE = re.compile(
     r'dense\s*+<\s*+(?:"0x[0-9A-Fa-f]*+"|(?:[-+\dA-Fa-fx.,()\[\]\s]++|true|[ls])*+)\s*+>'
 ).fullmatch
+_SPLAT = re.compile(r'\s*+<\s*+[^\["\s>][^\["]*+').fullmatch
 _IS_INTEGER_HEX = re.compile(r"0[xX]").match
 
 
@@ -217,12 +221,12 @@ class ForeignSyntaxParser(Parser):
         """Reads the type first: among floats, a hexadecimal number is a bit pattern, as for infinity."""
         start, shaped = self.pos, type
         end = self._closing_position(start)
+        self.seek(end)
         if shaped is None:
-            self.seek(end)
             self.parse_punctuation(":", " and a type")
             shaped = self._parse_dense_literal_type()
-            self.seek(start)
-        self._splat_elements += max(math.prod(shaped.get_shape()) - (end - start), 0)
+        following, count = self.pos, math.prod(shaped.get_shape())
+        self._splat_elements += max(count - (end - start), 0)
         if self._splat_elements > MAX_SPLAT_ELEMENTS:
             self.raise_error(
                 f"constants that repeat one value may have {MAX_SPLAT_ELEMENTS} elements in all; "
@@ -231,10 +235,17 @@ class ForeignSyntaxParser(Parser):
         element = shaped.element_type
         element = element.element_type if isinstance(element, ComplexType) else element
         self._float_elements = element if isinstance(element, AnyFloat) else None
+        # xDSL would convert the one value of a splat once for each element.
+        is_splat = count > 1 and _SPLAT(self._content, start, end) is not None
+        self.seek(start)
         try:
-            return super().parse_dense_int_or_fp_elements_attr(type)
+            parsed = super().parse_dense_int_or_fp_elements_attr(
+                TensorType(shaped.element_type, [1]) if is_splat else shaped
+            )
         finally:
             self._float_elements = None
+        self.seek(following)
+        return DenseIntOrFPElementsAttr(shaped, BytesAttr(parsed.data.data * count)) if is_splat else parsed
 
     def _parse_optional_bool_int_or_float(self) -> Any:
         element, found = self._float_elements, super()._parse_optional_bool_int_or_float()
@@ -246,7 +257,6 @@ class ForeignSyntaxParser(Parser):
         return next(iter(element.iter_unpack(raw))), found[1]
 
     def parse_optional_builtin_int_or_float_attr(self) -> Any:
-        """xDSL changes some floats when it prints them: NaNs, and those of types that Python lacks."""
         start, token = self.pos, self._current_token
         number = super().parse_optional_builtin_int_or_float_attr()
         if not isinstance(number, FloatAttr) or number.type == f64 or self._needs_xdsl_classes():
@@ -254,7 +264,7 @@ class ForeignSyntaxParser(Parser):
         if number.type.bitwidth == 32 and not _IS_INTEGER_HEX(token.text):
             return number
         literal = self._content[start : self._content.index(":", start)].strip()
-        return VerbatimAttr(f"{literal} : {number.type}")
+        return unchecked_attribute(SpelledFloat, value=number.value, type=number.type, text=literal)
 
     def _parse_location(self) -> LocationAttr:
         token = self._current_token

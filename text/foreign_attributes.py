@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from xdsl.dialects.builtin import FileLineColLoc, ModuleOp
+from xdsl.dialects.builtin import FileLineColLoc, FloatAttr, ModuleOp
 from xdsl.ir import BuiltinAttribute, Data, TypeAttribute
 from xdsl.printer import Printer
 
@@ -55,3 +55,13 @@ class FileRangeLoc(_AllowsSubclass, FileLineColLoc):  # pyright: ignore[reportGe
         with printer.in_location():
             super().print_builtin(printer)
             printer.print_string(f" to {self.end}")
+
+
+@dataclass(frozen=True, init=False, eq=False)
+class SpelledFloat(_AllowsSubclass, FloatAttr):  # pyright: ignore[reportGeneralTypeIssues]
+    """xDSL changes some floats when it prints them: NaNs, and those of types that Python lacks."""
+
+    text: str
+
+    def print_builtin(self, printer: Printer) -> None:
+        printer.print_string(f"{self.text} : {self.type}")

@@ -7,16 +7,21 @@ from typing import Any
 
 from xdsl.dialects.builtin import (
     ArrayAttr,
+    BytesAttr,
+    DenseIntOrFPElementsAttr,
     FileLineColLoc,
     ModuleOp,
     NameLoc,
     NoneAttr,
     StringAttr,
+    TensorType,
     UnknownLoc,
 )
 from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue
 from xdsl.printer import Printer
 
+from ..core.errors import ScopeIRError
+from ..core.limits import MAX_NESTING
 from ..core.names import NAME, generated_name, name_of, ssa_name, stem_of
 from ..core.performance import collector_paused
 from ..core.provenance import origins
@@ -61,12 +66,20 @@ def _wanted_names(op: Operation) -> list[str]:
     return names
 
 
+def _repeated_element(dense: DenseIntOrFPElementsAttr[Any]) -> DenseIntOrFPElementsAttr[Any] | None:
+    data, element_type = dense.data.data, dense.get_element_type()
+    first = data[: element_type.compile_time_size]
+    is_splat = len(data) > len(first) and data == first * len(dense)
+    return DenseIntOrFPElementsAttr(TensorType(element_type, [1]), BytesAttr(first)) if is_splat else None
+
+
 class ProgramPrinter(Printer):
     def __init__(self, generic: bool = False, use_fast_path: bool = True) -> None:
         self._parts: list[str] = []
         stream: Any = SimpleNamespace(write=self._parts.append)
         super().__init__(stream, print_generic_format=generic, print_debuginfo=True)
         self._use_fast_path = use_fast_path
+        self._attribute_depth = 0
         # Keyed by identity; each entry holds its attribute, so that the key cannot be reused.
         self._texts: dict[int, tuple[str, Attribute]] = {}
         self._names: dict[int, str] = {}
@@ -98,8 +111,25 @@ class ProgramPrinter(Printer):
     def _text_of(self, attribute: Attribute) -> str:
         known = self._texts.get(id(attribute))
         if known is None:
-            known = self._texts[id(attribute)] = self._captured(super().print_attribute, attribute), attribute
+            known = self._texts[id(attribute)] = self._captured(self._print_afresh, attribute), attribute
         return known[0]
+
+    def _print_afresh(self, attribute: Attribute) -> None:
+        self._attribute_depth += 1
+        if self._attribute_depth + self._indent > MAX_NESTING:
+            raise ScopeIRError(
+                f"the text could not be read again: its attributes would nest more than {MAX_NESTING} deep; "
+                "flatten the model's inputs and outputs"
+            )
+        if (
+            type(attribute) is DenseIntOrFPElementsAttr
+            and (element := _repeated_element(attribute)) is not None
+        ):
+            element.print_without_type(self)  # xDSL would unpack every element.
+            self.print_string(f" : {attribute.type}")
+        else:
+            super().print_attribute(attribute)
+        self._attribute_depth -= 1
 
     def _location_text(self, location: Attribute) -> str:
         if type(location) is UnknownLoc:

@@ -49,6 +49,8 @@ def _reworded(message: str) -> str:
         if message[-1] == "\x1b":
             return "the text holds a terminal's colour codes; save it without them"
         return f"unexpected character {message[-1]!r} (U+{ord(message[-1]):04X}); retype it, or remove it"
+    if message.endswith("{first_char}"):
+        return "expected a name directly after this sign; a comment starts with //"
     if message.lower().startswith("operation has 0 results"):
         return "this op has no result to name; if it gives one, add its type, such as `: tensor<2xf32>`"
     if message.endswith(" in block definition"):

@@ -34,17 +34,23 @@ def plugins_loaded(names: Iterable[str]) -> Iterator[None]:
         yield
         return
     from xdsl.ir import Dialect
+    from xdsl.passes import ModulePass
 
     from ..dialects.context import PLUGIN_DIALECTS, register_dialect
+    from ..passes.infrastructure.pipeline import Pipeline
     from ..passes.infrastructure.registry import PLUGIN_PASSES, passes_in
 
     earlier = [(table, dict(table)) for table in (PLUGIN_DIALECTS, PLUGIN_PASSES)]
     try:
         for namespace in namespaces:
             PLUGIN_PASSES.update(passes_in(namespace))
-            for value in namespace.values():
+            for variable, value in namespace.items():
                 if isinstance(value, Dialect):
                     register_dialect(value)
+                elif isinstance(value, ModulePass) and not variable.startswith("_"):  # Such as a `Replace`.
+                    name = variable.replace("_", "-")
+                    members = {"name": name, "steps": lambda _, step=value: [step]}
+                    PLUGIN_PASSES[name] = type(variable, (Pipeline,), members)
         yield
     finally:
         for table, entries in earlier:

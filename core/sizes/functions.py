@@ -8,6 +8,12 @@ from typing import Any
 from ..limits import MAX_INTEGER_BITS
 
 
+def _product(a: Any, b: Any) -> Any:
+    if type(a) is int and type(b) is int and a.bit_length() + b.bit_length() > MAX_INTEGER_BITS:
+        raise OverflowError("the product is too large for a size")
+    return a * b
+
+
 def _power(base: Any, exponent: Any) -> Any:
     if type(base) is int and type(exponent) is int and base.bit_length() * exponent > MAX_INTEGER_BITS:
         raise OverflowError("the power is too large for a size")
@@ -28,11 +34,12 @@ def _round(value: Any, digits: Any = None) -> Any:
 
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "truediv", "floordiv", "mod")},
+    **{name: getattr(operator, name) for name in ("add", "sub", "truediv", "floordiv", "mod")},
     **{name: getattr(operator, name) for name in ("neg", "abs", "xor", "rshift", *COMPARISONS)},
     **{name: getattr(operator, f"{name}_") for name in ("and", "or", "not")},
     **{name: getattr(math, name) for name in ("floor", "ceil", "trunc", "sqrt", "log2")},
     **{function.__name__: function for function in (min, max, int, float)},
+    "mul": _product,
     "pow": _power,
     "lshift": _shift,
     "round": _round,

@@ -46,6 +46,8 @@ _INTEGERS = Memo[int, Attribute](
     lambda value: IntegerAttr(value, INT if value < 2**63 else ELEMENT_TYPES["uint64"])  # pyright: ignore
 )
 _KEYWORDS = {"none": None, "None": None, "true": True, "True": True, "false": False, "False": False}
+_TYPED_NUMBER = re.compile(r"-?\d[\w.+-]*+\s*+:").match
+"""As MLIR writes it: `0.5 : f16`, or the bit pattern `0xFF800000 : f32`."""
 _NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]')
 
 
@@ -161,6 +163,8 @@ def parse_value(parser: Parser, parse_optional_operand: Callable[[], Any], depth
     )
     if items is not None:
         return items
+    if _TYPED_NUMBER(parser.lexer.input.content, parser.pos):
+        return from_attribute(parser.parse_attribute())
     if (number := _parse_optional_number(parser)) is not None:
         return number
     if (text := parser.parse_optional_str_literal()) is not None:

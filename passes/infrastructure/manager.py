@@ -30,6 +30,7 @@ from ...dialects.context import ProgramContext
 from ...dialects.functions import calls_expanded
 from ...dialects.structure import computing_ops
 from ...dialects.validity import check_module
+from .edited_types import check_types_for_pass
 from .function_pass import pass_from_function
 from .pipeline import Pipeline, parse_pipeline
 
@@ -103,6 +104,7 @@ def run_passes(document: Document, passes: PassLike, after_each: Sequence[AfterP
         unchecked: list[str] = []
         for step, following in zip_longest(steps, steps[1:]):
             name, start = _name_of(step), time.process_time()
+            check_types_for_pass(document, name)
             _apply(step, name, context, document.module)
             unchecked.append(name)
             if after_each or not (_is_ours(step) and _is_ours(following)):

@@ -78,8 +78,8 @@ class PassRegistry:
         self._extra = PLUGIN_PASSES | {pass_class.name: pass_class for pass_class in extra}
 
     def find_optional(self, name: str) -> type[ModulePass] | None:
-        if name in self._extra:
-            return self._extra[name]
+        if found := self._extra.get(name) or self._extra.get(name.replace("_", "-")):
+            return found
         module_name = name.replace("-", "_")
         if module_name in _own_module_names() and (found := _own_pass(module_name)) and found.name == name:
             return found

@@ -16,7 +16,7 @@ func.func @forward(%x: tensor<4xf32>) -> tensor<1000000x4xf32> {
 
 // -----
 
-// Too large (also where the type says otherwise), random, written, returned, without weights, failing: nothing is folded.
+// Too large, random, written, returned, without weights, failing: nothing is folded.
 // CHECK: model.param @w
 // CHECK-NOT: folded
 // CHECK: func.return
@@ -24,8 +24,6 @@ model.param @w : tensor<4xf32>
 func.func @forward(%x: tensor<4xf32>) -> (tensor<4xf32>, tensor<4xf32>) {
   %huge = aten.zeros([1000000000000, 4]) : tensor<1000000000000x4xf32>
   %a = aten.add.Tensor(%huge, %x) : tensor<1000000000000x4xf32>
-  %untrue = aten.ones([100000, 100000]) : tensor<4xf32>
-  %e = aten.addcmul(%x, %untrue, %x) : tensor<4xf32>
   %random = aten.rand([4]) : tensor<4xf32>
   %written = aten.zeros([4]) : tensor<4xf32>
   %b = aten.add_.Tensor(%written, %random) : tensor<4xf32>

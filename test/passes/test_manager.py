@@ -154,22 +154,3 @@ def test_a_class_that_needs_arguments_is_refused():
 
     with pytest.raises(scopeir.ScopeIRError, match=r"'factor'.*Scaling\(\.\.\.\)"):
         scopeir.parse("").run_passes(Scaling)
-
-
-@pytest.mark.parametrize(
-    ("name", "body"),
-    [
-        ("functionalize", "%y = aten.neg(%x) : tensor<2x3xf32>\n%z = aten.relu_(%y) : tensor<5xf32>"),
-        (
-            "fold-views",
-            "%z = aten.t(%x) : tensor<3x2x1xf32>\n%y = aten.permute(%z, [0, 2, 1]) : tensor<2x3xf32>",
-        ),
-    ],
-)
-def test_a_pass_that_trips_over_a_wrong_type_points_to_verify_shapes(name, body):
-    matrix = "tensor<2x3xf32>"
-    text = f"func.func @forward(%x: {matrix}) -> {matrix} {{\n{body}\nfunc.return %y : {matrix}\n}}"
-    with pytest.raises(scopeir.ScopeIRError, match="run verify-shapes on it first"):
-        scopeir.parse(text).run_passes(name)
-    with pytest.raises(scopeir.ScopeIRError, match="is declared as"):
-        scopeir.parse(text).run_passes("verify-shapes")

@@ -1,5 +1,6 @@
 """The user's own dialects, operators and passes, in both commands and from Python."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -128,3 +129,24 @@ def test_a_plugin_that_fails_is_located(run):
     message = run("opt-tool", "--load-pass-plugin", "broken.py", "net.mlir", status=1)
     assert message.startswith("broken.py:2: error: cannot load the plugin: ZeroDivisionError")
     assert "no such file" in run("scopeir", "show", "--import", "absent.py", "net.mlir", status=1)
+
+
+FUNCTIONS = """
+import torch
+import scopeir
+
+def scale_relus(editor, factor: int = 1, skip=()):
+    for node in editor.nodes("aten.relu", skip=skip):
+        editor.replace(node, node.operands[0].clamp(min=0) * factor)
+
+to_sine = scopeir.Replace(lambda x: x.relu(), lambda x: x.sin())
+"""
+
+
+def test_functions_and_rewrites_in_a_plugin_are_passes(run):
+    Path("my_passes.py").write_text(FUNCTIONS)
+    command = ("opt-tool", "--load-pass-plugin", "my_passes.py", "net.mlir")
+    assert re.search(r"scale-relus.*\n +options: factor, skip", run(*command, "--list-passes"))
+    assert re.search(r"aten.mul.Tensor\(%\S+, 3\)", run(*command, "--scale-relus=factor=3"))
+    assert "aten.relu" in run(*command, "-p", "scale_relus{skip={0,1}}")
+    assert "aten.sin" in run(*command, "-p", "to-sine")

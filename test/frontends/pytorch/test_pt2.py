@@ -84,7 +84,7 @@ def test_state_is_shared_as_in_the_model(load):
 
 
 def test_weights_are_not_read_until_they_are_needed(load):
-    model = nn.Linear(1024, 1024)
+    model = nn.Linear(1024, 4096)
     content = saved(torch.export.export(model, (torch.ones(1024),)))
     tracemalloc.start()
     program = load(content).run_passes("name-scopes")
