@@ -109,7 +109,7 @@ def _layout_violations(module: ModuleOp) -> Iterator[Diagnostic]:
     for declaration, source, message, _ in faults:
         notes = [f"it is first read by {describe_op(first_users[source])}"] if source in first_users else []
         position = op_diagnostic(declaration, message).position
-        yield Diagnostic(message, position, (*notes, f"to mend it, {LAYOUT_REMEDY}"))
+        yield Diagnostic(message, position, (*notes, f"to fix it, {LAYOUT_REMEDY}"))
 
 
 @dataclass(frozen=True)

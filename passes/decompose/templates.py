@@ -19,7 +19,7 @@ from ...dialects.effects import effects_of
 from ...dialects.model.control_flow import types_agree, yielded
 from ...dialects.model.signature import Input, Signature, read_signature
 from ...dialects.structure import entry_function
-from ...dialects.types import NONE
+from ...dialects.types import BOOL, NONE
 from ...rewriting.templates.recorder import Recorder, Setting, record
 from ...rewriting.templates.template import Declined, Template, TraceError, template_of
 from ...runtime.inference import forget_inferred
@@ -62,8 +62,10 @@ def traced_template(call: OpCall, rule: Callable[..., Any], settings: Sequence[S
 
 def _as_type(recorder: Recorder, result: Any, wanted: Attribute) -> SSAValue:
     value = recorder.value_of(result)
+    if value is None and wanted == NONE:  # Such as a gradient that was not asked for; nothing reads it.
+        return recorder.emit("sym.constant", BOOL, False)
     if not isinstance(value, SSAValue):
-        if value is None or type_of(value) != wanted:
+        if type_of(value) != wanted:
             raise TraceError(f"it gives {value!r}, not a {wanted}")
         return recorder.emit("sym.constant", wanted, value)
     if wanted in (value.type, NONE):

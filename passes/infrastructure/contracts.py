@@ -13,7 +13,7 @@ class SpecViolationError(ScopeIRError):
 
 
 def violation(op: Operation, message: str, remedy: str) -> Diagnostic:
-    return op_diagnostic(op, message, f"to mend it, {remedy}")
+    return op_diagnostic(op, message, f"to fix it, {remedy}")
 
 
 def enforce(violations: Iterable[Diagnostic | None]) -> None:

@@ -219,6 +219,8 @@ class Recorder(TorchDispatchMode):
             return func(
                 *args, **kwargs
             )  # C++ fills it behind the dispatcher's back; it is read as a constant.
+        if name == "aten._reshape_alias":  # How C++ reshapes, with strides that hold only for the stand-in.
+            return self.__torch_dispatch__(torch.ops.aten.view.default, types, args[:2])
         if name.startswith("aten.as_strided"):
             self._give_own_storage(args[0], name)
         self._step_count += 1

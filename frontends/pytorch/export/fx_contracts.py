@@ -49,7 +49,7 @@ class FxChecker:
                 is_strided = isinstance(tensor, torch.Tensor) and tensor.layout is torch.strided
                 if is_strided and not (found := place([observe(name, example_of(tensor))])[0]).is_contiguous:
                     yield Diagnostic(
-                        layout_message(what, name, found), None, (f"to mend it, {LAYOUT_REMEDY}",)
+                        layout_message(what, name, found), None, (f"to fix it, {LAYOUT_REMEDY}",)
                     )
         yield from self._check_graph(module)
 
@@ -144,7 +144,7 @@ class FxChecker:
         (origin,) = origins(self._location(node))
         position = None if origin.file is None else Position(origin.file, origin.line)
         place = f"in layer '{origin.scope}'" if origin.scope else "at the root"
-        return Diagnostic(message, position, (f"the node is '{node.name}' {place}", f"to mend it, {remedy}"))
+        return Diagnostic(message, position, (f"the node is '{node.name}' {place}", f"to fix it, {remedy}"))
 
 
 def _declared_tensors(program: ExportedProgram | fx.GraphModule) -> list[tuple[str, str, Any]]:

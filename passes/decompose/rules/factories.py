@@ -9,6 +9,8 @@ import torch
 
 from .table import aten, rule, torchs_rule
 
+rule("_efficientzerotensor")(lambda size, **options: torch.zeros(size, **options))
+
 
 @rule("empty_like")
 def _empty_like(x: torch.Tensor, *, dtype: Any = None, device: Any = None, **_: Any) -> Any:

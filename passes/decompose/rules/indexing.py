@@ -25,6 +25,11 @@ def _take(x: torch.Tensor, index: torch.Tensor) -> Any:
     )
 
 
+@rule("put")
+def _put(x: torch.Tensor, index: torch.Tensor, source: torch.Tensor, accumulate: bool = False) -> Any:
+    return x.reshape(-1).index_put((index.reshape(-1),), source.reshape(-1), accumulate).view(x.shape)
+
+
 @rule("diagonal_scatter")
 def _diagonal_scatter(
     x: torch.Tensor, source: torch.Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1

@@ -58,6 +58,17 @@ def _bilinear(left: torch.Tensor, right: torch.Tensor, weight: torch.Tensor, bia
     return product if bias is None else product + bias
 
 
+@rule("_trilinear")
+def _trilinear(*args: Any) -> Any:
+    """Each of the three tensors lacks the dimensions in its list."""
+    tensors, lacking, summed = args[:3], args[3:6], args[6]
+    letters = "abcdefghijklmnopqrstuvwxyz"[: tensors[0].dim() + len(lacking[0])]
+    *inputs, result = (
+        "".join(c for dim, c in enumerate(letters) if dim not in dims) for dims in (*lacking, summed)
+    )
+    return torch.einsum(f"{','.join(inputs)}->{result}", *map(widened, tensors)).to(tensors[0].dtype)
+
+
 @rule("scaled_dot_product_attention")
 def _attention(
     query: torch.Tensor,

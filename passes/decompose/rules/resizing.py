@@ -62,7 +62,7 @@ def _linear(axis: Axis) -> Taps:
     return Taps(torch.cat([lower, upper], 1), torch.cat([1 - share, share], 1))
 
 
-def _cubic_weight(distance: torch.Tensor, a: float) -> torch.Tensor:
+def cubic_weight(distance: torch.Tensor, a: float) -> torch.Tensor:
     near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
     far = (((distance - 5) * distance + 8) * distance - 4) * a
     return torch.where(distance < 1, near, torch.where(distance < 2, far, 0))
@@ -71,7 +71,7 @@ def _cubic_weight(distance: torch.Tensor, a: float) -> torch.Tensor:
 def _cubic(axis: Axis) -> Taps:
     sources = axis.sources()
     places = sources.floor().long() + (positions(4, sources) - 1)
-    return Taps(places.clamp(0, axis.before - 1), _cubic_weight((places - sources).abs(), -0.75))
+    return Taps(places.clamp(0, axis.before - 1), cubic_weight((places - sources).abs(), -0.75))
 
 
 def _antialiased(weigh: Callable[[torch.Tensor], torch.Tensor], reach: int, axis: Axis) -> Taps:
@@ -187,7 +187,7 @@ for _name, _find in {
     **dict.fromkeys((f"_upsample_nearest_exact{rank}d" for rank in (1, 2, 3)), _nearest_exact),
     "upsample_bicubic2d": _cubic,
     "_upsample_bilinear2d_aa": partial(_antialiased, lambda distance: (1 - distance).clamp(min=0), 1),
-    "_upsample_bicubic2d_aa": partial(_antialiased, partial(_cubic_weight, a=-0.5), 2),
+    "_upsample_bicubic2d_aa": partial(_antialiased, partial(cubic_weight, a=-0.5), 2),
 }.items():
     rule(f"{_name}_backward")(partial(_resize_backward, _find))
     if _find is not _nearest:  # torch's rule for these is exact.

@@ -84,11 +84,11 @@ func.func @devices(%x: tensor<3x3xf32> {model.device = "cuda:1"}) -> tensor<3x3x
 
 // It functionalizes first, and leaves an op that has no decomposition.
 // CHECK-LABEL: func.func @writes
-// CHECK-NEXT: aten.cumprod(%x, 0)
+// CHECK-NEXT: aten.lgamma(%x)
 // CHECK-NEXT: aten.relu(
 // CHECK-NEXT: func.return
 func.func @writes(%x: tensor<2xf32>) -> tensor<2xf32> {
-  %y = aten.cumprod(%x, 0) : tensor<2xf32>
+  %y = aten.lgamma(%x) : tensor<2xf32>
   %z = aten.relu_(%y) : tensor<2xf32>
   func.return %y : tensor<2xf32>
 }
