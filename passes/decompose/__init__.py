@@ -70,7 +70,7 @@ def decompose(
         Lowering(module, weights, is_kept, frozen=frozen).run()
         eliminate_dead_code(module)
     contiguous = table_schema("aten.contiguous")
-    mend_views(module, keeps_contiguous=contiguous is not None and is_kept(contiguous))
+    mend_views(module, lowering.sizes, keeps_contiguous=contiguous is not None and is_kept(contiguous))
     return lowering.left_whole
 
 

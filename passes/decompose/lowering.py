@@ -6,9 +6,11 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from ...analysis.devices import functions_of
+from ...analysis.sizes import SizeAnalysis
 from ...core.diagnostics import op_error
 from ...core.performance import Memo
 from ...core.weights import WeightStore
@@ -44,6 +46,7 @@ class Lowering(Builder):
         self.tracer = FunctionTracer(module, weights)
         self.left_whole: dict[str, str] = {}
         """By kind, why a decomposition was not used."""
+        self.sizes: dict[FuncOp, SizeAnalysis] = {}
         self._module, self._has_weights = module, weights is not None
         self._is_kept, self._find_rule = is_kept, find_rule
         self._frozen, self._forced = frozen, forced
@@ -58,7 +61,7 @@ class Lowering(Builder):
 
     def run(self) -> None:
         for function in functions_of(self._module):
-            self.tracer.sizes = self._analyses[function].sizes
+            self.tracer.sizes = self.sizes[function] = self._analyses[function].sizes
             self.lower_block(function.body.block)
 
     def lower_block(self, block: Block) -> None:

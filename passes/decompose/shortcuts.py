@@ -107,6 +107,17 @@ def _strided_copy(call: OpCall, builder: ProgramBuilder, args: dict[str, Any]) -
     return _emit(call, builder, "aten.clone", view, memory_format="contiguous_format")
 
 
+def _batch_norm(call: OpCall, builder: ProgramBuilder, args: dict[str, Any]) -> Sequence[SSAValue] | None:
+    """What the rule comes to in the usual case, without torch's slow meta kernel."""
+    shape, dtype = info_of(args["input"])
+    if args["training"] is not False or 0 in shape or dtype not in ("float32", "float64"):
+        return None
+    unused = tensor_type((0,) if call.device == "cpu" else shape[1:2], dtype)
+    passed = [value for name, value in args.items() if name not in ("training", "cudnn_enabled")]
+    kind = op_class("aten._native_batch_norm_legit_no_training")
+    return builder.call(kind, passed, {}, [*call.result_types, unused, unused]).results[:1]
+
+
 def _convolution(call: OpCall, builder: ProgramBuilder, args: dict[str, Any]) -> Sequence[SSAValue] | None:
     shape, dtype = info_of(args["input"])
     if len(shape) != len(info_of(args["weight"]).shape) or "complex" in dtype:
@@ -131,6 +142,7 @@ SHORTCUTS: dict[str, Shortcut] = {
         (("_reshape_alias",), lambda call, builder, args: _emit(call, builder, "aten.as_strided", **args)),
         (("_reshape_alias_copy",), _strided_copy),
         (("as_strided_copy",), _strided_copy),
+        (("batch_norm",), _batch_norm),
         (("max_pool2d", "max_pool3d"), _max_pool),
         (("conv1d", "conv2d", "conv3d"), _convolution),
         (("to.dtype", "to.device", "to.dtype_layout", "to.other", "type_as"), _convert),

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from ...analysis.devices import functions_of
@@ -18,7 +21,7 @@ from ...rewriting.builder import Builder
 from ...rewriting.layout_repair import can_view
 
 
-def mend_views(module: ModuleOp, keeps_contiguous: bool = True) -> None:
+def mend_views(module: ModuleOp, sizes: Mapping[FuncOp, SizeAnalysis], keeps_contiguous: bool) -> None:
     """Copy the operand of each `view` that is not sure to be possible.
 
     Unless `keeps_contiguous`, each `contiguous` goes too: it becomes a copy, or nothing.
@@ -33,7 +36,7 @@ def mend_views(module: ModuleOp, keeps_contiguous: bool = True) -> None:
         )
 
     for function in functions_of(module):
-        layouts, trusted = Layouts(function, SizeAnalysis(function)), _views_before_storage_readers(function)
+        layouts, trusted = Layouts(function, sizes[function]), _views_before_storage_readers(function)
         for op in builder.walk(function):
             name = op.name
             if name == "aten.contiguous" and not keeps_contiguous:
