@@ -17,7 +17,7 @@ from ..core.xdsl_private import block_ops, nested_ops, operands_of
 if TYPE_CHECKING:
     from xdsl.dialects.func import FuncOp
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 VERSION = "model.version"
 WEIGHTS = "model.weights"
 WEIGHTS_ID = "model.weights_id"

@@ -34,10 +34,10 @@ from ..core.files import (
 )
 from ..core.weight_file import WeightFile, weights_id, write_weights
 from ..core.weights import WeightSource, WeightStore
-from ..dialects.aten.constants import quoted
+from ..dialects.aten.constants import quoted, to_attribute
 from ..dialects.model.declarations import params_of
 from ..dialects.model.state import swap_weights, trimmed_weights
-from ..dialects.structure import WEIGHTS, WEIGHTS_ID, module_text_attribute
+from ..dialects.structure import FORMAT_VERSION, VERSION, WEIGHTS, WEIGHTS_ID, module_text_attribute
 from ..dialects.types import tensor_info
 from .printer import print_module
 from .reader import read_module
@@ -228,7 +228,8 @@ def _stage_weights(
         file_id = source.id  # It need not be hashed again.
     else:
         file_id = weights_id(weights)
-    document.module.attributes |= {WEIGHTS: StringAttr(weights_path.name), WEIGHTS_ID: StringAttr(file_id)}
+    tie = {VERSION: FORMAT_VERSION, WEIGHTS: weights_path.name, WEIGHTS_ID: file_id}
+    document.module.attributes |= {name: to_attribute(value) for name, value in tie.items()}
     if is_in_place:
         return weights_path, file_id, None
     pending = _pending_path(weights_path, file_id)

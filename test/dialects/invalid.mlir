@@ -195,7 +195,7 @@ func.func @forward(%x: tensor<2xf32>) {
 
 // -----
 
-// expected-error @+1 {{format version 99, and this scopeir reads up to 1; upgrade scopeir}}
+// expected-error @+1 {{format version 99, and this scopeir reads up to 2; upgrade scopeir}}
 builtin.module attributes {model.version = 99} {
   future.op
 }

@@ -108,6 +108,43 @@ def test_truncated_weights(saved, size, message):
         scopeir.load(saved).state_dict()
 
 
+def with_header(path, edit):
+    data = path.read_bytes()
+    end = 8 + int.from_bytes(data[:8], "little")
+    text = edit(data[8:end].decode()).encode()
+    path.write_bytes(len(text).to_bytes(8, "little") + text + data[end:])
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("[8,24]", "[0,16]"),
+        ("[0,8]", "[4,8]"),
+        ('"shape":[2],', '"shape":[1],'),
+        ('"bias"', '"bias":{"dtype":"F32","shape":[0],"data_offsets":[0,0]},"bias"'),
+        (',"weight":{"dtype":"F32","shape":[2,2],"data_offsets":[8,24]}', ""),
+    ],
+    ids=["overlap", "hole", "long range", "repeated name", "trailing bytes"],
+)
+def test_what_the_safetensors_format_forbids(tmp_path, old, new):
+    linear(2)[0].save(tmp_path / "net.mlir")
+    with_header(tmp_path / "net.safetensors", lambda text: text.replace(old, new))
+    with pytest.raises(ScopeIRError, match="not a whole safetensors file"):
+        scopeir.load(tmp_path / "net.mlir").to_module()
+
+
+@pytest.mark.parametrize("name", ["float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu", "float4_e2m1fn_x2"])
+def test_small_floats_that_the_library_writes(tmp_path, name):
+    tensor = torch.arange(6, dtype=torch.uint8).reshape(2, 3).view(getattr(torch, name))
+    safetensors.torch.save_file({"w": tensor}, tmp_path / "w.safetensors")
+    declaration = f"model.param @w : tensor<2x3x{DTYPES[name].mlir}>"
+    (tmp_path / "a.mlir").write_text(
+        f'builtin.module attributes {{model.weights = "w.safetensors"}} {{{declaration}}}'
+    )
+    program = through_files(scopeir.load(tmp_path / "a.mlir"), tmp_path)
+    assert_same(program.state_dict()["w"].view(torch.uint8), tensor.view(torch.uint8))
+
+
 @pytest.mark.parametrize("reference", ["../net.safetensors", "{outside}", "link.safetensors"])
 def test_weights_outside_the_folder_are_refused(saved, tmp_path, reference):
     (tmp_path / "inner").mkdir()
@@ -198,12 +235,14 @@ def test_every_dtype_layout_and_view_survives(tmp_path):
     sorted(Path(__file__).parent.glob("Inputs/version_*/*.mlir")),
     ids=lambda path: f"{path.parent.name}/{path.name}",
 )
-def test_files_of_every_released_version_open_whole(sample):
+def test_files_of_every_released_version_open_whole(sample, tmp_path):
     recorded = safetensors.torch.load_file(sample.with_suffix(".call.safetensors"))
     program = scopeir.load(sample)
-    module = program.to_module()
-    for call in range(2):
-        assert_same(module(recorded["x"].clone()), recorded[f"output{call}"])
+    assert str(program) == sample.read_text()
+    for form in (program, through_files(program.clone().run_passes("core-aten"), tmp_path)):
+        module = form.to_module()
+        for call in range(2):
+            assert_same(module(recorded["x"].clone()), recorded[f"output{call}"])
     assert [node.name for node in program.nodes()] == [
         node.name for node in program.clone().run_passes("name-scopes").nodes()
     ]
