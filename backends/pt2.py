@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import io
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,6 +22,7 @@ from ..dialects.model.declarations import params_of
 from ..dialects.model.input_sizes import sizes_near
 from ..dialects.model.placement import CONTIGUOUS
 from ..dialects.model.signature import Signature, read_signature, write_signature
+from ..dialects.model.state import trimmed_weights
 from ..dialects.model.trees import Tree
 from ..dialects.structure import entry_function
 from ..dialects.types import scalar_kind, tensor_info
@@ -44,7 +46,7 @@ def write_pt2(document: Document, path: PathLike) -> None:
         _repair_stacks(exported)
         with atomic_output(path) as scratch, torch_silenced():
             try:
-                with open(scratch, "wb") as file:
+                with _LateFailingFile(io.FileIO(scratch, "w")) as file:
                     torch.export.save(exported, file)
                 if any(isinstance(value, torch.ScriptObject) for value in exported.constants.values()):
                     _check_loadable(scratch)
@@ -52,6 +54,26 @@ def write_pt2(document: Document, path: PathLike) -> None:
                 raise
             except Exception as error:
                 raise ScopeIRError(f"torch.export cannot save the program: {first_line(error)}") from error
+
+
+class _LateFailingFile(io.BufferedWriter):
+    """Reports a failed write when it is closed: torch's zip writer would abort the process."""
+
+    _error: OSError | None = None
+
+    def write(self, data: Any, /) -> int:
+        try:
+            if self._error is None:
+                super().write(data)
+                self.flush()
+        except OSError as error:
+            self._error = error
+        return memoryview(data).nbytes
+
+    def __exit__(self, *exception: Any) -> None:
+        super().__exit__(*exception)
+        if self._error is not None:
+            raise self._error
 
 
 def _check_loadable(path: Path) -> None:
@@ -73,6 +95,7 @@ def _exported(document: Document) -> ExportedProgram:
     signature = _exportable(read_signature(function))
     _refuse_names_that_become_code(document, signature)
     write_signature(function, signature)
+    document.weights.update(trimmed_weights(document))
     module = build_module(document)
 
     for each in signature.inputs:

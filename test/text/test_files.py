@@ -239,7 +239,10 @@ def test_files_of_every_released_version_open_whole(sample, tmp_path):
     recorded = safetensors.torch.load_file(sample.with_suffix(".call.safetensors"))
     program = scopeir.load(sample)
     assert str(program) == sample.read_text()
-    for form in (program, through_files(program.clone().run_passes("core-aten"), tmp_path)):
+    for form in (
+        program,
+        through_files(program.clone().run_passes("convert-mge-to-aten,core-aten"), tmp_path),
+    ):
         module = form.to_module()
         for call in range(2):
             assert_same(module(recorded["x"].clone()), recorded[f"output{call}"])
