@@ -315,7 +315,9 @@ class Layouts:
         if name in ("resolve_conj", "conj_physical") and "complex" not in info_of(source).dtype:
             return True
         if name == "sum_to_size":
-            return self.sizes.same_shape(source, result) or (None if None in info_of(source).shape else False)
+            return (self.sizes.same_shape(source, result) and info_of(result).shape != ()) or (
+                None if None in info_of(source).shape else False
+            )
         return True if name == "cartesian_prod" else None
 
     def copy_condition(self, op: AtenOp) -> Any:

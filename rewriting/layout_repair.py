@@ -22,10 +22,11 @@ from ..analysis.manager import Analyses
 from ..analysis.memory import PINNED, WRITTEN, MemoryUse
 from ..core.performance import Memo
 from ..core.rewriter import Cursor
-from ..core.xdsl_private import nested_ops, operands_of
-from ..dialects.aten.traits import VIEW_OR_COPY
+from ..core.xdsl_private import nested_ops, operands_of, set_operands
+from ..dialects.aten.traits import NEEDS_CONTIGUOUS, VIEW_OR_COPY
 from ..dialects.effects import ALIASES, aten_name, effects_of
 from ..dialects.model.control_flow import yielded
+from ..dialects.types import is_tensor
 from .builder import Builder
 
 
@@ -40,6 +41,12 @@ def can_view(layouts: Layouts, op: Operation) -> bool:
 _ONLY_SPLITS = Memo[tuple[Any, Any], bool](
     lambda shapes: Geometry.unknown(shapes[0]).viewed(shapes[1]) is not None
 )
+
+
+def made_contiguous(builder: Builder, layouts: Layouts, value: SSAValue) -> SSAValue:
+    return (
+        value if not is_tensor(value) or layouts.of(value).is_contiguous else builder.contiguous_copy(value)
+    )
 
 
 class LayoutRepair:
@@ -103,6 +110,9 @@ class LayoutRepair:
                 if may_view and operands[0] in changed and operands[0] not in self.exact:
                     builder.move_to(op)
                     self._protect(builder, layouts, op)
+                elif getattr(op, "stem", "") in NEEDS_CONTIGUOUS:
+                    builder.move_to(op)
+                    set_operands(op, [made_contiguous(builder, layouts, value) for value in operands])
                 if not stops:
                     changed.update(op.results)
 

@@ -112,6 +112,10 @@ def _effects_of_call(key: tuple[Binding, int]) -> Effects:
             aliases = [(position, 0) for position in range(result_count)]
         elif name in traits.VIEWS_OF_EACH:
             aliases = [(position, position) for position in range(min(result_count, len(operands)))]
+        elif (
+            name == "histogramdd" and schema.overload == "TensorList_bins"
+        ):  # It may return the edges that it got.
+            aliases, is_certain = [(position, position) for position in range(1, result_count)], False
         elif name in traits.VIEW_OR_COPY:
             is_certain = constants.get("copy") is True or (
                 name in ("einsum", "cartesian_prod", "flatten_dense_tensors") and len(operands) > 1

@@ -31,7 +31,7 @@ VIEW_OR_COPY = (
     | _KEPT_IF_READY
     | _names("einsum sum_to_size cartesian_prod flatten_dense_tensors unflatten_dense_tensors")
 )
-RETURN_OPERAND = DROPOUTS | _KEPT_IF_READY | _names("conj real positive lift")
+RETURN_OPERAND = DROPOUTS | _KEPT_IF_READY | _names("conj real positive lift lift_fresh")
 """Where these give the operand's memory and type, they give the very tensor, not a new view of it."""
 RETURN_OPERAND_IF_SAME_SHAPE = _names("""
     atleast_1d atleast_2d atleast_3d broadcast_tensors flatten sum_to_size cartesian_prod
@@ -49,7 +49,7 @@ HIDDEN_WRITES = {
 
 # Kinds of views
 
-IDENTITIES = _names("alias detach data lift_fresh _fw_primal sum_to_size cartesian_prod")
+IDENTITIES = _names("alias detach data _fw_primal sum_to_size cartesian_prod")
 """Where these are views, they have their operand's shape and strides."""
 RESHAPES = _names("""
     view view_as _unsafe_view reshape reshape_as flatten unflatten ravel flatten_dense_tensors
@@ -69,10 +69,12 @@ READS_STORAGE = _names("""
 READS_STRIDES = _names("stride sym_stride is_contiguous sym_is_contiguous is_strides_like_format")
 STRICT_VIEWS = _names("view view_as _unsafe_view view_copy view_as_complex view_as_complex_copy")
 """They fail on some strides."""
-NEEDS_CONTIGUOUS = _names("native_group_norm _pdist_forward _embedding_bag")
-"""Their kernels count on the composite that calls them to make their operands contiguous."""
+NEEDS_CONTIGUOUS = _names("""
+    native_group_norm _pdist_forward _embedding_bag _scaled_dot_product_flash_attention_for_cpu kron
+""")
+"""Their kernels fail or go wrong on some strides. Most count on a composite to make their operands contiguous."""
 DRAWS_INSIDE = _names("""
-    feature_dropout feature_dropout_ feature_alpha_dropout feature_alpha_dropout_ multinomial
+    feature_dropout feature_dropout_ feature_alpha_dropout feature_alpha_dropout_
     lstm gru rnn_tanh rnn_relu scaled_dot_product_attention
 """)
 """Random ops draw in the memory order of their operand. These draw for tensors of their own making."""

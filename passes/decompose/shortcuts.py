@@ -95,7 +95,7 @@ def _dropout(call: OpCall, builder: ProgramBuilder, args: dict[str, Any]) -> Seq
     if args["train"] is False or rate == 0:
         return _identity(call, builder, args)
     if rate == 1:  # Eager draws nothing.
-        return _emit(call, builder, "aten.mul.Tensor", source, 0)
+        return _emit(call, builder, "aten.mul.Tensor", source, False)  # It keeps every dtype.
     if call.op_class.name != "aten.dropout":
         return None
     types = [*call.result_types, tensor_type(info_of(source).shape, "bool")]

@@ -16,9 +16,9 @@ from ...core.xdsl_private import nested_ops, operands_of, set_operands
 from ...dialects.aten import traits
 from ...dialects.aten.ops import AtenOp
 from ...dialects.effects import ON_COPIES, effects_of
-from ...dialects.types import info_of, is_tensor
+from ...dialects.types import info_of
 from ...rewriting.builder import Builder
-from ...rewriting.layout_repair import can_view
+from ...rewriting.layout_repair import can_view, made_contiguous
 
 
 def mend_views(module: ModuleOp, sizes: Mapping[FuncOp, SizeAnalysis], keeps_contiguous: bool) -> None:
@@ -27,13 +27,6 @@ def mend_views(module: ModuleOp, sizes: Mapping[FuncOp, SizeAnalysis], keeps_con
     Unless `keeps_contiguous`, each `contiguous` goes too: it becomes a copy, or nothing.
     """
     builder = Builder()
-
-    def contiguous(value: SSAValue) -> SSAValue:
-        return (
-            value
-            if not is_tensor(value) or layouts.of(value).is_contiguous
-            else builder.contiguous_copy(value)
-        )
 
     for function in functions_of(module):
         layouts, trusted = Layouts(function, sizes[function]), _views_before_storage_readers(function)
@@ -47,10 +40,10 @@ def mend_views(module: ModuleOp, sizes: Mapping[FuncOp, SizeAnalysis], keeps_con
                 if not can_view(layouts, op):
                     op.operands[0] = builder.contiguous_copy(op.operands[0])
             elif _NEEDS_CONTIGUOUS[type(op)]:
-                set_operands(op, list(map(contiguous, operands_of(op))))
+                set_operands(op, [made_contiguous(builder, layouts, value) for value in operands_of(op)])
             elif name == "aten.max_pool3d_with_indices" and len(info_of(op.operands[0]).shape) == 4:
                 # Without a batch, its kernel rejects what passes for a channels-last image.
-                op.operands[0] = contiguous(op.operands[0])
+                op.operands[0] = made_contiguous(builder, layouts, op.operands[0])
 
 
 def _in_format(builder: Builder, layouts: Layouts, op: Operation) -> SSAValue:

@@ -117,3 +117,34 @@ def test_complex_constants_are_exact(number):
     module = scopeir.from_torch(fill, (x,)).to_module()
     assert_same(module(x), fill(x))
     assert torch.equal(module(x).signbit(), fill(x).signbit())
+
+
+def test_a_loop_that_never_runs_gives_copies_in_the_interpreter_too():
+    def function(x, n):
+        _, y = torch.while_loop(lambda i, y: i < 0, lambda i, y: (i + 1, y + 1), (n, x))
+        y.add_(10)
+        return x * 1
+
+    program = scopeir.from_torch(function, (torch.ones(3), torch.tensor(0))).run_passes("name-scopes")
+    stepped = scopeir.intermediate_values(program, "mul", (torch.ones(3), torch.tensor(0)))["mul"]
+    assert stepped.tolist() == program.to_module()(torch.ones(3), torch.tensor(0)).tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("passes", ["", "core-aten"])
+def test_a_module_stays_in_the_mode_of_its_ops(passes):
+    def module_of(model):
+        return scopeir.from_torch(model, (torch.ones(2, 3),)).run_passes(passes).to_module()
+
+    with pytest.raises(scopeir.ScopeIRError, match=r"stays in training mode.*call model.eval\(\)"):
+        module_of(torch.nn.Dropout(0.5)).train().eval()
+    with pytest.raises(scopeir.ScopeIRError, match="stays in eval mode"):
+        module_of(torch.nn.BatchNorm1d(3).eval()).eval().train()
+    assert not module_of(torch.nn.Linear(3, 3)).train().eval().training
+    assert not module_of(lambda x: torch.nn.functional.dropout(x, training=True)).eval().training
+
+
+def test_torch_compile_follows_output_classes_and_dynamic_sizes():
+    model, (ids,), _ = models.gpt2(1)
+    program = scopeir.from_torch(model, (ids,), dynamic_shapes=({1: "seq"},))
+    module = torch.compile(program.to_module(), fullgraph=True, backend="eager")
+    torch.testing.assert_close(module(ids[:, :5]).logits, model(ids[:, :5]).logits)
