@@ -143,10 +143,10 @@ class _Checker:
                 raise VerifyException(f"regions nest more than {MAX_NESTING} deep")
             if isinstance(op, ModuleOp) or is_function(op):
                 _check_container(op)
+            elif (callee := callee_of(op)) is not None and not (op.regions or op.successors):
+                _check_function_call(op, callee, self._functions.get(callee))  # xDSL's searches the module.
             else:
                 op.verify_()
-            if (callee := callee_of(op)) is not None:
-                _check_function_call(op, callee, self._functions.get(callee))
             if op.regions:
                 self._check_regions(op, visible, depth)
         except (DiagnosticException, ScopeIRError, ValueError) as error:

@@ -12,7 +12,7 @@ import scopeir
 
 NAN, INF = float("nan"), float("inf")
 CLEANUP = "fold-views,cse,dce,fold-constants,fuse-batch-norm"
-PIPELINES = (f"functionalize,{CLEANUP}", CLEANUP, "core-aten", "inference{decompose}")
+PIPELINES = (f"functionalize,{CLEANUP}", CLEANUP, "decompose,make-contiguous", "inference{decompose}")
 
 
 class Net(nn.Module):

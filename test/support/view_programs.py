@@ -4,6 +4,8 @@ Each line is run as it is drawn, and dropped if eager rejects it. So is a write 
 undefined: to elements that share memory, or from a source that partly overlaps the destination.
 """
 
+import contextlib
+import itertools
 import math
 import warnings
 from typing import NamedTuple
@@ -26,9 +28,9 @@ class ViewProgram(NamedTuple):
     def __repr__(self):
         return "\n".join([*self.setup, "def forward(self, a, b):", *(f"    {line}" for line in self.lines)])
 
-    def build(self):
-        """A fresh (model, args)."""
-        names = _namespace()
+    def build(self, resize=None):
+        """A fresh (model, args). `resize` gives the inputs other sizes."""
+        names = _namespace(resize)
         exec(compile(repr(self), "generated.py", "exec"), names)
         model = type("Generated", (nn.Module,), {"forward": names["forward"]})()
         model.register_buffer("buffer", names["buffer"])
@@ -36,9 +38,10 @@ class ViewProgram(NamedTuple):
         return model, (names["a"], names["b"])
 
 
-def _namespace():
+def _namespace(resize=None):
     def data(start, *shape):
         """Small whole numbers, so that arithmetic on them is exact."""
+        shape = list(map(resize, shape)) if resize and start < 2 else shape
         return ((torch.arange(math.prod(shape)) * 7 + start) % 23 - 9).float().reshape(shape)
 
     return {"torch": torch, "F": torch.nn.functional, "data": data}
@@ -266,4 +269,23 @@ def check_against_eager(program, passes="functionalize", capture="auto", is_dyna
             if hasattr(module, "attribute"):
                 expected, found = [*expected, model.attribute], [*found, module.attribute]
             torch.testing.assert_close(found, expected, equal_nan=True)
+        for size, other in itertools.product((2, 3, 4, 6), (0, 1, 5)) if is_dynamic else ():
+            _check_at_other_sizes(
+                program, compiled, lambda n, size=size, other=other: other if n == size else n
+            )
     return compiled
+
+
+def _check_at_other_sizes(program, compiled, resize):
+    """Wherever eager runs, the program gives its result or refuses the call."""
+    try:
+        (model, eager_args), (_, args) = program.build(resize), program.build(resize)
+        expected = [*model(*eager_args), *eager_args, model.buffer]
+    except (RuntimeError, IndexError, ValueError):
+        return
+    module = compiled.to_module()
+    with contextlib.suppress(scopeir.ScopeIRError):
+        found = [*module(*args), *args, module.buffer]
+        torch.testing.assert_close(
+            found, expected, equal_nan=True, msg=f"wrong for {[x.shape for x in args]}"
+        )
