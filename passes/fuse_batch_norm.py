@@ -32,7 +32,7 @@ def fuse_batch_norm(editor: Editor) -> None:
         if key not in fused:
             fused[key] = _fused_weights(editor, layer, statistics, norm.args["eps"])
         if fused[key] is not None:
-            editor.replace(norm, layer.with_weights(*fused[key]), origins=[node])
+            editor.replace(norm, layer.with_weights(*fused[key]), origins=[node], same_strides=True)
 
 
 def _can_fuse(editor: Editor, node: GraphNode, layer: Affine, norm: GraphNode) -> bool:
@@ -47,7 +47,6 @@ def _can_fuse(editor: Editor, node: GraphNode, layer: Affine, norm: GraphNode) -
         and layer.weight.dtype == result.dtype == norm.result.dtype
         and all(user == norm or user.kind == "aten.sym_size.int" for user in result.users)
         and not any(other.users for other in norm.results[1:])
-        and editor.can_replace(norm.result)
         and editor.can_move(node, norm)
     )
 

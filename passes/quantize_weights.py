@@ -14,7 +14,7 @@ def quantize_weights(
     only: tuple[str, ...] = (),
     skip: tuple[str, ...] = (),
 ) -> None:
-    """Stores the weights of linear layers, convolutions and embeddings as integers.
+    """Stores the weights of linear layers, convolutions, experts and embeddings as integers.
 
     Core ATen ops turn them back into floats. With 8 bits each output channel has a scale. With 4, each
     `group-size` inputs have a scale and a zero point; rows that cannot be grouped get 8 bits.
@@ -22,40 +22,53 @@ def quantize_weights(
     """
     if bits not in (4, 8) or group_size < 2 or group_size % 2:
         raise ScopeIRError("quantize-weights takes bits=8 or bits=4, and an even group-size")
-    chosen = editor.nodes(only=only, skip=skip)
     skipped = set(editor.nodes(only=skip) if skip else ())
-    stored: dict[Any, list[Value] | None] = {}
-    for node in chosen:
-        layer = node.affine
-        value = layer.weight if layer else node.args["weight"] if node.kind == "aten.embedding" else None
+    stored: dict[Any, list[Value]] = {}
+    for node in editor.nodes(only=only, skip=skip):
+        value, order = _weight_of(node)
         weight = editor.weight(value)
-        if value is None or weight is None or not weight.is_floating_point() or weight.element_size() < 2:
+        if weight is None or not weight.is_floating_point() or weight.element_size() < 2:
             continue
-        if not editor.can_replace(node.result) or not skipped.isdisjoint(editor.weight_users(value)):
+        is_alike = (
+            weight.ndim < 4 or weight.permute(order).is_contiguous()
+        )  # Or it steers a convolution's layout.
+        if not (is_alike or editor.can_replace(node.result)) or not skipped.isdisjoint(
+            editor.weight_users(value)
+        ):
             continue
-        dim = layer.output_dim if layer else 0
-        channels = weight.movedim(dim, 0)
-        key = editor.weight_name(value), channels.shape, channels.stride(), channels.storage_offset()
+        name, channels = editor.weight_name(value), weight.permute(order)
+        key = name, channels.shape, channels.stride(), channels.storage_offset()
         if key not in stored:
-            parts = _quantized(channels.flatten(1), bits, group_size)
-            stored[key] = parts and [
-                editor.add_weight(f"{key[0]}_{name}", part, like=value) for name, part in parts.items()
-            ]
-        if (values := stored[key]) is None:
-            continue
-        if layer is None:
-            editor.replace(node, _looked_up(editor, node, values))
-        else:
-            restored = editor.call(_as_weight, values, tuple(channels.shape), dim)
-            editor.replace(node, layer.with_weights(restored, layer.bias))
+            parts = _quantized(
+                channels.flatten(1) if node.affine else channels.flatten(0, -2), bits, group_size
+            )
+            stored[key] = [editor.add_weight(f"{name}_{part}", parts[part], like=value) for part in parts]
+        if stored[key] and node.kind == "aten.embedding":
+            editor.replace(node, _looked_up(editor, node, stored[key]), same_strides=True)
+        elif stored[key]:
+            restored = editor.call(_as_weight, stored[key], tuple(channels.shape), order)
+            changes = {argument: restored for argument, item in node.args.items() if item is value}
+            editor.replace(node, editor.again(node, **changes), same_strides=is_alike)
 
 
-def _quantized(rows: Any, bits: int, group_size: int) -> dict[str, Any] | None:
-    """None for a weight that is empty or not finite."""
+def _weight_of(node: GraphNode) -> tuple[Any, list[int]]:
+    """The operand that may be a weight, and the exchange of its dimensions that puts the inputs' last."""
+    if (layer := node.affine) is not None:
+        return layer.weight, [layer.output_dim, 1 - layer.output_dim, *range(2, layer.weight.ndim)]
+    if node.kind == "aten.embedding":
+        return node.args["weight"], [0, 1]
+    is_stacked = (
+        node.kind in ("aten.bmm", "aten.matmul") or "grouped_mm" in node.kind
+    )  # A mixture of experts.
+    return (node.operands[1], [0, 2, 1]) if is_stacked and node.operands[1].ndim == 3 else (None, [])
+
+
+def _quantized(rows: Any, bits: int, group_size: int) -> dict[str, Any]:
+    """Nothing for a weight that is empty or not finite."""
     import torch
 
     if not rows.numel() or not rows.isfinite().all():
-        return None
+        return {}
     dtype, width = rows.dtype, rows.shape[1]
     rows = rows.to(torch.promote_types(dtype, torch.float32)).contiguous()
     # The largest group that divides a row; scales would outweigh what smaller ones than 8 save.
@@ -92,10 +105,9 @@ def _dequantized(integers: Any, scale: Any, zero_point: Any = None) -> Any:
     return groups.view(*groups.shape[:-2], groups.shape[-2] * groups.shape[-1])
 
 
-def _as_weight(parts: list[Any], shape: tuple[int, ...], output_dim: int) -> Any:
-    weight = _dequantized(*parts)
-    weight = weight.view(shape) if len(shape) > 2 else weight
-    return weight.permute(1, 0, *range(2, len(shape))) if output_dim else weight
+def _as_weight(parts: list[Any], shape: tuple[int, ...], order: list[int]) -> Any:
+    weight = _dequantized(*parts).view(shape)
+    return weight if order == sorted(order) else weight.permute(order)
 
 
 def _looked_up(editor: Editor, node: GraphNode, parts: list[Value]) -> Value:

@@ -95,10 +95,13 @@ class Editor(Reader):
 
     # Changing
 
-    def replace(self, old: Node | Value, new: Any, *, origins: Iterable[Node] = ()) -> None:
+    def replace(
+        self, old: Node | Value, new: Any, *, origins: Iterable[Node] = (), same_strides: bool = False
+    ) -> None:
         """Have all users of a node's results, or of one value, read `new`, of the same shape and dtype.
 
         `new` may be computed from the old value. The new ops stand for `origins`, `old`, and the ops left unused.
+        Copies are added where later ops could tell other strides, unless you vouch for `same_strides`.
         """
         olds = list(old.op.results) if isinstance(old, Node) else [old.ssa]
         news = list(new) if isinstance(new, list | tuple) else [new]
@@ -113,7 +116,9 @@ class Editor(Reader):
             len(news) == 1 and all(value.first_use is None for value in olds[1:])
         ):
             raise op_error(blamed[0], f"the op has {len(olds)} results, but the replacement has {len(news)}")
-        pairs = [(value, self._fitted(value, item, blamed[0])) for value, item in zip(olds, news)]
+        pairs = [
+            (value, self._fitted(value, item, blamed[0], same_strides)) for value, item in zip(olds, news)
+        ]
         anchor = owner if isinstance(owner, Operation) else owner.first_op
         assert anchor is not None
         edit = self.stage.place([new for _, new in pairs], anchor, [*(node.op for node in origins), *blamed])
@@ -132,7 +137,7 @@ class Editor(Reader):
                 self.stage.retire(anchor)
         self.stage.note_unused(edit.released)
 
-    def _fitted(self, old: SSAValue, new: Any, blamed: Operation) -> SSAValue:
+    def _fitted(self, old: SSAValue, new: Any, blamed: Operation, same_strides: bool) -> SSAValue:
         """The new value with the old one's type, and with memory of its own where sharing could be noticed."""
         value = self._unwrap(new, ())
         if not isinstance(value, SSAValue) or not self._has_same_type(old, value):
@@ -142,7 +147,9 @@ class Editor(Reader):
             return value
         if value.type != old.type:
             value = self.stage.call("aten.alias", value, result=old.type)
-        fitted = self.stage.layouts.replacement(self.stage, old, self.stage.kept_apart(old, value))
+        fitted = self.stage.layouts.replacement(
+            self.stage, old, self.stage.kept_apart(old, value), same_strides
+        )
         if fitted is None:
             raise op_error(blamed, "cannot replace its result: a later op depends on its unknown strides")
         return fitted

@@ -236,6 +236,7 @@ class Stage(Builder):
     def doom(self, op: Operation) -> None:
         """Have an op erased at the end, once its users are."""
         self._doomed.append(op)
+        self.dying.add(op)
 
     def finish(self) -> set[str]:
         """Drop what is unused, and give the rest its origins. Returns the weights of which a read went."""

@@ -128,7 +128,7 @@ def _apply(step: ModulePass, name: str, context: ProgramContext, module: ModuleO
             nullcontext() if _is_ours(step) else provenance_inherited(),
         ):
             step.apply(context, module)
-    except ScopeIRError:
+    except (ScopeIRError, Warning):
         raise
     except Exception as error:
         message = f"the pass '{name}' failed: {type(error).__name__}: {first_line(error)}"

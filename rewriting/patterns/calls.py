@@ -12,6 +12,8 @@ from ...core.xdsl_private import operands_of
 from ...dialects.aten import traits
 from ...dialects.aten.binding import Binding
 from ...dialects.aten.ops import AtenOp
+from ...dialects.aten.traits import is_elementwise
+from ...dialects.effects import effects_of
 from ...dialects.types import tensor_info
 from .rearrangement import CASTS
 
@@ -55,7 +57,25 @@ def _name(op_class: type[AtenOp]) -> str:
     schema = op_class.schema
     if schema.namespace != "aten" or op_class.name == "aten.view.dtype":
         return schema.kind
-    return _SYNONYMS.get(schema.name, schema.name)
+    name = schema.name.removesuffix("_") if _is_in_place(op_class) else schema.name
+    return _SYNONYMS.get(name, name)
+
+
+def _is_in_place(op: Any) -> bool:
+    return "inplace" in op.schema.tags and "inplace_view" not in op.schema.tags and is_elementwise(op.schema)
+
+
+def acts_as_functional(op: AtenOp) -> bool:
+    """An elementwise in-place op does if it writes a temporary, which nothing else can read."""
+    while _is_in_place(op):
+        target = op.operands[0]
+        source = target.owner
+        if not (target.has_one_use() and isinstance(source, AtenOp) and source.parent is op.parent):
+            return False
+        if not _is_in_place(source):
+            return not effects_of(source).aliases
+        op = source
+    return True
 
 
 NAMES = Memo(_name)

@@ -106,20 +106,20 @@ def obstacle(match: Match, graph: Graph, positions: Positions) -> str | None:
     effects = [op for op in positions.effects_between(first, last) if op not in inside]
     for op in match.ops:
         own = effects_of(op)
-        is_view = own.aliases and own.is_alias_certain
+        is_view = own.aliases and own.is_alias_certain and not own.writes
         for other in effects:
             if position(other) < min(position(op), position(first_end)):
                 continue
             is_reached = effects_of(other).rebinds or not is_view
             if is_reached and positions.may_write(other, (*operands_of(op), *op.results)):
                 return f"{describe_op(other)} may write to a tensor of the match; run functionalize first"
-            if (not own.is_pure and not written_by(other)) or (own.is_random and effects_of(other).is_random):
+            if (own.is_random and effects_of(other).is_random) or (own.is_ordered and not written_by(other)):
                 return f"it cannot move past {describe_op(other)}"
         if not own.is_pure and op not in ends and _is_needed_outside(op, inside, ends):
             return f"the result of {op.name}, which has an effect, is also used outside"
     for value in match.old_values:
         if not graph.can_replace(graph.wrap(value)):
-            return "an op such as as_strided addresses the memory of its result"
+            return "a later op depends on the strides of its result, which are not known"
         if effects_of(value.owner).aliases and _is_written_view(value, match, graph):  # pyright: ignore
             return "its result is a view of a tensor that is written; run functionalize first"
     if len(ends) > 1:
@@ -145,6 +145,8 @@ def _is_written_view(value: SSAValue, match: Match, graph: Graph) -> bool:
     """Whether the value shares written memory with something that outlives the match."""
     op: Any = value.owner
     while op in match.ops and effects_of(op).aliases:
+        if effects_of(op).writes:  # It matched because nothing else reads what it writes.
+            return False
         value = op.operands[effects_of(op).aliases[0][1]]
         op = value.owner
         if not value.has_one_use():

@@ -19,7 +19,7 @@ from ...dialects.effects import effects_of
 from ...dialects.model.declarations import GetOp
 from ...dialects.types import tensor_info
 from ...runtime.values import tensor_of
-from .calls import NAMES, Call, call_of, loose_call, loose_name, normalised, same_constant
+from .calls import NAMES, Call, acts_as_functional, call_of, loose_call, loose_name, normalised, same_constant
 from .pattern import PatternGraph
 from .rearrangement import Rearrangements
 
@@ -273,6 +273,8 @@ class ExactMatcher(Matcher):
             self.fail(
                 found, op, lambda: f"{op.name} gives a {given.type} where the pattern has a {wanted.type}"
             )
+        elif not acts_as_functional(op):
+            self.other_op(pattern, given, user, found)
         elif (pattern, op) in found.pairs:
             yield found
         elif effects_of(op).is_random and any(pattern in pair or op in pair for pair in found.pairs):

@@ -78,6 +78,9 @@ class Pattern:
         """`count` is how many arguments the replacement takes, if that is known; -1 for any number."""
         self.function = function
         self.parameters = parameters_of(function, count if example is None else len(example))
+        self._may_take_more = (
+            (count or -1) < 0 and example is None and positional_parameters(function) is None
+        )
         self._program = program
         self._signature = read_signature(program)
         self._lower = lower
@@ -162,6 +165,9 @@ class Pattern:
                 if self._progress > best:
                     best, reason = self._progress, graph
                     pending = [] if self._example else [*self._variations(arguments)][::-1]
+        if self._may_take_more and "TypeError" in reason and len(self.parameters) < 3:
+            self.parameters = parameters_of(self.function, len(self.parameters) + 1)
+            return self._guessed_arguments()
         advice = "give it arguments that it takes, as Replace(..., example=(torch.empty(2, 8), 0.5))"
         raise ScopeIRError(Diagnostic(f"cannot trace the pattern: {reason}", notes=(advice,)))
 

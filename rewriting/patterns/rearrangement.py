@@ -10,6 +10,7 @@ from xdsl.ir import SSAValue
 
 from ...analysis.manager import Analyses
 from ...analysis.views import permutation_of
+from ...core.limits import MAX_SIZE
 from ...core.sizes import exact_quotient
 from ...core.xdsl_private import operands_of
 from ...dialects.aten import traits
@@ -29,9 +30,19 @@ Runs = list[tuple[Any, Any]]
 
 def may_rearrange(op: Any) -> bool:
     """Also true of a real cast."""
-    if getattr(op, "stem", "") not in _REARRANGES or not aten_name(op) or op.name == "aten.view.dtype":
+    if (stem := getattr(op, "stem", "")) == "slice":
+        return _is_whole_slice(op)
+    if stem not in _REARRANGES or not aten_name(op) or op.name == "aten.view.dtype":
         return False
     return len(op.results) == 1 and (op.stem not in traits.DROPOUTS or effects_of(op).is_pure)
+
+
+def _is_whole_slice(op: AtenOp) -> bool:
+    args = op.binding.constants
+    if op.name != "aten.slice.Tensor" or args["start"] not in (None, 0) or args["step"] != 1:
+        return False
+    shape = info_of(op.results[0]).shape
+    return args["end"] in (None, MAX_SIZE) or (None not in shape and shape == info_of(op.operands[0]).shape)
 
 
 class Rearrangements:

@@ -198,6 +198,13 @@ def test_quantize_weights(name, options, limit, share, first, tmp_path):
     assert stored_bytes(program) < (share + 0.25 * (name == "resnet")) * stored_bytes(whole)
 
 
+def test_stacked_experts_are_quantized():
+    model = Net(lambda m, x: torch.bmm(x, m.experts.mT), experts=nn.Parameter(torch.randn(3, 5, 32)))
+    program = compiled(model, args := (torch.randn(3, 2, 32),), {}, "quantize-weights")
+    assert set(program.state_dict()) == {"experts_int8", "experts_scale"}
+    assert error(program, model, args, {}) < 0.02
+
+
 def test_a_skipped_layer_keeps_the_weight_that_it_shares():
     state = compiled(*case("gpt2"), "quantize-weights{skip=lm_head,*.0.mlp}").state_dict()
     assert {"lm_head.weight", "transformer.wte.weight", "transformer.h.0.mlp.c_fc.weight"} <= state.keys()

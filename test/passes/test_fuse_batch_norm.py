@@ -124,6 +124,11 @@ def test_a_channels_last_layer_keeps_its_layout():
     assert fused(model.to(memory_format=torch.channels_last), (2, 3, 4, 4), "fuse-batch-norm")[1] == 0
 
 
+def test_a_written_view_of_the_result_is_no_obstacle():
+    model = Net(lambda m, x: m.bn(m.layer(x)).relu_().view(-1), layer=conv(), bn=nn.BatchNorm1d(4))
+    assert fused(model, (2, 4, 3), "fuse-batch-norm")[1] == 0
+
+
 def test_without_weights_a_pair_stays_with_a_warning():
     pair = scopeir.from_torch(Net(layer=conv(), bn=nn.BatchNorm1d(4)), (torch.randn(2, 4, 3),))
     with pytest.warns(scopeir.ScopeIRWarning, match="left layers as they are"):

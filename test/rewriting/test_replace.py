@@ -93,7 +93,9 @@ def test_dynamic_sizes_stay_dynamic(first):
         (lambda x: (x.square() + 2).sum(1), lambda x: torch.sum(2.0 + x**2, dim=-1, keepdim=False), [(2, 3)]),
         (lambda x: x.view(6, 2).t().exp(), lambda x: x.reshape(-1, 2).transpose(0, 1).exp(), [(3, 4)]),
         (lambda x: F.dropout(x.exp(), 0.5, False).clone().sin(), lambda x: x.exp().sin(), [(3,)]),
-        (lambda x: x * x, lambda a, b: a * b, [(3,)]),
+        (lambda x: x * x, torch.mul, [(3,)]),
+        (lambda x: x.exp().add_(x).relu_().sin(), lambda a, b: (b + a).relu(), [(3,)]),
+        (lambda x: x.exp()[:, 0:].sin(), lambda x: x.exp().sin(), [(2, 3)]),
         (lambda x: F.leaky_relu(x, 0.2), lambda x, slope: F.leaky_relu(x, slope), [(3,)]),
         (lambda x: x.softmax(0) * 3, lambda x, dim, n: x.softmax(dim) * n, [(2, 3)]),
         (
@@ -151,7 +153,7 @@ def test_spellings_that_match(function, pattern, shapes, first):
         (lambda x: x.exp().half().float().sin(), lambda x: x.exp().sin(), "aten._to_copy|aten.to"),
         (lambda x: x.exp().t().sin(), lambda x: x.exp().sin(), "arranged"),
         (lambda x: x @ OTHER_WEIGHT, lambda x: x @ WEIGHT, "another constant"),
-        (lambda x: x.exp().relu_().sin(), lambda x: x.relu().sin(), "functionalize"),
+        (lambda x: x.relu_().sin(), lambda x: x.relu().sin(), "functionalize"),
         (lambda x: x.exp(), swish, "no aten.mul.Tensor"),
     ],
 )

@@ -23,6 +23,8 @@ RECIPES = [
     [lambda x, y, _: x.sigmoid(), lambda x, y, last: last * x],
     [lambda x, y, _: x - y, lambda x, y, last: last.tanh()],
     [lambda x, y, _: x.neg(), lambda x, y, last: last.neg()],
+    [lambda x, y, _: x.neg(), lambda x, y, last: last.neg_()],
+    [lambda x, y, _: x.clone(), lambda x, y, last: last.sub_(y), lambda x, y, last: last.tanh_()],
     [lambda x, y, _: x.t(), lambda x, y, last: last.cos()],
     [lambda x, y, _: x.cos(), lambda x, y, _: x.sin()],
     [lambda x, y, _: F.dropout(x, 0.5), lambda x, y, last: last.clone(), lambda x, y, last: last.sin()],
