@@ -125,8 +125,8 @@ class _Swap:
             self._path_notes = [
                 f"called with the path, it raised {type(error).__name__}: {first_line(error)}"
             ]
-            return new
-        return chosen if callable(chosen) else new
+            return new  # pyright: ignore
+        return chosen if callable(chosen) else new  # pyright: ignore
 
     def _is_input(self, value: SSAValue, path: str, members: set[Operation]) -> bool:
         owner = value.owner

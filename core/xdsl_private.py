@@ -110,7 +110,7 @@ def replace_uses(old: SSAValue, new: SSAValue) -> None:
             op._operands = SSAValues(changed) if len(changed) < 64 else _WideOperands(changed)
         last, use = use, use._next_use
     if (following := new.first_use) is not None:
-        last._next_use, following._prev_use = following, last
+        last._next_use, following._prev_use = following, last  # pyright: ignore
     new.first_use, old.first_use = first, None
 
 

@@ -81,7 +81,7 @@ class Replace(ModulePass):
         from ..rewriting.patterns.pattern import number_kind, positional_parameters
 
         taken = positional_parameters(self.replacement)
-        search = editor.search(self.pattern, taken and len(taken), self.example)
+        search = editor.search(self.pattern, None if taken is None else len(taken), self.example)
         matches, misses = search.find(self.when, editor.layer_filter(self.only, self.skip))
         self.report.misses += misses
         undeclared = [parameter.name for parameter in search.pattern.parameters if not number_kind(parameter)]

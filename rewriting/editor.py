@@ -82,7 +82,7 @@ class Editor(Reader):
             return item.ssa
         if type(item) is Expr and self._depends_on_data(item):
             return self.stage.number(item, [*tensors, *(value.ssa for value in self._values.values())])
-        if hasattr(item, "data_ptr"):
+        if type(item) is not Expr and hasattr(item, "data_ptr"):
             return self._weights.constant(item)
         return mapped(item, lambda inner: self._unwrap(inner, tensors))
 
@@ -109,7 +109,7 @@ class Editor(Reader):
         if isinstance(owner, Operation) and owner.parent in (None, self.stage.block):
             raise op_error(owner, "this op is not in the program; it is new, or has been replaced already")
         is_computed = isinstance(owner, Operation) and is_computing(owner)
-        blamed = [owner] if is_computed else [user.op for user in self.wrap(olds[0]).users]
+        blamed: list[Any] = [owner] if is_computed else [user.op for user in self.wrap(olds[0]).users]
         if not blamed:
             return
         if len(news) != len(olds) and not (

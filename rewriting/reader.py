@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
@@ -23,7 +23,7 @@ from ..dialects.effects import effects_of, written_by
 from ..dialects.model.control_flow import yielded
 from ..dialects.model.declarations import scopes_of
 from ..dialects.structure import computing_ops, module_of
-from .graph import GraphNode, Value
+from .graph import Graph, GraphNode, Value
 from .staging import Stage
 from .weight_edits import WeightEdits
 
@@ -43,6 +43,7 @@ class Reader:
         self._module = module_of(function)
         self.stage = Stage(self.analyses)
         self._weights = WeightEdits(self.stage, weights)
+        self._graph = cast(Graph, self)  # With the half that edits.
         self._store = weights
         self._lower = lower
         self._values: dict[SSAValue, Value] = {}
@@ -60,7 +61,7 @@ class Reader:
         ops = list(filter(self.is_live, computing_ops(self.analyses.function)))
         if kinds:
             ops = [op for op in ops if (kind := kind_of(op)) in kinds or kind.rpartition(".")[0] in kinds]
-        return [GraphNode(op, graph=self) for op in filter(self.layer_filter(only, skip), ops)]
+        return [GraphNode(op, graph=self._graph) for op in filter(self.layer_filter(only, skip), ops)]
 
     def layer_filter(self, only: Globs, skip: Globs) -> Callable[[Operation], bool]:
         wanted, unwanted = LayerGlobs(only), LayerGlobs(skip)
@@ -106,7 +107,7 @@ class Reader:
 
         if pattern not in self._searches:
             traced = Pattern(pattern, self.analyses.function, self._lower, count, example)
-            self._searches[pattern] = Search(traced, self, self.stage.positions, self._weights)  # pyright: ignore
+            self._searches[pattern] = Search(traced, self._graph, self.stage.positions, self._weights)
         return self._searches[pattern]
 
     def can_move(self, node: Node, before: Node) -> bool:
@@ -167,7 +168,7 @@ class Reader:
 
     def weight_users(self, value: Value) -> list[GraphNode]:
         """All ops that compute with the weight that the value reads, under any of its names and through any view."""
-        return [GraphNode(op, graph=self) for op in self._weights.users(value.ssa)]
+        return [GraphNode(op, graph=self._graph) for op in self._weights.users(value.ssa)]
 
     @property
     def weight_names(self) -> dict[str, str]:
@@ -178,7 +179,7 @@ class Reader:
         """The Value of an xDSL value, or of each in a list, tuple or dict."""
         if isinstance(item, SSAValue):
             if item not in self._values:
-                self._values[item] = Value(item, self)
+                self._values[item] = Value(item, self._graph)
             return self._values[item]
         return mapped(item, self.wrap)
 

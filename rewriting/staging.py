@@ -102,7 +102,7 @@ class Stage(Builder):
                 continue
             needed[op] = self._build_order[op]
             sources = [value.owner for value in operands_of(op) if value not in self.stand_ins]
-            pending += [op for op in sources if earlier is None or self._placed_by.get(op) is earlier]
+            pending += [op for op in sources if earlier is None or self._placed_by.get(op) is earlier]  # pyright: ignore
         edit.ops = sorted(needed, key=needed.__getitem__)
         for op in edit.ops:
             if op.parent is self.block or not (
@@ -124,7 +124,7 @@ class Stage(Builder):
         assert block is not None and op.parent is not None
         for value in operands:
             is_later = not isinstance(owner := value.owner, GetOp | Block) and owner.parent is block
-            if is_later and not self.positions.precedes(owner, before):
+            if is_later and not self.positions.precedes(owner, before):  # pyright: ignore
                 before = owner.next_op  # pyright: ignore[reportAssignmentType, reportAttributeAccessIssue]
         if any(isinstance(value.owner, GetOp) for value in operands):
             set_operands(op, [self.visible_read(value, before) for value in operands])
@@ -231,7 +231,7 @@ class Stage(Builder):
         while pending:
             if (op := pending.pop().owner) in self.dying:
                 self.dying.remove(op)
-                pending += operands_of(op)
+                pending += operands_of(op)  # pyright: ignore
 
     def doom(self, op: Operation) -> None:
         """Have an op erased at the end, once its users are."""

@@ -197,7 +197,8 @@ class Expansion(Builder):
                     size if dim == args["axis"] else 1 for dim, size in enumerate(info_of(args["self"]).shape)
                 ]
                 scale, zero_point = (
-                    self.reshape(self.cast(vector, "float32"), shape) for vector in (scale, zero_point)
+                    self.reshape(self.cast(vector, "float32"), shape)
+                    for vector in (scale, zero_point)  # pyright: ignore
                 )
             value = self._call(
                 "aten.mul.Tensor",

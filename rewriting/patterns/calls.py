@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from ...core.performance import Memo
 from ...core.xdsl_private import operands_of
@@ -116,7 +116,7 @@ def _loose_name(op_class: type[Any]) -> str:
 LOOSE_NAMES = Memo(_loose_name)
 
 
-def loose_name(op: Operation) -> str:
+def loose_name(op: Operation | Block) -> str:
     return LOOSE_NAMES[type(op)]
 
 

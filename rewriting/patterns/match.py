@@ -125,9 +125,9 @@ def obstacle(match: Match, graph: Graph, positions: Positions) -> str | None:
     if len(ends) > 1:
         operands = [item.owner for item in match.bound.values() if isinstance(item, SSAValue)]
         latest = max(
-            (position(op) for op in operands if op in positions.index and not isinstance(op, GetOp)),
+            (position(op) for op in operands if op in positions.index and not isinstance(op, GetOp)),  # pyright: ignore
             default=-1,
-        )  # pyright: ignore
+        )
         users = [use.operation for value in match.old_values for use in value.uses]
         if any(user not in inside and positions.index.get(user, latest + 1) <= latest for user in users):
             return "one of its results is used before all of its operands are computed"

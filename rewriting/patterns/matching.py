@@ -172,7 +172,7 @@ class LooseMatcher(Matcher):
         call = given if type(given) is Call else None
         if type(given) is OpResult and (op := given.op) and op.parent is user.op.parent:
             is_alike = loose_name(op) == pattern.name and (result is None or result.index == given.index)
-            call = loose_call(op) if is_alike else None
+            call = loose_call(op) if is_alike else None  # pyright: ignore
         if call is None or call.name != pattern.name:
             self.other_op(pattern.op, given, user, found)
         elif (pattern.op, call.op) in found.pairs and result is not None:

@@ -28,7 +28,7 @@ from ...dialects.types import tensor_info, tensor_type
 from ...runtime.values import type_of
 from ..templates.functions import FunctionTracer
 from ..templates.template import TraceError
-from .calls import call_of, loose_call, normalised
+from .calls import Call, call_of, loose_call, normalised
 from .rearrangement import Rearrangements, may_rearrange
 
 Lowering = Callable[[Document, Callable[[Schema], bool]], object]
@@ -67,7 +67,8 @@ class PatternGraph:
             may_rearrange(op) or not tensor_info(op.results[0].type) for op in self.ops if op.results
         )
         self.rearrangements = Rearrangements(Analyses(function), self.is_literal)
-        self.loose_calls, self.exact_calls = Memo(loose_call), Memo(lambda op: normalised(call_of(op)))
+        self.loose_calls = Memo(loose_call)
+        self.exact_calls = Memo[AtenOp, Call](lambda op: normalised(call_of(op)))
         self.size = sum(not may_rearrange(op) for op in self.ops)
 
 

@@ -14,6 +14,7 @@ from ...core.limits import MAX_SIZE
 from ...core.sizes import exact_quotient
 from ...core.xdsl_private import operands_of
 from ...dialects.aten import traits
+from ...dialects.aten.ops import AtenOp
 from ...dialects.effects import aten_name, effects_of
 from ...dialects.types import info_of, tensor_info
 

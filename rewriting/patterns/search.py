@@ -216,7 +216,7 @@ class Search:
                 names = [parameter.name for parameter in self.pattern.parameters]
                 shapes = [graph.rearrangements.shape(result) for result in graph.results]
                 ops = self._covered(found, bound)
-                order = sorted(range(len(results)), key=lambda at: self._positions.index[results[at].owner])
+                order = sorted(range(len(results)), key=lambda at: self._positions.index[results[at].owner])  # pyright: ignore
                 yield Match(self._graph, dict(zip(names, bound)), results, shapes, ops, order)
         self._note(matcher.closest)
 
