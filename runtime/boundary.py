@@ -156,7 +156,7 @@ class Boundary:
                 advice = "pass a clone of it" if isinstance(second, int) else "give each its own memory"
                 raise ScopeIRError(
                     f"{self._name(second)} shares memory with {self._name(first)}, which the program writes; "
-                    f"{advice}, or capture with this overlap"
+                    f"{advice}, or capture with this overlap and static sizes"
                 )
             for copy, other in ((first, second), (second, first)):
                 if copy in copied and (isinstance(other, str) or other in self._written_in_graph):

@@ -9,6 +9,7 @@ from xdsl.ir import Attribute, Block, OpResult, SSAValue
 
 from ...analysis.layout import follows_operands
 from ...analysis.view_steps import Diagonal, Scatter
+from ...analysis.views import ViewEnds
 from ...core.rewriter import inherit_user_name
 from ...core.sizes import compute
 from ...core.xdsl_private import operands_of
@@ -18,7 +19,7 @@ from ...dialects.aten.ops import AtenOp, op_class
 from ...dialects.aten.table import overloads_of
 from ...dialects.effects import Effects, hidden_writes, meets_object
 from ...dialects.model.control_flow import AutocastOp, YieldOp
-from ...dialects.types import NONE, TensorInfo, info_of, is_tensor, tensor_type
+from ...dialects.types import NONE, info_of, is_tensor, tensor_type
 from . import forms, norms, steps
 from .emitter import Refusal
 from .metadata import rebind, resize_output
@@ -128,7 +129,7 @@ class _MutatingCall:
                 self._build(op_class("aten.fill.Scalar"), {"self": old, "value": 0}, [old.type])[0],
                 "like",
             )
-        elif self.name == "fill_diagonal_" and self._is_plain_diagonal():
+        elif self.name == "fill_diagonal_" and not self.args["wrap"]:
             self._fill_diagonal()
         elif (found := norms.functional_norm(self.emit, self.op, self.current_args)) is not None:
             self._name(found[0])
@@ -195,16 +196,16 @@ class _MutatingCall:
             self.memory.write(self.op, view, value, repeats_agree)
         self._name(value)
 
-    def _is_plain_diagonal(self) -> bool:
-        return len(info_of(self.targets[0]).shape) == 2 and not self.args["wrap"]
-
     def _fill_diagonal(self) -> None:
-        shape = self.tracker.sizes.shape(self.targets[0])
-        length = compute("min", *shape)
-        info = TensorInfo((length if type(length) is int else None,), info_of(self.targets[0]).dtype)
-        view = self.tracker.take(
-            self.targets[0], [Diagonal("aten.diagonal", (0, 0, 1), shape, (length,), info)]
-        )
+        target, path = self.targets[0], []
+        shape = self.tracker.sizes.shape(target)
+        while len(shape) > 1:
+            diagonal, _ = ViewEnds(shape, shape, info_of(target)).via(
+                [*shape[2:], compute("min", *shape[:2])]
+            )
+            path.append(diagonal.step(Diagonal, "aten.diagonal", 0, 0, 1))
+            shape = diagonal.after
+        view = self.tracker.take(target, path)
         old = self.memory.read(view)
         new = self.emit.call("aten.fill.Scalar", old, self.args["fill_value"], result=old.type)
         self._name(new)
