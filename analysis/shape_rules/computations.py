@@ -9,7 +9,7 @@ from .context import Shape, ShapeContext, Shaped, ceil_div, for_each_dim, rule, 
 
 
 @rule("""masked_fill where.self where.ScalarSelf where.ScalarOther where.Scalar max.other min.other polar complex
-    isclose lerp normal.Tensor_Tensor linalg_cross cross masked_scatter log_sigmoid_backward hardtanh_backward
+    rsub isclose lerp normal.Tensor_Tensor linalg_cross cross masked_scatter log_sigmoid_backward hardtanh_backward
     hardswish_backward hardsigmoid_backward elu_backward leaky_relu_backward softplus_backward mish_backward
     gelu_backward silu_backward threshold_backward hardshrink_backward softshrink_backward""")
 def elementwise(c: ShapeContext, *args: Any) -> Shape:
@@ -29,12 +29,13 @@ def elementwise(c: ShapeContext, *args: Any) -> Shape:
     as_strided_scatter group_norm batch_norm instance_norm channel_shuffle bucketize
     isin.Tensor_Tensor isin.Tensor_Scalar renorm embedding_renorm _weight_norm inverse linalg_inv linalg_cholesky
     linalg_matrix_exp fft_fftshift fft_ifftshift _fft_c2c fake_quantize_per_tensor_affine
-    fake_quantize_per_channel_affine isfinite isreal""")
+    special_ndtr chalf matrix_exp cholesky cholesky_inverse linalg_matrix_power fake_quantize_per_channel_affine
+    isfinite isreal""")
 def like_first(c: ShapeContext, x: Shaped, *_: Any) -> Shape:
     return x.shape
 
 
-@rule("""searchsorted.Tensor avg_pool2d_backward avg_pool3d_backward _adaptive_avg_pool2d_backward
+@rule("""searchsorted.Tensor special_polygamma avg_pool2d_backward avg_pool3d_backward _adaptive_avg_pool2d_backward
     _adaptive_avg_pool3d_backward max_pool2d_with_indices_backward max_pool3d_with_indices_backward glu_backward
     adaptive_max_pool2d_backward nll_loss_backward nll_loss2d_backward mse_loss_backward smooth_l1_loss_backward
     huber_loss_backward binary_cross_entropy_backward reflection_pad1d_backward reflection_pad2d_backward
@@ -158,6 +159,32 @@ def _grouped_mm(c: ShapeContext, a: Shaped, b: Shaped, offsets: Shaped, *_: Any)
 @rule("outer ger")
 def _outer(c: ShapeContext, a: Shaped, b: Shaped) -> Shape:
     return a.shape + b.shape
+
+
+@rule("inner")
+def _inner(c: ShapeContext, a: Shaped, b: Shaped) -> Shape:
+    return a.shape[:-1] + b.shape[:-1] if a.rank and b.rank else a.shape + b.shape
+
+
+@rule("kron")
+def _kron(c: ShapeContext, a: Shaped, b: Shaped) -> Shape:
+    return tuple(
+        m * n for m, n in zip((1,) * (b.rank - a.rank) + a.shape, (1,) * (a.rank - b.rank) + b.shape)
+    )
+
+
+@rule("linalg_det logdet linalg_slogdet")
+def _of_each_matrix(c: ShapeContext, x: Shaped) -> Shape:
+    return x.shape[:-2]
+
+
+@rule("stft")
+def _stft(c: ShapeContext, x: Shaped, width: int, hop: int | None, *_: Any) -> Shape:
+    window, is_half = c.args["window"], c.args["onesided"]
+    is_complex = "complex" in x.dtype + (window.dtype if window else "")
+    bins = width // 2 + 1 if (not is_complex if is_half is None else is_half) else width
+    frames = (x.shape[-1] + c.args.get("center", False) * (width // 2) * 2 - width) // (hop or width // 4) + 1
+    return (*x.shape[:-1], bins, frames, *([] if c.args["return_complex"] or is_complex else [2]))
 
 
 @rule("cdist _cdist_forward _euclidean_dist")

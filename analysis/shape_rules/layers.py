@@ -25,6 +25,11 @@ def _embedding(c: ShapeContext, weight: Shaped, indices: Shaped, *_: Any) -> Sha
     return indices.shape + weight.shape[1:]
 
 
+@rule("embedding_bag _embedding_bag _embedding_bag_forward_only")
+def _embedding_bag(c: ShapeContext, weight: Shaped, indices: Shaped, offsets: Shaped, *_: Any) -> list[Shape]:
+    return [(offsets.numel - c.args["include_last_offset"], weight.shape[1])]  # The rest vary by device.
+
+
 @rule("embedding_backward embedding_dense_backward")
 def _embedding_backward(c: ShapeContext, gradient: Shaped, indices: Shaped, rows: Any, *_: Any) -> Shape:
     return rows, gradient.shape[-1]

@@ -99,6 +99,11 @@ def _transpose(c: ShapeContext, x: Shaped, a: int = -2, b: int = -1) -> Shape:
     return x.shape if x.rank < 2 else with_size(with_size(x.shape, a, x.shape[b]), b, x.shape[a])
 
 
+@rule("rot90")
+def _rot90(c: ShapeContext, x: Shaped, turns: int, dims: list[int]) -> Any:
+    return _transpose(c, x, *dims) if turns % 2 else x.shape
+
+
 @rule("numpy_T")
 def _reverse(c: ShapeContext, x: Shaped) -> Shape:
     return x.shape[::-1]
@@ -117,7 +122,7 @@ def _slice(c: ShapeContext, x: Shaped, dim: int, start: Any, end: Any, step: Any
     return with_size(x.shape, dim, c.slice_length(x.shape[dim], start, end, step))
 
 
-@rule("narrow")
+@rule("narrow narrow_copy")
 def _narrow(c: ShapeContext, x: Shaped, dim: int, start: Any, length: Any) -> Shape:
     return with_size(x.shape, dim, length)
 

@@ -12,6 +12,7 @@ from ...core.document import Document
 from ...core.xdsl_private import nested_ops
 from ...dialects.context import weights_of
 from ...dialects.structure import entry_function
+from ...passes.check_sizes import insert_size_checks
 from ...passes.dce import eliminate_dead_code
 from ...passes.decompose import decompose
 from ...passes.infrastructure.manager import run_passes
@@ -20,6 +21,7 @@ from ...passes.lower_scans import lower_scans
 from ...passes.name_scopes import name_scopes
 from .rewrites import has_rule, rewrite_for_torch_mlir
 from .support import kinds_left_whole, refuse_unsupported
+from .value_checks import insert_value_checks
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class _Lower(ModulePass):
         decompose(op, lambda schema: is_left_whole(schema) or has_rule(schema), weights=weights_of(ctx))
         lower_as_strided(op)
         lower_scans(op)
+        insert_size_checks(op)
+        insert_value_checks(op)
         rewrite_for_torch_mlir(op)
         eliminate_dead_code(op)
         name_scopes(op)

@@ -191,7 +191,6 @@ def _accumulation(builder: Legalizer, op: AtenOp) -> Replacement:
 
 @rule("floor_divide")
 def _floor_divide(builder: Legalizer, op: AtenOp) -> Replacement:
-    """This keeps a number a number. torch-mlir divides two constant tensors as if they had no sign."""
     return [builder.call("aten.div.Tensor_mode", **op.args, rounding_mode="floor", result=op.results[0].type)]
 
 
@@ -254,20 +253,6 @@ def _sort(builder: Legalizer, op: AtenOp) -> Replacement:
 
 
 @rule("index_put")
-def _index_put(builder: Legalizer, op: AtenOp) -> Replacement:
-    """The lowering counts negative positions from the wrong end."""
-    tensor, indices = op.args["self"], op.args["indices"]
-    if any(index is not None and info_of(index).dtype in ("bool", "uint8") for index in indices):
-        return _masked_put(builder, op)
-    for dim, index in enumerate(indices):
-        if index is not None:
-            wide = builder.cast(index, "int64")
-            indices[dim] = builder.call(
-                "aten.remainder.Scalar", wide, builder.size(tensor, dim), result=wide.type
-            )
-    return builder.again(op, indices=indices)
-
-
 def _masked_put(builder: Legalizer, op: AtenOp) -> Replacement:
     """`x[mask] = v`, where every chosen place gets the same. torch-mlir would take the mask for positions."""
     tensor, indices, values, adds = op.args.values()

@@ -111,7 +111,9 @@ def _obstacle(op: Operation) -> str | None:
         is_registered = not op.is_declared and (op.name in registered_kinds() or op.name in SPELLED_KINDS)
         if not is_registered or any(result.is_list for result in op.schema.results):
             return ""
-        if value_depends_on_strides(op) and not effects_of(op).is_random:
+        if effects_of(op).is_random:
+            return ", which would not draw torch's random numbers; call eval(), or pass them in as an input"
+        if value_depends_on_strides(op):
             return " on a tensor whose strides are not certain"
         if op.stem in ("index", "index_put") and _has_mask(op):
             return " with a boolean mask"
