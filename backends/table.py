@@ -35,7 +35,7 @@ TARGETS = {
     "torch-mlir": Entry(".torch_mlir.files:write_torch_mlir", ("weights", "dispatch_map")),
     "iree": Entry(".iree.module:write_vmfb", ("flags",), ".vmfb"),
     "model-explorer": Entry(".model_explorer:write_model_explorer"),
-    "pt2": Entry(".pt2:write_pt2", (), ".pt2"),
+    "pt2": Entry(".pt2.writer:write_pt2", (), ".pt2"),
 }
 """Each is called with a document, which it leaves as it is, and a path."""
 

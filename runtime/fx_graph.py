@@ -135,16 +135,18 @@ class _GraphBuilder:
         return control_flow.run_autocast, (device_type, TORCH_DTYPES[dtype], enabled, *bodies, outer)
 
     def _meta(self, op: Operation) -> dict[str, Any]:
-        """The op's provenance in torch's terms, so that exporting the module again keeps it."""
-        meta = self._metas.get(id(op.location))
-        if meta is None:
-            meta = self._metas[id(op.location)] = {}
-            if (origin := origin_of(op)) is not None:
-                paths = [(call, scope_of_call(call)) for call in ("", *enclosing_calls(origin.call))]
-                meta["nn_module_stack"] = {
-                    f"L__self__{call}": (path, self._scopes.get(path, "torch.nn.Module"))
-                    for call, path in paths
-                }
-                if origin.file is not None and origin.file.isprintable() and '"' not in origin.file:
-                    meta["stack_trace"] = f'  File "{origin.file}", line {origin.line}, in forward\n    \n'
-        return meta
+        if id(op.location) not in self._metas:
+            self._metas[id(op.location)] = torch_provenance(op, self._scopes)
+        return self._metas[id(op.location)]
+
+
+def torch_provenance(op: Operation, scopes: Mapping[str, str]) -> dict[str, Any]:
+    """The op's provenance in torch's terms, as a node's `meta` has it."""
+    if (origin := origin_of(op)) is None:
+        return {}
+    paths = [(call, scope_of_call(call)) for call in ("", *enclosing_calls(origin.call))]
+    stack = {f"L__self__{call}": (path, scopes.get(path, "torch.nn.Module")) for call, path in paths}
+    meta: dict[str, Any] = {"nn_module_stack": stack}
+    if origin.file is not None and origin.file.isprintable() and '"' not in origin.file:
+        meta["stack_trace"] = f'  File "{origin.file}", line {origin.line}, in forward\n    \n'
+    return meta

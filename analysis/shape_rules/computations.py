@@ -9,7 +9,7 @@ from .context import Shape, ShapeContext, Shaped, ceil_div, for_each_dim, rule, 
 
 
 @rule("""masked_fill where.self where.ScalarSelf where.ScalarOther where.Scalar max.other min.other polar complex
-    rsub isclose lerp normal.Tensor_Tensor linalg_cross cross masked_scatter log_sigmoid_backward hardtanh_backward
+    rsub isclose lerp normal.Tensor_Tensor linalg_cross cross log_sigmoid_backward hardtanh_backward
     hardswish_backward hardsigmoid_backward elu_backward leaky_relu_backward softplus_backward mish_backward
     gelu_backward silu_backward threshold_backward hardshrink_backward softshrink_backward""")
 def elementwise(c: ShapeContext, *args: Any) -> Shape:
@@ -55,6 +55,11 @@ def _of_given_size(c: ShapeContext, *_: Any) -> Shape:
     upsample_bicubic2d_backward""")
 def _of_given_input_size(c: ShapeContext, *_: Any) -> Shape:
     return tuple(c.args["input_sizes" if "input_sizes" in c.args else "input_size"])
+
+
+@rule("masked_scatter")
+def _masked_scatter(c: ShapeContext, x: Shaped, mask: Shaped, source: Shaped) -> Shape:
+    return c.broadcast(x.shape, mask.shape)
 
 
 @rule("scalar_tensor dot vdot trace dist")

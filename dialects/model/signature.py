@@ -60,6 +60,8 @@ class Parameter:
     """A call may leave it out, because it was captured at its default."""
     fill: int | None = None
     """A call may leave it out, which stands for tensors full of this number, of the sizes that fit."""
+    given_by: str | None = None
+    """`keyword` or `position`, where the captured call passed it in a way that the fields above do not tell."""
 
     def to_attribute(self) -> Attribute:
         entries = self.tree.to_entries()
@@ -67,6 +69,8 @@ class Parameter:
             entries[self.passing] = UnitAttr()
         if self.is_optional:
             entries["optional"] = UnitAttr()
+        if self.given_by is not None:
+            entries[f"by_{self.given_by}"] = UnitAttr()
         if self.fill is not None:
             entries["fill"] = to_attribute(self.fill)
         return (
@@ -83,7 +87,9 @@ class Parameter:
         passing = next((way for way in ("positional", "keyword") if way in attribute.data), "either")
         tree = Tree.from_attribute(attribute)
         fill = given.value.data if isinstance(given := attribute.data.get("fill"), IntegerAttr) else None
-        return Parameter(name.data, tree, passing, "optional" in attribute.data and not tree.leaf_count, fill)
+        given_by = next((way for way in ("keyword", "position") if f"by_{way}" in attribute.data), None)
+        is_optional = "optional" in attribute.data and not tree.leaf_count
+        return Parameter(name.data, tree, passing, is_optional, fill, given_by)
 
 
 @dataclass(frozen=True)

@@ -296,16 +296,9 @@ def unknown_number(kind: type) -> Any:
     return getattr(mode.shape_env, f"create_unbacked_sym{kind.__name__}")()
 
 
-def assume(condition: Any) -> None:
-    """Make a condition on symbolic sizes a check of the program that is being exported."""
-    torch._check(condition)
-
-
-def dynamic_integer(value: int) -> Any:
-    """An integer input that a ShapesCollection can tell from others."""
-    from torch.export.dynamic_shapes import _IntWrapper
-
-    return _IntWrapper(value)
+def pickled_object(value: Any) -> bytes:
+    """A torchbind object as a .pt2 archive holds it."""
+    return torch._C._pickle_save(value)  # pyright: ignore[reportAttributeAccessIssue]
 
 
 def is_serializable(container: Any) -> bool:

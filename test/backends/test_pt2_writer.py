@@ -2,18 +2,21 @@
 
 import collections
 import dataclasses
+import itertools
+import os
 
+import dynamic_cases
 import exported_cases
 import models
 import pytest
 import torch
-from eager import assert_same
+from eager import assert_same, through_files
 from exported_cases import CASES, assert_runs_like_eager
 from torch import nn
 
 import scopeir
 from scopeir.api.program import document_of
-from scopeir.backends.pt2 import write_pt2
+from scopeir.backends.pt2.writer import write_pt2
 from scopeir.core.errors import ScopeIRWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
@@ -97,3 +100,92 @@ def test_a_name_that_torch_would_paste_into_code_is_refused(tmp_path):
     program = scopeir.from_torch(lambda x: model['say"hi'](x), (torch.ones(2),))
     with pytest.raises(scopeir.ScopeIRError, match="cannot safely hold"):
         scopeir.export(program, tmp_path / "net.pt2", to="pt2")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "derived_size_one_a",
+        "chunk_dynamic_axis_a",
+        "recurrent_length_a",
+        "pad_to_multiple_a",
+        "fractional_resize_a",
+        "masked_rows_into_convolution",
+    ],
+)
+def test_the_archive_takes_every_size_that_the_program_takes(name, tmp_path):
+    model, calls, dynamic_shapes = getattr(dynamic_cases, f"case_{name}")()
+    program = scopeir.from_torch(model, calls[0], dynamic_shapes=dynamic_shapes)
+    modules = written(program, tmp_path).module(), scopeir.load(tmp_path / "model.pt2").to_module()
+    for args, module in itertools.product(calls, modules):
+        with torch.no_grad():
+            assert_same(module(*args), model(*args))
+
+
+def test_sizes_keep_their_names_and_relations(tmp_path):
+    def model(past, x, mask):
+        return torch.cat([past, x], 1) * mask
+
+    shapes = [{0: "batch", 1: size} for size in ("past", "1 <= seq", "past + seq")]
+    args = torch.ones(2, 3), torch.ones(2, 4), torch.ones(2, 7)
+    exported = written(scopeir.from_torch(model, args, dynamic_shapes=shapes), tmp_path)
+    assert '"batch", "past + seq"' in str(scopeir.load(tmp_path / "model.pt2"))
+    for module in (exported.module(), exported.run_decompositions().module()):
+        assert module(torch.ones(1, 0), torch.ones(1, 1), torch.ones(1, 1)).shape == (1, 1)
+    for sizes in ((3, 0, 3), (3, 2, 1)):
+        with pytest.raises(AssertionError, match="Guard failed"):
+            exported.module()(*(torch.ones(2, size) for size in sizes))
+
+
+def test_inputs_are_passed_as_at_capture(tmp_path):
+    def model(x, scale=None, mask=None, flag=False, unused=1):
+        return x * mask
+
+    args, kwargs = (torch.randn(2), None), {"flag": False, "mask": torch.randn(2)}
+    program = through_files(scopeir.from_torch(model, args, kwargs), tmp_path)
+    assert_same(written(program, tmp_path).module()(*args, **kwargs), model(*args, **kwargs))
+
+
+class Cache(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("cache", torch.zeros(2, 3))
+        self.keys, self.row = self.cache[1], torch.rand(100, 3)[0]
+
+    def forward(self, x):
+        self.keys.add_(x)
+        return self.cache.sum(0) + self.row
+
+
+@pytest.mark.parametrize("passes", ["dce", "core-aten"])
+def test_a_write_shows_in_what_shares_its_memory(passes, tmp_path):
+    model, x = Cache(), torch.ones(3)
+    module = written(scopeir.from_torch(model, (x,)).run_passes(passes), tmp_path).module()
+    for _ in range(2):
+        assert_same(module(x), model(x))
+    data = (tmp_path / "model.pt2").read_bytes()
+    assert bytes(model.row.untyped_storage())[600:612] not in data
+    assert os.path.dirname(scopeir.__file__).encode() not in data
+
+
+@pytest.mark.parametrize("name", ["meta", "graph", "class"])
+def test_a_layer_with_a_name_that_torch_uses(name, tmp_path):
+    model, x = nn.Sequential(collections.OrderedDict({name: nn.Linear(2, 2)})), torch.ones(2)
+    with pytest.warns(ScopeIRWarning, match=f"calls it '{name}_.weight'"):
+        assert_same(written(scopeir.from_torch(model, (x,)), tmp_path).module()(x), model(x))
+
+
+@torch.library.custom_op("scopeir_test::double_in_place", mutates_args=["x"])
+def double_in_place(x: torch.Tensor) -> None:
+    x.mul_(2)
+
+
+def test_a_functionalized_custom_op(tmp_path):
+    program = scopeir.from_torch(lambda x: double_in_place(x) or x + 1, (torch.ones(2),))
+    module, x = written(program.run_passes("functionalize"), tmp_path).module(), torch.ones(2)
+    assert (module(x).tolist(), x.tolist()) == ([3, 3], [2, 2])
+
+
+def test_a_full_disk_is_one_error():
+    with pytest.raises(scopeir.ScopeIRError, match="No space left"):
+        scopeir.export(scopeir.from_torch(*models.two_blocks()), "/dev/full", to="pt2")

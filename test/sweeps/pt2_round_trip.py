@@ -25,7 +25,7 @@ from pt2_files import saved
 
 import scopeir
 from scopeir.api.program import document_of
-from scopeir.backends.pt2 import write_pt2
+from scopeir.backends.pt2.writer import write_pt2
 
 
 def compare(export, path, then=lambda program: None):

@@ -165,7 +165,11 @@ def describe_call(
     def add(name: str, value: Any, passing: str, default: Any = _Kind.empty) -> None:
         tree = take_apart(value, call.leaves, f"the input {name}")
         is_default = default is not _Kind.empty and repr(constant_tree(default)) == repr(tree)
-        call.parameters.append(Parameter(name, tree, passing, is_default))
+        way = "keyword" if name in kwargs else "position"
+        is_implied = not is_default and (way == "keyword") == (passing == "keyword")
+        call.parameters.append(
+            Parameter(name, tree, passing, is_default, given_by=None if is_implied else way)
+        )
         call.given.append(name)
 
     for name, parameter in signature.parameters.items():

@@ -11,7 +11,7 @@ from torch import nn
 
 import scopeir
 from scopeir.api.program import document_of
-from scopeir.backends.pt2 import write_pt2
+from scopeir.backends.pt2.writer import write_pt2
 from scopeir.core.errors import ScopeIRWarning
 from scopeir.runtime.objects import copied
 

@@ -1,0 +1,91 @@
+"""Sizes as a .pt2 archive spells them: sympy's text for values, and Python for the guards on the inputs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from ...analysis.sizes import SizeAnalysis
+from ...core.errors import ScopeIRError
+from ...core.sizes import Expr, compute, evaluate, fold, names_in, parse_size, solve, substitute, symbol
+from ...dialects.model.input_sizes import example_sizes
+from ...dialects.model.signature import Signature
+from ...dialects.types import tensor_info
+
+_SYMPY = {"add": "Add", "mul": "Mul", "floordiv": "FloorDiv", "mod": "PythonMod", "min": "Min", "max": "Max"}
+_IN_PYTHON = re.compile(r"\b(?:input(\d+)(?:_(\d+))?|(floor|ceil|trunc|sqrt|log2)|select)\b")
+
+
+class SizeTable:
+    """torch tells a size of an input (`s0`) from one that depends on data (`u0`) by its name."""
+
+    def __init__(self, signature: Signature, sizes: SizeAnalysis, input_sizes: Sequence[Any]) -> None:
+        self._facts = sizes.facts
+        self.examples = dict.fromkeys(sorted(names_in(*input_sizes)), 2) | example_sizes(signature)
+        self._texts: dict[Expr, str] = {}
+        self.ranges: dict[str, dict[str, int | None]] = {}
+        self.names = {self._declare(symbol(name), "s"): name for name in self.examples}
+
+    def _declare(self, size: Expr, prefix: str) -> str:
+        name = f"{prefix}{len(self.ranges)}"
+        low, high = (bound if type(bound) is int else None for bound in self._facts.bounds(size))
+        self.ranges[name] = {"min_val": low, "max_val": high}
+        sign = "" if low is None or low < 0 else ", nonnegative=True"
+        self._texts[size] = f"Symbol('{name}', integer=True{sign})"
+        return name
+
+    def encoded(self, size: Any) -> dict[str, Any]:
+        if type(size) is not Expr:
+            return {"as_int": size}
+        try:
+            text = self._text(size)
+        except KeyError:  # It depends on data, or on arithmetic that is not worth spelling.
+            self._declare(size, "u")
+            text = self._texts[size]
+        try:
+            hint = None if "Symbol('u" in text else {"as_int": evaluate(size, self.examples)}
+        except ScopeIRError:
+            hint = None
+        return {"as_expr": {"expr_str": text, "hint": hint}}
+
+    def _text(self, size: Any) -> str:
+        def apply(op: str, a: Any, b: Any = None, *_: Any) -> str:
+            a, b = (f"Integer({item})" if type(item) is int else item for item in (a, b))
+            return apply("add", a, apply("mul", -1, b)) if op == "sub" else f"{_SYMPY[op]}({a}, {b})"
+
+        if type(size) is int:
+            return f"Integer({size})"
+        if type(size) is not Expr or size.kind != "int" or (size.op == "symbol" and size not in self._texts):
+            raise KeyError(size)
+        if size not in self._texts:
+            self._texts[size] = fold(size, self._text, apply)
+        return self._texts[size]
+
+
+def guards_code(signature: Signature, positions: Sequence[int]) -> list[str]:
+    """`positions` has each input's index among the leaves of the call, constants included."""
+    places: list[tuple[Any, Expr]] = []
+    for item, position in zip(signature.inputs, positions):
+        info = tensor_info(item.type)
+        dims = [f"_{dim}" for dim, size in enumerate(info.shape) if size is None] if info else [""]
+        places += [(size, symbol(f"input{position}{dim}")) for size, dim in zip(item.sizes, dims)]
+    values = solve(places)
+    conditions = [parse_size(guard) for guard in signature.guards]
+    # torch checks the ranges itself, but for lower bounds of 1 and 2.
+    conditions += [
+        compute("ge", symbol(name), low) for name, (low, _) in signature.ranges.items() if 0 < low <= 2
+    ]
+    guards = [
+        substitute(condition, values) for condition in conditions if names_in(condition) <= values.keys()
+    ]
+    guards += [
+        compute("eq", at, substitute(size, values)) for size, at in places if names_in(size) <= values.keys()
+    ]
+
+    def in_python(found: re.Match[str]) -> str:
+        if found[1] is None:
+            return f"math.{found[3]}" if found[3] else "torch.sym_ite"
+        return f"L['flat_args'][{found[1]}]" + (f".size()[{found[2]}]" if found[2] else "")
+
+    return [_IN_PYTHON.sub(in_python, str(guard)) for guard in guards if guard is not True]

@@ -1,0 +1,212 @@
+"""The archive, and the entry graph with its inputs, outputs and writes."""
+
+from __future__ import annotations
+
+import io
+import json
+import zipfile
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from xdsl.ir import SSAValue
+
+from ...analysis.call_contract import CallContract
+from ...analysis.manager import Analyses
+from ...core.document import Document
+from ...core.errors import ScopeIRError, warn
+from ...core.files import PathLike, atomic_output
+from ...core.performance import collector_paused
+from ...core.sizes import evaluate
+from ...core.weights import Storage
+from ...core.xdsl_private import nested_ops
+from ...dialects.aten.ops import AtenOp
+from ...dialects.bind import ObjectType
+from ...dialects.effects import ON_COPIES
+from ...dialects.model.declarations import GetOp, params_of, scopes_of
+from ...dialects.model.signature import read_signature
+from ...dialects.model.trees import Tree
+from ...dialects.structure import entry_function
+from ...dialects.types import INT, tensor_info
+from ...frontends.pytorch.pt2.reader import OPSET_VERSION, SCHEMA_VERSION, SIZE_NAMES
+from ...rewriting.builder import Builder
+from ...rewriting.templates.functions import FunctionTracer
+from ...runtime.operators import run_op
+from ...runtime.values import TORCH_DTYPES
+from .call import CallShape, Leaf, identifier
+from .graph import SEPARATORS, GraphWriter, Json, Ref, argument_json
+from .sizes import SizeTable, guards_code
+from .state import Stored, stored_state
+
+_HEADER = {"archive_format": b"pt2", "archive_version": b"0", ".data/version": b"6\n", "byteorder": b"little"}
+
+
+def write_pt2(document: Document, path: PathLike) -> None:
+    """The file appears whole or not at all."""
+    document = document.clone()
+    with collector_paused():
+        _expand_own_ops(document)
+        state, members = stored_state(document)
+        members |= _Model(document, state).members() | _HEADER
+    with atomic_output(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+        for name, content in members.items():
+            content = content.read() if isinstance(content, Storage) else content
+            archive.writestr(
+                zipfile.ZipInfo(f"model/{name}"), json.dumps(content) if type(content) is dict else content
+            )
+
+
+def _expand_own_ops(document: Document) -> None:
+    """An op that runs a mutating one on copies, or whose schema was guessed, becomes the calls that torch knows."""
+    builder, tracer = Builder(), FunctionTracer(document.module, document.weights)
+    for op in builder.walk(document.module):
+        if isinstance(op, AtenOp) and not op.schema.tags.isdisjoint((ON_COPIES, "inferred")):
+            builder.replace(op, tracer.insert(builder, lambda *args, op=op: run_op(op, args), *op.operands))
+
+
+class _Model:
+    def __init__(self, document: Document, state: dict[str, Stored]) -> None:
+        self._function = function = entry_function(document.module)
+        self._signature = read_signature(function)
+        self._call = CallShape(self._signature)
+        self._analyses = Analyses(function)
+        self._scopes = scopes_of(document.module)
+        for value, item in zip(function.args, self._signature.inputs):
+            if tensor_info(value.type) is None and not (value.type == INT and item.dims):
+                remedy = (
+                    "make it an attribute" if isinstance(value.type, ObjectType) else "pass it as a tensor"
+                )
+                raise ScopeIRError(
+                    f"a .pt2 archive cannot take the input '{item.name}' ({item.type}); {remedy}"
+                )
+        input_sizes = [size for value in function.args for size in self._sizes_of(value)]
+        self._table = SizeTable(self._signature, self._analyses.sizes, input_sizes)
+        self._graph = GraphWriter(self._analyses, self._table, self._scopes)
+        self._specs: list[Json] = []
+        self._taken: set[str] = set()
+        self._targets: dict[str | int, Ref] = {}
+        for name, param in params_of(document.module).items():
+            self._add_state(name, state[name], param.type)
+        for index, leaf in enumerate(self._call.inputs):
+            self._add_input(index, leaf)
+
+    def _sizes_of(self, value: SSAValue) -> tuple[Any, ...]:
+        sizes = self._analyses.sizes
+        return sizes.shape(value) if tensor_info(value.type) else (sizes.number(value),)
+
+    def _add_state(self, name: str, stored: Stored, value_type: Any) -> None:
+        label = identifier(f"{stored.kind[0]}_{stored.name}", self._taken)
+        graph = self._graph
+        value = (
+            graph.tensor(label, stored.tensor) if stored.tensor else graph.declare_object(value_type, label)
+        )
+        role = {"transient": "buffer", "constant": "tensor_constant", "object": "custom_obj"}.get(
+            stored.kind, stored.kind
+        )
+        spec = {"arg": value.content, f"{role}_name": stored.name}
+        self._specs.append(
+            {role: spec | ({"persistent": stored.kind == "buffer"} if role == "buffer" else {})}
+        )
+        self._graph.json["inputs"].append(value.json)
+        self._targets[name] = value
+
+    def _add_input(self, position: int, leaf: Any) -> None:
+        if isinstance(leaf, Leaf):
+            value, item = self._function.args[leaf.index], self._signature.inputs[leaf.index]
+            strides = item.placement.strides_for(self._sizes_of(value))
+            leaf = self._targets[leaf.index] = self._graph.values[value] = self._graph.declare(
+                value, identifier(item.name, self._taken), strides, item.placement.offset
+            )
+            self._specs.append({"user_input": {"arg": leaf.json}})
+        else:
+            name = identifier(f"constant{position}", self._taken)
+            self._specs.append({"constant_input": {"name": name, "value": argument_json(leaf)}})
+        self._graph.json["inputs"].append(argument_json(leaf))
+
+    def _outputs(self) -> list[Ref]:
+        """Writes the ops, and then leaves inputs and state as eager would."""
+        graph, signature, aliases = self._graph, self._signature, self._analyses.aliases
+        graph.taken = self._taken
+        reads = [op for op in nested_ops(self._function) if isinstance(op, GetOp)]
+        graph.values.update((op.results[0], self._targets[op.symbol]) for op in reads)
+        results = graph.write_block(self._function.body.block)
+        if signature.writes:
+            # A result may be the old contents of a target: a value from before the write, or half of a swap.
+            given = {
+                aliases.representative(value)
+                for value in (*self._function.args, *(op.results[0] for op in reads))
+            }
+            for index, value in enumerate(self._function.body.block.last_op.operands):  # pyright: ignore
+                if tensor_info(value.type) and aliases.representative(value) in given:
+                    results[index] = graph.call(
+                        "clone.default", graph.like(results[index]), self=results[index]
+                    )
+        count = signature.outputs.leaf_count
+        for target, value in zip(map(self._targets.__getitem__, signature.writes), results[count:]):
+            graph.call("copy_.default", graph.like(target), self=target, src=value)
+        for index, _, shape, strides, shift in CallContract.of(self._function).reshaped_inputs:
+            target, offset = self._targets[index], signature.inputs[index].placement.offset + shift
+            graph.call(
+                "as_strided_.default",
+                graph.like(target),
+                self=target,
+                size=shape,
+                stride=strides,
+                storage_offset=offset,
+            )
+        for index, leaf in enumerate(_leaves(signature.outputs)):
+            if leaf.value:
+                value = results[index]
+                results[index] = graph.call(
+                    "squeeze.dims", graph.like(value), self=value, dim=list(range(leaf.value))
+                )
+        return results
+
+    def _example_inputs(self) -> bytes:
+        flat = []
+        for value in self._function.args:
+            sizes = [evaluate(size, self._table.examples) for size in self._sizes_of(value)]
+            info = tensor_info(value.type)
+            flat.append(torch.zeros(sizes, dtype=TORCH_DTYPES[info.dtype]) if info else sizes[0])
+        torch.save(self._call.call_with(flat), stream := io.BytesIO())
+        return stream.getvalue()
+
+    def members(self) -> dict[str, Any]:
+        results, call = self._outputs(), self._call
+        outputs = [
+            argument_json(results[leaf.index] if isinstance(leaf, Leaf) else leaf) for leaf in call.outputs
+        ]
+        if changed := [scope for scope in self._scopes if SEPARATORS.search(scope)]:
+            warn(f"a .pt2 archive cannot hold the module path {changed[0]!r}; its punctuation became '_'")
+        root = {"inputs": [], "outputs": [], **call.specs, "forward_arg_names": call.argument_names}
+        modules = [{"fqn": SEPARATORS.sub("_", scope), "signature": None} for scope in self._scopes if scope]
+        positions = {
+            leaf.index: position for position, leaf in enumerate(call.inputs) if isinstance(leaf, Leaf)
+        }
+        model = {
+            "graph_module": {
+                "graph": self._graph.json | {"outputs": outputs},
+                "signature": {
+                    "input_specs": self._specs,
+                    "output_specs": [{"user_output": {"arg": output}} for output in outputs],
+                },
+                "module_call_graph": [{"fqn": "", "signature": root}, *modules],
+                "treespec_namedtuple_fields": call.namedtuple_fields(),
+            },
+            "opset_version": {"aten": OPSET_VERSION},
+            "range_constraints": self._table.ranges,
+            "schema_version": dict(zip(("major", "minor"), SCHEMA_VERSION)),
+            "verifiers": ["TRAINING"],
+            "torch_version": torch.__version__,
+            "guards_code": guards_code(self._signature, [positions[index] for index in sorted(positions)]),
+        }
+        samples, names = self._example_inputs(), self._table.names
+        return {
+            "models/model.json": model,
+            "data/sample_inputs/model.pt": samples,
+            f"extra/{SIZE_NAMES}": names,
+        }
+
+
+def _leaves(tree: Tree) -> Iterator[Tree]:
+    yield from [tree] if tree.kind == "leaf" else (leaf for item in tree.items for leaf in _leaves(item))
