@@ -114,7 +114,7 @@ class _Model:
         if isinstance(leaf, Leaf):
             value, item = self._function.args[leaf.index], self._signature.inputs[leaf.index]
             strides = item.placement.strides_for(self._sizes_of(value))
-            leaf = self._targets[leaf.index] = self._graph.values[value] = self._graph.declare(
+            self._targets[leaf.index] = self._graph.values[value] = leaf = self._graph.declare(
                 value, identifier(item.name, self._taken), strides, item.placement.offset
             )
             self._specs.append({"user_input": {"arg": leaf.json}})

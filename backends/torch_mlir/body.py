@@ -196,6 +196,12 @@ class BodyWriter:
         ):  # The dialect's gives only numbers.
             self.write(op_text("aten.Bool.Tensor", list(remaining), self._results(op), location))
             return
+        if op.name == "aten._assert_scalar" and op.operands:
+            holds, message = self.converted(next(remaining), BOOL, location), quoted(op.args["assert_msg"])
+            self.write(
+                f'"torch.runtime.assert"({holds.name}) <{{message = {message}}}> : ({BOOL}) -> () {location}'
+            )
+            return
         constants = self._constant_arguments.get(binding)
         if constants is None:
             constants = self._constant_arguments[binding] = [

@@ -187,5 +187,5 @@ def test_a_functionalized_custom_op(tmp_path):
 
 
 def test_a_full_disk_is_one_error():
-    with pytest.raises(scopeir.ScopeIRError, match="No space left"):
+    with pytest.raises(scopeir.ScopeIRError, match="no space left"):
         scopeir.export(scopeir.from_torch(*models.two_blocks()), "/dev/full", to="pt2")

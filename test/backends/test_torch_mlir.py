@@ -80,7 +80,7 @@ def test_parameters_are_entries_of_the_file_beside_the_text(tmp_path):
 
 def test_the_programs_own_weights_are_never_overwritten(tmp_path):
     model = nn.Linear(2, 2)
-    model.weight = nn.Parameter(torch.randn(4, 2)[::2])
+    model.weight, model.bias = map(nn.Parameter, ((table := torch.randn(2, 2)), table[1]))
     scopeir.from_torch(model, (torch.ones(2),)).save(tmp_path / "net.mlir")
     saved = (tmp_path / "net.safetensors").read_bytes()
     with pytest.raises(scopeir.ScopeIRError, match="would overwrite the program's own weights"):
@@ -101,7 +101,7 @@ def test_only_an_earlier_exports_weights_are_replaced(tmp_path, capsys):
         main(["export", str(tmp_path / "net.mlir"), "--to", "torch-mlir", "-o", str(tmp_path / "net.mlir")])
         == 1
     )
-    assert "its own input" in capsys.readouterr().err
+    assert "which the command also reads" in capsys.readouterr().err
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == saved
 
 
