@@ -17,12 +17,11 @@ def from_torch(
     gradients: bool = False,
     freeze_first_call: bool = False,
 ) -> Program:
-    """Capture an nn.Module, a function, a ScriptModule, an fx.GraphModule or an ExportedProgram.
+    """Capture a module, a function, TorchScript or an ExportedProgram from an example call, changing neither.
 
-    `args` and `kwargs` are an example call; an ExportedProgram needs none. `dynamic_shapes` names the sizes that
-    vary, as in `{"x": {0: "batch"}}`. `input_names` renames the tensor inputs, in order. `capture` chooses between
-    the direct tracer and torch.export; "auto" traces, and exports where a trace could be wrong. Neither the model
-    nor the inputs are changed.
+    `dynamic_shapes` names sizes that vary: `{"x": {0: "batch"}}`. `capture` picks the tracer or torch.export.
+    With `gradients`, the program returns the loss and each parameter's gradient by name. `freeze_first_call` accepts
+    a model whose later calls would differ, and repeats the first.
     """
     from ..frontends.pytorch.capture import capture_model
 

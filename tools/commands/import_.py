@@ -32,6 +32,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--capture", choices=("auto", "trace", "export"), default="auto", help="the route (default: auto)"
     )
     parser.add_argument("--input-names", metavar="A,B", help="names for the tensor inputs, in order")
+    parser.add_argument(
+        "--gradients", action="store_true", help="the model returns a loss; add its gradients"
+    )
     add_input_options(parser)
 
 
@@ -39,6 +42,10 @@ def run(options: argparse.Namespace) -> int:
     is_python = options.source.endswith(".py") or (
         ":" in options.source and not os.path.exists(options.source)
     )
+    if options.gradients and not is_python:
+        raise ScopeIRError(
+            "--gradients needs Python that builds the model and its loss, such as model.py:build"
+        )
     if not is_python and _is_transformers_model(options.source):
         from ...api.transformers import from_transformers
 
@@ -78,7 +85,7 @@ def _capture(options: argparse.Namespace) -> Program:
             f"{name}() must return (model, args) or (model, args, kwargs), got a {type(built).__name__}",
         )
     names = options.input_names.split(",") if options.input_names else None
-    chosen = {"capture": options.capture, "freeze_first_call": options.freeze_first_call}
+    chosen = {option: getattr(options, option) for option in ("capture", "gradients", "freeze_first_call")}
     return from_torch(*built, input_names=names, **chosen)
 
 

@@ -12,6 +12,7 @@ from ...python_state.patches import Patches
 from ...python_state.unknown import refuse_unknown
 from ..live.example_call import ExampleCall
 from ..trace.stand_ins import THIS_THREAD
+from . import composites
 from .recorder import GradientRecorder, RandomPosition
 from .torch_private import autograd_on, run_backward
 
@@ -25,7 +26,7 @@ def training_step(model: Callable[..., Any], call: ExampleCall) -> Callable[...,
         for leaf, example in zip(inputs, (leaf for leaf in call.leaves if isinstance(leaf, torch.Tensor))):
             leaf.requires_grad_(example.requires_grad)
         try:
-            with _RANDOM_POSITIONS, autograd_on():
+            with _PATCHES, autograd_on():
                 loss = _loss_in(model(*args, **kwargs), recorder)
                 recorder.fixed_location = _backward_location(loss, recorder)
                 recorder.catch_gradients()
@@ -115,4 +116,4 @@ def _by_position(owner: Any) -> Iterator[tuple[Any, str, Any]]:
     yield owner, "set_rng_state", set_position
 
 
-_RANDOM_POSITIONS = Patches(lambda: [*_by_position(torch), *_by_position(torch.cuda)])
+_PATCHES = Patches(lambda: [*composites.replacements(), *_by_position(torch), *_by_position(torch.cuda)])

@@ -3,6 +3,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 
@@ -14,6 +15,8 @@ _AUTOGRAD_KEYS = (
     _Key.ADInplaceOrView,
 )
 
+NN_FUNCTIONS = torch._C._nn
+RNN_FUNCTIONS = torch._VF
 running_node = torch._C._current_autograd_node
 nodes_made = torch.autograd._get_sequence_nr
 """In this thread. Each node is numbered by the count before it."""
@@ -42,6 +45,13 @@ def run_backward(loss: torch.Tensor, seed: torch.Tensor) -> None:
     torch.autograd.graph._engine_run_backward(
         (loss,), (seed,), False, False, (), allow_unreachable=True, accumulate_grad=True
     )
+
+
+def lstm_in_python(*args: Any) -> Any:
+    from torch._decomp.decompositions import lstm_impl
+
+    is_packed = isinstance(args[1], torch.Tensor)
+    return torch.lstm(*args) if is_packed or not torch.is_grad_enabled() else lstm_impl(*args)
 
 
 def version_of(tensor: torch.Tensor) -> int:

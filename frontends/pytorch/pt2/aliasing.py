@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
-import math
 from collections.abc import Mapping
 from typing import Any
 
+from ....analysis.geometry import Geometry
 from ....core.strides import is_contiguous, same_strides
 from ....dialects.model.placement import ObservedTensor
 
@@ -22,7 +21,7 @@ def gave_view(
 ) -> bool | None:
     """None where the strides do not tell. A change of dtype is for the caller to notice."""
     if name in _RESHAPES:
-        return _can_view(source, result.shape)
+        return Geometry(source.shape, source.strides, source.offset).viewed(result.shape) is not None
     if name == "einsum":  # Of one tensor, it is a view unless it sums.
         labels = [letter for letter in arguments["equation"].partition("->")[0] if letter.isalpha()]
         return len(result.shape) == len(source.shape) - len(labels) + len(set(labels))
@@ -36,17 +35,3 @@ def gave_view(
     is_format_given = arguments.get("memory_format") not in (None, "preserve_format")
     is_ambiguous = name == "to" and is_format_given and len(source.shape) > 3 and 1 in source.shape[1:]
     return None if is_ambiguous else True
-
-
-def _can_view(source: ObservedTensor, shape: tuple[int, ...]) -> bool:
-    """A view may split and merge dimensions only within a run of them that is evenly spaced in memory."""
-    if 0 in source.shape:
-        return True
-    dims = [(size, stride) for size, stride in zip(source.shape, source.strides) if size != 1]
-    boundaries = {math.prod(shape[:end]) for end in range(len(shape))}
-    count = 1
-    for (size, stride), (next_size, next_stride) in itertools.pairwise(dims):
-        count *= size
-        if stride != next_size * next_stride and count not in boundaries:
-            return False
-    return True

@@ -91,6 +91,7 @@ BODIES = {
     "gradient penalty": penalty,
     "autocast": in_autocast,
     "mask": lambda self, x: (y := self.first(x))[y > 0],
+    "resize": lambda self, x: functional.interpolate(self.first(x).t()[None], scale_factor=2, mode="linear"),
     "layer drop": layer_drop,
 }
 
@@ -112,6 +113,15 @@ def test_dynamic_sizes_through_core_aten(name):
     assert_matches_autograd(
         lambda: Net(BODIES[name]), calls(*rows), passes, tolerances=loose, dynamic_shapes=({0: "batch"},)
     )
+
+
+def test_an_lstm_with_a_dynamic_batch():
+    def build():
+        model = Net(lambda self, x: self.lstm(torch.stack([x, -x], 1))[0])
+        model.lstm = nn.LSTM(4, 2, 2, batch_first=True, dropout=0.5, bidirectional=True)
+        return model
+
+    assert_matches_autograd(build, calls(3, 2), dynamic_shapes=({0: "batch"},))
 
 
 def test_tied_frozen_and_hooked_parameters():

@@ -1,0 +1,41 @@
+"""Autograd splits composite ops in C++. These cannot be split so with symbolic sizes, and get Python in their place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from ..trace.stand_ins import THIS_THREAD
+from .torch_private import NN_FUNCTIONS, RNN_FUNCTIONS, lstm_in_python
+
+
+def _resize(name: str) -> Callable[..., Any]:
+    def resize(image: torch.Tensor, size: Any, *options: Any) -> torch.Tensor:
+        *align_corners, factors = options
+        if size is None:
+            size = [
+                length * int(factor) if factor % 1 == 0 else torch.sym_int(length * factor)
+                for length, factor in zip(image.shape[2:], factors)
+            ]
+        return getattr(torch.ops.aten, name).default(image, size, *align_corners, *factors or ())
+
+    return resize
+
+
+def _under_autograd(replacement: Callable[..., Any], original: Callable[..., Any]) -> Callable[..., Any]:
+    def either(*args: Any, **kwargs: Any) -> Any:
+        return (replacement if getattr(THIS_THREAD.recorder, "has_autograd", False) else original)(
+            *args, **kwargs
+        )
+
+    return either
+
+
+def replacements() -> Iterator[tuple[Any, str, Any]]:
+    for name in vars(NN_FUNCTIONS):
+        if name.lstrip("_").startswith("upsample_"):
+            yield NN_FUNCTIONS, name, _under_autograd(_resize(name), getattr(NN_FUNCTIONS, name))
+    # Its own kernel also passes an opaque workspace to the backward pass, which no pass could lower.
+    yield RNN_FUNCTIONS, "lstm", _under_autograd(lstm_in_python, RNN_FUNCTIONS.lstm)
