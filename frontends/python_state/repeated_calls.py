@@ -11,6 +11,7 @@ from xdsl.ir import Operation, SSAValue
 from ...analysis.manager import Analyses
 from ...core.document import Document
 from ...core.xdsl_private import nested_ops, operands_of
+from ...dialects.aten.traits import CONVERSIONS, RESOLVERS
 from ...dialects.effects import aten_name, effects_of, meets_object
 from ...dialects.model.declarations import GetOp
 from ...dialects.model.signature import read_signature
@@ -86,7 +87,7 @@ class _Numbering:
         self._versions.update((memories[index], (key, index)) for index in effects.writes)
         self._numbers.update((value, self._intern(key, value.index)) for value in op.results)
         for result, operand in () if effects.rebinds else effects.aliases:
-            if operand in effects.writes:
+            if operand in effects.writes or aten_name(op) in CONVERSIONS | RESOLVERS:
                 self._numbers[op.results[result]] = self._numbers[operands[operand]]
 
 

@@ -15,6 +15,8 @@ from .draws import is_stream
 from .plain_objects import CODE, TABLES, attributes_of, is_module, is_plain_object, reached_by
 
 MAX_ATTRIBUTE_DEPTH = 4
+"""Of objects in objects. A container counts a third."""
+_MAX_DEPTH = 3 * MAX_ATTRIBUTE_DEPTH
 SCALARS = frozenset({bool, int, float, str, type(None)})
 _SEQUENCES = (list, collections.deque)
 _MUTABLE = (dict, *_SEQUENCES, set, *TABLES)
@@ -65,7 +67,7 @@ class Snapshot:
                     self._remember(value, name, 0, False)
 
     def _remember(self, value: Any, name: str, depth: int, is_own: bool) -> None:
-        if depth >= self._depths.get(id(value), MAX_ATTRIBUTE_DEPTH + 1):
+        if depth >= self._depths.get(id(value), _MAX_DEPTH + 1):
             return
         if isinstance(value, _MUTABLE):
             self._saved.append(_Saved(value, _contents(value), name, is_own))
@@ -93,7 +95,7 @@ class Snapshot:
         elif isinstance(value, CODE):
             self._code.append(value)
         elif is_module(value) or is_plain_object(value):
-            self._depths[id(value)] = depth = 0 if is_module(value) else depth
+            self._depths[id(value)] = depth = 0 if is_module(value) else depth + 2
             self._code.append(type(value))
             for table in (
                 attributes_of(value),
@@ -189,7 +191,7 @@ def _is_identical(container: Any, before: Any) -> bool:
 
 def is_equal(old: Any, new: Any, depth: int = 0) -> bool:
     """By value, down to tensors and other objects, which must be the very same."""
-    if old is new or type(old) is not type(new) or depth > MAX_ATTRIBUTE_DEPTH:
+    if old is new or type(old) is not type(new) or depth > _MAX_DEPTH:
         return old is new
     if is_plain_object(old):
         old, new = attributes_of(old), attributes_of(new)

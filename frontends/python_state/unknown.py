@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import ast
-import linecache
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import FrameType
 from typing import Any, NoReturn
 
 from ...core.errors import Diagnostic, Position, ScopeIRError
-from ...core.performance import Memo
 from ..pytorch.sources import position_of, user_caller
+from .logging_lines import only_logs
 
 FREEZE_ADVICE = "to repeat the first call for ever, pass freeze_first_call=True (--freeze-first-call)"
-_LOGGING = {"print", "debug", "info", "warning", "warning_once", "warn", "error", "write", "add_scalar"}
 _MUTATORS = {"append", "appendleft", "extend", "insert", "update", "clear", "discard"}
 
 
@@ -24,6 +20,8 @@ class _Run(threading.local):
     refusal: Diagnostic | None = None
     suspect: Diagnostic | None = None
     """The last use of an unknown value, to blame if the model then fails."""
+    is_appending = False
+    """The arguments of a call such as `log.append` are being computed, and that log is unknown."""
 
 
 RUN = _Run()
@@ -40,6 +38,7 @@ def refusals_raised() -> Iterator[None]:
     """Around a call of the model, with the check of its outputs."""
     outer = RUN.is_active, RUN.refusal, RUN.suspect
     RUN.is_active, RUN.refusal, RUN.suspect = True, None, None
+    RUN.is_appending = False
     try:
         yield
     except Exception as error:
@@ -72,7 +71,7 @@ class Unknown:
 
     def _read(self, harmless: Any = None) -> Any:
         frame = user_caller()
-        if harmless is not None and frame is not None and _only_logs(frame):
+        if harmless is not None and (RUN.is_appending or (frame and only_logs(frame, type(harmless) is str))):
             return harmless
         RUN.refusal = RUN.refusal or self._fault()
         raise ScopeIRError(RUN.refusal)
@@ -80,11 +79,13 @@ class Unknown:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        return (lambda *args, **kwargs: None) if name in _MUTATORS else self._derived()
+        if name not in _MUTATORS:
+            return self._derived()
+        RUN.is_appending = True
+        return lambda *args, **kwargs: setattr(RUN, "is_appending", False)
 
     def __repr__(self) -> str:
-        self._derived()
-        return "?"
+        return self._read("?")
 
     def __format__(self, spec: str) -> str:
         return repr(self)
@@ -120,29 +121,3 @@ def refuse_unknown(value: Any) -> None:
     """If there is one in `value`."""
     for unknown in unknowns_in(value):
         unknown._read()
-
-
-def _only_logs(frame: FrameType) -> bool:
-    """Whether the running statement is a call such as `print`, or an `if` around nothing else."""
-    return frame.f_lineno in _LOGGING_LINES["".join(linecache.getlines(frame.f_code.co_filename))]
-
-
-def _logging_lines(source: str) -> set[int]:
-    def logs(node: ast.AST) -> bool:
-        match node:
-            case ast.If(body=body, orelse=others):
-                return all(map(logs, body + others))
-            case ast.Expr(ast.Call(ast.Name(name) | ast.Attribute(_, name))):
-                return name in _LOGGING
-        return False
-
-    try:
-        statements = [
-            node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.stmt) and logs(node)
-        ]
-    except SyntaxError:  # The file has changed since it was imported.
-        return set()
-    return {line for node in statements for line in range(node.lineno, (node.end_lineno or 0) + 1)}
-
-
-_LOGGING_LINES = Memo(_logging_lines, 20)

@@ -42,6 +42,8 @@ class PythonState:
         self._snapshot = lambda: Snapshot(modules, tensor_class)
         self._is_frozen = freeze_first_call
         self.changed: dict[str, None] = {}
+        self._sizes: set[str] = set()
+        """The places in which the model keeps a dynamic size."""
         self.change_outside: Callable[[], None] | None = None
         """Repeats what the first call did to closures, globals and classes."""
 
@@ -68,15 +70,26 @@ class PythonState:
                         container[key] = stream
             for place in snapshot.changes():
                 self.note_change(place.name)
+                if any(type(item).__name__ == "SymInt" for item in _items(_value_at(place))):
+                    self._sizes.add(place.name)
         finally:
             change_outside = snapshot.restore()
             self.change_outside = self.change_outside or change_outside
 
     def call_repeatedly(self, call: Callable[[], Any]) -> list[Any]:
         """Inside `restored()`. Each `call` makes a tensor of the shape CALL_MARK, and then copies its inputs."""
+        snapshot = self._snapshot()
         outputs = [call()]
+        kept = [(place, _value_at(place)) for place in snapshot.changes() if place.name in self._sizes]
+        for step in (1, -1) if kept else ():  # As if the call before had been at other sizes.
+            for (_, container, key), value in kept:
+                others = [item + step if type(item) is int else item for item in _items(value)]
+                container[key] = type(value)(others) if _items(value) is value else others[0]
+            outputs.append(call())
         hidden: dict[Hashable, Place] = {}
         for _ in range(_MAX_CALLS):
+            for _, container, key in self._snapshot().streams:
+                container[key] = HiddenStream(container[key])
             snapshot = self._snapshot()
             outputs.append(call())
             changes = [place for place in snapshot.changes() if place.container is not None]
@@ -86,7 +99,9 @@ class PythonState:
             if not found:
                 return outputs
             # Code tests None and booleans with `is`, which no placeholder can see.
-            hidden |= {key: place for key, place in found.items() if not _is_flag(place)}
+            hidden |= {
+                key: place for key, place in found.items() if not isinstance(_value_at(place), bool | None)
+            }
             for name, container, key in hidden.values():
                 container[key] = Unknown(changes_state([name]))
         refuse_unknown(Unknown(changes_state(self.changed)))
@@ -114,8 +129,10 @@ class PythonState:
         self.change_outside = change_outside
 
 
-def _is_flag(place: Place) -> bool:
-    value = (
-        place.container.get(place.key) if isinstance(place.container, TABLES) else place.container[place.key]
-    )
-    return value is None or type(value) is bool
+def _value_at(place: Place) -> Any:
+    _, container, key = place
+    return container.get(key) if isinstance(container, TABLES) else container and container[key]
+
+
+def _items(value: Any) -> Sequence[Any]:
+    return value if type(value) in (tuple, list) or type(value).__name__ == "Size" else [value]

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ..trace.stand_ins import THIS_THREAD
-from .torch_private import NN_FUNCTIONS, RNN_FUNCTIONS, lstm_in_python
+from .torch_private import NN_FUNCTIONS, RNN_FUNCTIONS, lstm_layer
 
 
 def _resize(name: str) -> Callable[..., Any]:
@@ -22,6 +22,19 @@ def _resize(name: str) -> Callable[..., Any]:
         return getattr(torch.ops.aten, name).default(image, size, *align_corners, *factors or ())
 
     return resize
+
+
+def _lstm(x: torch.Tensor, state: Any, weights: Any, *settings: Any) -> Any:
+    if isinstance(state, torch.Tensor) or not torch.is_grad_enabled():  # A packed sequence's batch sizes.
+        return torch.lstm(x, state, weights, *settings)
+    has_biases, count, dropout, is_training, is_bidirectional, is_batch_first = settings
+    x, last = x.transpose(0, 1) if is_batch_first else x, []
+    for layer, own in enumerate(zip(*(part.chunk(count) for part in state))):
+        x = torch.dropout(x, dropout, is_training) if layer else x
+        own_weights = weights[layer * len(weights) // count : (layer + 1) * len(weights) // count]
+        x, *after = lstm_layer(x, own, own_weights, has_biases, is_bidirectional)
+        last.append(after)
+    return x.transpose(0, 1) if is_batch_first else x, *map(torch.cat, zip(*last))
 
 
 def _under_autograd(replacement: Callable[..., Any], original: Callable[..., Any]) -> Callable[..., Any]:
@@ -38,4 +51,4 @@ def replacements() -> Iterator[tuple[Any, str, Any]]:
         if name.lstrip("_").startswith("upsample_"):
             yield NN_FUNCTIONS, name, _under_autograd(_resize(name), getattr(NN_FUNCTIONS, name))
     # Its own kernel also passes an opaque workspace to the backward pass, which no pass could lower.
-    yield RNN_FUNCTIONS, "lstm", _under_autograd(lstm_in_python, RNN_FUNCTIONS.lstm)
+    yield RNN_FUNCTIONS, "lstm", _under_autograd(_lstm, RNN_FUNCTIONS.lstm)

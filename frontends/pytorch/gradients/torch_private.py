@@ -47,11 +47,11 @@ def run_backward(loss: torch.Tensor, seed: torch.Tensor) -> None:
     )
 
 
-def lstm_in_python(*args: Any) -> Any:
+def lstm_layer(x: torch.Tensor, state: Any, weights: Any, has_biases: bool, is_bidirectional: bool) -> Any:
+    """In Python. Its dropout between layers never runs, so it gets one layer at a time."""
     from torch._decomp.decompositions import lstm_impl
 
-    is_packed = isinstance(args[1], torch.Tensor)
-    return torch.lstm(*args) if is_packed or not torch.is_grad_enabled() else lstm_impl(*args)
+    return lstm_impl(x, state, weights, has_biases, 1, 0.0, False, is_bidirectional, False)
 
 
 def version_of(tensor: torch.Tensor) -> int:

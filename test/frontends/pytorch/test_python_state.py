@@ -127,6 +127,22 @@ def shuffled(self, x):
     return x[order]
 
 
+def deeply_nested(self, x):
+    (inner,) = self.state[0][0][0][0][0]
+    inner["calls"] += 1
+    return x * inner["calls"]
+
+
+def formatted(self, x):
+    self.state += 1
+    return x * (2 if f"{self.state}" == "9" else 1)
+
+
+def generator_made_on_first_use(self, x):
+    self.state = self.state or random.Random(0)
+    return x * (2 if self.state.random() < 0.01 else 1)
+
+
 STATE, DRAW = "a later call depends", "random numbers"
 REFUSED = {
     "counter": (counter, lambda: 0, STATE),
@@ -144,6 +160,9 @@ REFUSED = {
     "swallowed": (swallowed, lambda: 0, STATE),
     "closure": (closure(), lambda: None, STATE),
     "array": (array, lambda: np.zeros(1), STATE),
+    "deeply nested": (deeply_nested, lambda: ([[[[[{"calls": 0}]]]]],), STATE),
+    "formatted": (formatted, lambda: 0, STATE),
+    "late generator": (generator_made_on_first_use, lambda: None, DRAW),
     "iterator": (lambda self, x: x * next(self.state), itertools.count, "iterator"),
     "draw": (lambda self, x: x * random.random(), lambda: None, DRAW),
     "rare draw": (lambda self, x: x * 0 if np.random.rand() < 1e-9 else x * 1, lambda: None, DRAW),
@@ -182,7 +201,7 @@ def test_the_first_call_can_be_frozen(route):
 def table(self, x):
     if self.state is None:
         self.state = torch.arange(4.0).cumsum(0) * self.mean
-    return x + self.state + torch.tensor([1.0, 2, 3, 4])
+    return x + self.state.to(x.dtype) + torch.tensor([1.0, 2, 3, 4])
 
 
 def table_in_a_buffer(self, x):
@@ -204,7 +223,9 @@ def kept_map(self, x):
 
 
 def log(self, x):
-    self.state.append({"shape": x.shape, "mean": x.mean()})
+    self.state.append({"shape": x.shape, "mean": x.mean(), "index": len(self.state)})
+    if len(self.state) > 100:
+        self.state.pop()
     return self.mean.add_(x) * nn.functional.dropout(x)
 
 
@@ -249,6 +270,23 @@ def test_what_reaches_no_result_is_captured(name, route):
         return model_of(forward, {"mean": torch.ones(4)}, state=make_state()), (torch.randn(4),)
 
     assert_matches_eager(case, calls=3, capture=route)
+
+
+def test_a_kept_dynamic_size_may_say_when_to_make_a_table_again():
+    def remade(self, x):
+        if x.shape[0] > self.rows:
+            self.rows, self.table = x.shape[0], torch.arange(x.shape[0])
+        return x + self.table[: x.shape[0]]
+
+    def first(self, x):
+        self.rows = self.rows or x.shape[0]
+        return x / self.rows
+
+    options = {"args": (torch.ones(3),), "dynamic_shapes": ({0: "rows >= 2"},)}
+    module = scopeir.from_torch(model_of(remade, rows=0), **options).to_module()
+    assert_same(module(torch.zeros(5)), torch.arange(5.0))
+    with pytest.raises(scopeir.ScopeIRError, match="changes 'rows'"):
+        scopeir.from_torch(model_of(first, rows=0), **options)
 
 
 @pytest.mark.parametrize("route", ROUTES)
