@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -76,7 +77,7 @@ def capture_model(
         watched.forward, watched.has_gradients = training_step(module, watched.call), True
     if isinstance(dynamic_shapes, torch.export.ShapesCollection | torch.export.AdditionalInputs):
         dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
-    with interrupts_deferred():
+    with interrupts_deferred(), torch.inference_mode(False) if gradients else nullcontext():
         try:
             document = _capture_live(watched, dynamic_shapes, input_names, route)
             record_mode(

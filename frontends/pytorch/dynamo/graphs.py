@@ -12,6 +12,7 @@ from torch import fx
 from ....core.document import Document
 from ....core.provenance import make_location, origin_of
 from ....dialects.structure import computing_ops
+from ....runtime.torch_private import pytree
 from ....runtime.values import flat_results
 from ..capture import capture_model
 from ..live.dynamic_shapes import IfPossible
@@ -82,6 +83,7 @@ def _capture(graph: fx.GraphModule, args: Sequence[Any], shapes: Any, names: Seq
     try:
         return capture_model(graph, args, None, shapes, names, "trace")
     except UntraceableError:
+        shapes = pytree.tree_map_only(str, lambda _: torch.export.Dim.AUTO, shapes)
         return capture_model(graph, args, None, shapes, names, "export")
 
 

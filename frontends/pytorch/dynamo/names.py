@@ -33,6 +33,8 @@ def name_layers(graph: fx.GraphModule, inputs: Sequence[Any]) -> list[str]:
             node.meta["nn_module_stack"] = base | {
                 key: (paths.get(key.partition("@")[0], _dotted(path)), module_class)
                 for key, (path, module_class) in node.meta.get("nn_module_stack", {}).items()
+                if isinstance(module_class, type)
+                and issubclass(module_class, nn.Module)  # Or it is a function.
             }
     tensors = {id(entry.value): entry.name for entry in reversed(model_state(modules))}
     return [
