@@ -10,6 +10,7 @@ from typing import Any
 import torch
 import torch.utils._pytree as pytree
 from torch._ops import HigherOrderOperator, OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..core.errors import warnings_ignored
 
@@ -28,6 +29,29 @@ _KEPT_TAGS = {
     "reduction": "reduction",
     "view_copy": "view_copy",
 }
+_AUTOCAST_KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA", "xpu": "AutocastXPU", "mps": "AutocastMPS"}
+
+
+class DispatchMode(TorchDispatchMode):
+    """A dispatch mode that touches no process-wide flag and does not import dynamo."""
+
+    supports_higher_order_operators = True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    def __enter__(self) -> Any:
+        torch._C._push_on_torch_dispatch_stack(self)
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        torch._C._pop_torch_dispatch_stack(None)
+
+
+def has_autocast_kernel(operator: OpOverload, device_type: str) -> bool:
+    key = _AUTOCAST_KEYS.get(device_type)
+    return key is not None and torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), key)
 
 
 def aten_operators() -> list[OpOverload]:

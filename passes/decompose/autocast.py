@@ -13,8 +13,7 @@ from ...dialects.aten.ops import AtenOp
 from ...dialects.model.control_flow import AutocastOp, yielded
 from ...rewriting.templates.recorder import Setting
 from ...rewriting.templates.template import Template, TraceError
-from ...rewriting.templates.torch_private import has_autocast_kernel
-from ...runtime.torch_private import find_operator
+from ...runtime.torch_private import find_operator, has_autocast_kernel
 from .lowering import Lowering
 from .shortcuts import OpCall
 from .templates import traced_template

@@ -289,11 +289,16 @@ def convert_by_arithmetic(
             continue
         users = {use.operation.name for use in op.results[0].uses}
         if op.stem == "complex" and _part_dtype(op.results[0]) and users <= {"aten._fft_c2r", ReturnOp.name}:
-            call = _join, *op.operands
+            value = tracer.insert(builder, _join, *op.operands)
         elif op.stem != "complex" and _part_dtype(source := op.operands[0]):
             is_spectrum = getattr(source.owner, "name", "") == "aten._fft_r2c"
-            call = (_real_part, source) if op.stem == "real" else (_imaginary_part, source, is_spectrum)
+            is_real = op.stem == "real"
+            value = (
+                tracer.insert(builder, _real_part, source)
+                if is_real
+                else tracer.insert(builder, _imaginary_part, source, is_spectrum)
+            )
         else:
             continue
-        set_type(value := tracer.insert(builder, *call), op.results[0].type)
+        set_type(value, op.results[0].type)
         builder.replace(op, [value])

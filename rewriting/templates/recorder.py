@@ -26,10 +26,10 @@ from ...runtime.inference.geometry import CPU, META
 from ...runtime.inference.torch_private import modes_off
 from ...runtime.operators import op_class_of
 from ...runtime.symbolic import SYMBOLIC, SizeContext, UndecidedError, unwrap
-from ...runtime.torch_private import OpOverload
+from ...runtime.torch_private import DispatchMode, OpOverload
 from ...runtime.values import WeightMaker, plain_constant, type_of
 from .template import Declined, Operands, TraceError
-from .torch_private import TorchDispatchMode, aten_form_of_prim, isolated, real_tensors
+from .torch_private import aten_form_of_prim, isolated, real_tensors
 
 MAX_STEPS = 50_000
 _MAX_PATHS = 64
@@ -123,7 +123,7 @@ def _only_path(operands: Operands, function: Callable[[Recorder], Any], setting:
     raise UndecidedError("it branches on dynamic sizes")
 
 
-class Recorder(TorchDispatchMode):
+class Recorder(DispatchMode):
     """Enter it around the call of the function."""
 
     def __init__(self, operands: Operands, setting: Setting, sizes: SizeContext) -> None:

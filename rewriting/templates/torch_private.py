@@ -17,16 +17,9 @@ from ...runtime.inference.torch_private import fake_mode
 from ...runtime.torch_private import OpOverload, attempts_unlogged
 from ...runtime.values import TORCH_DTYPES
 
-# Entering a dispatch mode and silencing warnings both save and restore flags of the whole process.
+# Silencing warnings saves and restores a setting of the whole process.
 _tracing = threading.RLock()
 core_decompositions = cache(_core_aten_decompositions_post_autograd)
-
-
-class TorchDispatchMode(_python_dispatch.TorchDispatchMode):
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        """Wrapping the handler for dynamo would import it, which takes a second."""
-        return False
 
 
 def further_decomposition(operator: OpOverload) -> Callable[..., Any] | None:
@@ -73,10 +66,6 @@ def _autocast_on(device_type: str, dtype: torch.dtype) -> Iterator[None]:
     finally:
         torch.set_autocast_enabled(device_type, False)
         torch.set_autocast_dtype(device_type, saved)
-
-
-def has_autocast_kernel(operator: OpOverload, device_type: str) -> bool:
-    return torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), f"Autocast{device_type.upper()}")
 
 
 @contextmanager

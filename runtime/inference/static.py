@@ -37,6 +37,7 @@ _KEEP_SIZES = {
     *("dropout", "dropout_", "feature_dropout", "where", "masked_fill", "masked_fill_", "copy_", "fill_"),
     *("zero_", "gelu", "relu6", "relu6_", "hardswish", "hardswish_", "hardsigmoid", "hardtanh_", "prelu"),
     *("__and__", "__or__", "__iand__", "__ior__", "rsub", "zeros_like", "ones_like", "full_like", "mean"),
+    *("native_layer_norm", "_softmax", "_log_softmax", "_safe_softmax"),
 }
 # The shapes of these ops' results do not depend on values either.
 _STATIC = {

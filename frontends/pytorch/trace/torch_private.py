@@ -9,15 +9,13 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from ....runtime.inference.torch_private import casts_off, modes_off, ops_arrive_whole
-from ....runtime.torch_private import OpOverload
+from ....runtime.torch_private import DispatchMode, OpOverload, has_autocast_kernel
 
-__all__ = ["casts_off", "modes_off", "ops_arrive_whole"]
+__all__ = ["DispatchMode", "casts_off", "has_autocast_kernel", "modes_off", "ops_arrive_whole"]
 
 _Key = torch._C.DispatchKey
-_AUTOCAST_KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA", "xpu": "AutocastXPU", "mps": "AutocastMPS"}
 
 COMPILER_FLAGS = ("_is_compiling_flag", "_is_exporting_flag")
 """In `torch.compiler`."""
@@ -29,23 +27,6 @@ is_any_autocast_enabled = torch._C._is_any_autocast_enabled
 innermost_transform = torch._C._functorch.peek_interpreter_stack
 keys_of_the_caller = torch._C._RestorePythonTLSSnapshot
 """In a dispatch mode: dispatch as at the call that reached the mode, so with its autocast."""
-
-
-class DispatchMode(TorchDispatchMode):
-    """A dispatch mode that touches no process-wide flag and does not import dynamo."""
-
-    supports_higher_order_operators = True
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False
-
-    def __enter__(self) -> Any:
-        torch._C._push_on_torch_dispatch_stack(self)
-        return self
-
-    def __exit__(self, *exception: Any) -> None:
-        torch._C._pop_torch_dispatch_stack(None)
 
 
 @contextmanager
@@ -73,11 +54,6 @@ def is_differentiating() -> bool:
     """Whether a transform of torch.func other than vmap is running."""
     vmap = torch._C._functorch.TransformType.Vmap
     return any(each.key() != vmap for each in torch._C._functorch.get_interpreter_stack() or ())
-
-
-def has_autocast_kernel(operator: OpOverload, device_type: str) -> bool:
-    key = _AUTOCAST_KEYS.get(device_type)
-    return key is not None and torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), key)
 
 
 def composite_kernel(operator: OpOverload) -> Callable[..., Any]:

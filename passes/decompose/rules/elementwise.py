@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .table import aten, rule
+from .table import aten, rule, widened
 
 rule("is_nonzero")(lambda x: x.reshape(()).bool().item())
 rule("max")(lambda x: aten.amax(x))
@@ -15,6 +15,13 @@ rule("exp2")(lambda x: aten.pow.Scalar(2.0, x))
 rule("_convolution")(lambda *args: aten.convolution(*args[:9]))
 rule("fmax")(lambda a, b: torch.where(b.isnan() | (a > b), a, b))
 rule("fmin")(lambda a, b: torch.where(b.isnan() | (a < b), a, b))
+
+
+@rule("silu")
+def _silu(x: torch.Tensor) -> Any:
+    """As torch's rule, which takes half a second to import what it needs."""
+    wide = widened(x)
+    return (wide * wide.sigmoid()).to(x.dtype)
 
 
 @rule("_add_relu.Tensor", "_add_relu.Scalar")

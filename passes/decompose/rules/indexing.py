@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .table import aten, holds, is_static, positions, require, rule, torchs_rule
+from .table import aten, broadcast, holds, is_static, positions, require, rule, torchs_rule
 
 
 @rule("masked_select")
@@ -87,11 +87,7 @@ def _pad_circular(x: torch.Tensor, amounts: Any) -> Any:
     """The composite writes slices, and branches on their sizes."""
     for dim, before, after in zip(range(x.dim() - 1, -1, -1), amounts[::2], amounts[1::2]):
         if not holds(before >= 0) or not holds(after >= 0):
-            x = x.narrow(
-                dim,
-                torch.sym_max(-before, 0),
-                x.shape[dim] + torch.sym_min(before, 0) + torch.sym_min(after, 0),
-            )
+            x = aten.slice.Tensor(x, dim, torch.sym_max(-before, 0), x.shape[dim] + torch.sym_min(after, 0))
             before, after = torch.sym_max(before, 0), torch.sym_max(after, 0)
         x = x.index_select(
             dim, (positions(x.shape[dim] + before + after, x) - before) % torch.sym_max(x.shape[dim], 1)
@@ -129,7 +125,7 @@ def _take_along_dim(x: torch.Tensor, indices: torch.Tensor, dim: int | None = No
     if dim is None:
         return x.reshape(-1).gather(0, indices.reshape(-1))
     x, indices = x.movedim(dim, -1), indices.movedim(dim, -1)
-    batch = torch.broadcast_shapes(x.shape[:-1], indices.shape[:-1])
+    batch = broadcast(x.shape[:-1], indices.shape[:-1])
     return x.expand(*batch, -1).gather(-1, (indices % x.shape[-1]).expand(*batch, -1)).movedim(-1, dim)
 
 

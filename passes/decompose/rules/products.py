@@ -8,18 +8,24 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .table import as_tensor, aten, holds, is_static, positions, rule, torchs_rule, widened
+from .table import as_tensor, aten, broadcast, holds, is_static, positions, rule, torchs_rule, widened
 
 _LARGEST_SYSTEM = 256
 
 
 @rule("matmul")
 def _matmul(left: torch.Tensor, right: torch.Tensor) -> Any:
-    """For a vector times a batch, torch's rule copies the batch and sums products, where eager calls `bmm`."""
-    if left.dim() != 1 or right.dim() < 3:
+    """torch's rule takes two dynamic batch sizes to be equal, although one may be 1."""
+    if right.dim() == 1:
         return torchs_rule(aten.matmul.default)(left, right)
-    batch = right.flatten(0, -3)
-    return torch.bmm(left.expand(batch.shape[0], 1, -1), batch).view(*right.shape[:-2], right.shape[-1])
+    if left.dim() == 1:
+        return _matmul(left.unsqueeze(0), right).squeeze(-2)
+    if right.dim() == 2:
+        rows = left.reshape(math.prod(left.shape[:-1]), left.shape[-1])
+        return torch.mm(rows, right).view(*left.shape[:-1], right.shape[-1])
+    batch = broadcast(left.shape[:-2], right.shape[:-2])
+    first, second = (x.expand(*batch, -1, -1).reshape(math.prod(batch), *x.shape[-2:]) for x in (left, right))
+    return torch.bmm(first, second).view(*batch, left.shape[-2], right.shape[-1])
 
 
 def _addbmm(x: torch.Tensor, left: torch.Tensor, right: torch.Tensor, **factors: Any) -> Any:
@@ -214,7 +220,7 @@ def _solve_triangular(
     if upper:
         flipped = matrix.flip(-1, -2), rest.flip(-2)
         return _solve_triangular(*flipped, upper=False, unitriangular=unitriangular).flip(-2)
-    rest = rest.expand(*torch.broadcast_shapes(matrix.shape[:-2], rest.shape[:-2]), -1, -1)
+    rest = rest.expand(*broadcast(matrix.shape[:-2], rest.shape[:-2]), -1, -1)
     rows = []
     for index in range(size):
         row, rest = rest.split([1, size - 1 - index], -2)

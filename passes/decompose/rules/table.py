@@ -5,7 +5,8 @@ One that has the parameter `result_count` also learns how many results the op ha
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from itertools import zip_longest
 from typing import Any, TypeVar
 
 import torch
@@ -47,6 +48,15 @@ def holds(condition: Any) -> bool:
 
 def is_static(*sizes: Any) -> bool:
     return all(type(unwrap(size)) is int for size in sizes)
+
+
+def broadcast(first: Sequence[Any], second: Sequence[Any]) -> list[Any]:
+    def joined(a: Any, b: Any) -> Any:
+        if holds(a == b) or holds(b == 1) or holds(a != 1):
+            return a
+        return b if holds(a == 1) or holds(b != 1) else torch.sym_ite(a == 1, b, a)
+
+    return [joined(a, b) for a, b in zip_longest(first[::-1], second[::-1], fillvalue=1)][::-1]
 
 
 def doublings(size: Any) -> Iterator[int]:

@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 from eager import assert_matches_eager, assert_same
+from tiny_models import inputs_for, tiny
 from torch import nn
 from torch.export import Dim
 from torch.nn import functional as F
@@ -195,3 +196,9 @@ def test_a_write_through_as_strided():
         return y
 
     assert_matches_eager(lambda: (bump, (values(3),)), CHECKED)
+
+
+@pytest.mark.parametrize("model_type", ["mixtral", "llama4_text", "fnet", "qwen3_next"])
+def test_architectures_with_experts_complex_numbers_or_triangular_systems(model_type):
+    model = tiny(model_type)
+    assert_matches_eager(lambda: (model, (), inputs_for(model, 2, 7)), CHECKED, calls=1)
