@@ -170,6 +170,7 @@ class _Swap:
             return fits[0]
         notes = [*_listed(inputs, "input"), *_listed(outputs, "output")]
         if not fits:
+            notes += ["to pass only some, or a tuple, write inputs=(0, (1, 2))"] * (len(inputs) > 1)
             raise op_error(blamed, f"cannot replace '{path}': {failure}", *notes, *self._path_notes)
         ways = "inputs=(1, 0)" if rule.inputs is None and len(inputs) > 1 else "outputs=(0,)"
         message = f"the types do not tell which tensor of '{path}' is which; give their order, such as {ways}"

@@ -25,7 +25,7 @@ _CONVERTIBLE = _names("""
     to _to_copy type_as contiguous reshape flatten clone prelu glu amax amin lstm gru
 """)
 # The results of these overflow half precision at ordinary inputs, or they have no such kernels.
-_WIDE = _names("pow float_power square exp expm1 exp2 reciprocal polygamma igamma igammac view_as_complex")
+_WIDE = _names("pow float_power square exp expm1 exp2 reciprocal polygamma igamma igammac")
 
 
 def convert_dtype(
@@ -63,28 +63,42 @@ class _Converter:
         self._casts: dict[tuple[Value, Any], Value] = {}
         self._precise: set[Value] = set()
         """Values that are worth their precision for as long as they meet only each other."""
+        self._statistics: set[Value] = set()
+        """Those among them that come from sums and powers, and so can be of any size."""
         self._huge: set[Value] = set(filter(_is_float, editor.inputs))
         """Those that may be masks with the old dtype's lowest number."""
         self._weights: dict[str, Value] = {}
 
     def visit(self, node: GraphNode, is_chosen: bool) -> None:
         floats = list(filter(_is_float, node.operands))
-        if not floats and not any(map(_is_float, node.results)):
+        values = [*floats, *filter(_is_float, node.results)]
+        if not values:
             return
         name = node.kind.split(".")[1]
-        is_wide = (name in _WIDE or name.startswith("special_")) and self._dtype.itemsize < 4
-        stays_precise = is_wide or all(map(self._is_precise, floats))
-        if not stays_precise and is_chosen and self._can_convert(node, name):
-            if any(value.dtype != self._dtype for value in filter(_is_float, (*floats, *node.results))):
-                self._convert(node)
-            return
-        if stays_precise or is_chosen:
+        is_narrowing = self._dtype.itemsize < 4
+        is_precise = is_narrowing and all(map(self._is_precise, floats))
+        meets_statistic = not self._statistics.isdisjoint(floats)
+        if is_chosen and not is_precise and self._can_convert(node):
+            if is_narrowing and not self._fits_half(node, name):
+                is_precise = meets_statistic = True
+            elif not (
+                meets_statistic and name in ("mul", "div")
+            ):  # The scaling itself brings it back in range.
+                return self._convert(node) if any(value.dtype != self._dtype for value in values) else None
+        if is_precise:
             self._precise.update(node.results)
-        numbers = [item for item in node.args.values() if isinstance(item, float)]
-        if any(map(self._overflows, numbers)) or (
-            self._moves_elements(node) and any(map(self._is_huge, floats))
-        ):
+            self._statistics.update(node.results if meets_statistic else ())
+        is_huge = self._moves_elements(node) and any(map(self._is_huge, floats))
+        if is_huge or any(self._overflows(item) for item in node.args.values() if isinstance(item, float)):
             self._huge.update(node.results)
+
+    def _fits_half(self, node: GraphNode, name: str) -> bool:
+        if name in _WIDE or name.startswith("special_"):
+            return False
+        weights = [value for value in filter(_is_float, node.operands) if self._editor.weight_name(value)]
+        if not self._moves_elements(node) and "attention" not in name and any(map(self._is_huge, weights)):
+            return False
+        return name in _CONVERTIBLE or node.is_elementwise or node.is_view
 
     def _is_precise(self, value: Value) -> bool:
         name = self._editor.weight_name(value)
@@ -103,21 +117,15 @@ class _Converter:
     def _moves_elements(node: GraphNode) -> bool:
         return node.affine is None and "norm" not in node.kind and "attention" not in node.kind
 
-    def _can_convert(self, node: GraphNode, name: str) -> bool:
+    def _can_convert(self, node: GraphNode) -> bool:
         editor, values = self._editor, [value for value in (*node.operands, *node.results) if value.is_tensor]
-        is_known = (
-            name in _CONVERTIBLE or node.is_elementwise or (node.is_view and node.kind != "aten.view.dtype")
-        )
-        is_real = all(
-            _is_float(value) or not (value.dtype.is_floating_point or value.dtype.is_complex)
-            for value in values
-        )
-        if not (node.kind.startswith("aten.") and is_known and is_real and node.is_pure):
+        others = [value.dtype for value in values if not _is_float(value)]
+        if not (node.kind.startswith("aten.") and node.kind != "aten.view.dtype" and node.is_pure):
             return False
-        # A cast would cut a view off from the writes to its base.
-        return all(map(editor.can_replace, values)) and not (
-            node.is_view and any(map(editor.is_written, values))
-        )
+        if any(dtype.is_floating_point or dtype.is_complex for dtype in others):
+            return False
+        is_cut_off = node.is_view and any(map(editor.is_written, values))  # A cast would not see the writes.
+        return not is_cut_off and all(map(editor.can_replace, values))
 
     def _convert(self, node: GraphNode) -> None:
         editor = self._editor

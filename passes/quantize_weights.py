@@ -23,9 +23,10 @@ def quantize_weights(
     if bits not in (4, 8) or group_size < 2 or group_size % 2:
         raise ScopeIRError("quantize-weights takes bits=8 or bits=4, and an even group-size")
     skipped = set(editor.nodes(only=skip) if skip else ())
+    kinds = editor.weight_names
     stored: dict[Any, list[Value]] = {}
     for node in editor.nodes(only=only, skip=skip):
-        value, order = _weight_of(node)
+        value, order = _weight_of(editor, node, kinds)
         weight = editor.weight(value)
         if weight is None or not weight.is_floating_point() or weight.element_size() < 2:
             continue
@@ -51,16 +52,18 @@ def quantize_weights(
             editor.replace(node, editor.again(node, **changes), same_strides=is_alike)
 
 
-def _weight_of(node: GraphNode) -> tuple[Any, list[int]]:
+def _weight_of(editor: Editor, node: GraphNode, kinds: dict[str, str]) -> tuple[Any, list[int]]:
     """The operand that may be a weight, and the exchange of its dimensions that puts the inputs' last."""
     if (layer := node.affine) is not None:
         return layer.weight, [layer.output_dim, 1 - layer.output_dim, *range(2, layer.weight.ndim)]
     if node.kind == "aten.embedding":
         return node.args["weight"], [0, 1]
-    is_stacked = (
-        node.kind in ("aten.bmm", "aten.matmul") or "grouped_mm" in node.kind
-    )  # A mixture of experts.
-    return (node.operands[1], [0, 2, 1]) if is_stacked and node.operands[1].ndim == 3 else (None, [])
+    # The matrices of a mixture of experts are multiplied at once, or after `decompose` looked up.
+    if node.kind in ("aten.bmm", "aten.matmul", "aten.index.Tensor") or "grouped_mm" in node.kind:
+        stack = node.operands[node.kind != "aten.index.Tensor"]
+        if stack.ndim == 3 and kinds.get(editor.weight_name(stack) or "") == "parameter":
+            return stack, [0, 2, 1]
+    return None, []
 
 
 def _quantized(rows: Any, bits: int, group_size: int) -> dict[str, Any]:

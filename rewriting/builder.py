@@ -200,12 +200,6 @@ class Builder(Sweep):
         del shape[dim]
         return self.shaped("aten.select.int", shape, tensor, dim, index)
 
-    def cat(self, tensors: Sequence[SSAValue], dim: int) -> SSAValue:
-        shape, dtype = list(info_of(tensors[0]).shape), info_of(tensors[0]).dtype
-        sizes: list[Any] = [info_of(tensor).shape[dim] for tensor in tensors]
-        shape[dim] = None if None in sizes else sum(sizes)
-        return self.call("aten.cat", tensors, dim, result=tensor_type(shape, dtype))
-
     def full(self, sizes: Sequence[Dimension], value: Any, dtype: str, device: str | None = None) -> SSAValue:
         return self.call("aten.full", sizes, value, dtype=dtype, device=device, result=type_for(sizes, dtype))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from dataclasses import replace
 
@@ -16,6 +17,7 @@ from ..core.weights import WeightStore
 from ..core.xdsl_private import block_ops, erase_op, insert_op, nested_ops, string_attribute
 from ..dialects.model.declarations import GetOp, ParamOp, ScopeOp, params_of, scopes_of, symbol
 
+_LITERAL = re.compile(r"(?:lifted_tensor|constant)(?:_[0-9]+)*\Z")
 _NEW = "<new>"
 """Before the name of each new weight, until the old one of that name is gone."""
 
@@ -37,7 +39,7 @@ class LayerState:
     def belongs_to(self, name: str, path: str) -> bool:
         """Whether the weight is the layer's own under some name, or is a literal."""
         param = self._old.get(name)
-        if param is None or (param.kind == "constant" and "__" in name.rpartition(".")[2]):
+        if param is None or (param.kind == "constant" and _LITERAL.search(name)):
             return True
         return any(other.startswith(f"{path}.") for other in self._names[param.tied_to or name])
 

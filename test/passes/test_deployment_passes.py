@@ -274,6 +274,23 @@ def test_convert_dtype_keeps_writes_and_large_squares():
     assert program.state_dict()["total"].dtype == torch.float32
 
 
+def test_convert_dtype_keeps_statistics_and_weights_that_would_overflow():
+    def function(m, x):
+        y = m.fc(x).relu() * 0
+        return m.bn(x + y / (y.square().sum() + 1e-12).sqrt() + 1000)
+
+    model, args = Net(function, fc=nn.Linear(4, 4), bn=nn.BatchNorm1d(4)).eval(), (torch.randn(2, 4),)
+    model.bn.running_var.fill_(1e6)
+    assert error(compiled(model, args, {}, "convert-dtype{to=f16}"), model, args, {}) < 0.002
+
+
+def test_convert_dtype_widens_every_op():
+    model, args, _ = case("llama")
+    program = compiled(model.bfloat16(), args, {}, "convert-dtype{to=f32}")
+    assert {tensor.dtype for tensor in program.state_dict().values()} == {torch.float32}
+    assert_same(program.to_module()(*args).logits, model.float()(*args).logits.bfloat16())
+
+
 def test_remove_unused_weights():
     model = Net(
         lambda m, x: (m.calls.add_(1), m.a(x))[1],

@@ -26,7 +26,7 @@ def test_the_helpers_give_the_types_that_torch_does():
     builder.move_to(node.op)
     x = node.op.operands[0]
     columns = builder.permute(builder.reshape(x, [-1, 4]), [1, 0])
-    part = builder.slice(builder.cat([columns, columns], 1), -1, 1, 9, 2)
+    part = builder.slice(builder.call("aten.cat", [columns, columns], 1), -1, 1, 9, 2)
     row = builder.expand(builder.select(builder.cast(part, "float64"), 0, 1), [2, 3])
     builder.pointwise("aten.lt.Tensor", builder.contiguous_copy(row), builder.arange(3), dtype="bool")
     builder.full([2], 1.5, "float16")

@@ -68,6 +68,20 @@ def test_a_tied_weight_stays_for_its_other_layer(path, new, tmp_path):
     assert_like(program, swapped(model, {path: new}), args, tmp_path)
 
 
+def test_literals_go_and_come_with_their_layers(tmp_path):
+    class Shift(nn.Module):
+        def __init__(self, by):
+            super().__init__()
+            self.by = by
+
+        def forward(self, x):
+            return x + torch.tensor([self.by, 0.0])
+
+    model, args = nn.Sequential(Shift(1.0), Shift(2.0), Shift(4.0)), (torch.zeros(2),)
+    program = scopeir.from_torch(model, args).run_passes(ReplaceModule("[02]", Shift(8.0)))
+    assert_like(program, nn.Sequential(Shift(8.0), Shift(2.0), Shift(8.0)), args, tmp_path)
+
+
 def test_the_order_of_like_tensors_is_never_guessed():
     model, args, _ = models.two_blocks()
     program = scopeir.from_torch(model, args)
