@@ -32,7 +32,7 @@ class SizeContext(ShapeContext):
         super().__init__(Facts() if facts is None else facts)
         self.examples = dict(examples or {})
         self.inferred: dict[Any, Any] = {}
-        """What `infer` has found for calls with these symbols."""
+        """What inference has worked out for calls and tensors with these symbols."""
         self._wrapped: dict[Expr, Any] = {}
 
     def branch(self, condition: Expr) -> bool:

@@ -170,6 +170,7 @@ def _split(c: ShapeContext, x: Shaped, sizes: Any, dim: int) -> list[Shape]:
     if not isinstance(sizes, list | tuple):
         whole = c.count(c.max(ceil_div(x.shape[dim], c.max(sizes, 1)), 1)) - 1
         sizes = [*[sizes] * whole, x.shape[dim] - sizes * whole]
+    c.same(sum(sizes), x.shape[dim])
     return [with_size(x.shape, dim, size) for size in sizes]
 
 

@@ -6,7 +6,7 @@ import dataclasses
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ import torch
 from ...core.document import Document
 from ...core.errors import Diagnostic, ScopeIRError, first_line
 from ...dialects.aten.constants import to_attribute
+from ...dialects.model.input_sizes import check_sizes
 from ...dialects.model.signature import read_signature, write_signature
 from ...dialects.structure import GENERATION, entry_function
 from ...dialects.types import tensor_info
@@ -52,7 +53,7 @@ def capture_transformers_model(model: Any, trust: bool) -> Document:
     is_decoder = can_generate and not getattr(model.config, "is_encoder_decoder", False)
     with _in_eval_mode(model):
         is_on_text = is_decoder and "input_ids" in parameters_of(model)
-        document = _capture(model, _decoder_inputs(model) if is_on_text else inputs_without_cache(model))
+        document = _capture_decoder(model) if is_on_text else _capture(model, inputs_without_cache(model))
     if can_generate:
         settings = model.generation_config.to_diff_dict()
         settings = {
@@ -94,22 +95,23 @@ def _in_eval_mode(model: Any) -> Iterator[None]:
             module.training = True
 
 
-def _decoder_inputs(model: Any) -> dict[str, Example]:
-    """A first trace, of a prompt, shows what the cache holds.
-
-    A recurrent layer takes one path for a prompt and another for a token, so such a model gets no cache.
-    """
+def _capture_decoder(model: Any) -> Document:
+    """A model that takes one path for a prompt and another for a token, as a recurrent layer does, gets no cache."""
     prompt = text_inputs(model, has_positions=True)
     name = next((name for name in CACHE_NAMES if name in parameters_of(model)), None)
     cache = name and _cache_after(model, {key: example.value for key, example in prompt.items()})
-    if cache is None:
-        return prompt | {"use_cache": Example(False)}
-    extras = {str(name): Example(cache, {0: BATCH, -2: PAST}), "use_cache": Example(True)}
-    return text_inputs(model, PAST_SIZE, has_positions=True) | extras
+    if name is not None and cache is not None:
+        extras = {name: Example(cache, {0: BATCH, -2: PAST}), "use_cache": Example(True)}
+        with suppress(ScopeIRError):
+            document = _capture(model, text_inputs(model, PAST_SIZE, has_positions=True) | extras)
+            for past, seq in ((0, SEQ_SIZE), (SEQ_SIZE, 1)):
+                check_sizes(read_signature(entry_function(document.module)), {"past": past, "seq": seq})
+            return document
+    return _capture(model, prompt | {"use_cache": Example(False)})
 
 
 def _cache_after(model: Any, prompt: dict[str, Any]) -> Any:
-    """An example of the model's cache, if that holds only keys and values, one for each token."""
+    """An example of the cache, from a trace of a prompt; None unless it has just a key and a value for each token."""
     try:
         function = entry_function(
             capture_model(model, (), prompt | {"use_cache": True}, None, None, "trace").module

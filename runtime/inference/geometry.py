@@ -14,7 +14,7 @@ from ...core.strides import dense_dim_order
 from ...dialects.types import tensor_type
 from ..symbolic import SizeContext, unwrap
 from ..values import DTYPE_NAMES, TORCH_DTYPES, torch_device
-from .torch_private import set_lazy_bits, tensor_without_data
+from .torch_private import same_without_data, set_lazy_bits, tensor_without_data
 
 CPU, META = torch.device("cpu"), torch.device("meta")
 
@@ -72,7 +72,12 @@ class Geometry(NamedTuple):
 
     def stand_in(self, sizes: SizeContext | None = None) -> torch.Tensor:
         """A tensor without data. Its class is exactly torch.Tensor, since models branch on that too."""
-        tensor = tensor_without_data(*(self if sizes is None else self.map(sizes.wrap))[:5])
+        if sizes is None:
+            tensor = tensor_without_data(*self[:5])
+        else:  # A new tensor asks each symbolic size many questions, and a copy of one asks none.
+            if (first := sizes.inferred.get(self)) is None:
+                first = sizes.inferred[self] = tensor_without_data(*self.map(sizes.wrap)[:5])
+            tensor = same_without_data(first)
         if self.is_conj or self.is_neg:
             set_lazy_bits(tensor, self.is_conj, self.is_neg)
         return tensor

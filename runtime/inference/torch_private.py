@@ -73,6 +73,13 @@ def tensor_without_data(
     return tensor
 
 
+def same_without_data(tensor: torch.Tensor) -> torch.Tensor:
+    other = tensor_without_data((), (), 0, tensor.dtype, tensor.device)
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        torch._C.TensorBase.data.__set__(other, tensor)
+    return other
+
+
 _ENDLESS = 2**62 - 1
 _make_wrapper = torch.Tensor._make_wrapper_subclass
 _forbid_data_ptr = torch._C._set_throw_on_mutable_data_ptr

@@ -85,21 +85,20 @@ class _Cases:
         """The guards of a trace, which was made with these sizes fixed, less those that make no difference."""
         guards = [guard for guard in session.guards if not guard.is_branch]
         needed = _facts(session.call, guards)
-        usual = needed.copy()
-        for name in session.call.sizes:
-            usual.assume(compute("ge", symbol(name), _USUAL))
         for guard in session.guards:
             condition = needed.simplify(guard.condition)
-            if not guard.is_branch or condition is True:
+            if not guard.is_branch or type(condition) is not Expr:
                 continue
-            if usual.decide(condition) is not True:
+            if (cases := _small_cases(condition, needed)) is None:
                 guards.append(guard)
-                continue
-            for name, value in _small_cases(condition, needed):
+            for name, value in cases or ():
                 elsewhere = compute("ne", symbol(name), value)
                 there = self._guards_at(fixed | {name: value}, needed)
                 for inner in [guard._replace(condition=condition)] if there is None else there:
-                    kept = needed.simplify(substitute(inner.condition, {name: value}))
+                    try:
+                        kept = needed.simplify(substitute(inner.condition, {name: value}))
+                    except ZeroDivisionError:
+                        kept = False
                     if kept is not True:
                         guards.append(inner._replace(condition=compute("or", elsewhere, kept)))
         return list({guard.condition: guard for guard in reversed(guards)}.values())[::-1]
@@ -135,16 +134,22 @@ class _Cases:
         return special
 
 
-def _small_cases(condition: Expr, facts: Facts) -> Iterator[tuple[str, int]]:
-    for name in sorted(names_in(condition)):
-        for value in reversed(range(_USUAL)):
-            is_possible = facts.decide(compute("eq", symbol(name), value)) is not False
-            try:
-                holds = facts.decide(substitute(condition, {name: value}))
-            except ZeroDivisionError:
-                continue  # The model fails there, and so does the program.
-            if is_possible and holds is not True:
-                yield name, value
+def _small_cases(condition: Expr, facts: Facts) -> list[tuple[str, int]] | None:
+    """Sizes of 0 or 1, one of which a call must have for the condition to fail. None if it can fail without."""
+
+    def holds_from(least: dict[str, int]) -> bool:
+        narrowed = facts.copy()
+        for name, value in least.items():
+            narrowed.assume(compute("ge", symbol(name), value))
+        return narrowed.decide(condition) is True
+
+    least = dict.fromkeys(sorted(condition.names), _USUAL)
+    if not holds_from(least):
+        return None
+    for name in least:
+        least[name] = next(value for value in range(_USUAL + 1) if holds_from(least | {name: value}))
+    cases = [(name, value) for name in least for value in reversed(range(least[name]))]
+    return [(name, value) for name, value in cases if facts.decide(compute("eq", symbol(name), value)) is not False]
 
 
 def _with_squeezes(tree: Tree, counts: Iterator[int]) -> Tree:

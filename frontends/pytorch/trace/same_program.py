@@ -17,6 +17,7 @@ from .plans import Plan
 from .session import TraceSession
 
 _DO_NOTHING_IF_SAME_SHAPE = IDENTITIES | RESHAPES | {"slice", "narrow", "expand", "expand_as", "contiguous"}
+_COPY_IF_SAME_SHAPE = {"pad", "constant_pad_nd", "repeat", "tile", "clone"}
 _ON_LAST_DIMENSIONS = {"linear", "layer_norm", "dropout", "to", "clone", "masked_fill", "expand_as"}
 
 
@@ -75,6 +76,7 @@ class _Numbering:
             zip(session.builder.inputs, map(_as_shape, session.call.shapes))
         )
         self.effects: list[int] = []
+        self._has_writes = any(plan.written for plan, _ in session.recorder.steps)
         described: dict[int, Any] = {}
         for plan, op in session.recorder.steps:
             if id(plan) not in described:
@@ -117,6 +119,9 @@ class _Numbering:
         trimmed = [_without_leading_ones(shape) for shape in results]
         is_view = name in _DO_NOTHING_IF_SAME_SHAPE and call.schema.overload != "dtype" and len(results) == 1
         is_idle = is_view and trimmed[0] == _without_leading_ones(operands[0])
+        if name in _COPY_IF_SAME_SHAPE and not self._has_writes:
+            pads = call.binding.arguments(operands).get("pad", ())
+            is_idle = results[0] == operands[0] and all(pad == 0 for pad in pads)
         if is_view and name in RESHAPES:
             text = "reshape", trimmed
         elif _ignores_leading_ones(call):
