@@ -1,11 +1,12 @@
 """The key-value caches of transformers, as plain tensors. transformers is never imported here.
 
-A program sees every layer's whole past, as in ONNX. For a layer with a sliding window, the part that it has
-dropped comes in as zeros, which the model's own mask hides, and is dropped again on the way out.
+A program takes and returns every layer's whole past, as in ONNX, so that one size tells the length. For a layer
+with a sliding window, the part that it has dropped comes in as zeros, is never read, and is dropped on the way out.
 """
 
 from __future__ import annotations
 
+import functools
 import json
 import sys
 from collections.abc import Mapping, Sequence
@@ -20,17 +21,17 @@ _MODULE = "transformers.cache_utils"
 CACHE_NAMES = ("cache", "past_key_values")
 """transformers has renamed the parameter and the output, and takes either."""
 _SIDES = {"decoder": "self_attention_cache", "encoder": "cross_attention_cache"}
-_WINDOW, _PARAMETER = "_scopeir_window", "_scopeir_parameter"
+_PARAMETER = "_scopeir_parameter"
 
 
 def _class_name(value: Any) -> str:
-    return type(value).__name__ if type(value).__module__ == _MODULE else ""
+    return type(value).__name__ if type(value).__module__ in (_MODULE, __name__) else ""
 
 
 def is_key_value_cache(value: Any) -> bool:
     if _class_name(value) == "EncoderDecoderCache":
         return all(is_key_value_cache(getattr(value, side)) for side in _SIDES.values())
-    layer_classes = ("DynamicLayer", "DynamicSlidingWindowLayer")
+    layer_classes = ("DynamicLayer", "DynamicSlidingWindowLayer", "WholePastLayer")
     return _class_name(value) == "DynamicCache" and all(
         _class_name(layer) in layer_classes for layer in value.layers
     )
@@ -50,7 +51,7 @@ def open_cache(cache: Any) -> tuple[Tree, list[Any]]:
             }
             for index in range(max(map(len, sides)))
         ]
-    windows = [getattr(layer, "sliding_window", None) or getattr(layer, _WINDOW, None) for layer in layers]
+    windows = [getattr(layer, "sliding_window", None) for layer in layers]
     details = {"windows": any(windows) and windows, "updates": getattr(cache, _PARAMETER, None)}
     context = (
         json.dumps({key: value for key, value in details.items() if value}) if any(details.values()) else None
@@ -81,10 +82,10 @@ def build_cache(tree: Tree, items: Sequence[Any], given: Mapping[str, Any], trac
         cache = classes.DynamicCache()
         for index, tensors in enumerate(layers):
             window = windows[index] if index < len(windows) else None
-            is_sliding = window is not None and traced_as is None
-            layer = classes.DynamicSlidingWindowLayer(window) if is_sliding else classes.DynamicLayer()
-            if window is not None and not is_sliding:
-                setattr(layer, _WINDOW, window)
+            sliding_class = (
+                classes.DynamicSlidingWindowLayer if traced_as is None else _whole_past_layer(classes)
+            )
+            layer = classes.DynamicLayer() if window is None else sliding_class(window)
             _fill(layer, tensors["key"], tensors["value"])
             cache.layers.append(layer)
         return cache
@@ -107,10 +108,33 @@ def build_cache(tree: Tree, items: Sequence[Any], given: Mapping[str, Any], trac
     return _update(updated, cache) if type(updated) is type(cache) else cache
 
 
+@functools.cache
+def _whole_past_layer(classes: Any) -> type:
+    class WholePastLayer(classes.DynamicLayer):
+        """Shows the model what a sliding layer would, without a branch on whether the window is full."""
+
+        is_sliding = True
+
+        def __init__(self, sliding_window: int) -> None:
+            super().__init__()
+            self.sliding_window = sliding_window
+
+        def get_mask_sizes(self, query_length: Any, *_: Any) -> tuple[Any, Any]:
+            past = self.keys.shape[-2] if self.is_initialized else 0
+            kept = torch.sym_min(past, self.sliding_window - 1)
+            return kept + query_length, past - kept
+
+        def update(self, keys: Any, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+            length, offset = self.get_mask_sizes(keys.shape[-2])
+            return tuple(whole.narrow(-2, offset, length) for whole in super().update(keys, *args, **kwargs))
+
+    return WholePastLayer
+
+
 def _fill(layer: Any, keys: Any, values: Any) -> None:
     if not isinstance(keys, torch.Tensor):
         return
-    if layer.is_sliding:
+    if hasattr(layer, "cumulative_length"):
         layer.cumulative_length = keys.shape[-2]
         keys, values = (tensor[..., 1 - layer.sliding_window :, :] for tensor in (keys, values))
     layer.keys, layer.values, layer.is_initialized = keys, values, True

@@ -7,14 +7,18 @@ from functools import partial, reduce
 from typing import Any
 
 from ...core.dtypes import DTYPES
-from ...core.sizes import compute
+from ...core.sizes import compute, exact_quotient
 from .context import Shape, ShapeContext, Shaped, Undecided, ceil_div, for_each_dim, rule, with_size, wrap
 
 
 def _with_rest(c: ShapeContext, sizes: Any, total: Any) -> Shape:
     """Works out the size that is given as -1."""
     if -1 in sizes:
-        rest = total // math.prod(size for size in sizes if size != -1)
+        divisor = 1
+        for size in (size for size in sizes if size != -1):
+            quotient = exact_quotient(total, size)
+            total, divisor = (total, divisor * size) if quotient is None else (quotient, divisor)
+        rest = total // divisor
         return tuple(rest if size == -1 else size for size in sizes)
     result = list(sizes)
     for dim, size in enumerate(sizes):

@@ -1,27 +1,37 @@
 """Traces a call with dynamic sizes, and finds the sizes for which that trace is the model.
 
 Code often tests whether a size is 0 or 1, and then runs the same ops either way. So each such case gets a trace
-of its own, and the guard goes if the two agree.
+of its own, and the guard goes if the two agree. If that trace only skips some ops, as in `if n > 1: x = x + mask`,
+the program selects their operands at that size.
 """
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
-from itertools import count
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from xdsl.ir import SSAValue
 
 from ....core.errors import ScopeIRError, warn
-from ....core.sizes import Expr, Facts, compute, names_in, substitute, symbol
+from ....core.sizes import Expr, Facts, compute, substitute, symbol
+from ....core.xdsl_private import operands_of, set_operands
+from ....dialects.aten.ops import op_class
+from ....dialects.aten.size_values import SizeValues
 from ....dialects.model.trees import Tree
+from ....dialects.types import tensor_type
 from ..live.example_call import ExampleCall
 from .guards import Guard
-from .same_program import extra_dimensions
+from .same_program import Skipped, compare_traces
 from .session import TraceSession
 
 Trace = Callable[[ExampleCall], TraceSession]
 _USUAL = 2
 """The least size at which code takes its usual path, and at which strides tell the order of dimensions."""
 _MAX_EXTRA_TRACES = 16
+_OTHER_SIZES = [2**power for power in range(1, 14)]
 
 
 def trace_dynamic(call: ExampleCall, trace: Trace) -> TraceSession:
@@ -30,7 +40,9 @@ def trace_dynamic(call: ExampleCall, trace: Trace) -> TraceSession:
     if fixed := _fixed_sizes(session):
         return trace_dynamic(call.with_fixed(fixed), trace)
     cases = _Cases(session, trace)
-    session.guards = cases.relaxed(session, {})
+    session.guards = cases.guards()
+    if cases.skip is not None:
+        _skip_at(session, *cases.skip)
     session.examples = {name: size.example for name, size in call.sizes.items()}
     tree, values = session.outputs
     session.outputs = _with_squeezes(tree, iter(cases.squeezed)), values
@@ -73,65 +85,131 @@ def _fixed_sizes(session: TraceSession) -> dict[str, int]:
     return fixed
 
 
+class _Case(NamedTuple):
+    """A part of all sizes."""
+
+    fixed: frozenset[tuple[str, int]] = frozenset()
+    assumed: frozenset[Expr] = frozenset()
+
+
 class _Cases:
     def __init__(self, general: TraceSession, trace: Trace) -> None:
         self._general, self._trace = general, trace
-        self._known: dict[frozenset[tuple[str, int]], list[Guard] | None] = {}
-        self._traces = count()
+        self._known: dict[_Case, list[Guard] | None] = {}
+        self._traces: dict[_Case, TraceSession | None] = {}
+        self.skip: tuple[str, int, Skipped] | None = None
+        """The one size, with its value, at which the program skips ops."""
         self.squeezed = [0] * len(general.outputs[1])
         """For each output, how many leading dimensions to drop where they are 1."""
 
-    def relaxed(self, session: TraceSession, fixed: dict[str, int]) -> list[Guard]:
-        """The guards of a trace, which was made with these sizes fixed, less those that make no difference."""
+    def guards(self) -> list[Guard]:
+        guards = self._relaxed(self._general, _Case())
+        if self.skip is not None:
+            self._known.clear()  # Those answers were for a program that skips nothing.
+            guards = self._relaxed(self._general, _Case())
+        first = {guard.condition: guard for guard in reversed(guards)}
+        weaker = {condition for condition in first if condition.op == "or" and condition.args[1] in first}
+        return [guard for guard in reversed(first.values()) if guard.condition not in weaker]
+
+    def _relaxed(self, session: TraceSession, case: _Case) -> list[Guard]:
+        """The guards of the trace for a case, less those that make no difference."""
         guards = [guard for guard in session.guards if not guard.is_branch]
         needed = _facts(session.call, guards)
+        for condition in case.assumed:
+            needed.assume(substitute(condition, dict(case.fixed)))
         for guard in session.guards:
             condition = needed.simplify(guard.condition)
-            if not guard.is_branch or type(condition) is not Expr:
+            if not guard.is_branch or condition is True:
                 continue
-            if (cases := _small_cases(condition, needed)) is None:
-                guards.append(guard)
-            for name, value in cases or ():
-                elsewhere = compute("ne", symbol(name), value)
-                there = self._guards_at(fixed | {name: value}, needed)
-                for inner in [guard._replace(condition=condition)] if there is None else there:
-                    try:
-                        kept = needed.simplify(substitute(inner.condition, {name: value}))
-                    except ZeroDivisionError:
-                        kept = False
-                    if kept is not True:
-                        guards.append(inner._replace(condition=compute("or", elsewhere, kept)))
-        return list({guard.condition: guard for guard in reversed(guards)}.values())[::-1]
+            guard = guard if type(condition) is not Expr else guard._replace(condition=condition)
+            if (small := _small_cases(guard.condition, needed)) is None:
+                guards += self._beyond(guard, session.call, case, needed)
+            for name, value in small or ():
+                guards += self._at_size(guard, session.call, case, needed, {name: value})
+        return guards
 
-    def _guards_at(self, fixed: dict[str, int], facts: Facts) -> list[Guard] | None:
-        """Under which the general trace is right at these sizes; None if it is not."""
-        key = frozenset(fixed.items())
-        if key not in self._known:
-            self._known[key] = None
-            # A size that must equal a fixed one is fixed too.
-            implied = {
-                name: substitute(facts.simplify(symbol(name)), fixed) for name in self._general.call.sizes
-            }
-            fixed = fixed | {name: value for name, value in implied.items() if type(value) is int}
-            if (
-                next(self._traces) < _MAX_EXTRA_TRACES
-                and (special := self._agreeing_trace(fixed)) is not None
-            ):
-                self._known[key] = self.relaxed(special, fixed)
-        return self._known[key]
+    def _at_size(
+        self, guard: Guard, call: ExampleCall, case: _Case, facts: Facts, size: dict[str, int]
+    ) -> Iterator[Guard]:
+        ((name, value),) = size.items()
+        # A size that must equal this one is fixed too.
+        implied = {other: substitute(facts.simplify(symbol(other)), size) for other in call.sizes}
+        fixed = size | {other: found for other, found in implied.items() if type(found) is int}
+        there = self._guards_for(case._replace(fixed=case.fixed.union(fixed.items())), call.with_fixed(fixed))
+        for inner in [guard] if there is None else there:
+            try:
+                kept = facts.simplify(substitute(inner.condition, size))
+            except ZeroDivisionError:
+                kept = False
+            if kept is not True:
+                yield inner._replace(condition=compute("or", compute("ne", symbol(name), value), kept))
 
-    def _agreeing_trace(self, fixed: Mapping[str, int]) -> TraceSession | None:
-        call = self._general.call.with_fixed(fixed)
-        sizes = {name: size._replace(may_be_fixed="quietly") for name, size in call.sizes.items()}
+    def _beyond(self, guard: Guard, call: ExampleCall, case: _Case, facts: Facts) -> list[Guard]:
+        """Past a threshold, code may only choose another way to the same ops."""
+        other_side = compute("not", guard.condition)
+        example = _example_with(other_side, call, facts) if other_side.op in ("le", "ge") else None
+        there = example and self._guards_for(case._replace(assumed=case.assumed | {other_side}), example)
+        if there is None:
+            return [guard]
+        kept = [inner for inner in there if facts.decide(inner.condition) is not True]
+        return [inner._replace(condition=compute("or", guard.condition, inner.condition)) for inner in kept]
+
+    def _guards_for(self, case: _Case, call: ExampleCall) -> list[Guard] | None:
+        """Under which the general trace is right in this case; None if it is not."""
+        if case not in self._traces and len(self._traces) < _MAX_EXTRA_TRACES:
+            self._traces[case] = None
+            sizes = {name: size._replace(may_be_fixed="quietly") for name, size in call.sizes.items()}
+            with suppress(ScopeIRError):
+                self._traces[case] = self._trace(dataclasses.replace(call, sizes=sizes))
+        if case not in self._known:
+            self._known[case] = None
+            if (special := self._traces.get(case)) is not None and self._agrees(special, case):
+                self._known[case] = self._relaxed(special, case)
+        return self._known[case]
+
+    def _agrees(self, special: TraceSession, case: _Case) -> bool:
+        (name, value, skipped), fixed = self.skip or ("", 0, {}), dict(case.fixed)
+        facts = _facts(special.call, special.guards)
         try:
-            special = self._trace(dataclasses.replace(call, sizes=sizes))
-            extra = extra_dimensions(self._general, special, fixed, _facts(call, special.guards))
-        except (ScopeIRError, ZeroDivisionError):
-            return None
-        if extra is None:
-            return None
-        self.squeezed = list(map(max, self.squeezed, extra))
-        return special
+            found = compare_traces(
+                self._general, special, fixed, facts, skipped if fixed.get(name) == value else {}
+            )
+            if found is None and self.skip is None and len(fixed) == 1 and not case.assumed:
+                skipping = compare_traces(self._general, special, fixed, facts, None)
+                self.skip = skipping and (*next(iter(fixed.items())), skipping.skipped)
+        except ZeroDivisionError:
+            return False
+        if found is None:
+            return False
+        if skipped and name not in fixed:
+            source = next(guard.source for guard in self._general.guards if name in guard.condition.names)
+            special.guards.append(Guard(compute("ne", symbol(name), value), source, is_branch=True))
+        self.squeezed = list(map(max, self.squeezed, found.extra_dimensions))
+        return True
+
+
+def _skip_at(session: TraceSession, name: str, value: int, skipped: Skipped) -> None:
+    builder, (tree, outputs) = session.builder, session.outputs
+
+    def emit(kind: str, args: Any, result_type: Any, **options: Any) -> SSAValue:
+        return builder.call(op_class(kind), args, options, [result_type]).results[0]
+
+    sizes = SizeValues(emit)
+    for argument, shape in zip(builder.inputs, session.call.shapes):
+        (sizes.note_tensor if type(shape) is tuple else sizes.note_number)(argument, shape)
+    selected: dict[SSAValue, SSAValue] = {}
+    for op, operand in skipped.items():
+        (result,), users = op.results, [use.operation for use in op.results[0].uses]
+        builder.before, builder.location = op.next_op, op.location
+        is_skipped = sizes.value_of(compute("eq", symbol(name), value))
+        condition = emit("aten.scalar_tensor", [is_skipped], tensor_type((), "bool"), dtype="bool")
+        selected[result] = emit(
+            "aten.where.self", [condition, selected.get(operand, operand), result], result.type
+        )
+        for user in users:
+            set_operands(user, [selected[result] if item is result else item for item in operands_of(user)])
+    builder.before = None
+    session.outputs = tree, [selected.get(output, output) for output in outputs]
 
 
 def _small_cases(condition: Expr, facts: Facts) -> list[tuple[str, int]] | None:
@@ -149,7 +227,26 @@ def _small_cases(condition: Expr, facts: Facts) -> list[tuple[str, int]] | None:
     for name in least:
         least[name] = next(value for value in range(_USUAL + 1) if holds_from(least | {name: value}))
     cases = [(name, value) for name in least for value in reversed(range(least[name]))]
-    return [(name, value) for name, value in cases if facts.decide(compute("eq", symbol(name), value)) is not False]
+    return [
+        (name, value)
+        for name, value in cases
+        if facts.decide(compute("eq", symbol(name), value)) is not False
+    ]
+
+
+def _example_with(condition: Expr, call: ExampleCall, facts: Facts) -> ExampleCall | None:
+    """The call with one size changed, so that the condition holds."""
+    for name, value in itertools.product(sorted(condition.names), _OTHER_SIZES):
+        values = {other: size.example for other, size in call.sizes.items()} | {name: value}
+        with suppress(ZeroDivisionError):
+            if (
+                substitute(condition, values)
+                and facts.decide(compute("eq", symbol(name), value)) is not False
+            ):
+                values = {other: substitute(facts.simplify(symbol(other)), values) for other in values}
+                sizes = {other: size._replace(example=values[other]) for other, size in call.sizes.items()}
+                return dataclasses.replace(call, sizes=sizes)
+    return None
 
 
 def _with_squeezes(tree: Tree, counts: Iterator[int]) -> Tree:

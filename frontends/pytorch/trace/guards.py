@@ -63,6 +63,12 @@ class TraceSizes(SizeContext):
     def require(self, condition: Expr) -> bool:
         if self.example_of(condition) is False:
             return False
+        if (
+            condition.op == "ge"
+            and condition.args[1] == 0
+            and self.facts.proves("ge", compute("floor", condition.args[0]), 0)
+        ):
+            return True  # As for the base of a power, which is a float.
         self._keep(_as_bound(condition), is_branch=False)
         return True
 

@@ -20,6 +20,7 @@ from ....runtime.symbolic import PLAIN_VALUES, SYMBOLIC, context_of
 from ..sources import user_path
 from .stand_ins import stand_in_slot
 
+_true_attention = torch.nn.functional.scaled_dot_product_attention
 _import, _sqrt, _pow = builtins.__import__, math.sqrt, math.pow
 
 
@@ -59,6 +60,14 @@ def _math_pow(base: Any, exponent: Any, /) -> Any:
     return _pow(base, exponent)
 
 
+def _attention(*args: Any, **options: Any) -> Any:
+    """torch takes only a plain bool for `is_causal=length > 1`."""
+    options = {
+        name: bool(value) if type(value) is torch.SymBool else value for name, value in options.items()
+    }
+    return _true_attention(*args, **options)
+
+
 def _import_with_true_builtins(name: str, scope: Any = None, *rest: Any, **options: Any) -> Any:
     """Dynamo keeps tables of the builtins, which it fills when it is first imported."""
     is_dynamo = "torch._dynamo" in (name[:13], (scope or {}).get("__name__"))
@@ -77,6 +86,7 @@ _REPLACEMENTS = {
     (builtins, "min"): _extreme(min, torch.sym_min),
     (builtins, "max"): _extreme(max, torch.sym_max),
     (builtins, "__import__"): _import_with_true_builtins,
+    (torch.nn.functional, "scaled_dot_product_attention"): _attention,
     (math, "sqrt"): _math_sqrt,
     (math, "pow"): _math_pow,
 }

@@ -17,6 +17,7 @@ from ..live.wrapped_weights import is_wrapper
 from .recorder import Recorder
 from .refusal import USES_AUTOGRAD, higher_order, reads_values
 from .stand_ins import Slot, stand_in_slot
+from .symbolic_arguments import as_list, holds, read_item, tensor_of, without_symbolic_integers
 from .torch_private import SET_DATA, innermost_transform, is_differentiating, modes_off
 
 _Handler = Callable[["PythonCalls", Any, tuple[Any, ...], dict[str, Any]], Any]
@@ -102,16 +103,16 @@ class PythonCalls(TorchFunctionMode):
     def _make_from_data(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         is_method = func in (_Tensor.new_tensor, _Tensor.new)
         for data in (*args, *kwargs.values()):
-            if isinstance(data, list | tuple) and _holds(data, torch.Tensor):
+            if isinstance(data, list | tuple) and holds(data, torch.Tensor):
                 self.recorder.refuse(
                     reads_values(f"{func.__name__}() of a list of tensors (use torch.stack)")
                 )
-        if len(args) == 1 + is_method and func is not _Tensor.new and _holds([args[-1]], SYMBOLIC):
+        if len(args) == 1 + is_method and func is not _Tensor.new and holds([args[-1]], SYMBOLIC):
             zeros = map_nested(lambda item: PLAIN_VALUES.get(type(item), item), args[-1])
             with modes_off():
                 like = torch.empty(0, dtype=args[0].dtype, device=args[0].device) if is_method else None
                 like = func(like, zeros, **kwargs) if is_method else func(zeros, **kwargs)
-            return _stacked(args[-1], like)
+            return tensor_of(args[-1], like.dtype, like.device)
         return func(*args, **kwargs)
 
     def _contiguous(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -132,20 +133,10 @@ class PythonCalls(TorchFunctionMode):
 
     def _index(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         index = args[1]
-        if type(index) is tuple and any(type(item) is list and _holds(item, torch.Tensor) for item in index):
+        if type(index) is tuple and any(type(item) is list and holds(item, torch.Tensor) for item in index):
             self.recorder.refuse(reads_values("indexing with a list of tensors (use torch.stack)"))
         self._check(func, ())
-        index = tuple(map(self._index_item, index)) if type(index) is tuple else self._index_item(index)
-        return func(args[0], index, *args[2:])
-
-    def _index_item(self, item: Any) -> Any:
-        """torch would ask a tensor in a slice for a plain integer."""
-        if type(item) is slice and _Tensor in (type(item.start), type(item.stop)):
-            bounds = [
-                _aten.item(bound) if type(bound) is _Tensor else bound for bound in (item.start, item.stop)
-            ]
-            return slice(*bounds, item.step)
-        return item
+        return func(*without_symbolic_integers(args[0], index), *args[2:])
 
     def _get_autograd_state(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """No stand-in has a history, so code that asks for one, as `jacobian` does, would compute zeros."""
@@ -174,29 +165,10 @@ def _is_chance_of_zero(slot: Slot) -> bool:
     )
 
 
-def _holds(data: list[Any] | tuple[Any, ...], classes: Any) -> bool:
-    return any(
-        _holds(item, classes) if isinstance(item, list | tuple) else isinstance(item, classes)
-        for item in data
-    )
-
-
-def _stacked(data: Any, like: torch.Tensor) -> torch.Tensor:
-    """`torch.tensor(data)` for nested lists of numbers, some of them symbolic."""
-    if isinstance(data, list | tuple):
-        return torch.stack([_stacked(item, like) for item in data])
-    return torch.full((), data, dtype=like.dtype, device=like.device)
-
-
-def _as_list(tensor: torch.Tensor) -> Any:
-    return [_as_list(row) for row in tensor.unbind()] if tensor.dim() else _aten.item(tensor)
-
-
-_aten = torch.ops.aten
 _SYMBOLIC_READERS: dict[str, Callable[[torch.Tensor], Any]] = {
-    "item": _aten.item,
-    "tolist": _as_list,
-    "__bool__": lambda tensor: bool(_aten.item(tensor)),
+    "item": read_item,
+    "tolist": as_list,
+    "__bool__": lambda tensor: bool(read_item(tensor)),
 }
 _Tensor = torch.Tensor
 _PROPERTIES = vars(torch.Tensor.__base__)

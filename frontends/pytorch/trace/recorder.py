@@ -92,6 +92,7 @@ class Recorder(DispatchMode):
         """For each input or real tensor whose `.data` was assigned: its old memory, and the tensor."""
         self.sizes = TraceSizes(self._source_line, self.refuse, self._check_when_run)
         self.steps: list[tuple[Plan, AtenOp]] = []
+        self.memories: dict[SSAValue, Memory] = {}
         self.returned_numbers: dict[SSAValue, Any] = {}
         self._size_values = SizeValues(self._emit_size_op)
         self._has_symbols = False
@@ -105,7 +106,7 @@ class Recorder(DispatchMode):
         self._traits: dict[Any, _Traits] = {}
         self._geometry_ids: dict[Geometry, int] = {}
         self._plain_slots: dict[int, tuple[torch.Tensor, Slot]] = {}
-        self._memories: dict[int, Memory] = {}
+        self._storages: dict[int, Memory] = {}
         self._idle_ops: list[tuple[AtenOp, Memory, int]] = []
 
     def refuse(self, reason: str, *, is_final: bool = False, at: LocationAttr | None = None) -> NoReturn:
@@ -390,9 +391,10 @@ class Recorder(DispatchMode):
             # A view that also depends on another tensor, as `narrow` by one does, has no value among the constants.
             slots[shares].memory.mix_in(memory)
             memory = slots[shares].memory
-            if is_operand:
-                slots[shares].value = value
-                return tensors[shares]
+        self.memories[value] = memory
+        if shares is not None and is_operand:
+            slots[shares].value = value
+            return tensors[shares]
         return self._new_tensor(Slot(self, value, geometry, geometry_id, memory))
 
     def _note_symbols(self, value: SSAValue, geometry: Geometry | None = None) -> None:
@@ -517,10 +519,11 @@ class Recorder(DispatchMode):
         return self._geometry_ids.setdefault(geometry, len(self._geometry_ids))
 
     def _new_slot(self, value: SSAValue, geometry: Geometry, memory: Memory) -> Slot:
+        self.memories[value] = memory
         return Slot(self, value, geometry, self.geometry_id(geometry), memory)
 
     def _memory_of(self, tensor: torch.Tensor) -> Memory:
-        return self._memories.setdefault(storage_id(tensor), Memory())
+        return self._storages.setdefault(storage_id(tensor), Memory())
 
     def _new_tensor(self, slot: Slot) -> torch.Tensor:
         tensor = new_stand_in(slot, self.sizes if self._has_symbols else None)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from xdsl.ir import SSAValue
 
 from ....core.sizes import Facts, substitute
 from ....core.xdsl_private import operands_of
+from ....dialects.aten.ops import AtenOp
 from ....dialects.aten.traits import IDENTITIES, RESHAPES, aten_name, is_elementwise
 from ....dialects.model.trees import Tree
 from ....runtime.inference import Geometry, KernelCall, TensorResult, map_nested
@@ -21,32 +22,39 @@ _COPY_IF_SAME_SHAPE = {"pad", "constant_pad_nd", "repeat", "tile", "clone"}
 _ON_LAST_DIMENSIONS = {"linear", "layer_norm", "dropout", "to", "clone", "masked_fill", "expand_as"}
 
 
-def extra_dimensions(
-    general: TraceSession, special: TraceSession, fixed: Mapping[str, int], facts: Facts
-) -> Any:
-    """None if the two differ where the `fixed` sizes and the `facts` hold.
+Skipped = dict[AtenOp, SSAValue]
+"""Ops that only the general trace runs, each with the operand that the other passes on in its place."""
 
-    Otherwise, for each output, how many leading dimensions of size 1 only `general` has. Those come from a
-    `squeeze()`, which leaves a dynamic size alone.
-    """
+
+class Agreement(NamedTuple):
+    extra_dimensions: list[int]
+    """For each output, the leading dimensions of size 1 that a `squeeze()` leaves in the general trace."""
+    skipped: Skipped
+
+
+def compare_traces(
+    general: TraceSession,
+    special: TraceSession,
+    fixed: Mapping[str, int],
+    facts: Facts,
+    skipped: Skipped | None,
+) -> Agreement | None:
+    """None if the two differ where the `fixed` sizes and the `facts` hold. Without `skipped`, it looks for such ops."""
     table: dict[Any, int] = {}
-    first, second = (_Numbering(session, fixed, facts, table) for session in (general, special))
-    pairs = _paired_outputs(
-        general.outputs[0], special.outputs[0], iter(general.outputs[1]), iter(special.outputs[1])
-    )
+    second = _Numbering(special, fixed, facts, table, {})
+    first = _Numbering(general, fixed, facts, table, skipped)
     if first.effects != second.effects:
         return None
+    (tree, values), (special_tree, special_values) = general.outputs, special.outputs
     extra = []
-    for a, b in pairs:
-        if a is None:
-            return None
-        if first.number(a) != second.number(b):
+    for a, b in _paired_outputs(tree, special_tree, iter(values), iter(special_values)):
+        if a is None or first.number(a) != second.number(b):
             return None
         shape = first.shapes.get(a, ())
         extra.append(len(shape) - len(second.shapes.get(b, ())))
         if extra[-1] < 0 or not all(str(size) in fixed for size in shape[: extra[-1]]):
             return None
-    return extra
+    return Agreement(extra, first.skipped)
 
 
 def _paired_outputs(
@@ -66,19 +74,22 @@ class _Numbering:
     """Gives the same number to values that are computed alike, apart from leading dimensions of size 1."""
 
     def __init__(
-        self, session: TraceSession, fixed: Mapping[str, int], facts: Facts, table: dict[Any, int]
+        self,
+        session: TraceSession,
+        fixed: Mapping[str, int],
+        facts: Facts,
+        table: dict[Any, int],
+        skipped: Skipped | None,
     ) -> None:
+        inputs = session.builder.body.args
         self._fixed, self._facts, self._recorder = fixed, facts, session.recorder
-        self._numbers: dict[SSAValue, Any] = {
-            value: ("input", value.index) for value in session.builder.body.args
-        }
-        self.shapes: dict[SSAValue, Any] = dict(
-            zip(session.builder.inputs, map(_as_shape, session.call.shapes))
-        )
+        self._numbers: dict[SSAValue, Any] = {value: ("input", value.index) for value in inputs}
+        self.shapes: dict[SSAValue, Any] = dict(zip(inputs, map(_as_shape, session.call.shapes)))
         self.effects: list[int] = []
-        self._has_writes = any(plan.written for plan, _ in session.recorder.steps)
+        self.skipped = dict(skipped or {})
+        known_count = len(table)
         described: dict[int, Any] = {}
-        for plan, op in session.recorder.steps:
+        for position, (plan, op) in enumerate(session.recorder.steps):
             if id(plan) not in described:
                 described[id(plan)] = self._describe(plan)
             call, is_idle, has_effects, shapes = described[id(plan)]
@@ -86,12 +97,35 @@ class _Numbering:
                 value for value, item in zip(operands_of(op), plan.call.operands) if type(item) is Geometry
             ]
             self.shapes.update(zip(op.results, shapes))
-            if is_idle:
+            if is_idle and (
+                op.stem not in _COPY_IF_SAME_SHAPE or self._stay(position, tensors[0], *op.results)
+            ):
                 self._numbers[op.results[0]] = self.number(tensors[0])
                 continue
             number = table.setdefault((call, len(self.effects), *map(self.number, tensors)), len(table))
+            if skipped is None and number >= known_count and len(op.results) == 1 and not has_effects:
+                self._try_to_skip(position, plan, op, known_count)
+            if op in self.skipped:
+                self._numbers[op.results[0]] = self.number(self.skipped[op])
+                continue
             self._numbers.update((value, (number, value.index)) for value in op.results)
             self.effects += [number] * has_effects
+
+    def _stay(self, position: int, *values: SSAValue) -> bool:
+        """Whether none is written later, so that a copy is as good as a view."""
+        memories = [self._recorder.memories.get(value) for value in values]
+        return all(memory is not None and memory.last_write <= position for memory in memories)
+
+    def _try_to_skip(self, position: int, plan: Plan, op: AtenOp, known_count: int) -> None:
+        for value, geometry in zip(operands_of(op), plan.call.operands):
+            is_alike = type(geometry) is Geometry and geometry == getattr(
+                plan.outcome.results[0], "geometry", None
+            )
+            if is_alike and self._stay(position, value, *op.results):
+                first = self.number(value)[0] if type(self.number(value)) is tuple else None
+                if type(first) is not int or first < known_count:
+                    self.skipped[op] = value
+                    return
 
     def number(self, value: Any) -> Any:
         if not isinstance(value, SSAValue):
@@ -119,7 +153,7 @@ class _Numbering:
         trimmed = [_without_leading_ones(shape) for shape in results]
         is_view = name in _DO_NOTHING_IF_SAME_SHAPE and call.schema.overload != "dtype" and len(results) == 1
         is_idle = is_view and trimmed[0] == _without_leading_ones(operands[0])
-        if name in _COPY_IF_SAME_SHAPE and not self._has_writes:
+        if name in _COPY_IF_SAME_SHAPE:
             pads = call.binding.arguments(operands).get("pad", ())
             is_idle = results[0] == operands[0] and all(pad == 0 for pad in pads)
         if is_view and name in RESHAPES:
@@ -131,7 +165,10 @@ class _Numbering:
                 trimmed,
             )
         else:
-            text = call.op_class.name, call.binding.arguments(operands), results
+            arguments = call.binding.arguments(operands)
+            if name == "scaled_dot_product_attention" and arguments["key"][-2] in (0, 1):
+                del arguments["is_causal"]
+            text = call.op_class.name, arguments, results
         return repr(text), is_idle, not call.effects.is_pure, shapes
 
 

@@ -1,5 +1,6 @@
 import builtins
 import collections
+import contextlib
 import dataclasses
 import math
 
@@ -41,6 +42,16 @@ RIGHT = {
     "strides": lambda x: (y := x * 1).as_strided((len(x), 2), y.stride()),
     "written slice": lambda x: (y := x.clone(), y[1:].mul_(2), y[:, :2].copy_(x[:, 2:]))[0],
     "reshaped in place": lambda x: (x + 1).t_().unsqueeze_(0),
+    "causal if long": lambda x: functional.scaled_dot_product_attention(x, x, x, is_causal=len(x) > 1),
+    "indexed by a tensor": lambda x: x.t()[x.sum(0).argmax()],
+    "indexed by a size": lambda x: (
+        (y := torch.cat([x, x.new_ones(1, 4)]))[None, ..., len(x), [0, 2]] + y[[len(x)], :2]
+    ),
+    "assigned by a size": lambda x: (y := torch.cat([x, x.new_ones(1, 4)]), y.__setitem__(len(x) // 2, 7))[0],
+    "skipped at one": lambda x: (
+        ((x.exp() + torch.arange(len(x))[:, None] + 1).sin() if len(x) != 1 else x.exp()) * 2
+    ),
+    "a threshold": lambda x: (x.contiguous() if len(x) >= 7 else x) + 1,
     "a mask": lambda x: x[x[:, 0] > 0].sum(0),
     "where": lambda x: x[torch.where(x > 0)],
     "no rule for it": lambda x: torch.kron(x, x[:1, :2]).sum(1),
@@ -114,6 +125,18 @@ def test_a_check_on_data_runs_with_the_program():
     for value in (200.0, -200.0):
         with pytest.raises((scopeir.ScopeIRError, RuntimeError), match=r"test_dynamic_sizes.py:\d+"):
             module(torch.full((2, 4), value))
+
+
+def test_a_copy_that_is_a_view_at_size_one():
+    def written(x):
+        y = x * 1
+        y.t().contiguous().add_(1)
+        return y
+
+    module = module_of(written, passes="core-aten")
+    assert_right_at(written, module, (2, 3))
+    with contextlib.suppress(scopeir.ScopeIRError):
+        assert_right_at(written, module, (1,))
 
 
 def test_a_pooling_window_may_be_a_size():
