@@ -28,7 +28,9 @@ def parameters_of(model: Any) -> set[str]:
 
 
 def _setting(config: Any, *names: str, default: Any = None) -> Any:
-    parts = (getattr(config, part, None) for part in ("vision_config", "audio_config", "encoder"))
+    parts = (
+        getattr(config, part, None) for part in ("vision_config", "audio_config", "encoder_config", "encoder")
+    )
     found = (getattr(part, name, None) for part in (*parts, config) for name in names)
     return next((value for value in found if value is not None), default)
 
@@ -66,8 +68,10 @@ def _images(model: Any, name: str, is_beside_text: bool) -> Example:
 
 def _audio(model: Any, name: str) -> Example:
     config = model.config
-    bins = _setting(config, "num_mel_bins", "input_feat_per_channel", "feature_projection_input_dim")
-    if bins is None:
+    bins = _setting(
+        config, "num_mel_bins", "input_feat_per_channel", "feature_projection_input_dim", "input_dim"
+    )
+    if bins is None or (name == "input_values" and hasattr(config, "conv_stride")):
         channels = [config.audio_channels] if hasattr(config, "audio_channels") else []
         return _floats(model, (BATCH_SIZE, *channels, 16000), {0: BATCH, -1: IfPossible("samples >= 1")})
     if hasattr(config, "num_mel_bins") and hasattr(config, "max_source_positions"):

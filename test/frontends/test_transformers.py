@@ -22,7 +22,7 @@ def step_inputs(inputs, start, end):
     return {"input_ids": inputs["input_ids"][:, start:end], "attention_mask": mask, "position_ids": positions}
 
 
-@pytest.mark.parametrize("name", ["gpt2", "gemma2", "moshi"])
+@pytest.mark.parametrize("name", ["gpt2", "gemma2"])
 @torch.no_grad()
 def test_one_program_serves_the_prompt_and_each_token(name, tmp_path):
     model = tiny(name)

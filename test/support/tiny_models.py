@@ -35,6 +35,7 @@ _SETTINGS = {
     0: "num_kv_shared_layers",
 }
 _SMALL = {name: value for value, names in _SETTINGS.items() for name in names.split()}
+_OFTEN_UNSET = ("vocab_size", "head_dim", "num_key_value_heads", "num_experts_per_tok", "n_routed_experts")
 _PER_STAGE = {"depths": 1, "hidden_sizes": 16, "conv_dim": 16, "num_heads": 2, "num_attention_heads": 2}
 _TASKS = (
     auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES,
@@ -55,6 +56,7 @@ def model_types():
 def _tiny_settings(config):
     defaults = config.to_dict()
     settings = {name: value for name, value in _SMALL.items() if type(defaults.get(name)) is int}
+    settings |= {name: _SMALL[name] for name in _OFTEN_UNSET if defaults.get(name, 0) is None}
     for name, value in defaults.items():
         if name in config.sub_configs and getattr(config, name) is not None:
             part = getattr(config, name)
@@ -65,7 +67,8 @@ def _tiny_settings(config):
             settings[name] = [_PER_STAGE[name]] * len(value)
     if "depths" in defaults:
         settings.pop("patch_size", None)
-        settings |= {"image_size": 64} if "image_size" in settings else {}
+        if settings.pop("image_size", None) and "window_size" not in defaults:
+            settings["image_size"] = 64
     if "num_key_value_heads" in settings and "kv_lora_rank" not in settings:
         settings["num_key_value_heads"] = 2
     if len(kinds := list(dict.fromkeys(defaults.get("layer_types") or ()))) == 2:

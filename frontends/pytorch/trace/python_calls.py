@@ -70,7 +70,8 @@ class PythonCalls(TorchFunctionMode):
                     self.recorder.refuse(
                         f"{cls.__name__} overrides torch's functions, and a trace would leave out its rules"
                     )
-        if isinstance(func, HigherOrderOperator):
+        # vmap reaches an autograd.Function through an operator that leaves nothing of itself.
+        if isinstance(func, HigherOrderOperator) and func.name() != "custom_function_call":
             self.recorder.refuse(higher_order(repr(func.name())))
         if innermost_transform() is not None and is_differentiating():
             self.recorder.refuse(USES_AUTOGRAD)
