@@ -25,9 +25,9 @@ class AliasClasses:
         by_storage: dict[tuple[str, str], SSAValue] = {}
         written: list[tuple[int, SSAValue]] = []
 
-        for value, each in zip(function.args, signature.inputs):
-            if each.placement.storage is not None:
-                self._join(value, by_storage.setdefault(("storage", each.placement.storage), value))
+        for value, declared in zip(function.args, signature.inputs):
+            if declared.placement.storage is not None:
+                self._join(value, by_storage.setdefault(("storage", declared.placement.storage), value))
         for position, op in enumerate(nested_ops(function)):
             operands = operands_of(op)
             if isinstance(op, GetOp):

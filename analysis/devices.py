@@ -55,8 +55,8 @@ def devices_of(module: ModuleOp) -> dict[SSAValue, str]:
 
     is_asked = any("device" in op.properties and op.properties["device"] != _CPU for op in nested_ops(module))
     for function in functions_of(module):
-        for value, each in zip(function.args, read_signature(function).inputs):
-            if each.placement.device != "cpu":
-                devices[value] = each.placement.device
+        for value, declared in zip(function.args, read_signature(function).inputs):
+            if declared.placement.device != "cpu":
+                devices[value] = declared.placement.device
         visit(block_ops(function.body.block) if devices or is_asked else [])
     return devices

@@ -87,6 +87,10 @@ def is_computing(op: Operation) -> bool:
     return not (is_terminator or op.successors or op.get_attr_or_prop("sym_name") is not None)
 
 
+def is_unused(op: Operation) -> bool:
+    return all(result.first_use is None for result in op.results)
+
+
 def computing_ops(root: Operation) -> list[Operation]:
     """Every computing op inside `root`, in program order, nested regions too."""
     return [op for op in nested_ops(root) if is_computing(op)]

@@ -20,7 +20,7 @@ from ..dialects.model.control_flow import AutocastOp, RegionOp
 from ..dialects.model.declarations import GetOp, params_of
 from ..dialects.structure import module_of
 from ..dialects.types import scalar_kind
-from .cleanup.functions import Merges
+from ..rewriting.merges import Merges
 
 
 class _Merger:

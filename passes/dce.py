@@ -12,9 +12,8 @@ from ..dialects.context import weights_of
 from ..dialects.effects import effects_of
 from ..dialects.model.control_flow import RegionOp
 from ..dialects.model.declarations import GetOp, params_of
-from ..dialects.structure import is_computing
+from ..dialects.structure import is_computing, is_unused
 from ..rewriting.state import retire_unread
-from .cleanup.functions import is_unused
 
 
 def _is_removable(op: Operation) -> bool:

@@ -23,9 +23,9 @@ from ..dialects.context import weights_of
 from ..dialects.effects import effects_of
 from ..dialects.model.control_flow import AutocastOp
 from ..dialects.model.declarations import GetOp, ParamOp
+from ..dialects.structure import is_unused
 from ..dialects.types import info_of, scalar_kind, tensor_info, tensor_type
 from ..rewriting.state import State, retire_unread
-from .cleanup.functions import is_unused
 
 # Their values are undefined, or they check no bounds and could copy the process's memory into a weight.
 _NEVER_FOLDED = re.compile(r"^(new)?_?empty|^_reshape_alias|^_sparse|unsafe(?!_view)")
@@ -209,8 +209,8 @@ class _Folder:
         for op in group.ops:
             owners = [value.owner for value in operands_of(op)]
             found = {
-                self._state.original(each.symbol).kind if isinstance(each, GetOp) else kinds[each]
-                for each in owners
+                self._state.original(owner.symbol).kind if isinstance(owner, GetOp) else kinds[owner]
+                for owner in owners
             }
             kinds[op] = next((kind for kind in _STATE_DICT_KINDS if kind in found), "constant")
         return kinds
@@ -220,7 +220,7 @@ class _Folder:
         sources = _sources(group)
         for value in group.outputs:
             op: Any = value.owner
-            location = merge_locations(each.location for each in sources[value])
+            location = merge_locations(source.location for source in sources[value])
             cursor = Cursor(op.parent, op)
             cursor.location = location
             if scalar_kind(value.type) is not None:
@@ -276,11 +276,9 @@ def _sources(group: _Group) -> dict[SSAValue, list[Operation]]:
 class FoldConstants(ModulePass):
     """Computes, once, the ops that depend only on weights and constants.
 
-    Each result becomes a new weight `<scope>.folded_<op>`, whose location lists the folded ops; changing a
-    weight that it came from no longer changes it. The weights grow by at most `max-growth` bytes in all: a
-    parameter or buffer that nothing reads any more is removed if keeping it would pass that limit. The pass
-    leaves alone state that the program writes, tensors that are written or returned, random and custom ops,
-    plain views of weights, autocast regions, other devices than the CPU, and ops whose weights are not at hand.
+    Each result becomes a weight `<scope>.folded_<op>`. The weights grow by at most `max-growth` bytes in all; one
+    that nothing reads any more is removed if keeping it would pass that limit. Written state, random and custom
+    ops, autocast regions and other devices than the CPU are left alone.
     """
 
     name = "fold-constants"

@@ -19,9 +19,10 @@ from ..core.xdsl_private import erase_op, nested_ops, operands_of
 from ..dialects.aten.ops import AtenOp
 from ..dialects.effects import aten_name, effects_of
 from ..dialects.model.control_flow import YieldOp
+from ..dialects.structure import is_unused
 from ..dialects.types import info_of, is_tensor, tensor_info
 from ..rewriting.builder import Builder
-from .cleanup.functions import Merges, is_unused, producer_of
+from ..rewriting.merges import Merges
 
 _COPIES = {"clone", "_to_copy", "lift_fresh_copy", "alias_copy", "detach_copy"}
 # Neither x + 0 nor x - -0.0 is among them: both turn -0.0 into 0.0.
@@ -82,7 +83,7 @@ class _ViewFolder:
         if self._is_identity(op) or self._is_needless_copy(op):
             self._memory.share(source, result)
             self._builder.replace(op, [source])
-        elif (inner := producer_of(source)) is not None:
+        elif isinstance(inner := source.owner, AtenOp):
             self._fold_pair(inner, op)
 
     def _is_view(self, op: AtenOp) -> bool:
@@ -129,9 +130,11 @@ class _ViewFolder:
         if layout.requested_format(op) is not None or not self._has_same_format(source, result):
             return False
         # A pointwise result has no gaps, so a copy that preserves its format has the same strides.
-        producer = producer_of(source)
+        producer = source.owner
         is_dense = (
-            producer is not None and "pointwise" in producer.schema.tags and not effects_of(producer).aliases
+            isinstance(producer, AtenOp)
+            and "pointwise" in producer.schema.tags
+            and not effects_of(producer).aliases
         )
         preserves = op.stem == "clone" and op.args["memory_format"] in (None, "preserve_format")
         return layouts.of(source).is_contiguous or (is_dense and preserves)

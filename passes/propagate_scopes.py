@@ -33,7 +33,9 @@ def _take_from_parents(ops: list[Operation]) -> None:
 
 def _take_common(op: Operation, neighbours: list[Operation]) -> None:
     if origin_of(op) is None:
-        found = [origin for each in neighbours if is_computing(each) and (origin := origin_of(each))]
+        found = [
+            origin for neighbour in neighbours if is_computing(neighbour) and (origin := origin_of(neighbour))
+        ]
         if found:
             op.location = _common_location(found)
 

@@ -20,4 +20,4 @@ class UniqueNames(ModulePass):
     sees_calls = True
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        assign_unique_names({each: name for each in nested_ops(op) if (name := name_of(each)) is not None})
+        assign_unique_names({inner: name for inner in nested_ops(op) if (name := name_of(inner)) is not None})

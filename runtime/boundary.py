@@ -37,7 +37,7 @@ class Boundary:
         self._overlaps, self._reshaped = contract.overlaps, contract.reshaped_inputs
         self._group_of = {target: index for index, group in enumerate(self._overlaps) for target in group}
         self._placements: dict[Target, Placement] = {
-            i: each.placement for i, each in enumerate(signature.inputs)
+            i: declared.placement for i, declared in enumerate(signature.inputs)
         }
         params = params_of(module) if self._overlaps else {}
         for name in self._group_of.keys() - self._placements.keys():
@@ -64,7 +64,7 @@ class Boundary:
             value = inputs[index]
             if (
                 not same_strides(value.shape, strides, value.stride())
-                or sum(each is value for each in inputs) > 1
+                or sum(other is value for other in inputs) > 1
             ):
                 raise ScopeIRError(
                     f"the program changes the shape of {self._name(index)}, so it must have the strides "
@@ -122,13 +122,13 @@ class Boundary:
         """An object that already holds a written tensor would see the write too late."""
         for owner in everything.keys() - tensors.keys():
             held: dict[Any, torch.Tensor] = {
-                (owner, index): each for index, each in enumerate(tensors_held_by(everything[owner]))
+                (owner, index): argument for index, argument in enumerate(tensors_held_by(everything[owner]))
             }
             targets: dict[Any, torch.Tensor] = {
-                each: tensors[each] for each in self._signature.writes if held
+                target: tensors[target] for target in self._signature.writes if held
             }
             for pair in sharing_memory(targets | held, targets):
-                if len(written := [each for each in pair if each in targets]) == 1:
+                if len(written := [key for key in pair if key in targets]) == 1:
                     raise ScopeIRError(
                         f"{self._name(owner)} holds memory of {self._name(written[0])}, which the program writes; "
                         "give the object a clone"
@@ -172,7 +172,7 @@ class Boundary:
         outputs = self._write_back(inputs, state, results)
         for index, _, shape, strides, shift in self._reshaped:
             tensor = inputs[index]
-            outputs = [each.view_as(each) if each is tensor else each for each in outputs]
+            outputs = [output.view_as(output) if output is tensor else output for output in outputs]
             tensor.as_strided_(shape, strides, tensor.storage_offset() + shift)
         return outputs
 

@@ -178,19 +178,21 @@ def build_module(document: Document, objects: Mapping[str, object] | None = None
 
 def _python_signature(signature: Signature) -> inspect.Signature | None:
     """None where a name is no identifier, or an input was renamed, so that it has two."""
-    if [each.name for each in signature.inputs] != signature.default_input_names:
+    if [declared.name for declared in signature.inputs] != signature.default_input_names:
         return None
     kinds = {"keyword": inspect.Parameter.KEYWORD_ONLY}
     parameters = [inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)]
     has_default = False
-    for each in signature.parameters:
-        if not each.name.isidentifier() or keyword.iskeyword(each.name):
+    for parameter in signature.parameters:
+        if not parameter.name.isidentifier() or keyword.iskeyword(parameter.name):
             return None
-        has_default |= each.is_optional or each.fill is not None
-        default = each.tree.value if has_default else inspect.Parameter.empty
+        has_default |= parameter.is_optional or parameter.fill is not None
+        default = parameter.tree.value if has_default else inspect.Parameter.empty
         parameters.append(
             inspect.Parameter(
-                each.name, kinds.get(each.passing, inspect.Parameter.POSITIONAL_OR_KEYWORD), default=default
+                parameter.name,
+                kinds.get(parameter.passing, inspect.Parameter.POSITIONAL_OR_KEYWORD),
+                default=default,
             )
         )
     try:

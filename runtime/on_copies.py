@@ -31,7 +31,11 @@ def call_on_copies(target: Callable[..., Any], schema: Schema, mutating: Schema)
     """The function behind the op `schema`, where `target` has the schema `mutating`."""
     own_count = len(mutating.results)
     copied = [result.name.removeprefix("new_") for result in schema.results[own_count:]]
-    copied += [each.name for each in mutating.arguments if each.is_written and each.name not in copied]
+    copied += [
+        argument.name
+        for argument in mutating.arguments
+        if argument.is_written and argument.name not in copied
+    ]
     names = [argument.name for argument in schema.arguments]
 
     def on_copies(*args: Any, **kwargs: Any) -> Any:

@@ -99,7 +99,7 @@ def _find_target(schema: Schema) -> Callable[..., Any]:
 
 
 def _outline(schema: Schema) -> list[tuple[str, bool, bool]]:
-    return [(each.name, each.is_written, each.is_keyword_only) for each in schema.arguments]
+    return [(argument.name, argument.is_written, argument.is_keyword_only) for argument in schema.arguments]
 
 
 _TARGETS = Memo(_find_target)

@@ -34,7 +34,7 @@ def tensors_held_by(value: object) -> list[torch.Tensor]:
     """What a torchbind object shows through `__obj_flatten__`, which every traceable class has."""
     flatten = getattr(value, "__obj_flatten__", None) if isinstance(value, torch.ScriptObject) else None
     return [
-        each for each in pytree.tree_leaves(flatten() if flatten else ()) if isinstance(each, torch.Tensor)
+        leaf for leaf in pytree.tree_leaves(flatten() if flatten else ()) if isinstance(leaf, torch.Tensor)
     ]
 
 

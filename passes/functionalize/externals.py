@@ -47,22 +47,22 @@ class Externals:
         self._reshaped: list[Any] = []
         written = written_values(ops)
         by_storage: dict[object, list[External]] = {}
-        for each in self._find(ops):
-            for value in each.values:
-                each.writer = each.writer or written.get(value)
-            if is_tensor(each.values[0]) and tracker.aliases.is_written(each.values[0]):
-                by_storage.setdefault(each.placement.storage or each, []).append(each)
+        for external in self._find(ops):
+            for value in external.values:
+                external.writer = external.writer or written.get(value)
+            if is_tensor(external.values[0]) and tracker.aliases.is_written(external.values[0]):
+                by_storage.setdefault(external.placement.storage or external, []).append(external)
         for sharers in by_storage.values():
             for group in self._overlapping_groups(sharers):
                 storage = self._track(group)
                 if len(sharers) > 1 or storage.root is not self._views[group[0]]:
-                    known = [self._geometry(each) for each in group]
-                    storage.valid_parts = [each for each in known if each.is_static and each.is_dense]
+                    known = [self._geometry(external) for external in group]
+                    storage.valid_parts = [part for part in known if part.is_static and part.is_dense]
 
     def _find(self, ops: Sequence[Operation]) -> list[External]:
         found: dict[str | int, External] = {
-            index: External(index, f"the input '{each.name}'", each.placement, [value], each.dims)
-            for index, (each, value) in enumerate(zip(self._signature.inputs, self._function.args))
+            index: External(index, f"the input '{declared.name}'", declared.placement, [value], declared.dims)
+            for index, (declared, value) in enumerate(zip(self._signature.inputs, self._function.args))
         }
         params = params_of(module_of(self._function))
         for op in ops:
@@ -76,46 +76,46 @@ class Externals:
     def _overlapping_groups(self, sharers: list[External]) -> list[list[External]]:
         """Overlap that we cannot compile in is left out here, so that each call checks for it."""
         first = sharers[0]
-        if len(sharers) == 1 or all(_is_same_tensor(first, each) for each in sharers):
+        if len(sharers) == 1 or all(_is_same_tensor(first, external) for external in sharers):
             groups = [sharers]
         else:
             groups, by_dtype = [], dict[str, list[External]]()
-            for each in sharers:
-                if self._geometry(each).is_static:
-                    by_dtype.setdefault(info_of(each.values[0]).dtype, []).append(each)
+            for external in sharers:
+                if self._geometry(external).is_static:
+                    by_dtype.setdefault(info_of(external.values[0]).dtype, []).append(external)
                 else:
-                    groups.append([each])
+                    groups.append([external])
             for members in by_dtype.values():
                 groups += self._connected(members)
-        is_needed = [any(each.writer for each in group) for group in groups]
+        is_needed = [any(external.writer for external in group) for group in groups]
         return [
             part
             for group, keep in zip(groups, is_needed)
-            for part in ([group] if keep else [[each] for each in group])
+            for part in ([group] if keep else [[external] for external in group])
         ]
 
     def _connected(self, members: list[External]) -> list[list[External]]:
-        group_of = [[each] for each in members]
-        position = {each: index for index, each in enumerate(members)}
-        for first, second in overlapping_pairs([self._geometry(each) for each in members]):
+        group_of = [[external] for external in members]
+        position = {external: index for index, external in enumerate(members)}
+        for first, second in overlapping_pairs([self._geometry(external) for external in members]):
             large, small = sorted((group_of[first], group_of[second]), key=len, reverse=True)
             if large is not small:
                 large += small
-                for each in small:
-                    group_of[position[each]] = large
+                for external in small:
+                    group_of[position[external]] = large
         return [sorted(group, key=position.__getitem__) for group in {id(g): g for g in group_of}.values()]
 
-    def _geometry(self, each: External) -> Geometry:
-        return self._tracker.layouts.of(each.values[0])
+    def _geometry(self, external: External) -> Geometry:
+        return self._tracker.layouts.of(external.values[0])
 
-    def _initial_value(self, each: External, is_needed_first: bool) -> SSAValue:
-        value, block = each.values[0], self._function.body.block
-        if isinstance(each.target, int):
+    def _initial_value(self, external: External, is_needed_first: bool) -> SSAValue:
+        value, block = external.values[0], self._function.body.block
+        if isinstance(external.target, int):
             return value
-        self._tracker.emit.built += [op for value in each.values if isinstance(op := value.owner, GetOp)]
+        self._tracker.emit.built += [op for value in external.values if isinstance(op := value.owner, GetOp)]
         if isinstance(value.owner, GetOp) and value.owner.parent is block and not is_needed_first:
             return value
-        read = GetOp.read(each.target, value.type)
+        read = GetOp.read(external.target, value.type)
         insert_op(read, block, block.first_op)
         return read.results[0]
 
@@ -123,7 +123,7 @@ class Externals:
         tracker, first = self._tracker, group[0]
         geometry = self._geometry(first)
         repeats = geometry.is_static and first.writer is not None and geometry.overlaps_itself
-        if not repeats and all(_is_same_tensor(first, each) for each in group):
+        if not repeats and all(_is_same_tensor(first, external) for external in group):
             storage = tracker.new_storage(first.values[0], self._initial_value(first, len(group) > 1))
             # It may be part of a larger storage, which `as_strided` can see.
             storage.root.is_dense = first.placement.strides is None and not storage.is_pinned
@@ -132,25 +132,25 @@ class Externals:
             storage, views = self._gather(group)
         storage.name = first.name
         if len(group) > 1 or repeats:
-            self._overlaps.append([each.target for each in group])
-        for each, view in zip(group, views):
-            self._views[each] = view
-            tracker.views.update(dict.fromkeys(each.values, view))
+            self._overlaps.append([external.target for external in group])
+        for external, view in zip(group, views):
+            self._views[external] = view
+            tracker.views.update(dict.fromkeys(external.values, view))
         return storage
 
     def _gather(self, group: list[External]) -> tuple[TrackedStorage, list[View]]:
         """Rebuild the storage that they share as one flat tensor, of which each is a view."""
         tracker, emit, first = self._tracker, self._tracker.emit, group[0]
-        writer = next(each.writer for each in group if each.writer)
+        writer = next(external.writer for external in group if external.writer)
         is_pinned = tracker.is_pinned(first.values[0])
         start_op = self._function.body.block.first_op
         assert start_op is not None
-        values = [self._initial_value(each, True) for each in group]
+        values = [self._initial_value(external, True) for external in group]
         emit.move_to(start_op)
         emit.location = writer.location
-        geometries = [self._geometry(each) for each in group]
-        start = 0 if is_pinned else min(each.offset for each in geometries)
-        length, dtype = max(each.end for each in geometries) - start, info_of(values[0]).dtype
+        geometries = [self._geometry(external) for external in group]
+        start = 0 if is_pinned else min(part.offset for part in geometries)
+        length, dtype = max(part.end for part in geometries) - start, info_of(values[0]).dtype
         device = tracker.devices.get(first.values[0])
         flat, taken = emit.full([length], 0, dtype, device), []
         for (shape, strides, offset), value in zip(geometries, values):
@@ -170,12 +170,12 @@ class Externals:
         returned = operands_of(return_op)
         outputs = [tracker.view_of(value) if value in tracker.views else None for value in returned]
         changed: dict[str | int, View] = {}
-        for each, view in self._views.items():
-            self._check_visible_effects(each, view)
-            is_reached = each.writer is not None or view.parent is None or view.storage.is_pinned
+        for external, view in self._views.items():
+            self._check_visible_effects(external, view)
+            is_reached = external.writer is not None or view.parent is None or view.storage.is_pinned
             is_written = view.storage.writer is not None and is_reached
-            if is_written and each.target not in signature.writes:
-                changed[each.target] = view
+            if is_written and external.target not in signature.writes:
+                changed[external.target] = view
 
         # Outputs that share memory in eager do so here, and those in an input or in state can be found there.
         visible = {view.storage: target for target, view in reversed(changed.items())}
@@ -222,23 +222,23 @@ class Externals:
             tracker.emit.location = storage.writer.location
             tracker.memory.reset(storage, tracker.emit.update("aten.copy", storage.initial, value))
 
-    def _check_visible_effects(self, each: External, view: View) -> None:
+    def _check_visible_effects(self, external: External, view: View) -> None:
         tracker, storage = self._tracker, view.storage
         if storage.doubts:
             tracker.memory.read(view)
         if storage.holder is not None and storage.writer is not None:
             raise op_error(
                 storage.writer,
-                f"writes {each.name}, which an object may hold since {describe_op(storage.holder)}; "
+                f"writes {external.name}, which an object may hold since {describe_op(storage.holder)}; "
                 "give the object a clone",
             )
-        final = tracker.view_of(each.values[0])
+        final = tracker.view_of(external.values[0])
         if tracker.memory.relation(view, final) == "same":
             return
         before, after = storage.geometry, final.geometry if final.storage is storage else None
-        is_shared = each.placement.storage is not None
+        is_shared = external.placement.storage is not None
         if (
-            isinstance(each.target, str)
+            isinstance(external.target, str)
             or is_shared
             or view.parent is not None
             or before is None
@@ -247,11 +247,11 @@ class Externals:
         ):
             raise op_error(
                 tracker.rebinders[view.tensor],
-                f"changes the shape or strides of {each.name}, which only an input of static shape and with "
+                f"changes the shape or strides of {external.name}, which only an input of static shape and with "
                 "memory of its own allows, within that memory; use the op without the underscore",
             )
         self._reshaped.append(
-            [each.target, before.strides, after.shape, after.strides, after.offset - before.offset]
+            [external.target, before.strides, after.shape, after.strides, after.offset - before.offset]
         )
 
 

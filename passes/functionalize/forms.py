@@ -43,13 +43,13 @@ _WEAK = {"bool": "bool", "int": "int64", "float": "float32", "complex": "complex
 
 def _find_twin(schema: Schema) -> type[AtenOp] | None:
     """Overload names do not match up, so go by the arguments."""
-    written = [each for each in schema.arguments if each.is_written]
-    if hidden_writes(schema.name) or any(each.is_list for each in written):
+    written = [argument for argument in schema.arguments if argument.is_written]
+    if hidden_writes(schema.name) or any(argument.is_list for argument in written):
         return None
     if "out" in schema.tags:
-        name, kept = schema.name, [each for each in schema.arguments if not each.is_written]
+        name, kept = schema.name, [argument for argument in schema.arguments if not argument.is_written]
         count = len(written)
-        if not all(each.is_keyword_only for each in written):
+        if not all(argument.is_keyword_only for argument in written):
             return None
     elif "inplace" in schema.tags:
         name = "__" + schema.name[3:] if schema.name.startswith("__i") else schema.name.removesuffix("_")
@@ -58,12 +58,20 @@ def _find_twin(schema: Schema) -> type[AtenOp] | None:
             return None
     else:
         name, kept, count = schema.name, list(schema.arguments), len(schema.results) + len(written)
-    wanted = {(each.name, each.spelling) for each in kept}
+    wanted = {(argument.name, argument.spelling) for argument in kept}
     for candidate in (*overloads_of(f"aten.{name}"), *overloads_of(f"aten.{name}_functional")):
-        own = [each for each in candidate.arguments if each.name in schema.by_name or not _is_option(each)]
-        is_functional = not any(each.is_written or each.alias for each in candidate.arguments)
-        returns_tensors = [each.spelling for each in candidate.results] == ["Tensor"] * count
-        if is_functional and returns_tensors and {(each.name, each.spelling) for each in own} == wanted:
+        own = [
+            argument
+            for argument in candidate.arguments
+            if argument.name in schema.by_name or not _is_option(argument)
+        ]
+        is_functional = not any(argument.is_written or argument.alias for argument in candidate.arguments)
+        returns_tensors = [result.spelling for result in candidate.results] == ["Tensor"] * count
+        if (
+            is_functional
+            and returns_tensors
+            and {(argument.name, argument.spelling) for argument in own} == wanted
+        ):
             return op_class(candidate.kind)
     return None
 
@@ -84,16 +92,16 @@ def on_copies(op_type: type[AtenOp], written: Iterable[str]) -> type[AtenOp]:
     """An op that runs `op_type` on copies of the written arguments, and returns those after its own results."""
     schema = op_type.schema
     arguments = schema.text[schema.text.index("(") : schema.text.rindex(") -> ") + 1]
-    for each in schema.arguments:
-        if each.alias is not None:
+    for argument in schema.arguments:
+        if argument.alias is not None:
             for mark in (
-                f"({each.alias}!)",
-                f"({each.alias})",
-                f"({each.alias}! -> *)",
-                f"({each.alias}! -> )",
+                f"({argument.alias}!)",
+                f"({argument.alias})",
+                f"({argument.alias}! -> *)",
+                f"({argument.alias}! -> )",
             ):
                 arguments = arguments.replace(mark, "")
-    results = [each.spelling for each in schema.results]
+    results = [result.spelling for result in schema.results]
     results += [f"{schema.by_name[name].spelling} new_{name}" for name in written]
     overload = f"{schema.overload}_{ON_COPIES}" if schema.overload else ON_COPIES
     text = f"{schema.namespace}::{schema.name}.{overload}{arguments} -> ({', '.join(results)})"
@@ -138,10 +146,10 @@ def promoted(values: Iterable[Any]) -> str | None:
 
 def _data(schema: Schema, args: dict[str, Any]) -> list[Any]:
     found = []
-    for each in schema.arguments:
-        value = args.get(each.name)
-        if each.base == "Tensor" or (
-            each.base == "Scalar" and not each.is_keyword_only and each.name != "alpha"
+    for argument in schema.arguments:
+        value = args.get(argument.name)
+        if argument.base == "Tensor" or (
+            argument.base == "Scalar" and not argument.is_keyword_only and argument.name != "alpha"
         ):
             found += value if isinstance(value, list) else [value]
     return [value for value in found if value is not None]
@@ -153,7 +161,9 @@ def result_dtypes(twin: Schema, args: dict[str, Any], wanted: list[str], is_out:
     Sets `args["dtype"]` where the destination decides in which dtype eager computes.
     """
     name, data = twin.name, _data(twin, args)
-    dtypes = [info.dtype for each in data if isinstance(each, SSAValue) and (info := tensor_info(each.type))]
+    dtypes = [
+        info.dtype for value in data if isinstance(value, SSAValue) and (info := tensor_info(value.type))
+    ]
     if name in _BOOLEAN:
         return ["bool"]
     if "dtype" in twin.by_name and (name in _TAKES_DTYPE_FROM_OUT or "dtype" not in args):

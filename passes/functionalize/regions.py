@@ -192,7 +192,7 @@ class RegionRewrite:
                 self.memory.note_write(writer, storage)
                 storage.doubts.append(Doubt(writer, op))
         for index, (result, value) in enumerate(zip(op.results, values)):
-            views = [view for each in yields if (view := each[index]) is not None]
+            views = [view for block_views in yields if (view := block_views[index]) is not None]
             if not self.is_loop and len(views) == len(yields) and self._is_outer(views):
                 tracker.views[result] = views[0]
             elif not is_tensor(result) and value is not result:
@@ -205,13 +205,13 @@ class RegionRewrite:
                     continue
                 inner = [view.storage for view in views]
                 inner += _ancestors(inner)
-                storage.holder = next((each.holder for each in inner if each.holder), None)
+                storage.holder = next((member.holder for member in inner if member.holder), None)
                 related = [
-                    each if each in self.outer_storages else by_inner.setdefault(each, storage)
-                    for each in inner
+                    member if member in self.outer_storages else by_inner.setdefault(member, storage)
+                    for member in inner
                 ]
                 if self.is_loop and index not in self.written_arguments:
-                    related += [each for each in sources if not each.doubts]
+                    related += [source for source in sources if not source.doubts]
                 elif index in self.kept_in_place:
                     related.append(tracker.view_of(self.operands[index]).storage)
                 storage.link(op, related)
@@ -223,11 +223,11 @@ class RegionRewrite:
             return False
         outer = set(self.outer)
         path = view.path_from(view.storage.root)
-        inside = path[max((depth for depth, each in enumerate(path) if each in outer), default=0) + 1 :]
-        if not all(each.step is not None and is_constant(each.step.args) for each in inside):
+        inside = path[max((depth for depth, child in enumerate(path) if child in outer), default=0) + 1 :]
+        if not all(child.step is not None and is_constant(child.step.args) for child in inside):
             return False
-        for each in inside:
-            each.version = -1
+        for child in inside:
+            child.version = -1
         return True
 
 
@@ -235,7 +235,7 @@ def _ancestors(storages: list[TrackedStorage]) -> list[TrackedStorage]:
     found = dict.fromkeys(storages)
     pending = list(storages)
     while pending:
-        new = [each for each in pending.pop().may_be if each not in found]
+        new = [source for source in pending.pop().may_be if source not in found]
         found.update(dict.fromkeys(new))
         pending += new
     return list(found)[len(set(storages)) :]

@@ -72,10 +72,12 @@ def _rewrite_foreach(tracker: Tracker, op: AtenOp) -> bool:
     calls = []
     for index in range(len(args["self"])):
         values = [value[index] if isinstance(value, list) else value for value in args.values()]
-        wanted = ["Tensor" if isinstance(each, SSAValue) and is_tensor(each) else "Scalar" for each in values]
+        wanted = [
+            "Tensor" if isinstance(value, SSAValue) and is_tensor(value) else "Scalar" for value in values
+        ]
         for schema in overloads_of(f"aten.{_FOREACH_NAMES.get(name, name)}"):
-            if [each.base for each in schema.arguments[: len(values)]] == wanted:
-                defaults = {each.name: each.default for each in schema.arguments}
+            if [argument.base for argument in schema.arguments[: len(values)]] == wanted:
+                defaults = {argument.name: argument.default for argument in schema.arguments}
                 calls.append((op_class(schema.kind), defaults | dict(zip(defaults, values))))
                 break
         else:
@@ -107,7 +109,11 @@ class _MutatingCall:
         self.args, self.results = args, results
         self.name = self.schema.name if self.schema.namespace == "aten" else ""
         hidden = hidden_writes(self.name)
-        self.written = [each.name for each in self.schema.arguments if each.is_written or each.name in hidden]
+        self.written = [
+            argument.name
+            for argument in self.schema.arguments
+            if argument.is_written or argument.name in hidden
+        ]
         self.targets = [value for name in self.written for value in _tensors_in(args[name])]
 
     def current(self, value: Any) -> Any:

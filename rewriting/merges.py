@@ -1,31 +1,14 @@
-"""The edits to ops that several passes make."""
+"""Keeps the origins and the names of ops that are merged into others."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Any
 
 from xdsl.dialects.builtin import LocationAttr
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation
 
-from ...core.names import set_name, user_name_of
-from ...core.provenance import merge_locations
-from ...dialects.aten.ops import AtenOp
-
-
-def producer_of(value: SSAValue) -> AtenOp | None:
-    return value.owner if isinstance(value.owner, AtenOp) else None
-
-
-def is_unused(op: Operation) -> bool:
-    return all(result.first_use is None for result in op.results)
-
-
-def with_arguments(op: AtenOp, **changes: Any) -> AtenOp:
-    """A new op like `op`, with its attributes and location, but for some arguments."""
-    copy = type(op).from_call((), op.args | changes, op.result_types)
-    copy.attributes, copy.location = dict(op.attributes), op.location
-    return copy
+from ..core.names import set_name, user_name_of
+from ..core.provenance import merge_locations
 
 
 class Merges:
