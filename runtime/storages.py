@@ -15,7 +15,7 @@ import torch
 
 from ..core.mapped_file import FileStorage, MappedFile
 from ..core.weights import Storage
-from .torch_private import address_of, copy_on_write
+from .torch_private import address_of, copy_on_write, make_resizable
 
 _MAPPED_AT_LEAST_BYTES = 1 << 18
 _PRIVATE_FILE_MAPPING = re.compile(rb"^(\w+)-(\w+) ...p (\w+) \S+ (\d+) +(/.*)$", re.MULTILINE)
@@ -61,6 +61,7 @@ class Snapshots:
         self._files: dict[bytes, MappedFile] = {}
 
     def take(self, untyped: torch.UntypedStorage) -> Storage:
+        make_resizable(untyped)
         # Memory that torch may not resize is not torch's alone: a numpy array or a file can write to it.
         if untyped.resizable() and (untyped.is_cuda or not untyped.is_shared()):
             with suppress(RuntimeError):  # Some allocators cannot copy on write.

@@ -4,7 +4,7 @@
 import logging
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -100,6 +100,15 @@ def copy_on_write(untyped: torch.UntypedStorage) -> torch.UntypedStorage:
     """Only for a resizable storage: torch crashes at the first write to any other, such as `torch.load` gives."""
     with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
         return torch._lazy_clone(_as_bytes(untyped)).untyped_storage()
+
+
+def make_resizable(untyped: torch.UntypedStorage) -> None:
+    """Move memory that `torch.load` allocated into an ordinary storage, if one tensor alone can see it."""
+    is_private = torch._C._storage_Use_Count(untyped._cdata) == 2 and threading.active_count() == 1
+    if is_private and not untyped.resizable():
+        with suppress(RuntimeError):
+            copy_on_write(untyped)  # It fails for memory that is not torch's, such as an array's.
+            untyped._swap_data_ptr_(untyped.clone())
 
 
 def address_of(untyped: torch.UntypedStorage) -> int:

@@ -5,6 +5,7 @@ import io
 import os
 import shutil
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -133,6 +134,17 @@ def test_capturing_running_and_saving_copy_no_weights():
     loaded = scopeir.load("net.mlir")
     assert_same([module(x), model(x)], [expected] * 2)
     assert resident_megabytes() - before < 32, (state.keys(), loaded)
+
+
+@on_linux
+def test_a_model_that_took_its_tensors_from_torch_load(monkeypatch):
+    monkeypatch.setattr(threading, "active_count", lambda: 1)  # Other tests leave threads behind.
+    model = Holder(lambda m, x: x + m.table[7, :4], table=unpickled(torch.ones(4096, 4096)))
+    before = resident_megabytes()
+    program = scopeir.from_torch(model, (X,))
+    assert resident_megabytes() - before < 32
+    model.table.add_(1)
+    assert_same([result(program), model(X)], [X + 1, X + 2])
 
 
 @on_linux
