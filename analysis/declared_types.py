@@ -51,7 +51,7 @@ def _has_suspect_shape(op: AtenOp, sizes: SizeAnalysis, inputs: set[str]) -> boo
                 and not sizes.facts.equal(declared, size)
             ):
                 return True
-    return shapes is not None and len(shapes) != len(op.results)
+    return shapes is not None and not len(shapes) == len(op.results) == sizes.result_count(op)
 
 
 def _has_suspect_dtype(op: AtenOp) -> bool:

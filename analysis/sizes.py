@@ -29,6 +29,10 @@ class _DeclaredResults(ShapeContext):
 
     op: AtenOp
 
+    def __init__(self, facts: Facts) -> None:
+        super().__init__(facts)
+        self.larger_counts: dict[AtenOp, int] = {}
+
     def decide(self, condition: Any) -> bool:
         truth = self.facts.decide(condition)
         if truth is not None:
@@ -40,6 +44,8 @@ class _DeclaredResults(ShapeContext):
         raise Undecided
 
     def count(self, number: Size) -> int:
+        if type(number) is int and number > len(self.op.results):
+            self.larger_counts[self.op] = number
         return len(self.op.results)
 
 
@@ -146,6 +152,12 @@ class SizeAnalysis:
             return
         for result, shape in zip(op.results, self.result_shapes(op) or ()):
             self.define(result, shape)
+
+    def result_count(self, op: AtenOp) -> int:
+        """More than the op has, if it is the first that splits a tensor into more pieces than it names."""
+        if any(result.is_list for result in op.schema.results):
+            self.result_shapes(op)
+        return self._context.larger_counts.get(op, len(op.results))
 
     def result_shapes(self, op: AtenOp) -> list[Shape] | None:
         """By the op's rule, whatever its results' types say."""

@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from xdsl.dialects.func import FuncOp
 
 _MAX_REPORTED = 20
-_MAX_HINTS = 3
 
 
 def check_module(module: ModuleOp) -> None:
@@ -154,7 +153,9 @@ class _Checker:
 
     def _check_read(self, op: GetOp) -> None:
         param = self._params.get(op.symbol)
-        if param is None and len(self.faults) < _MAX_HINTS:
+        if (
+            param is None and not self.faults
+        ):  # Comparing with every name is slow, so only the first gets a hint.
             hint = did_you_mean(op.symbol, self._params)
             raise VerifyException(f"undefined symbol @{op.symbol}: no model.param declares it{hint}")
         op.verify_against(param)

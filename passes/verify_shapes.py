@@ -43,6 +43,11 @@ def _has_device(kind: str) -> bool:
     return kind in ("cpu", str(torch.accelerator.current_accelerator(check_available=True)))
 
 
+def _wrong_count(op: AtenOp, count: int) -> Diagnostic:
+    message = f"'{op.name}' has {len(op.results)} results, but torch gives {count}"
+    return violation(op, message, "correct its results, or the pass that made it")
+
+
 class _ShapeChecker:
     def __init__(self, function: FuncOp, devices: dict[SSAValue, str], reports_rejections: bool) -> None:
         from ..runtime.symbolic import SizeContext
@@ -83,6 +88,9 @@ class _ShapeChecker:
             else self._sizes.number(value)
             for value in operands_of(op)
         ]
+        if (count := self._sizes.result_count(op)) > len(op.results):  # torch would make them all.
+            yield _wrong_count(op, count)
+            return
         try:
             outcome = infer(KernelCall.of(op, operands), self._context, autocast)
         except ScopeIRError:
@@ -97,8 +105,7 @@ class _ShapeChecker:
                 yield violation(op, message, "correct its operands, or the pass that made it")
             return
         if len(outcome.results) != len(op.results):
-            message = f"'{op.name}' has {len(op.results)} results, but torch gives {len(outcome.results)}"
-            yield violation(op, message, "correct its results, or the pass that made it")
+            yield _wrong_count(op, len(outcome.results))
             return
         for index, (value, found, found_type) in enumerate(zip(op.results, outcome.results, outcome.types)):
             shape = found.geometry.shape if type(found) is TensorResult else ()

@@ -56,7 +56,8 @@ def open_weights(module: ModuleOp, text_path: PathLike | None) -> WeightStore:
     if reference is None:
         return WeightStore(why_empty=f"the text names no weights file in its attribute {WEIGHTS}")
     if wanted_id == _UNSAVED:
-        return WeightStore(why_empty="the text was printed without them; write both with save() or -o")
+        advice = "write both with save() or -o, or name them with opt-tool --weights or load(weights=...)"
+        return WeightStore(why_empty=f"the text was printed without them; {advice}")
     path = _place_of(module, reference, text_path or "piped")
     if wanted_id is None and text_path is None:
         advice = f"name the text's file in the command, or pass --weights {reference}"
@@ -172,7 +173,7 @@ def save_document(document: Document, path: PathLike, generic: bool = False) -> 
         write_text(path, document_text(document, generic))
         return
     text_path, existing = Path(os.path.realpath(path)), _ExistingText.at(path)
-    declared = {name for name, param in params_of(module).items() if tensor_info(param.type)}
+    declared = _declared_tensors(module)
     before = dict(module.attributes)
     try:
         if not declared or (store.source is None and declared.isdisjoint(store)):
@@ -189,9 +190,13 @@ def save_document(document: Document, path: PathLike, generic: bool = False) -> 
         raise
 
 
+def _declared_tensors(module: ModuleOp) -> set[str]:
+    return {name for name, param in params_of(module).items() if tensor_info(param.type)}
+
+
 def _save_text_alone(document: Document, path: PathLike, existing: _ExistingText, generic: bool) -> None:
     reference, why_empty = module_text_attribute(document.module, WEIGHTS), document.weights.why_empty
-    if reference is not None and not existing.names(Path(reference)):
+    if reference is not None and os.path.lexists(Path(os.path.realpath(path)).parent / reference):
         document.module.attributes.setdefault(WEIGHTS_ID, StringAttr(_UNSAVED))
     write_text(path, document_text(document, generic))
     if why_empty and (reference or existing.attribute(WEIGHTS)):
@@ -223,6 +228,10 @@ def _stage_weights(
     # A file may lack tensors, as the program did that was saved in it; but a pass must not lose one.
     source = store.source if store.source is not None and store.source.weights() == dict(store) else None
     weights = trimmed_weights(document, allow_missing=source is store.source)
+    if absent := sorted(_declared_tensors(document.module) - weights.keys()):
+        warn(
+            f"{text_path.name} cannot be run: it lacks the values of {len(absent)} tensors, such as '{absent[0]}'"
+        )
     weights_path, is_in_place = _weights_path(text_path, existing, source)
     if isinstance(source, WeightFile) and (is_in_place or source.weights() == weights):
         file_id = source.id  # It need not be hashed again.

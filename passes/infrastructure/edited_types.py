@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import islice
+
 from ...core.document import Document
 
 _PASSES_THAT_IGNORE_TYPES = ("name-scopes", "unique-names", "propagate-scopes", "dce", "inline", "verify-")
@@ -24,6 +26,7 @@ def check_types(document: Document) -> None:
         from ..verify_shapes import shape_violations
         from .contracts import enforce
 
+        # The first stale type is the cause of those after it.
         # A call that torch rejects fails when it runs, with the kernel's own message.
-        enforce(shape_violations(document.module, reports_rejections=False))
+        enforce(islice(shape_violations(document.module, reports_rejections=False), 1))
         document.types_checked = "by torch"

@@ -40,7 +40,7 @@ def _settable(hint: Any) -> Any:
         members = [settable for member in get_args(hint) if (settable := _settable(member))]
         return max(members, key=lambda member: get_origin(member) in _CONTAINERS, default=None)
     if hint in (tuple, list):
-        return hint[str]
+        return tuple[str, ...] if hint is tuple else list[str]
     item = _item_type(hint)
     return hint if item in _DESCRIPTIONS or get_origin(item) is Literal else None
 

@@ -38,6 +38,14 @@ def test_a_stale_type_is_found_before_it_is_relied_on(edit, use):
         program.to_module() if use == "run" else program.run_passes(use)
 
 
+def test_results_are_counted_before_torch_makes_them():
+    source = text(
+        "%a = aten.tensor_split.sections(%x, 100000) : tensor<1x4xf32>", f"%y = aten.relu(%x) : {T}"
+    )
+    with pytest.raises(ScopeIRError, match="has 1 results, but torch gives 100000"):
+        scopeir.parse(source).run_passes("cse")
+
+
 def test_sound_text_is_checked_without_torch(tmp_path):
     from models import two_blocks
 

@@ -135,11 +135,11 @@ def test_pipes_find_their_own_weights_or_none():
 def test_pipes_of_format_version_1():
     for name in ("captured.mlir", "captured.safetensors"):
         shutil.copy(VERSION_1 / name, name)
-    done = shell("opt-tool captured.mlir | opt-tool -o a.mlir; cat captured.mlir | opt-tool -o b.mlir")
-    assert_same(scopeir.load("a.mlir").state_dict(), scopeir.load("captured.mlir").state_dict())
+    done = shell("opt-tool captured.mlir | opt-tool -o a.mlir; cat captured.mlir | opt-tool -o captured.mlir")
+    assert_same(scopeir.load("a.mlir").state_dict(), scopeir.load(VERSION_1 / "captured.mlir").state_dict())
     assert "--weights captured.safetensors" in done.stderr
     with pytest.raises(ScopeIRError, match="needs the program's weights"):
-        scopeir.load("b.mlir").state_dict()
+        scopeir.load("captured.mlir").state_dict()
 
 
 def test_standard_output_appends_where_the_shell_appends():
