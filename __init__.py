@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from .rewriting.graph import Affine, GraphNode, Value
     from .rewriting.patterns.match import Match
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names load on first use, so that the command-line tools start without torch.
 _HOMES = {

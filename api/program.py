@@ -34,6 +34,7 @@ class Program:
 
     @property
     def module(self) -> ModuleOp:
+        """The xDSL `ModuleOp`."""
         return self._document.module
 
     @property

@@ -13,7 +13,7 @@ from .provenance import Origin, origin_of, origins
 
 @dataclass(frozen=True)
 class Node:
-    """One computing op of a program."""
+    """One computing op of a program; `op` is its xDSL operation."""
 
     op: Operation
     """The xDSL operation. Layers that share a function share its operations."""

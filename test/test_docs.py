@@ -20,7 +20,7 @@ import torchbind_classes
 import scopeir
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(?:^<!-- file: (\S+) -->\n)?^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 LINK = re.compile(r"\]\((?!https?:|#)([^)#]+)")
 
@@ -64,13 +64,6 @@ def test_links_lead_somewhere(page):
     assert [link for link in LINK.findall(text) if not (page.parent / link).exists()] == []
 
 
-def test_the_pass_reference_is_what_its_generator_writes():
-    generator = runpy.run_path(str(ROOT / "scripts" / "generate_pass_reference.py"))
-    assert generator["PAGE"].read_text() == generator["page_text"]()
-
-
-def test_every_public_name_is_documented():
-    page = (ROOT / "docs" / "api.md").read_text()
-    assert [
-        name for name in scopeir.__all__ if f"`{name}" not in page or not getattr(scopeir, name).__doc__
-    ] == []
+def test_the_reference_is_what_its_generator_writes():
+    for page, text in runpy.run_path(str(ROOT / "scripts" / "generate_reference.py"))["pages"]().items():
+        assert page.read_text() == text, "run scripts/generate_reference.py"
