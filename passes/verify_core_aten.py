@@ -79,47 +79,40 @@ def layout_message(what: str, name: str, placement: Placement) -> str:
 
 
 def _layout_violations(module: ModuleOp) -> Iterator[Diagnostic]:
-    params = params_of(module)
-    faults = [
-        (
-            param,
-            name,
-            layout_message("buffer" if param.kind == "transient" else param.kind, name, placement),
-            placement,
-        )
+    params, functions = params_of(module), functions_of(module)
+    declared: list[tuple[Operation, object, str, str, Placement]] = [
+        (param, name, "buffer" if param.kind == "transient" else param.kind, name, param.placement)
         for name, param in params.items()
-        if not (placement := param.placement).is_contiguous
-    ] + [
-        (function, value, layout_message("input", each.name, each.placement), each.placement)
-        for function in functions_of(module)
-        for value, each in zip(function.args, read_signature(function).inputs)
-        if not each.placement.is_contiguous
     ]
-    if faults:  # Tensors that share written memory cannot have other strides.
-        shared = set[str]().union(
-            *(written_storages(Analyses(function)) for function in functions_of(module))
-        )
-        faults = [fault for fault in faults if fault[3].storage not in shared]
+    for function in functions:
+        inputs = zip(function.args, read_signature(function).inputs)
+        declared += [(function, value, "input", item.name, item.placement) for value, item in inputs]
+    if all(placement.is_contiguous for *_, placement in declared):
+        return
+    # Tensors that share written memory cannot have other strides.
+    shared = {storage for function in functions for storage in written_storages(Analyses(function))}
     first_users: dict[object, Operation] = {}
-    for op in nested_ops(module) if faults else ():
+    for op in nested_ops(module):
         for value in operands_of(op):
             read = value.owner
             source = (params[read.symbol].tied_to or read.symbol) if isinstance(read, GetOp) else value
             first_users.setdefault(source, op)
-    for declaration, source, message, _ in faults:
-        notes = [f"it is first read by {describe_op(first_users[source])}"] if source in first_users else []
-        position = op_diagnostic(declaration, message).position
-        yield Diagnostic(message, position, (*notes, f"to fix it, {LAYOUT_REMEDY}"))
+    for declaration, source, what, name, placement in declared:
+        if not placement.is_contiguous and placement.storage not in shared:
+            notes = (
+                [f"it is first read by {describe_op(first_users[source])}"] if source in first_users else []
+            )
+            message = layout_message(what, name, placement)
+            position = op_diagnostic(declaration, message).position
+            yield Diagnostic(message, position, (*notes, f"to fix it, {LAYOUT_REMEDY}"))
 
 
 @dataclass(frozen=True)
 class VerifyCoreAten(ModulePass):
-    """Checks that the program is functional, has only Core ATen ops, and only the contiguous memory format.
+    """Checks that the program is functional, has only Core ATen ops, and only contiguous weights and inputs.
 
-    Reports all that `verify-functional` does; every op that torch does not tag as core, other than size
-    arithmetic, control flow and run-time asserts; every parameter, buffer and input that is not contiguous; and
-    every channels-last `memory_format` argument. `allow` accepts further functional ops: one overload
-    (`aten.softmax.int`), all overloads (`aten._add_relu`), or a namespace (`mylib`, `bind`).
+    Size arithmetic, control flow and run-time checks count as Core ATen. `allow` accepts further functional ops: one
+    overload (`aten.softmax.int`), all overloads (`aten.silu`), or a namespace (`mylib`).
     """
 
     name = "verify-core-aten"
@@ -128,5 +121,5 @@ class VerifyCoreAten(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         allowed = Allowed(self.allow)
-        found = [fault for each in computing_ops(op) for fault in core_violations(each, allowed)]
+        found = [fault for inner in computing_ops(op) for fault in core_violations(inner, allowed)]
         enforce([*_layout_violations(op), *found])

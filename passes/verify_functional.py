@@ -30,9 +30,9 @@ def mutation_violation(op: Operation, writes: tuple[int, ...] = ()) -> Diagnosti
     what = "an operand"
     if isinstance(op, AtenOp):
         written = [op.binding.operand_arguments[index] for index in writes]
-        written = written or [each for each in op.schema.arguments if each.is_written]
-        what = " and ".join(dict.fromkeys(f"'{each.name}'" for each in written))
-        if not any(each.is_written for each in written):
+        written = written or [argument for argument in op.schema.arguments if argument.is_written]
+        what = " and ".join(dict.fromkeys(f"'{argument.name}'" for argument in written))
+        if not any(argument.is_written for argument in written):
             what += ", although its schema does not say so"
     return violation(
         op, f"'{kind_of(op)}' is not functional: it writes {what}", "run the pass 'functionalize'"
@@ -43,9 +43,8 @@ def mutation_violation(op: Operation, writes: tuple[int, ...] = ()) -> Diagnosti
 class VerifyFunctional(ModulePass):
     """Checks that the program has only operator calls, and no mutation.
 
-    Reports every op that writes an operand, inside regions too: in place, through `out=`, or hidden, as batch
-    norm does in training. Also reports every call of something opaque, such as `func.call` or an unregistered
-    op. Views, control flow, methods of `bind` objects and the write-backs in `model.writes` are allowed.
+    It reports each op that writes an operand, as batch norm does in training too, and each op with unknown effects.
+    Views, control flow, methods of objects and the write-backs in `model.writes` are allowed.
     """
 
     name = "verify-functional"

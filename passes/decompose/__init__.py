@@ -1,4 +1,4 @@
-"""Lowers to Core ATen by stamping out torch's decompositions."""
+"""Lowers to Core ATen with decompositions, each traced once for each distinct call."""
 
 from __future__ import annotations
 
@@ -99,15 +99,11 @@ def _names_of(schema: Schema) -> tuple[str, str]:
 
 @dataclass(frozen=True)
 class Decompose(ModulePass):
-    """Lowers to Core ATen with torch's decompositions, tracing each distinct call once.
+    """Lowers each op that has an exact decomposition to Core ATen, and leaves the others.
 
-    1. It first inlines autocast regions and functionalizes, where the program needs that, and last removes dead ops.
-    2. Each new op has the scope and the source line of the op that it stems from.
-    3. Dynamic sizes stay dynamic, and the ops inside regions are lowered too.
-    4. An op stays whole if it has no decomposition that gives eager's result and draws eager's random numbers.
-
-    `keep` names ops to leave whole: `aten.linear` for every overload, `aten.add.Tensor` for one. From Python,
-    `rules` maps ops to functions on tensors, as torch's decomposition tables do; these come before torch's.
+    It first inlines autocast and functionalizes, and last removes dead ops. `keep` names ops to leave whole:
+    `aten.linear` for every overload, `aten.add.Tensor` for one. From Python, `rules` maps ops to PyTorch functions,
+    which come before the built-in ones.
     """
 
     name = "decompose"

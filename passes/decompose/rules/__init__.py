@@ -1,4 +1,4 @@
-"""Which function decomposes an op: torch's own, but for the few that it lacks or gets wrong."""
+"""Which function decomposes an op: one of ours where torch's is missing, inexact or tied to static sizes."""
 
 from __future__ import annotations
 
@@ -37,17 +37,8 @@ class Rule(NamedTuple):
 
 
 NEEDLESS_SPECIAL_CASES = {
-    *("nll_loss_nd", "cross_entropy_loss", "addmv", "cdist", "channel_shuffle", "lerp"),
-    *(
-        "feature_dropout",
-        "logsumexp",
-        "max_unpool2d",
-        "max_unpool3d",
-        "tensordot",
-        "trapezoid",
-        "trapz",
-        "squeeze_copy",
-    ),
+    *("nll_loss_nd", "cross_entropy_loss", "addmv", "channel_shuffle", "lerp", "feature_dropout"),
+    *("logsumexp", "max_unpool2d", "max_unpool3d", "tensordot", "trapezoid", "trapz", "squeeze_copy"),
 }
 """Their rules branch on a size being 0 or 1, but the general path is right there too, as the sweep checks."""
 
@@ -55,7 +46,7 @@ NEEDLESS_SPECIAL_CASES = {
 def _copy_of_view(view: Callable[..., Any]) -> Callable[..., Any]:
     def rule(*args: Any, **kwargs: Any) -> Any:
         return pytree.tree_map(
-            lambda each: each.clone(memory_format=torch.contiguous_format), view(*args, **kwargs)
+            lambda x: x.clone(memory_format=torch.contiguous_format), view(*args, **kwargs)
         )
 
     return rule

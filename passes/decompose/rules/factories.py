@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 
-from .table import aten, rule, torchs_rule
+from .table import as_tensor, aten, holds, rule, torchs_rule
 
 rule("_efficientzerotensor")(lambda size, **options: torch.zeros(size, **options))
 
@@ -23,13 +25,33 @@ def _clone(x: torch.Tensor) -> Any:
 
 
 @rule("linspace")
-def _linspace(start: Any, end: Any, steps: Any, *, dtype: Any = None, **options: Any) -> Any:
-    """For integers, the kernel cuts off the ends first and steps in float64. torch's rule does neither."""
-    is_whole = dtype is not None and not (dtype.is_floating_point or dtype.is_complex)
-    spaced = torchs_rule(aten.linspace.default)
-    if not is_whole:
-        return spaced(start, end, steps, dtype=dtype, **options)
-    return spaced(torch.sym_int(start), torch.sym_int(end), steps, dtype=torch.float64, **options).to(dtype)
+def _linspace(start: Any, end: Any, steps: Any, *, dtype: Any = None, device: Any = None, **_: Any) -> Any:
+    """The kernel steps inwards from both ends. For integers, it cuts off the ends first and steps in float64."""
+    if complex in (type(start), type(end)) or (dtype is not None and dtype.is_complex):
+        return torchs_rule(aten.linspace.default)(start, end, steps, dtype=dtype, device=device)
+    dtype = dtype or torch.get_default_dtype()
+    if not dtype.is_floating_point:
+        start, end = torch.sym_int(start), torch.sym_int(end)
+    is_narrow = dtype.is_floating_point and dtype != torch.float64
+    counted = torch.arange(steps, dtype=torch.float32 if is_narrow else torch.float64, device=device)
+    step = (end - start) / torch.sym_max(steps - 1, 1)
+    is_early = counted < torch.sym_max(steps // 2, 1)
+    return torch.where(is_early, counted * step + start, (counted - (steps - 1)) * step + end).to(dtype)
+
+
+def _cosine_window(
+    length: Any, is_periodic: bool = True, alpha: float = 0.54, beta: float = 0.46, **options: Any
+) -> Any:
+    period = torch.sym_max(length if is_periodic else length - 1, 1)
+    counted = torch.arange(length, **options | {"dtype": options.get("dtype") or torch.get_default_dtype()})
+    window = (counted * (2 * math.pi / period)).cos() * -beta + alpha
+    return window if holds(length != 1) else torch.where(as_tensor(length == 1, window), 1, window)
+
+
+rule(*(f"hamming_window{name}" for name in ("", ".periodic", ".periodic_alpha", ".periodic_alpha_beta")))(
+    _cosine_window
+)
+rule("hann_window", "hann_window.periodic")(partial(_cosine_window, alpha=0.5, beta=0.5))
 
 
 def _drawn_like(draw: Callable[..., Any]) -> Callable[..., Any]:

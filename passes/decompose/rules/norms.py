@@ -45,3 +45,13 @@ def _group_norm(
     x: torch.Tensor, groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5, *_: Any
 ) -> Any:
     return aten.native_group_norm(x, weight, bias, *x.shape[:2], math.prod(x.shape[2:]), groups, eps)[0]
+
+
+@rule("rms_norm")
+def _rms_norm(x: torch.Tensor, shape: Any, weight: Any = None, eps: float | None = None) -> Any:
+    if x.is_complex():
+        return NotImplemented
+    wide = widened(x)
+    squares = wide.pow(2).mean(list(range(-len(shape), 0)), keepdim=True)
+    y = wide * (squares + (torch.finfo(wide.dtype).eps if eps is None else eps)).rsqrt()
+    return (y if weight is None else y * weight).to(x.dtype)

@@ -48,6 +48,14 @@ rule("baddbmm")(
 )
 
 
+@rule("cdist")
+def _cdist(left: torch.Tensor, right: torch.Tensor, p: float = 2.0, mode: int | None = None) -> Any:
+    """The composite picks its formula by the sizes. So does Core ATen's op, when it runs."""
+    if is_static(*left.shape, *right.shape):
+        return torchs_rule(aten.cdist.default)(left, right, p, mode)
+    return aten._cdist_forward(left, right, p, mode)
+
+
 @rule("kron")
 def _kron(left: torch.Tensor, right: torch.Tensor) -> Any:
     rank = max(left.dim(), right.dim())

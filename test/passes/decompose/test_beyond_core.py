@@ -109,6 +109,16 @@ CASES = {
         ],
         values,
     ),
+    "rms norm": (lambda x: F.rms_norm(x.unsqueeze(1).expand(-1, 3, -1), [4], torch.arange(4.0)), values),
+    "distances": (lambda x: torch.cdist(x, x.cos()), values),
+    "ramps": (
+        lambda x: (
+            torch.linspace(-1, 2, x.shape[0]),
+            torch.hann_window(x.shape[0]),
+            torch.hamming_window(x.shape[0], False),
+        ),
+        values,
+    ),
     "rotary": (rotary, values),
     "complex arithmetic": (complex_arithmetic, values),
     "complex input": (
