@@ -42,7 +42,7 @@ _STORAGE_DTYPES = {
 }
 
 
-class Storage(NamedTuple):
+class StorageRecord(NamedTuple):
     """A storage's persistent id. `data.pkl` and `constants.pkl` each have their own keys."""
 
     scalar_type: str
@@ -67,7 +67,7 @@ class Storage(NamedTuple):
 class StoredTensor(NamedTuple):
     """A tensor's description; its elements stay in the archive."""
 
-    storage: Storage
+    storage: StorageRecord
     offset: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
@@ -132,13 +132,13 @@ def as_tensor(value: Any) -> StoredTensor | None:
     return None
 
 
-def _as_storage(record: Record) -> Storage | None:
+def _as_storage(record: Record) -> StorageRecord | None:
     """Until 2020, the id had a sixth field, for views of storages, which was always None."""
     match record.args:
         case [("storage", Global(name=kind), str(key), str(device), numel, *_)] if (
             record.name == PERSISTENT_ID and is_size(numel)
         ):
-            return Storage(kind.removeprefix("torch.").removesuffix("Storage"), key, device, numel)
+            return StorageRecord(kind.removeprefix("torch.").removesuffix("Storage"), key, device, numel)
     return None
 
 
