@@ -9,7 +9,6 @@ The library is not used. Its reader imports numpy or torch and does not tell whe
 needs. Its writer needs all tensors in memory at once, and orders the metadata differently in each run.
 """
 
-import hashlib
 import json
 import math
 from collections.abc import Collection, Mapping
@@ -60,11 +59,11 @@ class WeightFile:
 
     @cached_property
     def _is_wanted(self) -> bool:
+        if self._wanted_id is None or self._wanted_id == self.id:
+            return True
         # Another tool may have written the same tensors again, beside others.
         declared = {name: weight for name, weight in self._contents[0].items() if name in self._names}
-        return (
-            self._wanted_id is None or self._wanted_id == self.id or self._wanted_id == weights_id(declared)
-        )
+        return self._wanted_id == weights_id(declared)
 
     @cached_property
     def _contents(self) -> tuple[dict[str, Weight], str | None]:
@@ -134,6 +133,8 @@ def _entry_weight(storage: Storage, entry: dict[str, Any]) -> Weight:
 
 def weights_id(weights: Mapping[str, Weight]) -> str:
     """A hash of the names, types and values. Equal weights give an equal id, so output is reproducible."""
+    import hashlib  # Most runs of opt-tool never need it.
+
     storages = {weight.storage for weight in weights.values()}
     digests = {storage: hashlib.sha256(storage.read()).hexdigest() for storage in storages}
     rows = [

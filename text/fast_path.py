@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, partial
+from typing import Any
 
 from xdsl.dialects.builtin import LocationAttr, UnregisteredOp
 from xdsl.ir import Attribute, Block, Operation
@@ -29,13 +29,11 @@ from ..core.xdsl_private import (
     types_of,
 )
 from ..dialects.aten.binding import Slot, bind, bind_properties
-from ..dialects.aten.ops import AtenOp
+from ..dialects.aten.ops import AtenOp, SchemaOp
 from ..dialects.model.declarations import GetOp, ParamOp, ScopeOp, symbol
 from ..dialects.syntax import parse_arguments
 from ..dialects.types import tensor_type
-
-if TYPE_CHECKING:
-    from .parser import ProgramParser
+from .parser import ProgramParser
 
 _GAP = r"(?:\s++|//[^\n]*+)*+"
 _SSA = r"(?:[A-Za-z_$.-][\w$.-]*+|\d++)"
@@ -73,6 +71,21 @@ _DTYPE_NAMES = {dtype.mlir: dtype.name for dtype in DTYPES.values()}
 
 class _LeftToParser(Exception):
     pass
+
+
+class FastParser(ProgramParser):
+    def _parse_block_body(self, block: Block) -> None:
+        while True:
+            self.seek(self._lines.read_into(block, self.pos))
+            if (op := self.parse_optional_operation()) is None:
+                return
+            if isinstance(op, SchemaOp):
+                self._lines.forget_ops()
+            insert_op(op, block)
+
+    @cached_property
+    def _lines(self) -> LineReader:
+        return LineReader(self)
 
 
 class LineReader:

@@ -8,15 +8,13 @@ from __future__ import annotations
 import re
 from collections import Counter
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from xdsl.dialects.builtin import LocationAttr
+from xdsl.parser import Parser
 
 from ..core.limits import MAX_NESTING
 from ..core.provenance import file_location, name_location
-
-if TYPE_CHECKING:
-    from .foreign import ForeignSyntaxParser
 
 EXPANSION_ALLOWANCE = 4 << 20
 EXPANSION_FACTOR = 100
@@ -48,7 +46,7 @@ class Alias:
 
 
 class AliasTable:
-    def __init__(self, parser: ForeignSyntaxParser) -> None:
+    def __init__(self, parser: Parser) -> None:
         self._parser = parser
         self._content = parser.lexer.input.content
         self._limit = EXPANSION_ALLOWANCE + EXPANSION_FACTOR * len(self._content)
@@ -129,7 +127,7 @@ class AliasTable:
         parser, name = self._parser, head[1]
         if name in self.aliases:
             parser.raise_error(f"the alias '{name}' is defined twice", head.start(1))
-        parser.seek(head.end())
+        parser._resume_from(head.end())
         start = parser.pos
         value = parser.parse_type() if name[0] == "!" else parser.parse_attribute()
         end = parser.pos

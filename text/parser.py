@@ -1,4 +1,4 @@
-"""xDSL's parser, extended: op positions, declared ops, suggestions, limits and the fast path."""
+"""xDSL's parser, extended: op positions, declared ops, suggestions and limits."""
 
 from __future__ import annotations
 
@@ -7,17 +7,16 @@ from contextlib import contextmanager
 from typing import Any
 
 from xdsl.dialects.builtin import IntegerType, LocationAttr, TensorType, UnregisteredOp
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue, TypeAttribute
+from xdsl.ir import Attribute, Operation, Region, SSAValue, TypeAttribute
 from xdsl.parser import Parser, ParserState
 from xdsl.utils.lexer import Input, Span
 
 from ..core.diagnostics import remember_text_position
 from ..core.errors import Diagnostic, ScopeIRError, SourceText
 from ..core.limits import MAX_INTEGER_BITS, MAX_NESTING, MAX_NUMBER_LENGTH, MAX_RANK, MAX_SIZE
-from ..core.xdsl_private import insert_op, set_name_hint
+from ..core.xdsl_private import set_name_hint
 from ..dialects.aten.ops import SchemaOp, suggest_op
 from ..dialects.context import OWN_DIALECTS, PLUGIN_DIALECTS, STANDARD_DIALECTS, ProgramContext
-from .fast_path import LineReader
 from .foreign import ForeignSyntaxParser
 from .lexer import Lexer
 
@@ -36,12 +35,11 @@ class _ScopedValues(dict[str, tuple[SSAValue, ...]]):
 
 
 class ProgramParser(ForeignSyntaxParser):
-    def __init__(self, context: ProgramContext, source: SourceText, use_fast_path: bool = True) -> None:
+    def __init__(self, context: ProgramContext, source: SourceText) -> None:
         super().__init__(context, "", source.name)
         self.source = source
         self.ssa_values = _ScopedValues()
         self._parser_state = ParserState(Lexer(Input(source.content, source.name)))
-        self._lines = LineReader(self) if use_fast_path else None
         self._types: dict[Attribute, Any] = {}
         self._opaque_classes: dict[str, type[Operation]] = {}
         self._depth = 0
@@ -64,23 +62,12 @@ class ProgramParser(ForeignSyntaxParser):
         finally:
             self._depth -= 1
 
-    def _parse_block_body(self, block: Block) -> None:
-        while True:
-            if self._lines is not None:
-                self.seek(self._lines.read_into(block, self.pos))
-            op = self.parse_optional_operation()
-            if op is None:
-                return
-            insert_op(op, block)
-
     def parse_operation(self) -> Operation:
         start = self.pos
         try:
             op = super().parse_operation()
             if isinstance(op, SchemaOp):
                 self.ctx.declared_ops[op.declared_class.name] = op.declared_class
-                if self._lines is not None:
-                    self._lines.forget_ops()
         except ScopeIRError as error:
             fault = error.diagnostics[0]
             if fault.position is not None:

@@ -16,6 +16,7 @@ from xdsl.dialects.builtin import (
     StringAttr,
     TensorType,
     UnknownLoc,
+    UnregisteredOp,
 )
 from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue
 from xdsl.printer import Printer
@@ -24,16 +25,16 @@ from ..core.errors import ScopeIRError
 from ..core.limits import MAX_NESTING
 from ..core.names import NAME, generated_name, name_of, ssa_name, stem_of
 from ..core.performance import collector_paused
-from ..core.provenance import origins
-from ..core.xdsl_private import block_ops, operands_of
+from ..core.provenance import origins, scope_of
+from ..core.xdsl_private import block_ops, operands_of, types_of
 from ..dialects.aten.binding import Binding
 from ..dialects.aten.constants import quoted
 from ..dialects.aten.ops import AtenOp
 from ..dialects.model.declarations import GetOp, ParamOp, ScopeOp
 from ..dialects.syntax import PlainOp, name_last
 from .foreign_attributes import FILE_METADATA, file_metadata_text
-from .foreign_lines import ForeignLineWriter
 
+_KIND = "op_name__"
 RESULT_NAMES = "model.result_names"
 """Optional: a string for each result that has a name apart from its op's."""
 
@@ -85,7 +86,7 @@ class ProgramPrinter(Printer):
         self._names: dict[int, str] = {}
         self._attribute_texts: dict[tuple[object, ...], str] = {}
         self._property_texts: dict[Binding, str] = {}
-        self._foreign_line = ForeignLineWriter(self).line
+        self._foreign_forms: dict[tuple[Any, ...], tuple[str, str, str, str, Operation]] = {}
 
     def text(self) -> str:
         return "".join(self._parts)
@@ -256,3 +257,46 @@ class ProgramPrinter(Printer):
         )
         signature = f"({self._types_text(operands)}) -> {outputs}"
         return f'{results}"{op.name}"({names}){properties}{self._attributes_text(op)} : {signature}'
+
+    def _foreign_line(self, op: Operation) -> str | None:
+        """Of an unregistered op. The text around its names is made once for equal ops."""
+        if type(op).__base__ is not UnregisteredOp or op.successors:
+            return None
+        attributes, properties = op.attributes, op.properties
+        operands, results = operands_of(op), tuple(op.results)
+        key = (id(attributes[_KIND]), len(operands), *map(id, types_of(operands + results)))
+        if properties:
+            key += (*properties, *map(id, properties.values()))
+        name = attributes.get(NAME)
+        if len(attributes) > 1:
+            key += (None, *attributes, *[id(value) for value in attributes.values() if value is not name])
+        if name is not None and type(name) is not StringAttr:
+            return None
+        head, middle, tail, stem, _ = self._foreign_forms.get(key) or self._learn_foreign(op, key)
+        if name is not None:
+            middle = f"{middle}{quoted(name.data)}}}"
+
+        known = self._names
+        if len(results) == 1 and len(attributes) == 1 and id(result := results[0]) not in known:
+            scope = scope_of(op)
+            if scope is None:
+                wanted = result.name_hint or ssa_name(stem)
+            else:
+                wanted = ssa_name(f"{scope}.{stem}" if scope else stem)
+            defined = f"%{self._claim(result, wanted)} = "
+        else:
+            defined = self._results_text(op)
+        names = ", %".join([known.get(id(value)) or self._name_of(value) for value in operands])
+        return f"{defined}{head}{names}{middle}{tail}"
+
+    def _learn_foreign(self, op: Operation, key: tuple[Any, ...]) -> tuple[str, str, str, str, Operation]:
+        kind: Any = op.attributes[_KIND]
+        head = f"{quoted(kind.data)}({'%' if op.operands else ''}"
+        others = {name: value for name, value in op.attributes.items() if name not in (_KIND, NAME)}
+        entries = self._captured(self.print_op_attributes, others)
+        if NAME in op.attributes:
+            entries = f"{entries[:-1]}, {NAME} = " if others else f" {{{NAME} = "
+        middle = ")" + self._captured(self._print_op_properties, op.properties) + entries
+        tail = " : " + self._captured(self.print_function_type, op.operand_types, op.result_types)
+        form = self._foreign_forms[key] = head, middle, tail, stem_of(op), op
+        return form

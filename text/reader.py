@@ -10,6 +10,7 @@ from ..core.performance import collector_paused
 from ..dialects.context import ProgramContext
 from ..dialects.structure import FORMAT_VERSION
 from ..dialects.validity import check_module, newer_format
+from .fast_path import FastParser
 from .parser import ProgramParser
 
 _VERSION = re.compile(r"model\.version\s*=\s*(\d{1,9})")
@@ -24,7 +25,8 @@ def read_module(source: SourceText, allow_unregistered: bool = False, use_fast_p
     parser = None
     with collector_paused():
         try:
-            parser = ProgramParser(ProgramContext(None, allow_unregistered), source, use_fast_path)
+            parser_class = FastParser if use_fast_path else ProgramParser
+            parser = parser_class(ProgramContext(None, allow_unregistered), source)
             module = parser.parse_module()
             check_module(module)
         except ScopeIRError as error:
