@@ -54,6 +54,9 @@ class ReplaceModule(ModulePass):
     outputs: tuple[int, ...] | None = field(default=None, kw_only=True)
     """For each tensor that the layer gives to later ops, its position among the results of `new`."""
 
+    def __str__(self) -> str:
+        return repr(self)  # It has no spelling in a pipeline string.
+
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         globs = LayerGlobs(self.glob)
         globs.require_matches([*scopes_of(op), *filter(None, map(scope_of, nested_ops(op)))])

@@ -63,6 +63,9 @@ class Replace(ModulePass):
                 "Replace takes two functions of tensors, such as Replace(torch.relu, torch.tanh)"
             )
 
+    def __str__(self) -> str:
+        return repr(self)  # It has no spelling in a pipeline string.
+
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         report = self.report
         report.matches, report.misses = [], []

@@ -9,6 +9,7 @@ from eager import assert_same, through_files
 from torch import nn
 
 import scopeir
+from scopeir.tools import opt_tool
 
 
 def net():
@@ -170,3 +171,20 @@ def test_an_error_changes_nothing(action, message):
         program.run_passes(action)
     assert str(program) == before
     assert_same(program.to_module()(x), model(x))
+
+
+def test_a_plugin_offers_its_functions_and_rules_but_not_its_helpers(tmp_path, capsys):
+    (tmp_path / "rules.py").write_text(
+        "import scopeir, torch\n"
+        "to_tanh = scopeir.Replace(torch.relu, torch.tanh)\n"
+        "def helper(editor, node): pass\n"
+        "def scale(editor, factor: float):\n"
+        "    editor.replace(editor.outputs[0], editor.outputs[0] * factor)\n"
+    )
+    model, x = net()
+    scopeir.from_torch(model, (x,)).save(tmp_path / "in.mlir")
+    options = [str(tmp_path / "in.mlir"), "--load-pass-plugin", str(tmp_path / "rules.py")]
+    assert opt_tool.main([*options, "-p", "to-tanh,scale{factor=3}", "-o", str(tmp_path / "out.mlir")]) == 0
+    assert_same(scopeir.load(tmp_path / "out.mlir").to_module()(x), 3 * model[2](model[0](x).tanh()))
+    assert opt_tool.main([*options, "-p", "helper"]) == 1
+    assert "unknown pass 'helper'" in capsys.readouterr().err
