@@ -20,23 +20,22 @@ def fuse_batch_norm(editor: Editor) -> None:
     """
     fused: dict[Any, Any] = {}  # A pair of layers that is called twice gets its weights once.
     for norm in editor.nodes(*_BATCH_NORMS):
-        node = norm.args["input"].producer
-        layer = node and node.affine
-        if not (node and layer and _can_fuse(editor, node, layer, norm)):
+        args = norm.args
+        layer = (node := args["input"].producer) and node.affine
+        if not (layer and _can_fuse(editor, layer, norm, args)):
             continue
-        statistics = [norm.args[name] for name in ("weight", "bias", "running_mean", "running_var")]
-        values = [layer.weight, layer.bias, *statistics]
-        if any(value is not None and editor.weight(value) is None for value in values):
-            continue
-        key = *map(editor.weight_key, values), layer.output_dim, layer.groups, norm.args["eps"]
+        values = [layer.weight, layer.bias, *map(args.get, ("weight", "bias", "running_mean", "running_var"))]
+        key = *map(editor.weight_key, values), layer.output_dim, layer.groups, args["eps"]
         if key not in fused:
-            fused[key] = _fused_weights(editor, layer, statistics, norm.args["eps"])
+            tensors = list(map(editor.weight, values))
+            is_known = all((value is None) == (tensor is None) for value, tensor in zip(values, tensors))
+            fused[key] = _fused_weights(editor, layer, tensors, args["eps"]) if is_known else None
         if fused[key] is not None:
             editor.replace(norm, layer.with_weights(*fused[key]), origins=[node], same_strides=True)
 
 
-def _can_fuse(editor: Editor, node: GraphNode, layer: Affine, norm: GraphNode) -> bool:
-    args, result = norm.args, node.result
+def _can_fuse(editor: Editor, layer: Affine, norm: GraphNode, args: dict[str, Any]) -> bool:
+    result = layer.node.result
     # Batch norm scales dimension 1, which holds the output channels only at the weight's own rank.
     return (
         not args.get("training")
@@ -47,15 +46,15 @@ def _can_fuse(editor: Editor, node: GraphNode, layer: Affine, norm: GraphNode) -
         and layer.weight.dtype == result.dtype == norm.result.dtype
         and all(user == norm or user.kind == "aten.sym_size.int" for user in result.users)
         and not any(other.users for other in norm.results[1:])
-        and editor.can_move(node, norm)
+        and editor.can_move(layer.node, norm)
     )
 
 
-def _fused_weights(editor: Editor, layer: Affine, statistics: list[Any], eps: float) -> Any:
-    weight: Any = editor.weight(layer.weight)
-    gamma, beta, mean, variance, bias = (
-        default if (tensor := editor.weight(value)) is None else tensor.double()
-        for value, default in zip((*statistics, layer.bias), (1.0, 0.0, 0.0, 1.0, 0.0))
+def _fused_weights(editor: Editor, layer: Affine, tensors: list[Any], eps: float) -> Any:
+    weight, *vectors = tensors
+    bias, gamma, beta, mean, variance = (
+        default if vector is None else vector.double()
+        for vector, default in zip(vectors, (0.0, 1.0, 0.0, 0.0, 1.0))
     )
     scale: Any = gamma / (variance + eps) ** 0.5
     if layer.output_dim == 0:

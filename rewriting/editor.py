@@ -147,9 +147,11 @@ class Editor(Reader):
             return value
         if value.type != old.type:
             value = self.stage.call("aten.alias", value, result=old.type)
-        fitted = self.stage.layouts.replacement(
-            self.stage, old, self.stage.kept_apart(old, value), same_strides
-        )
+        value = self.stage.kept_apart(old, value)
+        if same_strides:
+            self.stage.note_alike(old, value)
+            return value
+        fitted = self.stage.layouts.replacement(self.stage, old, value)
         if fitted is None:
             raise op_error(blamed, "cannot replace its result: a later op depends on its unknown strides")
         return fitted

@@ -186,7 +186,7 @@ class Affine(NamedTuple):
     def with_weights(self, weight: Value, bias: Value | None) -> Value:
         """Build the same layer on the same input, with these weights."""
         graph, kind = self.node.graph, self.node.kind
-        if "weight" in self.node.args:
+        if kind == "aten.linear" or kind in _CONVOLUTIONS:
             return graph.again(self.node, weight=weight, bias=bias)
         if bias is None:
             return graph.call("aten.mm" if kind == "aten.addmm" else kind, self.input, weight)

@@ -79,13 +79,9 @@ class LayoutRepair:
         """False where its strides matter and are not known."""
         return old not in self.exact or self._analyses.layouts.of(old).dim_order is not None
 
-    def replacement(
-        self, cursor: Cursor, old: SSAValue, new: SSAValue, is_alike: bool = False
-    ) -> SSAValue | None:
+    def replacement(self, cursor: Cursor, old: SSAValue, new: SSAValue) -> SSAValue | None:
         """What should take the place of `old`: `new`, or a copy of it in the old layout."""
-        if is_alike:
-            self.changed.update([new] if old in self.changed else ())
-        elif old not in self.exact:
+        if old not in self.exact:
             self.changed.add(new)
         elif (order := (layouts := self._analyses.layouts).of(old).dim_order) is None:
             return None

@@ -38,6 +38,8 @@ _ALL = -1
 
 
 class Reader:
+    """See `Editor`."""
+
     def __init__(self, function: FuncOp, weights: WeightStore, lower: Lowering) -> None:
         self.analyses = Analyses(function)
         self._module = module_of(function)

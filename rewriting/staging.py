@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from xdsl.dialects.builtin import LocationAttr
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from ..analysis.layout import is_strict_view
 from ..analysis.manager import Analyses
@@ -18,7 +18,7 @@ from ..analysis.positions import Positions
 from ..core.diagnostics import op_error
 from ..core.names import kind_of, set_name, user_name_of
 from ..core.provenance import merge_locations
-from ..core.rewriter import inherit_user_name
+from ..core.rewriter import OpT, inherit_location, inherit_user_name
 from ..core.xdsl_private import (
     block_ops,
     erase_op,
@@ -28,6 +28,8 @@ from ..core.xdsl_private import (
     replace_uses,
     set_operands,
 )
+from ..dialects.aten.binding import Binding
+from ..dialects.aten.ops import AtenOp
 from ..dialects.effects import effects_of, written_by
 from ..dialects.model.declarations import GetOp
 from ..dialects.structure import is_computing
@@ -57,6 +59,9 @@ class Stage(Builder):
         self.own_locations: set[Operation] = set()
         """New ops that know where they come from."""
         self.dying: set[Any] = set()
+        """Ops that go at the end, unless the pass builds on them again."""
+        self._last_users: dict[Operation, Operation] = {}
+        """While that one lives, the other users of an op need no look."""
         self._doomed: list[Operation] = []
         self._edits: list[Edit] = []
         self._placed_by: dict[Operation, Edit] = {}
@@ -72,24 +77,32 @@ class Stage(Builder):
     def layouts(self) -> LayoutRepair:
         return LayoutRepair(self.analyses)
 
-    def _note_built(self) -> None:
-        """The tracer inserts at our cursor too, so the block is what tells which ops are new."""
-        found, op = [], self.block.last_op
-        while op is not None and op not in self._build_order:
-            found.append(op)
-            op = op.prev_op
+    def emit(
+        self,
+        op_type: type[AtenOp],
+        binding: Binding,
+        operands: Sequence[SSAValue],
+        types: Sequence[Attribute],
+    ) -> Sequence[SSAValue]:
+        return self.insert(op_type.from_binding(binding, operands, types)).results
+
+    def insert(self, op: OpT) -> OpT:
+        self._build_order[super().insert(op)] = len(self._build_order)
+        if not effects_of(op).is_pure:
+            self._waiting_effects.append(op)
+            self.analyses.is_plain = False
         devices = vars(self.analyses).get("devices")
-        for op in reversed(found):
-            self._build_order[op] = len(self._build_order)
-            if not effects_of(op).is_pure:
-                self._waiting_effects.append(op)
-                self.analyses.is_plain = False
-            if devices and (source := next((value for value in operands_of(op) if value in devices), None)):
-                devices.update(dict.fromkeys(op.results, devices[source]))
+        if devices and (source := next((value for value in operands_of(op) if value in devices), None)):
+            devices.update(dict.fromkeys(op.results, devices[source]))
+        return op
+
+    def _share(self, kept: SSAValue, other: SSAValue) -> None:
+        """An analysis that is made later sees this for itself."""
+        if "memory" in vars(self.analyses):
+            self.analyses.memory.share(kept, other)
 
     def place(self, values: Iterable[SSAValue], before: Operation, origins: Iterable[Operation]) -> Edit:
         """Insert the ops behind `values`, and all that have effects: before an op, or later if an operand is."""
-        self._note_built()
         edit = Edit(dict.fromkeys(origins))
         # What computed the old op's own operands does not stand for it.
         upstream = {self._placed_by.get(value.owner) for op in edit.origins for value in operands_of(op)}  # pyright: ignore
@@ -105,16 +118,11 @@ class Stage(Builder):
             pending += [op for op in sources if earlier is None or self._placed_by.get(op) is earlier]  # pyright: ignore
         edit.ops = sorted(needed, key=needed.__getitem__)
         for op in edit.ops:
-            if op.parent is self.block or not (
-                op.results and self.positions.is_visible(op.results[0], before)
-            ):
+            if op not in self._placed_by:
+                self._placed_by[op] = edit
+                inherit_location(op, next(iter(edit.origins)).location)  # For now; more origins may die.
+            if op.parent is self.block or not self.positions.is_visible(op.results[0], before):
                 before = self._insert(op, before)
-            if (
-                self._placed_by.setdefault(op, edit) is edit
-                and op not in self.own_locations
-                and is_computing(op)
-            ):
-                op.location = next(iter(edit.origins)).location  # For now; more origins may die.
         self._edits.append(edit)
         return edit
 
@@ -133,9 +141,8 @@ class Stage(Builder):
         self._revive(operands_of(op))
         if is_strict_view(op):  # It was traced on a contiguous stand-in.
             self.layouts.changed.add(op.operands[0])
-        if (memory := vars(self.analyses).get("memory")) is not None:
-            for result, operand in effects_of(op).aliases:
-                memory.share(op.operands[operand], op.results[result])
+        for result, operand in effects_of(op).aliases:
+            self._share(op.operands[operand], op.results[result])
         return before
 
     def visible_read(self, value: SSAValue, before: Operation) -> SSAValue:
@@ -146,30 +153,24 @@ class Stage(Builder):
         again = GetOp.read(read.symbol, value.type)
         insert_op(again, before.parent, before)
         self.positions.note_inserted(again)
-        if (memory := vars(self.analyses).get("memory")) is not None:
-            memory.share(value, again.results[0])
+        self._share(value, again.results[0])
         return again.results[0]
 
     def kept_apart(self, old: SSAValue, new: SSAValue) -> SSAValue:
         """`new`, or a copy of it if it shares memory that `old` did not, and a write or the caller could tell."""
-        self._note_built()
         for source in self._sources_of_memory(new):
-            if (
-                source.owner not in self._build_order
-                or source in self._handed_over
-                or isinstance(source.owner, GetOp)
-            ):
-                memory = self.analyses.memory
-                is_weight = isinstance(source.owner, GetOp) and memory.flags(old) & ~EXTERNAL
-                if memory.root(source) is not memory.root(old) and (
-                    is_weight or not memory.can_share(source, old)
-                ):
-                    return self.call("aten.clone", new, result=new.type)
+            is_weight = isinstance(source.owner, GetOp)
+            if source.owner in self._build_order and not is_weight and source not in self._handed_over:
+                continue
+            memory = self.analyses.memory
+            # The analysis does not know a new weight for one.
+            is_noticed = (is_weight and memory.flags(old) & ~EXTERNAL) or not memory.can_share(source, old)
+            if is_noticed and memory.root(source) is not memory.root(old):
+                return self.call("aten.clone", new, result=new.type)
         return new
 
     def waiting_write(self) -> Operation | None:
         """A new op, not yet placed, that writes to a value of the program."""
-        self._note_built()
         for op in self._waiting_effects:
             sources = (source for value in written_by(op) for source in self._sources_of_memory(value))
             if any(source.owner.parent is not self.block for source in sources):
@@ -190,12 +191,19 @@ class Stage(Builder):
             found += [] if viewed else [value]
         return found
 
+    def note_alike(self, old: SSAValue, new: SSAValue) -> None:
+        """Tell the analyses that have been made so far of a replacement with the old strides."""
+        self._share(old, new)
+        for values in (self.layouts.changed, self.layouts.exact) if "layouts" in vars(self) else ():
+            values.update([new] if old in values else ())
+
     def hand_over(self, old: SSAValue, new: SSAValue) -> None:
         """All users of `old` read `new`."""
         self._handed_over.update(self._sources_of_memory(new), [new])
         if new.owner in self._build_order:
             self.stand_ins.add(new)
         self._revive([new])
+        self._last_users.pop(old.owner, None)  # pyright: ignore[reportArgumentType, reportCallIssue]
         replace_uses(old, new)
 
     def pass_name(self, op: Operation, successor: SSAValue | None) -> None:
@@ -207,22 +215,22 @@ class Stage(Builder):
         self._edits[-1].released += [value for inner in nested_ops(op) for value in operands_of(inner)]
         erase_op(op)
 
-    def is_live(self, op: Operation) -> bool:
+    def is_live(self, op: Operation | None) -> bool:
         """It is in the program, and no replacement has left it unused."""
-        return op.parent is not None and op.parent is not self.block and op not in self.dying
+        return op is not None and op.parent not in (None, self.block) and op not in self.dying
 
     def note_unused(self, values: Iterable[SSAValue]) -> None:
         """Their ops go only at the end, since the pass may yet build on one."""
         pending = list(values)
         while pending:
-            op = pending.pop().owner
-            if isinstance(op, Block) or op.parent is None or op in self.dying:
+            op: Any = pending.pop().owner
+            if type(op) in (Block, GetOp) or not self.is_live(op) or self.is_live(self._last_users.get(op)):
                 continue
-            users = (use.operation for result in op.results for use in result.uses)
-            if (
-                all(user in self.dying or user.parent is self.block for user in users)
-                and effects_of(op).is_pure
-            ):
+            if users := [
+                use.operation for result in op.results for use in result.uses if self.is_live(use.operation)
+            ]:
+                self._last_users[op] = max(users, key=lambda user: self.positions.index.get(user, 0))
+            elif effects_of(op).is_pure:
                 self.dying.add(op)
                 pending += operands_of(op)
 
@@ -253,14 +261,13 @@ class Stage(Builder):
         locations: dict[Operation, list[LocationAttr]] = defaultdict(list)
         for edit in self._edits:
             location = merge_locations(origin.location for origin in edit.origins)
-            for op in filter(is_computing, edit.ops):
-                locations[op].append(location)
-                if op not in self.own_locations and self._placed_by[op] is edit:
-                    op.location = location
+            for op in edit.ops:
+                if is_computing(op) and op not in self.own_locations:
+                    locations[op].append(location)
+                    op.location = locations[op][0]  # A later edit may stand for this op.
         for op, found in locations.items():
-            if len(found) > 1 and op not in self.own_locations:
-                op.location = merge_locations(found)
-        if self._edits:
+            op.location = merge_locations(found) if len(found) > 1 else found[0]
+        if "layouts" in vars(self):
             self.layouts.finish()
         return unread
 
@@ -277,7 +284,7 @@ class Stage(Builder):
         pending = [*edit.released, *(result for op in edit.ops for result in op.results)]
         while pending:
             op = pending.pop().owner
-            if isinstance(op, Block) or op.parent is None or not is_dead(op):
+            if isinstance(op, Block) or op.parent is None or not _is_dead(op):
                 continue
             sources: Sequence[SSAValue] = operands_of(op)
             pending += sources
@@ -292,5 +299,5 @@ class Stage(Builder):
             erase_op(op)
 
 
-def is_dead(op: Operation) -> bool:
+def _is_dead(op: Operation) -> bool:
     return all(result.first_use is None for result in op.results) and effects_of(op).is_pure

@@ -47,11 +47,14 @@ def retire_unread(module: ModuleOp, weights: WeightStore, names: Iterable[str]) 
 
 
 class State:
-    def __init__(self, module: ModuleOp, weights: WeightStore) -> None:
+    def __init__(self, module: ModuleOp, weights: WeightStore, known: Analyses | None = None) -> None:
         self.module = module
         self.weights = weights
         self.params = params_of(module)
-        self.memory = {function: Analyses(function).memory for function in functions_of(module)}
+        self.memory = {
+            function: (known if known and known.function is function else Analyses(function)).memory
+            for function in functions_of(module)
+        }
         changing = {self.original(name) for name in _written_back(module)}
         for top in block_ops(module.body.block):
             memory = self.memory.get(top)  # pyright: ignore[reportArgumentType]
@@ -75,7 +78,9 @@ class State:
     def is_fixed(self, read: GetOp, memory: MemoryUse) -> bool:
         """It is a tensor that no call changes, and of which only the elements are read."""
         param = self.original(read.symbol)
-        is_changing = param in self._changing or param.placement.storage in self._changing_storages
+        is_changing = param in self._changing or (
+            "storage" in param.properties and param.placement.storage in self._changing_storages
+        )
         return not (is_changing or tensor_info(param.type) is None or memory.flags(read.results[0]) & PINNED)
 
     def has_weight(self, param: ParamOp) -> bool:
@@ -87,8 +92,9 @@ class State:
         from ..runtime.values import tensor_of
 
         tensor = tensor_of(self.weights[param.symbol]).cpu()
-        strides = param.placement.strides_for(tuple(tensor.shape))
-        if param.placement.strides is None and not same_strides(tensor.shape, strides, tensor.stride()):
+        placement = param.placement
+        strides = placement.strides_for(tuple(tensor.shape))
+        if placement.strides is None and not same_strides(tensor.shape, strides, tensor.stride()):
             return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
         return tensor
 

@@ -11,6 +11,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ..core.document import Document
 from ..core.errors import ScopeIRError, did_you_mean, warn
+from ..core.performance import Memo
 from ..core.weights import WeightStore
 from ..core.xdsl_private import UNKNOWN_LOCATION, nested_ops
 from ..dialects.aten.ops import AtenOp
@@ -36,17 +37,18 @@ class WeightEdits:
         """The weights to remove at the end if nothing reads them."""
         self._lacked_data = False
         self._constants: dict[int, tuple[torch.Tensor, SSAValue]] = {}
+        self._sources = Memo(self._find_source)
         self._retyped: dict[str, Any] = {}
 
     @cached_property
     def state(self) -> State:
-        return State(self._module, self._store)
+        return State(self._module, self._store, self._stage.analyses)
 
     @staticmethod
     def is_read(value: SSAValue) -> bool:
         return isinstance(value.owner, GetOp)
 
-    def _source(self, value: SSAValue) -> tuple[ParamOp, list[tuple[AtenOp, int]]] | None:
+    def _find_source(self, value: SSAValue) -> tuple[ParamOp, list[tuple[AtenOp, int]]] | None:
         """The weight that no call changes, and the views that lead from it to the value, last first."""
         views: list[tuple[AtenOp, int]] = []
         while isinstance(op := value.owner, AtenOp) and len(op.operands) == 1 and not op.is_declared:
@@ -61,11 +63,11 @@ class WeightEdits:
         return None
 
     def name(self, value: SSAValue) -> str | None:
-        found = self._source(value)
+        found = self._sources[value]
         return found and found[0].symbol
 
     def key(self, value: SSAValue) -> Hashable:
-        found = self._source(value)
+        found = self._sources[value]
         return value if found is None else (found[0], *((op.binding, index) for op, index in found[1]))
 
     @cached_property
@@ -77,7 +79,7 @@ class WeightEdits:
         return reads
 
     def users(self, value: SSAValue) -> list[Operation]:
-        found = self._source(value)
+        found = self._sources[value]
         pending, users = list(self._reads[found[0]]) if found else [], {}
         for value in pending:
             for op in (use.operation for use in value.uses if self._stage.is_live(use.operation)):
@@ -95,8 +97,8 @@ class WeightEdits:
     def tensor(self, value: SSAValue | str) -> torch.Tensor | None:
         from ..runtime.operators import run_op
 
-        found = (self._declared(value), []) if isinstance(value, str) else self._source(value)
-        if found is None or found[0].placement.device == "meta":
+        found = (self._declared(value), []) if isinstance(value, str) else self._sources[value]
+        if found is None or ("device" in found[0].properties and found[0].placement.device == "meta"):
             return None
         param, views = found
         if not self.state.has_weight(param):
@@ -115,7 +117,7 @@ class WeightEdits:
         location, device = UNKNOWN_LOCATION, str(tensor.device)
         if like is not None:
             device = self._stage.analyses.devices.get(like, "cpu")
-            if (found := self._source(like)) is not None:
+            if (found := self._sources[like]) is not None:
                 kind, location = found[0].kind, found[0].location
         param = self.state.add(name, _compact(tensor), kind, location, device)
         self.unread.add(param.symbol)

@@ -30,14 +30,20 @@ def passes_in(namespace: dict[str, Any]) -> dict[str, type[ModulePass]]:
         _as_pass(value) for value in namespace.values() if not isfunction(value) or value.__module__ == home
     ]
     found += [
-        _named(name, value) for name, value in namespace.items() if isinstance(value, ModulePass) and name[0] != "_"
+        _named(name, value)
+        for name, value in namespace.items()
+        if isinstance(value, ModulePass) and name[0] != "_"
     ]
     return {item.name: item for item in found if item is not None and isinstance(vars(item).get("name"), str)}
 
 
 def _named(name: str, step: ModulePass) -> type[ModulePass]:
     """For `fuse_silu = Replace(...)` in a plugin."""
-    members = {"name": name.replace("_", "-"), "apply": lambda _, ctx, op: step.apply(ctx, op), "__doc__": step.__doc__}
+    members = {
+        "name": name.replace("_", "-"),
+        "apply": lambda _, ctx, op: step.apply(ctx, op),
+        "__doc__": step.__doc__,
+    }
     return type(name, (ModulePass,), members | {"__module__": type(step).__module__})
 
 
