@@ -108,6 +108,9 @@ class _Swap:
         if not outputs:
             editor.insert(GraphNode(outermost[0], graph=editor))
         for old, position in zip(outputs, positions):
+            editor.stage.layouts.exact.discard(
+                old.ssa
+            )  # Later ops see the new strides, as they would in eager.
             editor.replace(old, editor.wrap(results[position]))
         for old in given:
             if not old.is_tensor:  # A size that the layer happened to read first.

@@ -68,6 +68,16 @@ def test_a_tied_weight_stays_for_its_other_layer(path, new, tmp_path):
     assert_like(program, swapped(model, {path: new}), args, tmp_path)
 
 
+def test_later_draws_see_the_new_strides_as_in_eager():
+    model, x = nn.Sequential(nn.Conv1d(4, 4, 1), nn.Dropout()), torch.randn(2, 4, 5)
+    program = scopeir.from_torch(model, (x,)).run_passes(ReplaceModule("0", lambda x: x.mT.contiguous().mT))
+    results = []
+    for function in (program.to_module(), lambda x: model[1](x.mT.contiguous().mT)):
+        torch.manual_seed(0)
+        results.append(function(x))
+    assert_same(*results)
+
+
 def test_literals_go_and_come_with_their_layers(tmp_path):
     class Shift(nn.Module):
         def __init__(self, by):
