@@ -164,7 +164,10 @@ def _boundary_names(signature: Signature) -> tuple[Sequence[str], Sequence[str]]
     inputs = [f"past_key_values.{e}" if e else item.name for e, item in zip(entries, signature.inputs)]
     entries = _cache_entries(signature.outputs)
     outputs = [f"present.{e}" if e else name for e, name in zip(entries, signature.output_names)]
-    return inputs, outputs + [f"{inputs[int(index)]}.new" for index in signature.writes]
+    for name in (inputs[int(index)] for index in signature.writes):
+        present = name.replace("past_key_values.", "present.", 1)
+        outputs.append(f"{name}.new" if present == name or present in outputs else present)
+    return inputs, outputs
 
 
 def _cache_entries(tree: Tree) -> list[str]:

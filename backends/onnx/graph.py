@@ -205,7 +205,7 @@ class GraphBuilder:
             return value
         attributes = {"to": ELEMENT_TYPES[self.checked(dtype)]}
         if dtype.startswith("float8"):
-            attributes["saturate"] = 0
+            attributes["saturate"] = dtype == "float8_e4m3fn"
         (result,) = self.append("Cast", [value], [dtype], attributes)
         result.shape = value.shape
         return result

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 import re
+import shutil
+import weakref
 from collections import Counter
 from collections.abc import Sequence
 from ctypes import memmove
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
 from typing import Any
 
 import torch
@@ -53,8 +55,8 @@ class OnnxRuntimeProgram(CompiledProgram):
         nodes = list(all_nodes(graph.body))
         self._nodes = {value.name: node for node in nodes for value in node.outputs}
         self._nodes |= {node.name: node for node in nodes}
-        self._folder = TemporaryDirectory(prefix="scopeir-", ignore_cleanup_errors=True)
-        self.path = Path(self._folder.name, "model.onnx")
+        self.path = Path(mkdtemp(prefix="scopeir-"), "model.onnx")
+        weakref.finalize(self, shutil.rmtree, self.path.parent, ignore_errors=True)
         write_model(graph, self.path, {})
         self.session = self._open(self._session_options or self._options())
 

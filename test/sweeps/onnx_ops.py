@@ -1,6 +1,6 @@
 """PyTorch's OpInfo and ModuleInfo databases through the ONNX export, the checker and ONNX Runtime, against eager.
 
-python test/sweeps/onnx_ops.py [--samples N] [--dtype int64] [--opset 23] [--pick N] [ENTRY ...]
+python test/sweeps/onnx_ops.py [--samples N] [--dtype int64] [--opset 23] [--dynamic] [--special] [--pick N] [ENTRY ...]
 
 It fails on a wrong result, on a crash, and in float32 if fewer than 85% of the captured cases match.
 Of a random op only the shapes and dtypes are compared.
@@ -8,6 +8,7 @@ Of a random op only the shapes and dtypes are compared.
 
 import argparse
 import collections
+import functools
 import gc
 import json
 import logging
@@ -43,23 +44,33 @@ def _assert_same(found, expected, has_defined_values):
             assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
 
 
+def _with_special_values(case):
+    model, args = case.make()
+    for x in args[:1]:
+        if x.is_floating_point() and x.numel() > 3 and x.is_contiguous():
+            x.view(-1)[[1, x.numel() // 2, -1]] = torch.tensor([torch.nan, -torch.inf, torch.inf], dtype=x.dtype)
+    return model, args
+
+
 @torch.no_grad()
-def _verdict(case, opset):
+def _verdict(case, options):
+    make = functools.partial(_with_special_values, case) if options.special else case.make
     try:
-        model, args = case.make()
+        model, args = make()
+        shapes = (tuple(dict.fromkeys(range(x.dim()), torch.export.Dim.AUTO) for x in args),)
         expected = tree_leaves((model(*args), args))
-        program = scopeir.from_torch(*case.make())
+        program = scopeir.from_torch(*make(), dynamic_shapes=shapes if options.dynamic else None)
     except Exception as error:
         return "not captured", str(error)
     try:
-        runner = checked_runner(program, opset=opset)
+        runner = checked_runner(program, opset=options.opset)
     except scopeir.ScopeIRError as error:
         message = error.diagnostics[0].message
         return "crashed" if " failed: " in message or "cannot load" in message else "refused", message
     except Exception as error:
         return "crashed", f"{type(error).__name__}: {error}"
     try:
-        args = case.make()[1]
+        args = make()[1]
         found = tree_leaves((runner(*args), args))
     except scopeir.ScopeIRError as error:
         message = error.diagnostics[0].message
@@ -78,7 +89,7 @@ def _sweep(names, options, log):
         print(json.dumps([name, 0, "started", ""]), file=log, flush=True)
         for case in entries_by_name[name](options.samples, options.dtype):
             if case.variant in ("plain", "eval"):
-                verdict, reason = _verdict(case, options.opset)
+                verdict, reason = _verdict(case, options)
                 print(
                     json.dumps([name, case.index, verdict, " ".join(reason.split())[:300]]),
                     file=log,
@@ -110,6 +121,8 @@ def main():
     parser.add_argument("--samples", type=int, default=2)
     parser.add_argument("--dtype", type=lambda name: getattr(torch, name), default=torch.float32)
     parser.add_argument("--opset", type=int, default=20)
+    parser.add_argument("--dynamic", action="store_true", help="capture every size that can be as dynamic")
+    parser.add_argument("--special", action="store_true", help="put a NaN and infinities into the first input")
     parser.add_argument("--pick", type=int, help="run this many entries, chosen by --seed")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
@@ -126,7 +139,7 @@ def main():
             print(f"{verdict}: {name} #{index} {reason}", flush=True)
     share = counts["match"] / max(counts.total() - counts["not captured"], 1)
     print(f"{dict(counts)}; {share:.1%} of the captured cases match")
-    is_whole = options.dtype == torch.float32 and not (options.entries or options.pick)
+    is_whole = options.dtype == torch.float32 and not (options.entries or options.pick or options.dynamic)
     return int(bool(counts["wrong"] or counts["crashed"] or (is_whole and share < _REQUIRED_SHARE)))
 
 

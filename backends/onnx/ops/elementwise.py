@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from xdsl.ir import SSAValue
 
+from ....dialects.effects import aten_name
 from ....dialects.types import scalar_kind, tensor_info
 from ....runtime.values import DTYPE_NAMES, TORCH_DTYPES
 from ..graph import GraphBuilder, Value
@@ -48,7 +49,7 @@ def _one_node(op_type: str) -> Callable[..., Value]:
 
 
 for _op_type in (
-    *("Abs", "Neg", "Reciprocal", "Sqrt", "Exp", "Log", "Erf", "Sigmoid", "Mish"),
+    *("Abs", "Neg", "Reciprocal", "Sqrt", "Exp", "Log", "Erf", "Mish"),
     *("Sin", "Cos", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"),
 ):
     elementwise(_op_type.lower(), is_one_node=True)(_one_node(_op_type))
@@ -103,7 +104,15 @@ def _unit(g: GraphBuilder, x: Value) -> Value:
 
 @elementwise("trunc", True)
 def truncate(g: GraphBuilder, x: Value) -> Value:
-    return g.Where(x < 0, g.Ceil(x), g.Floor(x)) if x.is_float else x
+    return g.Floor(g.Abs(x)) * g.Sign(x) if x.is_float else x
+
+
+@elementwise("sigmoid", True)
+def _sigmoid(g: GraphBuilder, x: Value) -> Value:
+    """ONNX Runtime's is 0 below -18, which is near enough unless its logarithm or its inverse follows."""
+    users = {aten_name(use.operation) for use in g.op.results[0].uses}
+    is_magnified = not users.isdisjoint(("log", "log2", "log10", "logit", "reciprocal", "rsqrt", "div"))
+    return g.Reciprocal(g.Exp(-g.precise(x)) + 1) if is_magnified else g.Sigmoid(x)
 
 
 @elementwise("log1p")
