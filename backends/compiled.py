@@ -26,6 +26,7 @@ from ..runtime.boundary import Boundary
 from ..runtime.call_check import CallChecker
 from ..runtime.generation import Generator
 from ..runtime.state import state_tensors
+from ..runtime.training import gradient_sources, run_without_gradients
 from ..runtime.values import TORCH_DTYPES
 from .values import boundary_info
 
@@ -74,7 +75,10 @@ class CompiledProgram(ABC):
     def _time(self, tensors: Sequence[torch.Tensor], repeats: int) -> list[NodeTime]: ...
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        outputs, _ = self.run(self._checker.unchecked_inputs(args, kwargs))
+        inputs = self._checker.unchecked_inputs(args, kwargs)
+        sources = gradient_sources([*inputs, *self.state.values()], {}, self._boundary.written)
+        run = lambda *_: self.run(inputs)[0]  # noqa: E731
+        outputs = run_without_gradients(run, inputs, {}, sources) if sources else run()
         return self._checker.outputs(outputs, args, kwargs)
 
     def generate(self, /, *args: Any, **kwargs: Any) -> Any:

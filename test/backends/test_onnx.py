@@ -345,3 +345,10 @@ def test_a_program_of_gradients():
     model.register_forward_hook(lambda _, args, output: output.pow(3).sum())
     program = scopeir.from_torch(model, (x,), gradients=True)
     assert_same(checked_runner(program)(x), program.to_module()(x), **TOLERANCES)
+
+
+def test_a_gradient_is_refused_and_not_lost():
+    x = torch.ones(2, requires_grad=True)
+    y = scopeir.compile(scopeir.from_torch(torch.relu, (x,)), "onnxruntime")(x)
+    with pytest.raises(scopeir.ScopeIRError, match="autograd cannot go through"):
+        (y + x).sum().backward()

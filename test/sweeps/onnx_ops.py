@@ -14,6 +14,7 @@ import json
 import logging
 import os
 import random
+import re
 import sys
 import warnings
 from pathlib import Path
@@ -48,7 +49,9 @@ def _with_special_values(case):
     model, args = case.make()
     for x in args[:1]:
         if x.is_floating_point() and x.numel() > 3 and x.is_contiguous():
-            x.view(-1)[[1, x.numel() // 2, -1]] = torch.tensor([torch.nan, -torch.inf, torch.inf], dtype=x.dtype)
+            x.view(-1)[[1, x.numel() // 2, -1]] = torch.tensor(
+                [torch.nan, -torch.inf, torch.inf], dtype=x.dtype
+            )
     return model, args
 
 
@@ -122,7 +125,9 @@ def main():
     parser.add_argument("--dtype", type=lambda name: getattr(torch, name), default=torch.float32)
     parser.add_argument("--opset", type=int, default=20)
     parser.add_argument("--dynamic", action="store_true", help="capture every size that can be as dynamic")
-    parser.add_argument("--special", action="store_true", help="put a NaN and infinities into the first input")
+    parser.add_argument(
+        "--special", action="store_true", help="put a NaN and infinities into the first input"
+    )
     parser.add_argument("--pick", type=int, help="run this many entries, chosen by --seed")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
@@ -130,7 +135,10 @@ def main():
     logging.disable(logging.CRITICAL)
     torch.set_num_threads(1)
     gc.freeze()
-    names = options.entries or list(entries_by_name)
+    has_modules = options.dtype == torch.float32  # Many cannot be built in other dtypes.
+    names = options.entries or [
+        n for n in entries_by_name if has_modules or not re.fullmatch(r"nn\.[A-Z]\w+", n)
+    ]
     names = random.Random(options.seed).sample(names, options.pick) if options.pick else names
     counts = collections.Counter()
     for name, index, verdict, reason in _outcomes(names, options):

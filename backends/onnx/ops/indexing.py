@@ -228,7 +228,7 @@ def _slice_scatter(
     if source.rank != x.rank or any(
         source.shape[d] != x.shape[d] for d in range(x.rank) if d != dim % x.rank
     ):
-        source = shaped(g.Expand(source, g.Shape(g.slice(x, dim, start, LAST if end is None else end))), ())
+        source = g.Expand(source, g.Shape(g.slice(x, dim, start, LAST if end is None else end)))
         after = g.slice(g.slice(x, dim, start), dim, g.Gather(g.Shape(source), g.tensor(dim)))
     else:
         after = g.slice(g.slice(x, dim, start), dim, g.size(source, dim))

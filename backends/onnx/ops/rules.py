@@ -81,11 +81,6 @@ def _log_running_sum(x: torch.Tensor, dim: int) -> torch.Tensor:
     return rows.movedim(-1, dim).to(x.dtype)
 
 
-@_rule("put")
-def _put(x: torch.Tensor, index: torch.Tensor, source: torch.Tensor, adds: bool = False) -> torch.Tensor:
-    return x.reshape(-1).index_put((index.reshape(-1),), source.reshape(-1), adds).reshape(x.shape)
-
-
 @_rule("_cdist_forward")
 def _distances(first: torch.Tensor, second: torch.Tensor, power: float, _: Any) -> torch.Tensor:
     return torch.linalg.vector_norm(first[..., :, None, :] - second[..., None, :, :], power, -1)
