@@ -65,6 +65,8 @@ class CallChecker:
                 raise ScopeIRError(
                     f"the input '{parameter.name}' is missing; the program takes {self._usage()}"
                 )
+            if parameter.is_broadcast and start and len(leaves) > start:
+                leaves[start] = _for_each_row(leaves[start], leaves[0])
             if parameter.fill is not None or parameter.tree.kind == "cache":
                 fills |= {index: parameter for index in range(start, len(leaves)) if leaves[index] is None}
         return self._filled(leaves, fills) if fills else leaves
@@ -140,6 +142,12 @@ class CallChecker:
                 known = ", ".join(f"{name} = {sizes[name]}" for name in sorted(names_in(wanted)))
                 raise ScopeIRError(f"{place} must be {wanted}, with {known}; got {size}")
         check_sizes(self._signature, sizes)
+
+
+def _for_each_row(value: Any, first: Any) -> Any:
+    are_tensors = all(isinstance(item, torch.Tensor) and item.dim() for item in (value, first))
+    is_one_row = are_tensors and type(value.shape[0]) is int and value.shape[0] == 1
+    return value.expand(first.shape[0], *value.shape[1:]) if is_one_row else value
 
 
 def _check_type(each: Input, value: Any) -> list[tuple[Any, str]]:

@@ -60,6 +60,8 @@ class Parameter:
     """A call may leave it out, because it was captured at its default."""
     fill: int | None = None
     """A call may leave it out, which stands for tensors full of this number, of the sizes that fit."""
+    is_broadcast: bool = False
+    """A call may give one row for the whole batch."""
     given_by: str | None = None
     """`keyword` or `position`, where the captured call passed it in a way that the fields above do not tell."""
 
@@ -71,6 +73,8 @@ class Parameter:
             entries["optional"] = UnitAttr()
         if self.given_by is not None:
             entries[f"by_{self.given_by}"] = UnitAttr()
+        if self.is_broadcast:
+            entries["broadcast"] = UnitAttr()
         if self.fill is not None:
             entries["fill"] = to_attribute(self.fill)
         return (
@@ -89,7 +93,7 @@ class Parameter:
         fill = given.value.data if isinstance(given := attribute.data.get("fill"), IntegerAttr) else None
         given_by = next((way for way in ("keyword", "position") if f"by_{way}" in attribute.data), None)
         is_optional = "optional" in attribute.data and not tree.leaf_count
-        return Parameter(name.data, tree, passing, is_optional, fill, given_by)
+        return Parameter(name.data, tree, passing, is_optional, fill, "broadcast" in attribute.data, given_by)
 
 
 @dataclass(frozen=True)

@@ -152,6 +152,8 @@ def _capture(model: Any, inputs: dict[str, Example]) -> Document:
         if (example := inputs.get(parameter.name)) is not None:
             fill = 0 if parameter.tree.kind == "cache" else example.fill
             is_optional = parameter.tree.kind == "constant"
-            signature.parameters[index] = dataclasses.replace(parameter, is_optional=is_optional, fill=fill)
+            signature.parameters[index] = dataclasses.replace(
+                parameter, is_optional=is_optional, fill=fill, is_broadcast=parameter.name == "position_ids"
+            )
     write_signature(function, signature)
     return document

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import torch
 from xdsl.ir import Attribute
 
 from ...core.sizes import Expr
-from ...core.strides import dense_dim_order
+from ...core.strides import dense_dim_order, dense_strides
 from ...dialects.types import tensor_type
 from ..symbolic import SizeContext, unwrap
 from ..values import DTYPE_NAMES, TORCH_DTYPES, torch_device
@@ -39,7 +39,7 @@ class Geometry(NamedTuple):
     @staticmethod
     def contiguous(shape: Iterable[Any], dtype: str, device: str = "cpu") -> Geometry:
         shape = tuple(shape)
-        strides = strides_in_order(shape, range(len(shape)))
+        strides = dense_strides(shape)
         return Geometry(shape, strides, 0, TORCH_DTYPES[dtype], torch_device(device))
 
     @property
@@ -67,8 +67,8 @@ class Geometry(NamedTuple):
 
     def with_shape(self, shape: tuple[Any, ...]) -> Geometry:
         """Other sizes, without gaps, and with the dimensions in the same order in memory."""
-        order = dense_dim_order(self.shape, self.strides) or range(len(shape))
-        return self._replace(shape=shape, strides=strides_in_order(shape, order), offset=0)
+        order = dense_dim_order(self.shape, self.strides)
+        return self._replace(shape=shape, strides=dense_strides(shape, order), offset=0)
 
     def stand_in(self, sizes: SizeContext | None = None) -> torch.Tensor:
         """A tensor without data. Its class is exactly torch.Tensor, since models branch on that too."""
@@ -81,13 +81,3 @@ class Geometry(NamedTuple):
         if self.is_conj or self.is_neg:
             set_lazy_bits(tensor, self.is_conj, self.is_neg)
         return tensor
-
-
-def strides_in_order(shape: Sequence[Any], order: Sequence[int]) -> tuple[Any, ...]:
-    """Those of a tensor without gaps. `order` lists the dimensions from outermost to innermost."""
-    strides: list[Any] = [0] * len(shape)
-    step = 1
-    for dim in reversed(order):
-        strides[dim] = step
-        step *= shape[dim] or 1
-    return tuple(strides)

@@ -22,7 +22,7 @@ def step_inputs(inputs, start, end):
     return {"input_ids": inputs["input_ids"][:, start:end], "attention_mask": mask, "position_ids": positions}
 
 
-@pytest.mark.parametrize("name", ["gpt2", "gemma2"])
+@pytest.mark.parametrize("name", ["gpt2", "gemma2", "moshi"])
 @torch.no_grad()
 def test_one_program_serves_the_prompt_and_each_token(name, tmp_path):
     model = tiny(name)
@@ -99,6 +99,14 @@ def test_from_torch_takes_a_static_cache_and_an_encoder_decoder_cache():
     found = scopeir.from_torch(model, (), step).to_module()(**step)
     assert_same(found.logits, model(ids, decoder_input_ids=ids[:, :3]).logits[:, 2:], **CLOSE)
     assert found.past_key_values.get_seq_length() == 3
+
+
+@torch.no_grad()
+def test_one_row_of_positions_serves_the_batch():
+    model = tiny("gpt2")
+    ids = inputs_for(model)["input_ids"]
+    found = scopeir.from_transformers(model).to_module()(ids, position_ids=torch.arange(7)[None])
+    assert_same(found.logits, model(ids).logits, **CLOSE)
 
 
 def test_a_mask_must_cover_the_cache():

@@ -68,7 +68,8 @@ def check_dynamic(model, lower):
     has_cache = "cache = [" in str(program)
     run = lower(program)
     if is_decoder(model) and "attention_mask" in inputs_for(model):
-        return check_decoder(model, run, has_cache)
+        check_decoder(model, run, has_cache)
+        return "with its cache" if has_cache else "without a cache"
     for sizes in SIZES:
         inputs = inputs_for(model, *sizes)
         if (expected := eager(model, **inputs)) is not None:
@@ -77,14 +78,13 @@ def check_dynamic(model, lower):
 
 def verdict(check, model, lower):
     try:
-        check(model, lower)
+        return "right", check(model, lower) or ""
     except AssertionError as error:
         return "WRONG", error
     except scopeir.ScopeIRError as error:
         return "refused", error
     except Exception as error:
         return "CRASH", repr(error)
-    return "right", ""
 
 
 def out_of_time(*_):

@@ -32,4 +32,4 @@ def generates_alike(name):
 
 
 if __name__ == "__main__":
-    sys.exit(not all([generates_alike(name) for name in sys.argv[1:] or MODELS]))
+    sys.exit(sum(not generates_alike(name) for name in sys.argv[1:] or MODELS))

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from xdsl.ir import SSAValue
 
 from ....core.errors import ScopeIRError, warn
-from ....core.sizes import Expr, Facts, compute, substitute, symbol
+from ....core.sizes import Expr, Facts, compute, evaluate, substitute, symbol
 from ....core.xdsl_private import operands_of, set_operands
 from ....dialects.aten.ops import op_class
 from ....dialects.aten.size_values import SizeValues
@@ -59,7 +59,11 @@ def _trace_at_usual_sizes(call: ExampleCall, trace: Trace) -> TraceSession:
     if sizes == call.sizes:
         return trace(call)
     try:
-        return trace(dataclasses.replace(call, sizes=sizes))
+        session = trace(dataclasses.replace(call, sizes=sizes))
+        # An equation that holds only at the larger sizes, as for a loop's count, would shut out the example itself.
+        examples = {name: size.example for name, size in call.sizes.items()}
+        equations = [guard.condition for guard in session.guards if guard.condition.op == "eq"]
+        return session if all(evaluate(equation, examples) for equation in equations) else trace(call)
     except ScopeIRError as error:
         try:
             return trace(call)  # The model may broadcast one of those sizes.

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 from ....analysis.shape_rules import Shape
-from ....core.sizes import Expr, Size, compute, evaluate, symbol
+from ....core.sizes import Expr, Facts, Size, compute, evaluate, symbol
 from ....dialects.aten.schema import Schema
 from ....dialects.aten.traits import RESHAPES, aten_name
 from ....runtime.symbolic import SizeContext
@@ -39,6 +39,8 @@ class TraceSizes(SizeContext):
         super().__init__()
         self._source, self._refuse, self._check = source, refuse, check
         self.guards: list[Guard] = []
+        self._path = Facts()
+        """The facts, and which side of each threshold the code is on. The ops must not count on those sides."""
         self.input_names: set[str] = set()
         self.must_vary: set[str] = set()
         """The sizes that the user asked to be dynamic."""
@@ -47,12 +49,15 @@ class TraceSizes(SizeContext):
 
     def declare(self, name: str, low: int | None, high: int | None, example: int, must_vary: bool) -> None:
         self.facts.declare(name, low, high)
+        self._path.declare(name, low, high)
         self.examples[name] = example
         self.input_names.add(name)
         if must_vary and low != high:
             self.must_vary.add(name)
 
     def branch(self, condition: Expr) -> bool:
+        if (known := self._path.decide(condition)) is not None:
+            return known
         truth, goes_on = self.example_of(condition), outcome_that_goes_on()
         if truth is None and goes_on is None:
             self._refuse(reads_values("a branch on a tensor"))
@@ -73,6 +78,8 @@ class TraceSizes(SizeContext):
         return True
 
     def fix(self, number: Expr) -> Any:
+        if type(value := self._path.simplify(number)) is not Expr:
+            return value
         value = self.example_of(number)
         if value is None:
             self._refuse(reads_values("using a tensor's value as a plain number"))
@@ -142,10 +149,19 @@ class TraceSizes(SizeContext):
         else:
             what = "takes another path" if is_branch else "fails"
             self._check(condition, f"the model's code {what} for this input, at {source}")
-        self.facts.assume(condition)
+        self._path.assume(condition)
+        if not (is_branch and condition.names <= self.input_names and _is_threshold(condition)):
+            self.facts.assume(condition)
         for name in sorted(self.must_vary):
-            if type(value := self.facts.simplify(symbol(name))) is int:
+            if type(value := self._path.simplify(symbol(name))) is int:
                 self._refuse(_is_fixed(name, value, condition, is_branch), is_final=True)
+
+
+def _is_threshold(condition: Expr) -> bool:
+    """Such as `n <= 512`, but not a test for 0 or 1, nor one of a remainder."""
+    if condition.op not in ("le", "ge") or "%" in condition.text or "/" in condition.text:
+        return False
+    return not all(evaluate(condition, dict.fromkeys(condition.names, size)) for size in (2, _PLACEHOLDER))
 
 
 def _as_bound(condition: Expr) -> Any:

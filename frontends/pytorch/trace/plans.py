@@ -11,6 +11,9 @@ from xdsl.ir import Attribute
 from ....core.errors import ScopeIRError, first_line
 from ....core.sizes import Expr, names_in
 from ....core.xdsl_private import erase_op
+from ....dialects.aten.binding import bind
+from ....dialects.aten.constants import OPERAND
+from ....dialects.aten.ops import op_class
 from ....dialects.aten.schema import Schema
 from ....dialects.effects import needs_observation
 from ....runtime.inference import CannotInferError, Geometry, KernelCall, Outcome, TensorResult
@@ -56,12 +59,12 @@ class Plan(NamedTuple):
 def bind_call(
     operator: OpOverload, args: Any, kwargs: Any, slot_of: Callable[[torch.Tensor], Slot]
 ) -> BoundCall:
-    op_class, binding, values, order = bind_torch_call(operator, args, kwargs)
+    kind, binding, values, order = bind_torch_call(operator, args, kwargs)
     operands = [values[position] for position in order]
     described = [
         slot_of(item).geometry if isinstance(item, torch.Tensor) else unwrap(item) for item in operands
     ]
-    return BoundCall(KernelCall(op_class, binding, tuple(described)), operands, order)
+    return BoundCall(KernelCall(kind, binding, tuple(described)), operands, order)
 
 
 def plan_call(
@@ -69,6 +72,8 @@ def plan_call(
 ) -> Plan:
     call, _, order = bound
     schema = call.schema
+    if schema.kind.startswith("aten.squeeze") and len(call.operands) == 1 and not call.operands[0].is_static:
+        call = _with_explicit_dimensions(call, outcome)
     results = outcome.results if schema.results else []
     if schema.namespace != "aten" and any(type(result) in (*NUMBERS, Expr) for result in results):
         raise ScopeIRError(reads_values(f"'{schema.kind}'"))
@@ -105,6 +110,18 @@ def plan_call(
         and all(is_tensor)
         and not (call.effects.writes or has_new_symbols),
     )
+
+
+def _with_explicit_dimensions(call: KernelCall, outcome: Outcome) -> KernelCall:
+    """A squeeze that gives this rank at every size."""
+    source, kept = call.operands[0].shape, list(outcome.results[0].geometry.shape)
+    asked = call.constants.get("dim")
+    asked = range(len(source)) if asked is None else asked if type(asked) is tuple else [asked]
+    dims = sorted({dim % len(source) for dim in asked if source[dim] == 1}) if source else []
+    if len(source) - len(dims) != len(kept):
+        return call
+    squeeze = op_class(f"aten.{call.schema.name}.dims")
+    return KernelCall(squeeze, bind(squeeze.schema, [OPERAND, dims], {})[0], call.operands)
 
 
 def _symbols(items: Any) -> frozenset[str]:

@@ -52,6 +52,7 @@ RIGHT = {
         ((x.exp() + torch.arange(len(x))[:, None] + 1).sin() if len(x) != 1 else x.exp()) * 2
     ),
     "a threshold": lambda x: (x.contiguous() if len(x) >= 7 else x) + 1,
+    "squeezed input": lambda x: x.squeeze(),
     "a mask": lambda x: x[x[:, 0] > 0].sum(0),
     "where": lambda x: x[torch.where(x > 0)],
     "no rule for it": lambda x: torch.kron(x, x[:1, :2]).sum(1),
