@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -48,7 +49,7 @@ def _generate(
     run: Callable[..., Any], names: list[str], vocabulary_size: int, settings: str, kwargs: dict[str, Any]
 ) -> Any:
     try:
-        import transformers
+        transformers: Any = import_module("transformers")
     except ImportError:
         raise ScopeIRError("generate needs the transformers library: pip install transformers") from None
     cache_name, has_encoder = (
@@ -61,7 +62,7 @@ def _generate(
         name: kwargs.pop(name) for name in names if has_encoder and name != _DECODER_IDS and name in kwargs
     }
 
-    class Decoder(transformers.PreTrainedModel, transformers.GenerationMixin):  # pyright: ignore
+    class Decoder(transformers.PreTrainedModel, transformers.GenerationMixin):
         device = next(
             value.device for value in (kwargs | encoded).values() if isinstance(value, torch.Tensor)
         )

@@ -15,7 +15,7 @@ from ..dialects.aten.schema import Schema
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 PLAIN_VALUES: dict[type, Any] = dict(zip(SYMBOLIC, (0, 0.0, False)))
 """A number of the type that each class stands for."""
-_CLASSES = dict(zip(("int", "float", "bool"), SYMBOLIC))
+_CLASSES: dict[str, Any] = dict(zip(("int", "float", "bool"), SYMBOLIC))
 
 
 class UndecidedError(ScopeIRError):

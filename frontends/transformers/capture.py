@@ -69,7 +69,7 @@ def _load(transformers: Any, name: str, trust: bool) -> Any:
         own = [auto for auto in getattr(config, "auto_map", ()) if trust and auto.startswith("AutoModel")]
         wanted = [*sorted(own, key=lambda auto: "CausalLM" not in auto), *(config.architectures or ())]
         classes = [getattr(transformers, class_name, None) for class_name in wanted]
-        model_class = next(
+        model_class: Any = next(
             (cls for cls in classes if hasattr(cls, "from_pretrained")), transformers.AutoModel
         )
         return model_class.from_pretrained(name, trust_remote_code=trust)
@@ -150,10 +150,11 @@ def _capture(model: Any, inputs: dict[str, Example]) -> Document:
     signature = read_signature(function)
     for index, parameter in enumerate(signature.parameters):
         if (example := inputs.get(parameter.name)) is not None:
-            fill = 0 if parameter.tree.kind == "cache" else example.fill
-            is_optional = parameter.tree.kind == "constant"
             signature.parameters[index] = dataclasses.replace(
-                parameter, is_optional=is_optional, fill=fill, is_broadcast=parameter.name == "position_ids"
+                parameter,
+                is_optional=parameter.tree.kind == "constant",
+                fill=0 if parameter.tree.kind == "cache" else example.fill,
+                is_broadcast=parameter.name == "position_ids",
             )
     write_signature(function, signature)
     return document

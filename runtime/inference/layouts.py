@@ -10,6 +10,7 @@ from xdsl.ir import SSAValue
 
 from ...analysis.devices import devices_of
 from ...analysis.sizes import SizeAnalysis
+from ...core.strides import dense_strides
 from ...core.xdsl_private import nested_ops, operands_of
 from ...dialects.aten.ops import AtenOp
 from ...dialects.model.declarations import GetOp, params_of
@@ -20,7 +21,6 @@ from ...dialects.structure import module_of
 from ...dialects.types import tensor_info
 from ..symbolic import SizeContext, dense_order
 from . import Geometry, KernelCall, TensorResult, infer
-from .geometry import strides_in_order
 
 
 class EagerLayouts:
@@ -54,7 +54,7 @@ class EagerLayouts:
         if (info := tensor_info(value.type)) is None:
             return self._sizes.number(value)
         geometry = Geometry.contiguous(self._sizes.shape(value), info.dtype, self._devices.get(value, "cpu"))
-        strides = placement.strides or strides_in_order(
+        strides = placement.strides or dense_strides(
             geometry.shape, placement.dim_order or range(len(info.shape))
         )
         return geometry._replace(strides=strides)

@@ -12,15 +12,15 @@ from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import SSAValue
 
 from ....core.provenance import make_location, origins, scope_of
+from ....core.strides import dense_strides
 from ....dialects.aten.ops import AtenOp
 from ....dialects.builder import ProgramBuilder
 from ....runtime.inference import map_nested
-from ....runtime.inference.geometry import strides_in_order
 from ....runtime.torch_private import OpOverload
 from ..live.model_state import StateEntry
 from ..trace.plans import Plan
 from ..trace.recorder import Recorder
-from ..trace.stand_ins import Memory, Slot
+from ..trace.stand_ins import TensorSlot, TracedMemory
 from ..trace.torch_private import function_modes_off, modes_off
 from .torch_private import nodes_made, number_of, running_node, set_versions, version_of
 
@@ -53,7 +53,7 @@ class GradientRecorder(Recorder):
         self._nodes_seen = nodes_made()
         self._real: list[torch.Tensor] = []
         self._versions: list[int] = []
-        self._real_memory: set[Memory] = set()
+        self._real_memory: set[TracedMemory] = set()
         self._hooks = ExitStack()
         self._accumulators: list[Any] = []
         self._draws: list[Any] | None = None
@@ -78,7 +78,7 @@ class GradientRecorder(Recorder):
             self._backward_locations[origin] = make_location(origin.call, origin.file, origin.line, True)
         return self._backward_locations[origin]
 
-    def adopt(self, tensor: torch.Tensor, value: SSAValue) -> Slot:
+    def adopt(self, tensor: torch.Tensor, value: SSAValue) -> TensorSlot:
         slot = super().adopt(tensor, value)
         if tensor.grad_fn is not None:
             self.refuse(
@@ -112,7 +112,7 @@ class GradientRecorder(Recorder):
 
         return catch
 
-    def emit(self, plan: Plan, operands: list[Any], slots: list[Slot]) -> AtenOp:
+    def emit(self, plan: Plan, operands: list[Any], slots: list[TensorSlot]) -> AtenOp:
         op = super().emit(plan, operands, slots)
         count = nodes_made()
         if count != self._nodes_seen:
@@ -145,7 +145,7 @@ class GradientRecorder(Recorder):
         # Dropout fills such a tensor in the order of its memory, which passes must know to draw the same.
         if func is _aten.empty_like.default and not (kwargs or {}).get("memory_format"):
             geometry = self.slot_of(args[0]).geometry
-            if geometry.strides == strides_in_order(geometry.shape, range(len(geometry.shape))):
+            if geometry.strides == dense_strides(geometry.shape):
                 kwargs = (kwargs or {}) | {"memory_format": torch.contiguous_format}
         return super().__torch_dispatch__(func, types, args, kwargs)
 
@@ -157,7 +157,7 @@ class GradientRecorder(Recorder):
         self._next_draw = position
 
     def record(
-        self, key: Any, func: OpOverload, args: Any, kwargs: Any, operands: list[Any], slots: list[Slot]
+        self, key: Any, func: OpOverload, args: Any, kwargs: Any, operands: list[Any], slots: list[TensorSlot]
     ) -> Any:
         """A program cannot set the random state, so a checkpointed layer gets its first draws again."""
         if self._draws is None or torch.Tag.nondeterministic_seeded not in func.tags:
@@ -189,7 +189,7 @@ class GradientRecorder(Recorder):
         is_tensor = isinstance(value, torch.Tensor)
         return self.__torch_dispatch__(_aten.clone.default, (), (value,)) if is_tensor else value
 
-    def is_outside(self, memory: Memory) -> bool:
+    def is_outside(self, memory: TracedMemory) -> bool:
         """Whether it belongs to the model or to an input."""
         return memory in self._real_memory or any(slot.memory is memory for slot in self._input_slots)
 

@@ -19,7 +19,7 @@ from ....runtime.operators import op_class_of
 from ....runtime.torch_private import script_class_name
 from ....runtime.values import type_of
 from ..trace.real_recorder import RealRecorder
-from ..trace.stand_ins import THIS_THREAD, Slot
+from ..trace.stand_ins import THIS_THREAD, TensorSlot
 from ..trace.torch_private import modes_off
 from .model_state import StateEntry
 
@@ -96,7 +96,7 @@ class QuantizedRecorder(RealRecorder):
             )  # Its schema hides that it writes.
         return super().__torch_dispatch__(func, types, args, kwargs)
 
-    def slot_of(self, tensor: torch.Tensor) -> Slot:
+    def slot_of(self, tensor: torch.Tensor) -> TensorSlot:
         if not self.has_used(tensor):
             with _unrecorded():
                 if tensor.is_quantized:

@@ -22,7 +22,7 @@ from ....runtime.symbolic import unwrap
 from ....runtime.torch_private import OpOverload
 from .constants import is_deterministic
 from .refusal import FAILS_ON_INPUTS, reads_values
-from .stand_ins import Slot
+from .stand_ins import TensorSlot
 
 
 class BoundCall(NamedTuple):
@@ -57,7 +57,7 @@ class Plan(NamedTuple):
 
 
 def bind_call(
-    operator: OpOverload, args: Any, kwargs: Any, slot_of: Callable[[torch.Tensor], Slot]
+    operator: OpOverload, args: Any, kwargs: Any, slot_of: Callable[[torch.Tensor], TensorSlot]
 ) -> BoundCall:
     kind, binding, values, order = bind_torch_call(operator, args, kwargs)
     operands = [values[position] for position in order]
@@ -68,7 +68,7 @@ def bind_call(
 
 
 def plan_call(
-    bound: BoundCall, outcome: Outcome, slots: list[Slot], geometry_id: Callable[[Geometry], int]
+    bound: BoundCall, outcome: Outcome, slots: list[TensorSlot], geometry_id: Callable[[Geometry], int]
 ) -> Plan:
     call, _, order = bound
     schema = call.schema

@@ -16,7 +16,7 @@ from ...python_state.unknown import Unknown
 from ..live.wrapped_weights import is_wrapper
 from .recorder import Recorder
 from .refusal import USES_AUTOGRAD, higher_order, reads_values
-from .stand_ins import Slot, stand_in_slot
+from .stand_ins import TensorSlot, stand_in_slot
 from .symbolic_arguments import as_list, holds, read_item, tensor_of, without_symbolic_integers
 from .torch_private import SET_DATA, innermost_transform, is_differentiating, modes_off
 
@@ -155,7 +155,7 @@ class PythonCalls(TorchFunctionMode):
         return args[0] if func is _Tensor.requires_grad_ else None
 
 
-def _is_chance_of_zero(slot: Slot) -> bool:
+def _is_chance_of_zero(slot: TensorSlot) -> bool:
     """`torch.rand([]) < 0.0`, which a model that could drop layers asks while it trains."""
     test = slot.value.owner
     if not isinstance(test, AtenOp) or test.name != "aten.lt.Scalar" or test.binding.constants["other"] != 0:

@@ -16,7 +16,7 @@ from ....runtime.values import flat_results, type_of
 from .plans import bind_call, plan_call
 from .recorder import Recorder
 from .refusal import reads_values
-from .stand_ins import Slot
+from .stand_ins import TensorSlot
 from .torch_private import function_modes_off, modes_off
 
 
@@ -49,7 +49,7 @@ class RealRecorder(Recorder):
         return tensor
 
     def record(
-        self, key: Any, func: OpOverload, args: Any, kwargs: Any, operands: list[Any], slots: list[Slot]
+        self, key: Any, func: OpOverload, args: Any, kwargs: Any, operands: list[Any], slots: list[TensorSlot]
     ) -> Any:
         returned: list[Any] = []
 

@@ -114,7 +114,7 @@ class TraceSession(Route):
         leaves: list[Any] = []
         tree = take_apart(self.write_back([], outputs), leaves, "the output")
         recorder = self.recorder
-        recorder.check_foreign_memory()
+        recorder.check_shared_arrays()
         recorder.sizes.check_placeholders()
         values = [
             recorder.slot_of(leaf).value if isinstance(leaf, torch.Tensor) else recorder.object_operand(leaf)

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import torch
 from xdsl.dialects.builtin import LocationAttr
 
-from .stand_ins import Memory
+from .stand_ins import TracedMemory
 from .torch_private import modes_off
 
 
 class SharedArray(NamedTuple):
     tensor: torch.Tensor
     as_read: torch.Tensor
-    memory: Memory
+    memory: TracedMemory
     since: int
     """The position of the last op before it was shared."""
     location: LocationAttr

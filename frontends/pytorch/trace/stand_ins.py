@@ -13,7 +13,7 @@ from ....runtime.symbolic import SizeContext
 from .torch_private import swap_contents
 
 
-class Memory:
+class TracedMemory:
     """A storage. Tensors alias exactly when they have the same one."""
 
     __slots__ = ("depends_on_sizes", "is_constant", "last_write")
@@ -26,7 +26,7 @@ class Memory:
         self.last_write = -1
         """The position of the last op that wrote it."""
 
-    def mix_in(self, other: Memory) -> None:
+    def mix_in(self, other: TracedMemory) -> None:
         self.is_constant &= other.is_constant
         self.depends_on_sizes |= other.depends_on_sizes
 
@@ -36,13 +36,13 @@ class Memory:
         return self.is_constant and not self.depends_on_sizes
 
 
-class Slot:
+class TensorSlot:
     """What a recorder knows about a tensor object."""
 
     __slots__ = ("geometry", "geometry_id", "memory", "recorder", "value")
 
     def __init__(
-        self, recorder: object, value: SSAValue, geometry: Geometry, geometry_id: int, memory: Memory
+        self, recorder: object, value: SSAValue, geometry: Geometry, geometry_id: int, memory: TracedMemory
     ) -> None:
         self.recorder = recorder
         self.value = value
@@ -62,13 +62,13 @@ THIS_THREAD = _ThisThread()
 _SLOT = "_scopeir_slot"
 
 
-def new_stand_in(slot: Slot, sizes: SizeContext | None) -> torch.Tensor:
+def new_stand_in(slot: TensorSlot, sizes: SizeContext | None) -> torch.Tensor:
     tensor = slot.geometry.stand_in(sizes)
     setattr(tensor, _SLOT, slot)
     return tensor
 
 
-def stand_in_slot(value: Any) -> Slot | None:
+def stand_in_slot(value: Any) -> TensorSlot | None:
     """None for anything but a stand-in."""
     return value.__dict__.get(_SLOT) if type(value) is torch.Tensor else None
 

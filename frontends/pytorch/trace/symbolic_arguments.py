@@ -51,7 +51,7 @@ def _as_number(item: Any, indexed: torch.Tensor) -> Any:
         bounds = [
             read_item(bound) if type(bound) is torch.Tensor else bound for bound in (item.start, item.stop)
         ]
-        return slice(*bounds, item.step)
+        return slice(bounds[0], bounds[1], item.step)
     if kind is list and holds(item, SYMBOLIC):
         return tensor_of(item, torch.int64, indexed.device)
     if kind is torch.Tensor and (slot := stand_in_slot(item)) and not slot.memory.is_fixed:
