@@ -51,7 +51,14 @@ def untyped_storage_of(storage: Storage) -> torch.UntypedStorage:
         storage.loaded = TensorStorage(untyped)
     held = storage.loaded or storage
     assert isinstance(held, TensorStorage)
-    return copy_on_write(held.untyped)
+    return _lazy_copy(held.untyped)
+
+
+def _lazy_copy(untyped: torch.UntypedStorage) -> torch.UntypedStorage:
+    try:
+        return copy_on_write(untyped)
+    except RuntimeError:  # Some allocators cannot copy on write.
+        return untyped.clone()
 
 
 class Snapshots:
@@ -64,8 +71,7 @@ class Snapshots:
         make_resizable(untyped)
         # Memory that torch may not resize is not torch's alone: a numpy array or a file can write to it.
         if untyped.resizable() and (untyped.is_cuda or not untyped.is_shared()):
-            with suppress(RuntimeError):  # Some allocators cannot copy on write.
-                return TensorStorage(copy_on_write(untyped))
+            return TensorStorage(_lazy_copy(untyped))
         if untyped.device.type == "cpu" and untyped.nbytes() >= _MAPPED_AT_LEAST_BYTES:
             with suppress(OSError):
                 if in_file := self._in_mapped_file(address_of(untyped), untyped.nbytes()):

@@ -69,9 +69,10 @@ _PASS_FLAGS = ("--pass", "--passes", "--pass-pipeline")
 _KNOWN = {*_SWITCHES, *_VALUED, *_PASS_FLAGS, *PLUGIN_FLAGS, "--output", "--help", "--version"}
 # They make no difference here: the IR is always checked and prints in one way, in one thread, without its weights.
 _IGNORED = re.compile(
-    r"--(?:verify-each|color|no-implicit-module|disable-threading|timing-display|pass-statistics-display"
-    r"|print-(?:debuginfo|local-scope|assume-verified|unique-ssa-ids|ir-module-scope|op-on-diagnostic)"
-    r"|use-nameloc-as-prefix|(?:elide-elementsattrs|elide-resource-strings|print-elementsattrs-with-hex)-if-larger)"
+    r"--(?:verify-each|color|no-implicit-module|disable-threading|use-nameloc-as-prefix|pretty-debuginfo"
+    r"|print-(?:debuginfo|local-scope|assume-verified|unique-ssa-ids|value-users|ir-module-scope)"
+    r"|print-(?:op|stacktrace)-on-diagnostic|disable-diagnostic-notes"
+    r"|(?P<takes_value>(?:timing|pass-statistics)-display|diagnostic-verbosity-level|[\w-]+-if-larger))"
 )
 
 
@@ -118,7 +119,7 @@ def parse_options(argv: Sequence[str]) -> argparse.Namespace:
 def _respelled(argv: Sequence[str]) -> list[str]:
     """mlir-opt's spellings, as argparse wants them."""
     words: list[str] = []
-    for word in argv:
+    for word in (rest := iter(argv)):
         flag, has_value, value = word.partition("=")
         if not re.fullmatch(r"--?[a-z][\w-]{2,}|--[op]", flag) or words[-1:] == ["-o"]:
             words.append(word)
@@ -132,8 +133,10 @@ def _respelled(argv: Sequence[str]) -> list[str]:
             words += [f"{flag}={_WITHOUT_VALUE[flag]}"] * (value.lower() not in ("false", "0"))
         elif flag in _KNOWN or len(flag) == 3:
             words.append(flag[len(flag) == 3 :] + has_value + value)
-        elif not _IGNORED.fullmatch(flag):
+        elif not (ignored := _IGNORED.fullmatch(flag)):
             words.append(f"--pass-flag={flag[2:]}{{{value}}}")
+        elif ignored["takes_value"] and not has_value:
+            next(rest, None)
     return words
 
 

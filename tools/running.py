@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable
 
 from ..core.errors import ScopeIRError, ScopeIRWarning, first_line, printable
-from ..core.files import files_protected
+from ..core.files import files_protected, os_error
 
 DEBUG_VARIABLE = "SCOPEIR_TRACEBACK"
 
@@ -25,9 +25,13 @@ def write_output(text: str, to_stderr: bool = False) -> None:
     if not hasattr(stream, "buffer"):
         stream.write(text)
         return
-    stream.flush()
-    stream.buffer.write(text.encode("utf-8", "backslashreplace"))
-    stream.buffer.flush()
+    try:
+        stream.flush()
+        stream.buffer.write(text.encode("utf-8", "backslashreplace"))
+        stream.buffer.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # Python flushes once more at exit.
+        raise error if isinstance(error, BrokenPipeError) else os_error("write", stream.name, error) from None
 
 
 def run_command(tool: str, work: Callable[[], int]) -> int:

@@ -46,7 +46,7 @@ def run(tmp_path, monkeypatch, capsys):
         ["-pass-pipeline", "builtin.module(func.func(cse), any(name-scopes))", "--verify-each=false"],
         ["--decompose=keep={aten.conv2d,aten.relu}", "--name-scopes", "--o=-", "--verify-roundtrip"],
         ["--name-scopes", "--timing", "--mlir-timing=0", "--split-input-file=false", "--color=false"],
-        ["--name-scopes", "--mlir-elide-elementsattrs-if-larger=8", "--mlir-disable-threading=true"],
+        ["--name-scopes", "--mlir-elide-elementsattrs-if-larger", "8", "--mlir-disable-threading=true"],
         ["--name-scopes", "--split-input-file", "--verify-diagnostics=only-expected"],
     ],
 )

@@ -149,6 +149,15 @@ def test_standard_output_appends_where_the_shell_appends():
     assert (Path("log").read_text(), Path("new").read_text()) == (f"first\n{text}", f"a\n{text}b\n")
 
 
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_full_disk_behind_standard_output():
+    done = shell("scopeir show net.mlir > /dev/full")
+    assert (done.returncode, done.stderr) == (
+        1,
+        "<stdout>: error: cannot write the file: no space left on device\n",
+    )
+
+
 def test_an_input_that_the_shell_has_emptied(capsys):
     Path("net.mlir").write_text("")
     assert run("opt-tool net.mlir") == 1
