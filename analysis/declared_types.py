@@ -37,7 +37,8 @@ def has_suspect_types(function: FuncOp) -> bool:
 
 def _has_suspect_shape(op: AtenOp, sizes: SizeAnalysis, inputs: set[str]) -> bool:
     shapes = sizes.result_shapes(op) if op.results and tensor_info(op.results[0].type) else None
-    for result, shape in zip(op.results, shapes or ()):
+    # What a norm saves for its backward pass has another shape on each device.
+    for result, shape in zip(op.results[:1] if "norm" in op.stem else op.results, shapes or ()):
         if (info := tensor_info(result.type)) is None or shape is None:
             continue
         if len(shape) != len(info.shape):
@@ -68,7 +69,8 @@ def _has_suspect_dtype(op: AtenOp) -> bool:
     if operands and effects_of(op).aliases:
         return result.dtype not in {info.dtype for info in operands}
     if floats and DTYPES[result.dtype].is_float:
-        return DTYPES[result.dtype].bytes != max(DTYPES[dtype].bytes for dtype in floats)
+        is_widest = DTYPES[result.dtype].bytes == max(DTYPES[dtype].bytes for dtype in floats)
+        return result.dtype not in floats or not (is_widest or "norm" in op.stem)
     return (
         bool(floats)
         and not DTYPES[result.dtype].is_complex

@@ -10,7 +10,7 @@ from typing import Any
 
 from .. import __version__
 from .inputs import add_script_options
-from .plugins import PLUGIN_FLAGS, add_plugin_options
+from .plugins import add_plugin_options
 
 SPLIT_MARKER = "// -----"
 _SWITCHES = {
@@ -65,8 +65,6 @@ _WITHOUT_VALUE = {
     "--output-split-marker": SPLIT_MARKER,
     "--verify-diagnostics": "all",
 }
-_PASS_FLAGS = ("--pass", "--passes", "--pass-pipeline")
-_KNOWN = {*_SWITCHES, *_VALUED, *_PASS_FLAGS, *PLUGIN_FLAGS, "--output", "--help", "--version"}
 # They make no difference here: the IR is always checked and prints in one way, in one thread, without its weights.
 _IGNORED = re.compile(
     r"--(?:verify-each|color|no-implicit-module|disable-threading|use-nameloc-as-prefix|pretty-debuginfo"
@@ -76,8 +74,19 @@ _IGNORED = re.compile(
 )
 
 
-def option_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+class _Parser(argparse.ArgumentParser):
+    flags: frozenset[str] = frozenset()
+
+    def add_argument(self, *names: Any, **settings: Any) -> argparse.Action:
+        self.flags |= set(names)
+        return super().add_argument(*names, **settings)
+
+    def convert_arg_line_to_args(self, arg_line: str) -> list[str]:
+        return _respelled(shlex.split(arg_line.lstrip("\ufeff")), self.flags)
+
+
+def option_parser() -> _Parser:
+    parser = _Parser(
         prog="opt-tool",
         description="Run passes on a program: our text, a .pt2, a TorchScript or a .mge file.",
         epilog="As with mlir-opt, --NAME runs the pass NAME, one dash will do for two, a flag may start with "
@@ -85,14 +94,13 @@ def option_parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
         fromfile_prefix_chars="@",
     )
-    parser.convert_arg_line_to_args = lambda arg_line: _respelled(shlex.split(arg_line))
     parser.add_argument("input", nargs="?", default="-", help="the file to read (default: standard input)")
     add_script_options(parser)
     parser.add_argument(
         "-o", "--output", default="-", help="the file to write, with its weights (default: standard output)"
     )
     parser.add_argument(
-        *("-p", *_PASS_FLAGS),
+        *("-p", "--pass", "--passes", "--pass-pipeline"),
         dest="pipelines",
         metavar="NAME{option=value},...",
         help="passes to run; may be repeated",
@@ -113,10 +121,11 @@ class _PassFlag(str):
 
 
 def parse_options(argv: Sequence[str]) -> argparse.Namespace:
-    return option_parser().parse_args(_respelled(argv))
+    parser = option_parser()
+    return parser.parse_args(_respelled(argv, parser.flags))
 
 
-def _respelled(argv: Sequence[str]) -> list[str]:
+def _respelled(argv: Sequence[str], known: frozenset[str]) -> list[str]:
     """mlir-opt's spellings, as argparse wants them."""
     words: list[str] = []
     for word in (rest := iter(argv)):
@@ -131,7 +140,7 @@ def _respelled(argv: Sequence[str]) -> list[str]:
             words.append(flag)
         elif flag in _WITHOUT_VALUE and value.lower() in ("", "true", "1", "false", "0"):
             words += [f"{flag}={_WITHOUT_VALUE[flag]}"] * (value.lower() not in ("false", "0"))
-        elif flag in _KNOWN or len(flag) == 3:
+        elif flag in known or len(flag) == 3:
             words.append(flag[len(flag) == 3 :] + has_value + value)
         elif not (ignored := _IGNORED.fullmatch(flag)):
             words.append(f"--pass-flag={flag[2:]}{{{value}}}")
@@ -146,5 +155,6 @@ def check_pass_flags(options: argparse.Namespace) -> None:
 
     for name in (text.partition("{")[0] for text in options.pipelines if isinstance(text, _PassFlag)):
         if PassRegistry().find_optional(name) is None:
-            known = [*_KNOWN, *(f"--{name}" for name in PassRegistry().all())]
-            option_parser().error(f"unknown option --{name}{did_you_mean(f'--{name}', known)}")
+            parser = option_parser()
+            known = [*parser.flags, *(f"--{name}" for name in PassRegistry().all())]
+            parser.error(f"unknown option --{name}{did_you_mean(f'--{name}', known)}")

@@ -14,12 +14,10 @@ from types import ModuleType
 from ..core.errors import Diagnostic, Position, ScopeIRError, file_error, first_line
 from ..core.files import protect
 
-PLUGIN_FLAGS = ("--load-pass-plugin", "--load-dialect-plugin", "--import")
-
 
 def add_plugin_options(parser: argparse.ArgumentParser, dest: str = "plugins") -> None:
     parser.add_argument(
-        *PLUGIN_FLAGS,
+        *("--load-pass-plugin", "--load-dialect-plugin", "--import"),
         dest=dest,
         action="append",
         default=[],

@@ -41,6 +41,7 @@ def run(tmp_path, monkeypatch, capsys):
         ["--pass=name-scopes", "--pass=unique-names"],
         ["-p", "propagate-scopes, name-scopes"],
         ["--name-scopes"],
+        ["--name-scopes", "--trust", "-freeze-first-call"],
         ["-name-scopes", "-mlir-print-debuginfo", "--mlir-print-local-scope"],
         ["--pass-pipeline=builtin.module(name-scopes{})"],
         ["-pass-pipeline", "builtin.module(func.func(cse), any(name-scopes))", "--verify-each=false"],
