@@ -108,6 +108,8 @@ class _Converter:
         return isinstance(number, int | float) and self._largest < abs(number) < math.inf
 
     def _is_huge(self, value: Value) -> bool:
+        if value.dtype.itemsize < self._dtype.itemsize or str(value.dtype) == "torch.float16":
+            return False
         weight = self._editor.weight(value)
         if weight is None or not weight.numel():
             return value in self._huge
@@ -157,7 +159,8 @@ class _Converter:
         if key not in self._casts or self._editor.is_written(item):
             source, is_huge = item, self._is_huge(item)
             if is_huge and (self._moves_elements(user) or "attention" in user.kind):
-                source = item.where(item.isinf(), item.clamp(-self._largest / 2, self._largest / 2))
+                overflows = (item.abs() > self._largest).logical_and(item.isinf().logical_not())
+                source = item.clamp(-self._largest / 2, self._largest / 2).where(overflows, item)
             elif (name := self._editor.weight_name(item)) is not None:
                 self._weights[name] = item
             self._casts[key] = self._cast(source, self._dtype)

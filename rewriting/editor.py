@@ -75,7 +75,9 @@ class Editor(Reader):
     def _tracer(self) -> FunctionTracer:
         from .templates.functions import FunctionTracer
 
-        return FunctionTracer(self._module, self._store, sizes=self.analyses.sizes)
+        tracer = FunctionTracer(self._module, self._store, sizes=self.analyses.sizes)
+        tracer.devices = self.analyses.devices  # New weights are entered there.
+        return tracer
 
     def _unwrap(self, item: Any, tensors: Sequence[SSAValue]) -> Any:
         if isinstance(item, Value):

@@ -29,12 +29,6 @@ from .recorder import Recorder, Setting, record
 from .template import Operands, Template, TraceError, template_of
 
 
-class Traced(NamedTuple):
-    template: Template
-    operands: list[Any]
-    """The SSA values and types among the arguments, in order."""
-
-
 class _Trace(NamedTuple):
     template: Template
     outputs: list[Any]
@@ -80,11 +74,6 @@ class FunctionTracer:
             for function in functions_of(self._module)
             for name, n in read_signature(function).examples.items()
         }
-
-    def trace(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Traced:
-        """The ops of a call, not inserted. A type may stand for an SSA value."""
-        operands, found = self._trace(function, args, kwargs)
-        return Traced(found.template, operands)
 
     def insert(self, cursor: Cursor, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Insert the ops of a call, and return what the function does, with SSA values for tensors and sizes."""

@@ -9,6 +9,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from eager import assert_same, through_files
+from rewrite_programs import random_function
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
@@ -289,6 +290,18 @@ def test_convert_dtype_widens_every_op():
     program = compiled(model.bfloat16(), args, {}, "convert-dtype{to=f32}")
     assert {tensor.dtype for tensor in program.state_dict().values()} == {torch.float32}
     assert_same(program.to_module()(*args).logits, model.float()(*args).logits.bfloat16())
+
+
+@pytest.mark.parametrize(("to", "tolerance"), [("f64", 1e-5), ("f16", 0.02)])
+def test_convert_dtype_on_random_programs_with_writes(to, tolerance):
+    for seed in range(10):
+        function, results = random_function(seed), []
+        program = compiled(function, (torch.ones(3, 3), torch.ones(3, 3)), {}, f"convert-dtype{{to={to}}}")
+        for run in (program.to_module(), function):
+            torch.manual_seed(seed)
+            args = torch.randn(3, 3), torch.randn(3, 3)
+            results.append((run(*args), args))
+        assert_same(*results, atol=tolerance, rtol=tolerance)
 
 
 def test_remove_unused_weights():

@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 import scopeir
 from scopeir.api.program import document_of
-from scopeir.core.rewriter import Sweep
+from scopeir.core.rewriter import Cursor, Sweep
 from scopeir.dialects.types import tensor_type
 from scopeir.rewriting.templates.functions import FunctionTracer
 from scopeir.rewriting.templates.template import TraceError
@@ -41,10 +41,11 @@ def test_inserted_ops_compute_the_function_in_the_scope_of_the_cursor(tmp_path):
     assert_same(through_files(program, tmp_path).to_module()(x), scaled(scaled(x, by=2)["y"], by=2)["y"])
 
 
-def test_tracing_alone_takes_types_and_tells_constants_apart():
-    tracer = tracer_of(scopeir.from_torch(torch.relu, (torch.randn(2),)))
+def test_constants_are_told_apart_and_a_failure_is_explained():
+    program = scopeir.from_torch(torch.relu, (torch.arange(4),))
+    tracer, op = tracer_of(program), program.nodes()[0].op
+    cursor, x = Cursor(op.parent, op), op.operands[0]
     for factor, dtype in ((1, "int64"), (1.0, "float32")):
-        (step,) = tracer.trace(torch.mul, tensor_type([4], "int64"), factor).template.steps
-        assert step.result_types == (tensor_type([4], dtype),)
+        assert tracer.insert(cursor, torch.mul, x, factor).type == tensor_type([4], dtype)
     with pytest.raises(TraceError, match="ZeroDivisionError"):
-        tracer.trace(lambda x: 1 / 0, tensor_type([4], "int64"))
+        tracer.insert(cursor, lambda x: 1 / 0, x)

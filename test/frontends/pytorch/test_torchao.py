@@ -29,6 +29,7 @@ def test_it_is_captured_saved_and_run(name, tmp_path):
     assert {node.scope for node in program.nodes()} == {"0", "1", "2"}
     assert_same(program.to_module()(x), model(x))
     assert_same(program.run_passes("decompose").to_module()(x), model(x))
+    assert not any(node.kind.startswith("torchao") for node in program.nodes())
 
 
 @pytest.mark.parametrize("capture", ["trace", "export"])
