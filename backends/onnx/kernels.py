@@ -19,7 +19,8 @@ ELEMENT_TYPES: dict[str, int] = {
 }
 _DTYPES = {f"tensor({TensorProto.DataType.Name(code).lower()})": name for name, code in ELEMENT_TYPES.items()}
 
-# ONNX Runtime runs float16 on its float32 kernels. What only its latest releases have is left out.
+# ONNX Runtime runs float16 on its float32 kernels. What only its latest releases have is left out,
+# as is LogSoftmax on float64, which makes numbers of NaNs.
 _SINGLE = ("float16", "float32")
 _FLOATS = (*_SINGLE, "float64")
 _NUMBERS = (*_FLOATS, "int32", "int64")
@@ -29,8 +30,8 @@ KERNELS: dict[str, tuple[str, ...]] = {
         _SINGLE: """Acos Acosh Asin Asinh Atan Atanh Attention AveragePool Celu Col2Im Conv ConvTranspose Cosh Det Elu
             Erf Gelu GlobalAveragePool GridSample
             GroupNormalization GRU HardSigmoid HardSwish InstanceNormalization LeakyRelu
-            LSTM Mish PRelu Resize RMSNormalization RNN Selu Sinh Softplus Tan""",
-        _FLOATS: """BatchNormalization Ceil Cos DFT Exp Floor Gemm LayerNormalization Log LogSoftmax MaxPool
+            LogSoftmax LSTM Mish PRelu Resize RMSNormalization RNN Selu Sinh Softplus Tan""",
+        _FLOATS: """BatchNormalization Ceil Cos DFT Exp Floor Gemm LayerNormalization Log MaxPool
             Reciprocal Relu Round Sigmoid Sin Softmax Sqrt Tanh""",
         ("float32", "float64"): "IsInf IsNaN",
         _NUMBERS: """Abs Add ArgMax ArgMin Clip CumSum Div Einsum Greater GreaterOrEqual Less LessOrEqual MatMul Max Min

@@ -98,6 +98,7 @@ def test_extremes_and_orders_keep_nan():
         x.nanmedian(1)[0],
     )
     functions["pool"] = lambda x: (F.max_pool1d(x, 2), F.max_pool2d(x[None].relu(), 2, 1))
+    functions["softmax"] = lambda x: (x.log_softmax(1), x.double().log_softmax(1))
     functions["scatter"] = lambda x: x.scatter_reduce(0, torch.ones(5, 4).long(), x, "amax")
     assert_each_matches(functions, x)
 
