@@ -352,3 +352,13 @@ def test_a_gradient_is_refused_and_not_lost():
     y = scopeir.compile(scopeir.from_torch(torch.relu, (x,)), "onnxruntime")(x)
     with pytest.raises(scopeir.ScopeIRError, match="autograd cannot go through"):
         (y + x).sum().backward()
+
+
+def test_values_of_layers_come_from_the_runtime():
+    model, args, _ = models.two_blocks()
+    program = scopeir.from_torch(model, args)
+    found, expected = (
+        scopeir.intermediate_values(program, "*.conv.*", args, backend=b) for b in ("onnxruntime", "torch")
+    )
+    assert len(found) == 2
+    assert_same(found, expected, **TOLERANCES)

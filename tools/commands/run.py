@@ -39,9 +39,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    if options.backend != "torch" and (options.check_finite or options.save_values):
+    if options.backend != "torch" and options.check_finite:
         options.usage_error(
-            "--check-finite and --save-values need --backend torch; `compare` looks inside others"
+            "--check-finite needs --backend torch; `compare` finds a NaN that only another has"
         )
     from ...api.program import aten_document
     from ...reports.compare.expected import mismatches_with
@@ -54,7 +54,9 @@ def run(options: argparse.Namespace) -> int:
     expected = read_tensors(options.expect) if options.expect else None
     with progress_bar("running"):
         values = (
-            intermediate_values(program, options.save_values, args, kwargs) if options.save_values else {}
+            intermediate_values(program, options.save_values, args, kwargs, backend=options.backend)
+            if options.save_values
+            else {}
         )
         target = options.output or (f"{Path(options.file).stem}.values.npz" if values else None)
         if options.check_finite and (finding := find_nonfinite(program, args, kwargs)):
