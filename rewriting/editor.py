@@ -84,8 +84,8 @@ class Editor(Reader):
             return item.ssa
         if type(item) is Expr and self._depends_on_data(item):
             return self.stage.number(item, [*tensors, *(value.ssa for value in self._values.values())])
-        if type(item) is not Expr and hasattr(item, "data_ptr"):
-            return self._weights.constant(item)
+        if hasattr(item, "data_ptr"):
+            return self._weights.constant(item)  # pyright: ignore[reportArgumentType]
         return mapped(item, lambda inner: self._unwrap(inner, tensors))
 
     def _depends_on_data(self, size: Any) -> bool:
