@@ -16,7 +16,7 @@ from ..analysis.memory import PINNED, WRITTEN
 from ..core.diagnostics import op_error
 from ..core.errors import ScopeIRError
 from ..core.provenance import make_location
-from ..core.strides import dense_strides
+from ..core.strides import dense_strides, is_contiguous
 from ..core.weights import MemoryStorage, Weight, WeightStore
 from ..core.xdsl_private import nested_ops, operands_of, set_operands
 from ..dialects.aten.ops import AtenOp
@@ -132,8 +132,10 @@ def make_contiguous(module: ModuleOp, weights: WeightStore, context: Context | N
     copies: dict[Weight, Weight] = {}
     for name, param in params.items():
         if (param.tied_to or name) in old and (weight := weights.get(name)) is not None:
+            if weight.fills_storage() and is_contiguous(weight.shape, weight.strides):
+                continue  # As in a saved file, which piped text can then still use.
             if weight not in copies:
-                data = MemoryStorage(bytearray(weight.to_numpy().tobytes()))
+                data = MemoryStorage(weight.to_numpy().tobytes())
                 copies[weight] = Weight(data, weight.dtype, weight.shape, dense_strides(weight.shape))
             weights[name] = copies[weight]
 

@@ -132,6 +132,14 @@ def test_pipes_find_their_own_weights_or_none():
     assert_same(result("b.mlir"), net(1)(X))
 
 
+def test_printed_text_keeps_its_weights_when_only_their_layout_changes(capsys):
+    model, x = nn.Conv2d(2, 2, 2).to(memory_format=torch.channels_last), torch.ones(1, 2, 3, 3)
+    scopeir.from_torch(model, (x,)).save("net.mlir")
+    assert run("opt-tool net.mlir -p core-aten") == 0
+    Path("printed.mlir").write_text(capsys.readouterr().out)
+    assert_same(scopeir.load("printed.mlir").to_module()(x), model(x))
+
+
 def test_pipes_of_format_version_1():
     for name in ("captured.mlir", "captured.safetensors"):
         shutil.copy(VERSION_1 / name, name)
