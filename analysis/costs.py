@@ -19,7 +19,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from ..core.document import Document
 from ..core.dtypes import DTYPES
 from ..core.errors import ScopeIRError, did_you_mean
-from ..core.limits import MAX_NESTING, MAX_SIZE, is_size
+from ..core.limits import MAX_NESTING, MAX_SIZE
 from ..core.names import kind_of
 from ..core.provenance import is_backward, scope_of
 from ..core.sizes import evaluate, names_in, symbol
@@ -80,9 +80,11 @@ class Cost:
         for name, amount in zip(_SUMMED, amounts):
             if amount:
                 setattr(self, name, getattr(self, name) + amount)
-                self.size_dependent.update([name] * cost.is_dynamic)
+                if cost.is_dynamic:
+                    self.size_dependent.add(name)
         self.peak_bytes = max(self.peak_bytes, cost.live_bytes)
-        self.size_dependent.update(["peak_bytes"] * cost.is_dynamic)
+        if cost.is_dynamic:
+            self.size_dependent.add("peak_bytes")
 
     def add(self, other: Cost) -> None:
         for name in ("ops", *_SUMMED):
@@ -129,8 +131,8 @@ def sizes_for_costs(signature: Signature, given: Mapping[str, int] | None = None
         if name not in names:
             known = did_you_mean(name, names) or f"; its dynamic sizes are {', '.join(names) or 'none'}"
             raise ScopeIRError(f"the program has no size '{name}'{known}")
-        if not is_size(size):
-            raise ScopeIRError(f"the size '{name}' must be a whole number, 0 or more, got {size!r}")
+        if type(size) is not int or size < min(signature.ranges.get(name, (0,))[0], 0):
+            raise ScopeIRError(f"the size '{name}' must be a whole number in its range, got {size!r}")
     sizes = example_sizes(signature) | dict(given or {})
     if given:
         check_sizes(signature, sizes)
@@ -141,10 +143,8 @@ class _Shapes:
     """Call it with a value to get its shape at some sizes, or None if it is no tensor."""
 
     def __init__(self, function: FuncOp, sizes: Mapping[str, int]) -> None:
-        self._analysis, self._sizes = SizeAnalysis(function), dict(sizes)
+        self._analysis, self._given, self._sizes = SizeAnalysis(function), sizes, dict(sizes)
         self._known: dict[SSAValue, Shape] = {}
-        self._guessed: set[str] = set()
-        self.estimated: set[SSAValue] = set()
 
     def __call__(self, value: SSAValue) -> Shape | None:
         info = tensor_info(value.type)
@@ -155,13 +155,15 @@ class _Shapes:
             for name in names_in(*shape) - self._sizes.keys():
                 low, high = self._analysis.facts.bounds(symbol(name))
                 self._sizes[name] = int(high if high < MAX_SIZE else max(low, 1))
-                self._guessed.add(name)
-            self.estimated.update([value] * bool(names_in(*shape) & self._guessed))
             self._known[value] = tuple(min(max(evaluate(size, self._sizes), 0), MAX_SIZE) for size in shape)
         return self._known[value]
 
     def is_dynamic(self, value: SSAValue) -> bool:
-        return self(value) is not None and value in self._known
+        info = tensor_info(value.type)
+        return info is not None and None in info.shape
+
+    def is_estimate(self, value: SSAValue) -> bool:
+        return self.is_dynamic(value) and not names_in(*self._analysis.shape(value)) <= self._given.keys()
 
 
 def op_costs(
@@ -182,8 +184,8 @@ def op_costs(
         if work is not None and repeats != 1:
             work = Flops(work.matrix * repeats, work.other * repeats)
         values = (*operands_of(op), *op.results)
-        is_dynamic = sum(map(shape_of.is_dynamic, values)) > 0
-        is_estimate = not shape_of.estimated.isdisjoint(values)
+        is_dynamic = any(map(shape_of.is_dynamic, values))
+        is_estimate = is_dynamic and any(map(shape_of.is_estimate, values))
         costs.append(OpCost(op, work, allocated * repeats, live, is_dynamic, is_estimate, saved[op]))
     return costs
 

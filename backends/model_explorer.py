@@ -114,10 +114,11 @@ class _Graph:
         function = entry_function(document.module)
         signature = read_signature(function)
         self._namespace("")
-        for each, value in zip(signature.inputs, function.args):
-            self._define(self._add(f"input:{each.name}", each.name, "", {"input": each.name}), [value])
+        for item, value in zip(signature.inputs, function.args):
+            self._define(self._add(f"input:{item.name}", item.name, "", {"input": item.name}), [value])
         written = [
-            signature.inputs[each].name if isinstance(each, int) else each for each in signature.writes
+            signature.inputs[target].name if isinstance(target, int) else target
+            for target in signature.writes
         ]
         labels = [*signature.output_names, *(f"new {name}" for name in written)]
         for label, value in zip(labels, self._add_block(function.body.block)):
@@ -189,7 +190,9 @@ class _Graph:
         """The ops of a region lie between the values that enter it and the op that owns it."""
         origin, name, operands = origin_of(op), name_of(op) or stem_of(op), operands_of(op)
         namespace = self._namespace(origin.call if origin else "")
-        names = [each.name for each in op.binding.operand_arguments] if isinstance(op, AtenOp) else None
+        names = (
+            [argument.name for argument in op.binding.operand_arguments] if isinstance(op, AtenOp) else None
+        )
         inputs = list(zip(names or map(str, range(len(operands))), operands))
         for number, block in enumerate(block for region in op.regions for block in region.blocks):
             if block.args:
@@ -203,7 +206,7 @@ class _Graph:
             details |= {"module": origin.scope or "(root)"} | (
                 {"source": origin.source} if origin.source else {}
             )
-        if merged := [each.scope for each in origins(op.location)[1:]]:
+        if merged := [origin.scope for origin in origins(op.location)[1:]]:
             details["merged from"] = ", ".join(dict.fromkeys(merged))
         shapes = [text for result in op.results for text in _type_details(result).values()]
         details |= {"shape": ", ".join(shapes)} if shapes else {}

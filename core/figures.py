@@ -15,8 +15,9 @@ def _scaled(value: int, base: int, units: list[str]) -> str:
         power += 1
     if not power:
         return f"{value}{units[0]}"
-    # In integers and with halves rounded up, exactly as the report page's script does it.
+    # In integers and with halves to even, exactly as the report page's script does it.
     value, unit = min(value, 10**100), base**power
     digits = 2 if 200 * value < 1999 * unit else 1 if 20 * value < 1999 * unit else 0
-    rounded = (2 * value * 10**digits + unit) // (2 * unit)
+    rounded, rest = divmod(value * 10**digits, unit)
+    rounded += 2 * rest + rounded % 2 > unit
     return f"{rounded / 10**digits:.{digits}f}{units[power]}"

@@ -101,7 +101,7 @@ def gradient_flow(
         raise ScopeIRError(
             "the program computes no gradients; capture it with from_torch(..., gradients=True)"
         )
-    names = interpreter.signature.outputs.items[-1].keys or ()
+    names = [str(name) for name in interpreter.signature.outputs.items[-1].keys or ()]
     of_parameters = dict(zip(names, yielded(block)[interpreter.signature.outputs.leaf_count - len(names) :]))
     flowing = _flowing_gradients(ops, set(of_parameters.values()))
     norms: dict[SSAValue, float] = {}

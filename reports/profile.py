@@ -6,7 +6,7 @@ import dataclasses
 import json
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -19,13 +19,10 @@ from ..core.document import Document
 from ..core.errors import ScopeIRError
 from ..core.figures import format_bytes, format_count
 from ..core.files import PathLike, write_text
-from ..core.limits import is_size
 from ..core.names import kind_of, name_of
 from ..core.provenance import Origin, enclosing_calls, origin_of
-from ..core.sizes import solve
-from ..dialects.model.signature import Signature, read_signature
+from ..dialects.model.signature import read_signature
 from ..dialects.structure import entry_function
-from ..dialects.types import tensor_info
 from ..runtime.call_check import CallChecker
 from ..runtime.interpreter import Interpreter
 from .subjects import (
@@ -166,9 +163,9 @@ def profile(
         raise ScopeIRError(f"repeats must be at least 1, got {repeats}")
     document = named_document(as_program(program, args, kwargs))
     call = call_for(document, args, kwargs)
-    signature = read_signature(entry_function(document.module))
-    inputs = CallChecker(signature).flat_inputs(*call)
-    costs = module_costs(op_costs(document, sizes=_sizes_of(signature, inputs)))
+    checker = CallChecker(read_signature(entry_function(document.module)))
+    inputs = checker.flat_inputs(*call)
+    costs = module_costs(op_costs(document, sizes=checker.sizes_of(inputs)))
     if backend == "torch":
         ops = _time_ops(document, call, repeats)
     else:
@@ -181,15 +178,6 @@ def profile(
             modules[path], flops=flops, saved_bytes=costs[path].total.saved_bytes
         )
     return Profile(tuple(ops), modules)
-
-
-def _sizes_of(signature: Signature, inputs: Sequence[Any]) -> dict[str, int]:
-    equations = []
-    for item, value in zip(signature.inputs, inputs):
-        info = tensor_info(item.type)
-        found = [size for size, fixed in zip(value.shape, info.shape) if fixed is None] if info else [value]
-        equations += zip(item.sizes, found)
-    return {name: size for name, size in solve(equations).items() if is_size(size)}
 
 
 def _op_time(name: str, kind: str, origin: Origin | None, seconds: float, flops: int) -> OpTime:

@@ -76,7 +76,7 @@ def sensitivity(
     budget: float | None = None,
     depth: int | None = None,
 ) -> Sensitivity:
-    """Rank layers by what `passes`, applied to each alone, do to the output, and find a `skip` list for a `budget`.
+    """Rank layers by what `passes`, applied to each alone, do to the output; find the `skip` list for a `budget`.
 
     `metric` is "relative", "max", "cosine", "kl", "top1" or a function of the original and the changed output.
     With `depth`, the layers at that level are changed whole. The program stays as it is.

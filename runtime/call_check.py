@@ -75,16 +75,19 @@ class CallChecker:
         """What the model returns for this call."""
         return put_together(self._signature.outputs, iter(flat), self._by_name(args, kwargs))
 
+    def sizes_of(self, leaves: Sequence[Any]) -> dict[str, Any]:
+        """The named sizes that these flat inputs determine. None stands for an input that was left out."""
+        return solve(
+            (wanted, size)
+            for item, value in zip(self._signature.inputs, leaves)
+            if value is not None
+            for wanted, (size, _) in zip(item.sizes, _check_type(item, value))
+        )
+
     def _filled(self, leaves: list[Any], fills: Mapping[int, Parameter]) -> list[Any]:
         """Makes up the tensors that were left out, and those of an empty cache."""
         inputs = self._signature.inputs
-        found = [
-            (wanted, size)
-            for item, value in zip(inputs, leaves)
-            if value is not None
-            for wanted, (size, _) in zip(item.sizes, _check_type(item, value))
-        ]
-        sizes = dict.fromkeys(size_names(self._signature), 0) | solve(found)
+        sizes = dict.fromkeys(size_names(self._signature), 0) | self.sizes_of(leaves)
         device = next((value.device for value in leaves if isinstance(value, torch.Tensor)), None)
         for index, parameter in fills.items():
             if (info := tensor_info(inputs[index].type)) is not None:

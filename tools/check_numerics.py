@@ -13,19 +13,20 @@ from ..passes.infrastructure.manager import AfterPass
 from ..reports.compare import compare
 from ..reports.tables import shown_scope
 from ..runtime.inputs import call_with, inputs_by_name, random_inputs
-from .inputs import example_inputs
+from .inputs import examples_of
 
 
 def numerics_observer(document: Document, options: argparse.Namespace) -> AfterPass:
     reference = Program(document.clone())
-    examples = example_inputs(options.inputs, options.shapes)
+    examples = examples_of(options)
 
     def check(name: str, _seconds: float) -> None:
         nonlocal reference, examples
-        if name == "extract":  # It is meant to give another program.
+        if name in ("extract", "lift-state"):  # These are meant to give another program.
             reference, examples = Program(document.clone()), None
             return
-        signature = read_signature(entry_function(aten_document(reference).module))
+        # A pass may narrow the sizes that the program takes, so the inputs are made for what it gave.
+        signature = read_signature(entry_function(aten_document(Program(document)).module))
         flat = random_inputs(signature) if examples is None else inputs_by_name(signature, examples)
         result = compare(
             reference,

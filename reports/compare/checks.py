@@ -50,6 +50,8 @@ class Check(NamedTuple):
     """The label of a module's call."""
     is_reordered: bool = False
     """The elements agree in another order, as where a pass has folded views across the boundary."""
+    is_passed_on: bool = False
+    """The reference went on from the candidate's value."""
     name: str = ""
     """Of an output, or of what was written."""
 
@@ -143,12 +145,12 @@ class SideBySide:
         if is_reordered:
             error = error_between(expected.content, found.content, rounding)
             excess = self._excess(error, expected, found, rounding)
-        self._checks.append(Check(side, value, error, excess, _to_blame(side, value), is_reordered))
-        if (
-            self._isolates
-            and is_aligned
-            and (error is SAME or self._overwrite(expected.content, found.content))
-        ):
+        is_passed_on = self._isolates and is_aligned
+        is_passed_on = is_passed_on and (error is SAME or self._overwrite(expected.content, found.content))
+        self._checks.append(
+            Check(side, value, error, excess, _to_blame(side, value), is_reordered, is_passed_on)
+        )
+        if is_passed_on:
             precision.restart_at(value)
         elif self._isolates and excess > 1 and not is_reordered:
             precision.restart_at(value, math.inf)  # The next values inherit this error, whatever its size.

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Literal
 
 import torch
 from torch import nn
+from xdsl.ir import SSAValue
 
 from ...api.program import aten_document
 from ...api.pytorch import from_torch
@@ -20,9 +21,8 @@ from ..tables import TOP, at_depth, json_ready, shown_scope, table
 from .boundaries import Side
 from .checks import RESULTS, Check, SideBySide
 from .errors import FULL_PRECISION
-from .harmless import harmless_values
-from .precision import Precision
-from .runs import TorchRun, start_run
+from .harmless import made_up_for, without_effect
+from .runs import Run, TorchRun, start_run
 
 
 @dataclasses.dataclass(frozen=True)
@@ -123,22 +123,24 @@ def compare(
         model = aten_document(as_program(reference, *call))
     own_call = in_precision_of(document, call)
 
-    def follow(side_by_side: SideBySide) -> list[Check]:
+    first_run = start_run(document, own_call, backend)
+    function = first_run.function
+
+    def follow(run: Run, isolates: bool, harmless: Collection[SSAValue] = ()) -> list[Check]:
+        side_by_side = SideBySide(run, tolerance, isolates, harmless)
         if isinstance(model, nn.Module):
             return side_by_side.follow_model(model, call)
         return side_by_side.follow_program(TorchRun(model, in_precision_of(model, call)))
 
     with torch.no_grad():
-        run = start_run(document, own_call, backend)
-        checks = follow(SideBySide(run, tolerance))
-        harmless = harmless_values(run.function, checks)
-        checks, isolated = [check for check in checks if check.value not in harmless], []
+        checks, isolated = follow(first_run, False), []
+        if harmless := without_effect(function, checks):
+            harmless = made_up_for(function, harmless, follow(first_run.again(), True))
+        checks = [check for check in checks if check.value not in harmless]
         if any(check.excess > 1 or check.error.relative > FULL_PRECISION for check in checks):
             # Inherited error can grow. So run again, giving each layer the same inputs on both sides.
-            run = TorchRun(document, own_call) if backend == "torch" else run
-            run.precision = Precision(run.function)
-            isolated = follow(SideBySide(run, tolerance, True, harmless))
-            harmless = harmless_values(run.function, isolated, only_reordered=True)
+            isolated = follow(first_run.again(), True, harmless)
+            harmless = without_effect(function, isolated, only_reordered=True)
             isolated = [check for check in isolated if check.value not in harmless]
     adding = _adding_error(checks, isolated, tolerance)
     failed = [check for check in checks if check.side is RESULTS and check.excess > 1]

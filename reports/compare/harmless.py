@@ -1,9 +1,9 @@
-"""Tells a difference that has no effect, because a pass has moved work between layers, from a fault."""
+"""Tells a fault from a difference that a right pass makes, by moving work from one layer to the next."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
@@ -18,6 +18,7 @@ from .errors import FULL_PRECISION
 
 _NOISE = 2e-6
 """The relative error of a few float32 ops."""
+_LEAST_COSINE = 0.5
 
 
 class _Effect(NamedTuple):
@@ -30,41 +31,61 @@ class _Effect(NamedTuple):
 _UNKNOWN = _Effect(math.inf, math.inf)
 
 
-def harmless_values(
+def without_effect(
     function: Operation, checks: Sequence[Check], only_reordered: bool = False
 ) -> set[SSAValue]:
     """The values that differ, although what is computed from them agrees as well as all before them did."""
-    worst: dict[SSAValue, tuple[Check, float]] = {}
-    noise = _NOISE
+    noise_before, noise = {}, _NOISE
     for check in checks:
-        if check.value and (check.value not in worst or check.excess >= worst[check.value][0].excess):
-            worst[check.value] = check, noise
+        noise_before.setdefault(check.value, noise)
         if check.excess <= 1:
             noise = max(noise, min(2 * check.error.relative, FULL_PRECISION / 10))
     results = {check.value for check in checks if check.side is RESULTS}
+
+    def is_gone(check: Check, effect: _Effect) -> bool:
+        if check.excess <= 1 or check.value in results:
+            return False
+        if check.is_reordered:
+            return effect.excess <= 1
+        return not only_reordered and effect.relative <= noise_before[check.value]
+
+    return set(_effects_past(function, checks, is_gone))
+
+
+def made_up_for(function: Operation, values: set[SSAValue], isolated: Sequence[Check]) -> set[SSAValue]:
+    """Those of `values` that a later layer makes up for, so that it differs too when given the same inputs.
+
+    The others are faults that happen to do no harm, such as a scaled weight before a normalisation.
+    """
+    effects = _effects_past(function, isolated, lambda check, _: check.value in values)
+    faults = {check.value for check in isolated if check.is_passed_on and check.error.cosine > _LEAST_COSINE}
+    return {value for value in values if value not in faults or effects.get(value, _UNKNOWN).excess > 1}
+
+
+def _effects_past(
+    function: Operation, checks: Sequence[Check], looks_past: Callable[[Check, _Effect], bool]
+) -> dict[SSAValue, _Effect]:
+    """Walks from the outputs back, and gives the effect of each checked value that it looked past."""
+    worst = {check.value: check for check in sorted(checks, key=lambda check: check.excess)}
     effects: dict[SSAValue, _Effect] = {}
-    harmless: set[SSAValue] = set()
+    passed: dict[SSAValue, _Effect] = {}
 
     def effect_through(value: SSAValue) -> _Effect | None:
-        effect = effects.get(value)
-        if value in worst:
-            check, noise = worst[value]
-            is_gone = effect is not None and (
-                effect.excess <= 1 if check.is_reordered else effect.relative <= noise and not only_reordered
-            )
-            if check.excess > 1 and is_gone and value not in results:
-                harmless.add(value)
-            else:
-                effect = _Effect(check.error.relative, check.excess)
+        effect, check = effects.get(value), worst.get(value)
+        if check and effect and looks_past(check, effect):
+            passed[value] = effect
+        elif check:
+            effect = _Effect(check.error.relative, check.excess)
         info = tensor_info(value.type)
         # Equal integers, as from an argmax, say nothing about the numbers behind them.
         return _UNKNOWN if effect and info and not DTYPES[info.dtype].is_float else effect
 
     for op in reversed(nested_ops(function)):
         found = list(filter(None, map(effect_through, op.results)))
-        if op.regions or (effects_of(op).writes if is_computing(op) else op.parent_op() is not function):
-            found = found if found and not op.regions else [_UNKNOWN]
+        is_yield = not is_computing(op) and op.parent_op() is not function
+        if op.regions or is_yield or (not found and is_computing(op) and effects_of(op).writes):
+            found = [_UNKNOWN]
         for operand in operands_of(op) if found else ():
             relative, excess = zip(*found, effects.get(operand, found[0]))
             effects[operand] = _Effect(max(relative), max(excess))
-    return harmless
+    return passed

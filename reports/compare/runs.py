@@ -99,6 +99,11 @@ class Run:
     def __iter__(self) -> Iterator[Observation]:
         raise NotImplementedError
 
+    def again(self) -> Run:
+        """A run of the same call, from the start."""
+        self.precision = Precision(self.function)
+        return self
+
     def finished(self) -> Results:
         """Runs it without looking inside."""
         return self.results
@@ -139,12 +144,16 @@ class Run:
 
 class TorchRun(Run):
     def __init__(self, document: Document, call: Call) -> None:
+        self._started_with = document, call
         self._interpreter = Interpreter(document, *call)
         super().__init__(document, call, self._interpreter.state)
         names = self._interpreter.written_state
         self.writable = self._before = dict(
             zip(names, copies_of([self._interpreter.state[n] for n in names]))
         )
+
+    def again(self) -> Run:
+        return TorchRun(*self._started_with)
 
     def is_written(self, value: SSAValue) -> bool:
         return self._interpreter.aliases.is_written(value)

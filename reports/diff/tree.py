@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from xdsl.ir import Operation, OpResult, SSAValue
@@ -104,8 +105,9 @@ class ModuleTree:
     def _plain(self, text: str) -> str:
         return _FLOAT_SPELLINGS.sub("float", text) if self._ignores_dtypes else text
 
-    def _operands(self, op: Operation) -> list[SSAValue]:
-        return [self._cast_from.get(value, value) for value in operands_of(op)]
+    def _operands(self, op: Operation) -> Sequence[SSAValue]:
+        operands = operands_of(op)
+        return [self._cast_from.get(value, value) for value in operands] if self._cast_from else operands
 
     def _add(self, op: Operation, position: int) -> None:
         scope = scope_of(op) or ""

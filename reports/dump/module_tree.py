@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 _WEIGHT_OR_BIAS = re.compile(r"(weight|bias)_*")
-_QUANTIZATION_PART = re.compile(r"(scale|zero_point)s?_*\Z")
+_QUANTIZATION_PART = re.compile(r"(weight\w*_|\]\.|\.c\d+\.)(scale|zero_point)s?_*\Z")
 
 
 class Allocation(NamedTuple):
@@ -123,13 +123,16 @@ def _parameters(module: Module, is_frozen: bool) -> dict[Hashable, int]:
     is_quantized = any(_WEIGHT_OR_BIAS.fullmatch(t.name) and "int" in t.dtype for t in module.tensors)
 
     def counts(tensor: Tensor) -> bool:
-        if _QUANTIZATION_PART.search(tensor.name) and (is_quantized or tensor.kind != "parameter"):
+        if _QUANTIZATION_PART.search(tensor.name):
             return False
         if tensor.kind == "packed" or (is_frozen and tensor.kind == "constant"):
             return bool(tensor.shape) and ("float" in tensor.dtype or tensor.dtype.startswith("q"))
         return tensor.kind == "parameter" or (is_quantized and bool(_WEIGHT_OR_BIAS.fullmatch(tensor.name)))
 
-    return {(t.memory.key, t.placement, t.shape): math.prod(t.shape) for t in module.tensors if counts(t)}
+    return {
+        (t.memory.key, t.placement, t.shape): math.prod(t.shape) * (2 if t.name.endswith("_int4") else 1)
+        for t in filter(counts, module.tensors)
+    }
 
 
 def _distinct_sums(

@@ -63,12 +63,13 @@ class NonfiniteNode(Node):
         names = ("name", "kind", "scope", "source", "cause", "culprit", "is_backward")
         fields = {name: getattr(self, name) for name in names}
         tensors = {
-            name: [dataclasses.asdict(each) for each in getattr(self, name)] for name in ("inputs", "results")
+            name: [dataclasses.asdict(figures) for figures in getattr(self, name)]
+            for name in ("inputs", "results")
         }
         return json_ready(fields | tensors)
 
     def __str__(self) -> str:
-        what = "NaN" if any(each.nans for each in self.results) else "inf"
+        what = "NaN" if any(result.nans for result in self.results) else "inf"
         cause = "a bad computation" if self.culprit is None else f"a bad {self.cause}, '{self.culprit}'"
         rows = [
             [
@@ -112,7 +113,7 @@ def find_nonfinite(
 def _described(suspect: Suspect, interpreter: Interpreter) -> NonfiniteNode:
     """Runs the program again up to the op, so that the search need keep no tensor."""
     steps = itertools.islice(interpreter.steps(), suspect.step - 1, None)
-    names = {value: each.name for value, each in zip(interpreter.function.args, interpreter.signature.inputs)}
+    names = {value: item.name for value, item in zip(interpreter.function.args, interpreter.signature.inputs)}
 
     def statistics(values: Any) -> tuple[TensorStatistics, ...]:
         next(steps)

@@ -94,7 +94,9 @@ class Search:
             if not has_run:  # The op may overwrite the evidence.
                 written = [operands[index] for index in effects.writes]
                 bad_sources = [
-                    (each, values[each].clone()) for each in written if not _is_finite(values[each])
+                    (operand, values[operand].clone())
+                    for operand in written
+                    if not _is_finite(values[operand])
                 ]
                 continue
             if isinstance(op, AtenOp) and traits.aten_name(op.schema) in traits.UNINITIALIZED:
@@ -102,10 +104,12 @@ class Search:
                     values[op.results[0]].zero_()
                 continue
             made = [*op.results, *(operands[index] for index in effects.writes)]
-            if not (faults := _faults([values[each] for each in made])):
+            if not (faults := _faults([values[operand] for operand in made])):
                 continue
             read = [
-                (each, values[each]) for index, each in enumerate(operands) if index not in effects.writes
+                (operand, values[operand])
+                for index, operand in enumerate(operands)
+                if index not in effects.writes
             ]
             suspect, is_finding = self._judge(
                 op, step, faults, [*bad_sources, *(pair for pair in read if not _is_finite(pair[1]))]
@@ -115,9 +119,8 @@ class Search:
             self._tolerated.update(dict.fromkeys(map(group, made), suspect))
         returned = zip(yielded(self._interpreter.function.body.block), self._interpreter.outputs)
         harmful = [self._tolerated.get(group(value)) for value, output in returned if not _is_finite(output)]
-        return min(
-            (each for each in harmful if each and not each.is_mask), key=lambda each: each.step, default=None
-        )
+        faults = [suspect for suspect in harmful if suspect and not suspect.is_mask]
+        return min(faults, key=lambda suspect: suspect.step, default=None)
 
     def _judge(
         self, op: Operation, step: int, faults: set[str], bad: list[tuple[SSAValue, Any]]
@@ -136,7 +139,7 @@ class Search:
                 ):
                     return suspect, True
                 earlier.append(suspect)
-        first = min(earlier, key=lambda each: (each.is_mask, each.step), default=None)
+        first = min(earlier, key=lambda suspect: (suspect.is_mask, suspect.step), default=None)
         if first is not None and is_backward(op) and not is_backward(first.op) and "nan" in faults:
             # The forward pass discarded or masked it, so it is the gradient that first goes wrong.
             return Suspect(op, step, is_guarded=(is_guarded := _is_discarded_on_its_line(op))), not is_guarded
@@ -161,10 +164,11 @@ class Search:
 
     def _reads_lowest_float(self, op: Operation) -> bool:
         tensors = [
-            each for each in map(self._interpreter.values.get, operands_of(op)) if torch.is_tensor(each)
+            item for item in map(self._interpreter.values.get, operands_of(op)) if torch.is_tensor(item)
         ]
         return any(
-            each.is_floating_point() and (each == torch.finfo(each.dtype).min).any() for each in tensors
+            tensor.is_floating_point() and (tensor == torch.finfo(tensor.dtype).min).any()
+            for tensor in tensors
         )
 
     def _source_of(self, value: SSAValue) -> tuple[Literal["weight", "input"], str, str] | None:

@@ -359,3 +359,11 @@ def test_caches_dynamic_sizes_and_calls(backend):
         scopeir.profile(program, kwargs=kwargs, repeats=1, backend=backend).modules["lm_head"].flops
         == 6 * 32 * 128
     )
+
+
+def test_a_scaled_weight_is_named_though_a_norm_hides_it():
+    torch.manual_seed(0)
+    layers = nn.Linear(8, 8, bias=False), nn.LayerNorm(8, eps=1e-12), nn.Linear(8, 8)
+    model, args = nn.Sequential(*layers), (torch.randn(4, 8),)
+    result = scopeir.compare(model, planted_faults.in_precision(model, args, {}, torch.float32, "0"), args)
+    assert (result.first_divergence, result.outputs_match) == ("0", True)

@@ -159,3 +159,10 @@ def test_the_totals_of_a_megengine_file_are_its_models(name):
     )  # By MegEngine, as it dumped them.
     if hasattr(model, "parameters") and not is_folded:
         assert found["parameters"] == sum(parameter.size for parameter in model.parameters())
+
+
+@pytest.mark.parametrize("options", ["", "{bits=4 group-size=16}"])
+def test_quantizing_changes_neither_parameters_nor_flops(options):
+    program = scopeir.from_torch(*models.llama(1))
+    before, after = total(program), total(program.run_passes(f"quantize-weights{options}"))
+    assert (after["parameters"], after["flops"]) == (before["parameters"], before["flops"])

@@ -211,7 +211,7 @@ def test_totals_are_exact_rounded_alike_and_marked_where_tied(show):
     model[1].weight, model[1].bias = model[0].weight, model[0].bias
     page = show(scopeir.model_info(scopeir.from_torch(model, (torch.ones(1, 64),))))
     for part in ("#summary", "#detail .figures"):
-        expect(page.locator(part)).to_contain_text("16.3 KiB16,640")
+        expect(page.locator(part)).to_contain_text("16.2 KiB16,640")
     expect(page.locator("#tree tbody tr").last).to_contain_text("(tied)")
     expect(page.locator("#detail")).to_contain_text("tied to 0.weight")
     expect(page.locator(".note")).to_contain_text("count once")

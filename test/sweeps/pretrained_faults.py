@@ -2,6 +2,7 @@
 
 python test/sweeps/pretrained_faults.py [--trials 2] [--tokens 24] [MODEL ...]
 Downloads the models from huggingface.co. "unet" is a small diffusers UNet, compared after cse.
+For GPT-2, `sensitivity` must also find that only lm_head needs float32.
 """
 
 import argparse
@@ -76,6 +77,13 @@ def main():
                     f"{name} {dtype} {planted}: {verdict}; {worst.call!r} adds {worst.added_error:.2g}",
                     flush=True,
                 )
+        if name.endswith("gpt2"):
+            program = scopeir.from_torch(model, args, kwargs)
+            ranking = scopeir.sensitivity(
+                program, args, "convert-dtype{to=bf16}", kwargs, metric="kl", budget=3e-3
+            )
+            results.append(ranking.skip == ("lm_head",))
+            print(ranking.table(3))
     print(f"{sum(results)} of {len(results)} right")
     return int(not all(results))
 

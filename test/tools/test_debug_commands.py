@@ -167,3 +167,17 @@ def test_other_backends_report_by_layer(run, backend):
     }
     assert modules["image_block1"]["flops"] == 2 * 4 * 8 * 8 * 27
     assert 0 < modules["image_block1"]["seconds"] < modules[""]["seconds"]
+
+
+def test_check_numerics_follows_fixed_sizes_and_sees_a_lost_write(run, capsys):
+    sizes = ({0: "rows"},)
+    scopeir.from_torch(planted_faults.Counter(1), (torch.ones(2, 4),), dynamic_shapes=sizes).save("net.mlir")
+    Path("lossy.py").write_text(
+        "def forget(editor):\n"
+        "    op = next(node.op for node in editor.nodes() if node.kind == 'aten.add_.Tensor')\n"
+        "    op.parent.erase_op(op)\n"
+    )
+    options = ["--check-numerics", "--load-pass-plugin", "lossy.py", "net.mlir"]
+    assert opt_tool.main([*options, "-p", "fix-sizes{rows=5},functionalize,lift-state,dce"]) == 0
+    assert opt_tool.main([*options, "-p", "forget"]) == 1
+    assert "the state 'count' after the call differs" in capsys.readouterr().err

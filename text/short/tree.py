@@ -75,7 +75,9 @@ class Tree:
             self.functions.append(self._finish(Item("function", "module", children=self._items(loose, ()))))
 
     def _index(self, ops: Sequence[Operation]) -> None:
-        self._inline = {op.results[0]: op for op in ops if self._speller.is_inline(op)}
+        self._inline: dict[SSAValue, Operation] = {
+            op.results[0]: op for op in ops if self._speller.is_inline(op)
+        }
         self._positions = {op: index for index, op in enumerate(ops)}
         self._last_uses = {
             value: index for index, op in enumerate(ops) if self._has_line(op) for value in operands_of(op)

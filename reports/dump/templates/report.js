@@ -25,14 +25,15 @@ const ops = report.ops.map((row, index) => {
   return op;
 });
 
-/** In integers and with halves rounded up, exactly as the rest of the page was written. */
+/** In integers and with halves to even, exactly as the rest of the page was written. */
 function scaled(number, base, units) {
   const value = BigInt(number);
   let power = 0;
   let unit = 1n;
   for (; 2n * value >= 1999n * unit && power < units.length - 1; power++) unit *= BigInt(base);
   const digits = !power ? 0 : 200n * value < 1999n * unit ? 2 : 20n * value < 1999n * unit ? 1 : 0;
-  const rounded = (2n * value * BigInt(10 ** digits) + unit) / (2n * unit);
+  const shifted = value * BigInt(10 ** digits);
+  const rounded = shifted / unit + BigInt(2n * (shifted % unit) + ((shifted / unit) % 2n) > unit);
   return (Number(rounded) / 10 ** digits).toFixed(digits) + units[power];
 }
 const count = (value) => scaled(value, 1000, ["", " K", " M", " G", " T", " P", " E"]);
