@@ -170,6 +170,7 @@ def save_document(document: Document, path: PathLike, generic: bool = False) -> 
     check_text_output(path)
     module, store = document.module, document.weights
     if is_special_file(path):
+        tie_to_source(document)
         write_text(path, document_text(document, generic))
         return
     text_path, existing = Path(os.path.realpath(path)), _ExistingText.at(path)
