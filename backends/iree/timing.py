@@ -39,7 +39,9 @@ def dispatch_times(
         index.create_archive_file(str(folder / "weights.irpa"))
         flags = [f"--parameters={PARAMETER_SCOPE}=weights.irpa"] if parameters else []
         for number, tensor in enumerate(tensors):
-            (folder / f"{number}.bin").write_bytes(tensor.contiguous().reshape(-1).view(torch.uint8).numpy())
+            (folder / f"{number}.bin").write_bytes(
+                tensor.contiguous().reshape(-1).view(torch.uint8).numpy().data
+            )
             kind = "x".join(
                 [*map(str, tensor.shape), DTYPES[DTYPE_NAMES[tensor.dtype]].mlir.removeprefix("u")]
             )

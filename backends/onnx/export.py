@@ -54,8 +54,8 @@ def write_onnx(
     document = document.clone()
     state = lift_state(document.module, document.weights)
     signature = read_signature(entry_function(document.module))
-    for name, item in zip(reversed(state), reversed(signature.inputs)):
-        if signature.inputs.index(item) not in signature.writes:
+    for index, name in enumerate(state, len(signature.inputs) - len(state)):
+        if index not in signature.writes:
             message = (
                 f"'{name}' shares memory with state that the model writes, and ONNX has no shared memory"
             )

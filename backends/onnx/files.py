@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import shutil
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -57,12 +58,13 @@ def write_model(
             file.write(_model_header(graph, metadata) + _field_head(_GRAPH, _length(pieces)))
             for piece in pieces:
                 file.write(piece if isinstance(piece, bytes) else dense_bytes(piece))
-        if external_data and data_path.exists():
+        if external_data and data_path.exists() and Path(path).exists():
             # If the process dies between the two renames, no old graph must be left beside the new weights.
-            Path(path).resolve().unlink(missing_ok=True)
+            shutil.copymode(path, model_scratch)
+            Path(path).resolve().unlink()
 
 
-def _length(pieces: list[bytes | Weight]) -> int:
+def _length(pieces: Sequence[bytes | Weight]) -> int:
     return sum(len(piece) if isinstance(piece, bytes) else piece.size for piece in pieces)
 
 

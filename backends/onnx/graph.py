@@ -77,6 +77,8 @@ class Value:
     def __bool__(self) -> bool:
         raise Unsupported("an argument must be a constant, but is computed")
 
+    __index__ = __float__ = __bool__
+
 
 @dataclass(slots=True, eq=False)
 class Node:

@@ -68,7 +68,7 @@ class Operator:
         self.op_type = op_type
         self.inputs = [parameter.type_str for parameter in schema.inputs]
         self.outputs = [parameter.type_str for parameter in schema.outputs]
-        self.attributes = {name: int(attribute.type) for name, attribute in schema.attributes.items()}
+        self.attributes = {name: attribute.type.value for name, attribute in schema.attributes.items()}
         self.dtypes = {
             parameter.type_str: [_DTYPES[text] for text in parameter.types if text in _DTYPES]
             for parameter in (*schema.inputs, *schema.outputs)

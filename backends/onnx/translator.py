@@ -139,7 +139,7 @@ class Translator:
             # If needs a result, also where a branch only asserts.
             return self.graph.subgraph((), lambda: self._translate_block(block, ()) or [self.graph.tensor(1)])
 
-        branches = dict(zip(("then_branch", "else_branch"), map(translate, op.blocks)))
+        branches = {"then_branch": translate(op.blocks[0]), "else_branch": translate(op.blocks[1])}
         dtypes = [value.dtype for value in declared] or ["int64"]
         results = self.graph.append("If", [self._condition(condition)], dtypes, branches)
         self.graph.body.checks += results[len(declared) :]

@@ -274,3 +274,10 @@ def test_quantizing_ops():
         ),
     }
     assert_each_matches(functions, torch.linspace(-2, 2, 300).view(3, 100))
+
+
+def test_pooling_over_a_whole_dynamic_size():
+    def model(x):
+        return F.avg_pool2d(x, x.shape[2:]), F.max_pool2d(x, x.shape[2:]), F.max_pool1d(x[0], x.shape[3])
+
+    assert_onnx_matches(model, [(torch.randn(1, 2, n, n + 1),) for n in (3, 5)], ({2: "height", 3: "width"},))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from xdsl.ir import OpResult
 
 from ..graph import HALVES, GraphBuilder, Value
-from .reductions import mean
+from .reductions import extreme, mean
 from .table import per_dimension, shaped, translates
 
 
@@ -61,7 +61,7 @@ def _convolution(
     return result if bias is None else result + g.reshape(bias, [-1, *[1] * len(kernel)])
 
 
-translates("conv1d conv2d conv3d")(lambda g, *args: _convolution(g, *args[:6], False, [0], args[6]))
+translates("conv1d conv2d conv3d")(lambda g, *args: _convolution(g, *(*args[:6], False, [0], args[6])))
 
 
 class _Window(NamedTuple):
@@ -79,7 +79,7 @@ class _Window(NamedTuple):
         count = int(g.op.stem.partition("pool")[2][0])
         lists = [per_dimension(values, count) for values in (kernel, stride or kernel, dilation, padding)]
         overhang = [min(s - 1, (k - 1) * d - p) * rounds_up for k, s, d, p in zip(*lists)]
-        return _Window(*lists, overhang)
+        return _Window._make([*lists, overhang])
 
     @property
     def pads(self) -> list[int]:
@@ -96,6 +96,14 @@ class _Window(NamedTuple):
         return g.node(op_type, x, kernel_shape=self.kernel, strides=self.stride, **options)
 
 
+def _covers_all(g: GraphBuilder, x: Value, kernel: list[Any], padding: list[Any]) -> list[int]:
+    """The axes, if the window is a dynamic size, and that of the whole input."""
+    count = int(g.op.stem.partition("pool")[2][0])
+    kernel, axes = per_dimension(kernel, count), list(range(x.rank - count, x.rank))
+    is_whole = all(g.proves("eq", size, x.shape[axis]) for size, axis in zip(kernel, axes))
+    return axes if Value in map(type, kernel) and is_whole and not any(padding) else []
+
+
 def _batched(g: GraphBuilder, x: Value, count: int) -> Value:
     return x if x.rank == count + 2 else shaped(g.Unsqueeze(x, [0]), (1, *x.shape))
 
@@ -107,6 +115,8 @@ def _like_result(g: GraphBuilder, result: Value, count: int) -> Value:
 @translates(" ".join(f"max_pool{n}d max_pool{n}d_with_indices" for n in (1, 2, 3)))
 def _max_pool(g: GraphBuilder, x: Value, *options: Any) -> Any:
     """ONNX Runtime passes over a NaN, and makes the lowest finite number of a window that has only -inf."""
+    if len(g.op.results) == 1 and (axes := _covers_all(g, x, options[0], options[2])):
+        return extreme(g, x, axes, True)
     window = _Window.of(g, *options)
     count, has_indices = len(window.kernel), len(g.op.results) > 1 and g.is_used(1)
     x = _batched(g, x if x.is_float else g.cast(x, "float64"), count)
@@ -147,6 +157,8 @@ def _average_pool(
     counts_padding: bool,
     divisor: Any = None,
 ) -> Value:
+    if divisor is None and (axes := _covers_all(g, x, kernel, padding)):
+        return mean(g, g.precise(x), x, axes, True)
     window = _Window.of(g, kernel, stride, padding, [1], rounds_up)
     count, whole = len(window.kernel), prod(window.kernel)
     x = _batched(g, x, count)

@@ -146,7 +146,7 @@ def _scatter(g: GraphBuilder, x: Value, dim: int, index: Value, source: Any, how
     return _reduce_into(g, x, dim, index, source, how.removesuffix("tiply"))
 
 
-translates("scatter_add", True)(lambda g, *args: _scatter(g, *args, "add"))
+translates("scatter_add", True)(lambda g, *args: _scatter(g, *args, how="add"))
 
 
 @translates("scatter_reduce.two", True)

@@ -45,6 +45,10 @@ _DECOMPOSED = {
     "dequantize_per_channel": lambda g, *args: _dequantize(g, *args[:4]),
 }
 for _overload in ("", ".tensor"):
-    _DECOMPOSED[f"quantize_per_tensor{_overload}"] = lambda g, *args: _steps(g, *args[:3], None, *args[3:5])
-    _DECOMPOSED[f"dequantize_per_tensor{_overload}"] = lambda g, *args: _dequantize(g, *args[:3], None)
+    _DECOMPOSED[f"quantize_per_tensor{_overload}"] = lambda g, x, scale, zero, *rest: _steps(
+        g, x, scale, zero, None, *rest[:2]
+    )
+    _DECOMPOSED[f"dequantize_per_tensor{_overload}"] = lambda g, x, scale, zero, *_: _dequantize(
+        g, x, scale, zero, None
+    )
 TRANSLATIONS.update({f"quantized_decomposed.{name}": function for name, function in _DECOMPOSED.items()})

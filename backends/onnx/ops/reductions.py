@@ -81,12 +81,12 @@ def _any_or_all(g: GraphBuilder, x: Value, dims: Any = None, keeps: bool = False
     return _any(g, flags, axes, keeps) if g.op.stem == "any" else ~_any(g, ~flags, axes, keeps)
 
 
-def _extreme(g: GraphBuilder, x: Value, axes: list[int], keeps: bool) -> Value:
+def extreme(g: GraphBuilder, x: Value, axes: list[int], keeps: bool) -> Value:
     result = _reduce(g, "Max" if "max" in g.op.stem else "Min", x, axes, keeps)
     return g.Where(_any(g, g.IsNaN(x), axes, keeps), nan, result) if x.is_float else result
 
 
-translates("amax amin max min")(lambda g, x, dims=None, keeps=False: _extreme(g, x, _axes(x, dims), keeps))
+translates("amax amin max min")(lambda g, x, dims=None, keeps=False: extreme(g, x, _axes(x, dims), keeps))
 
 
 @translates("argmax argmin", True)
@@ -102,7 +102,7 @@ def _position(g: GraphBuilder, x: Value, dim: int | None, keeps: bool) -> Value:
 
 
 translates("max.dim min.dim", True)(
-    lambda g, x, dim, keeps: [_extreme(g, x, [dim % x.rank], keeps), _position(g, x, dim, keeps)]
+    lambda g, x, dim, keeps: [extreme(g, x, [dim % x.rank], keeps), _position(g, x, dim, keeps)]
 )
 
 

@@ -128,7 +128,7 @@ def _convolution_backward(
 @_rule("avg_pool2d_backward")
 def _average_pool_backward(gradient: torch.Tensor, x: torch.Tensor, *options: Any) -> torch.Tensor:
     kernel, stride, padding = (per_dimension(list(values or options[0]), 2) for values in options[:3])
-    ones, pool = x.new_ones(1, *x.shape[-2:]), torch.nn.functional.avg_pool2d
+    ones, pool = x.new_ones(1, *x.shape[-2:]), torch.ops.aten.avg_pool2d
     shares = gradient * (pool(ones, *options) / pool(ones, *options[:-1], 1))
     planes = shares.reshape(-1, 1, *shares.shape[-2:])
     spread = torch.conv_transpose2d(planes, x.new_ones(1, 1, *kernel), stride=stride)
