@@ -28,11 +28,11 @@ from ...runtime.operators import op_class_of
 from ...runtime.symbolic import SYMBOLIC, SizeContext, UndecidedError, unwrap
 from ...runtime.torch_private import DispatchMode, OpOverload
 from ...runtime.values import WeightMaker, plain_constant, type_of
+from .branches import on_only_path
 from .template import Declined, Operands, TraceError
 from .torch_private import aten_form_of_prim, isolated, real_tensors
 
 MAX_STEPS = 50_000
-_MAX_PATHS = 64
 _CONSTANT = object()
 _RESHAPES = ("aten.view", "aten.reshape", "aten._unsafe_view")
 _NO_OPS_IF_SAME_SHAPE = {*_RESHAPES, "aten.expand", "aten.alias", "aten.detach", "aten.lift_fresh"}
@@ -51,17 +51,21 @@ class Setting(NamedTuple):
     """The dtype that autocast lowers to on the device, if it is on."""
     locate: Callable[[], LocationAttr | None] | None = None
     skips_special_cases: bool = False
-    """What the function does for sizes of 2 or more is known to be right for 0 and 1 too."""
     keeps_idle_ops: bool = False
     """Record `contiguous` and eval-mode dropout: the operands only stand in as contiguous, and a pattern may be one."""
 
 
 def record(operands: Operands, function: Callable[[Recorder], Any], settings: Sequence[Setting]) -> Any:
     """What `function` returns in the first setting that works. It reads the recorder's `stand_ins`."""
+
+    def trace(setting: Setting, sizes: SizeContext) -> Any:
+        with isolated(setting.shown_device, setting.keeps_composites, setting.autocast):
+            return function(Recorder(operands, setting, sizes))
+
     reason = ""
     for setting in settings:
         try:
-            return _only_path(operands, function, setting)
+            return on_only_path(operands, partial(trace, setting), setting.skips_special_cases)
         except Declined:
             raise
         except (TraceError, UndecidedError) as error:
@@ -69,58 +73,6 @@ def record(operands: Operands, function: Callable[[Recorder], Any], settings: Se
         except Exception as error:
             reason = f"it raised {type(error).__name__}: {first_line(error)}"
     raise TraceError(reason)
-
-
-class _Path(SizeContext):
-    """Takes these turns at the first branches on sizes, and the true one at each further."""
-
-    def __init__(self, operands: Operands, turns: list[bool], skips_special_cases: bool) -> None:
-        super().__init__(operands.facts(), dict(operands.examples))
-        self._usual = self.facts.copy()
-        for size, _, high in operands.bounds if skips_special_cases else ():
-            self._usual.assume(compute("ge", size, min(2, high)))
-        self.turns = turns
-        self.conditions: list[Expr] = []
-
-    def branch(self, condition: Expr) -> bool:
-        if (usual := self._usual.decide(condition)) is not None:
-            return usual
-        if len(self.conditions) == len(self.turns):
-            self.turns.append(True)
-        turn = self.turns[len(self.conditions)]
-        self.conditions.append(condition)
-        if self.example_of(condition) is (not turn):
-            self.examples.clear()
-        self.facts.assume(condition if turn else compute("not", condition))
-        return turn
-
-
-def _only_path(operands: Operands, function: Callable[[Recorder], Any], setting: Setting) -> Any:
-    """A function may branch on a dynamic size only if all paths but one fail: that one serves every valid size."""
-    turns: list[bool] = []
-    found, failure, first_path = None, None, None
-    for _ in range(_MAX_PATHS):
-        path = _Path(operands, turns, setting.skips_special_cases)
-        try:
-            with isolated(setting.shown_device, setting.keeps_composites, setting.autocast):
-                result = function(Recorder(operands, setting, path))
-        except (TraceError, UndecidedError):
-            raise
-        except Exception as error:
-            failure = failure or error
-        else:
-            if first_path is not None:
-                split = next(index for index, turn in enumerate(first_path) if turn != turns[index])
-                raise UndecidedError(f"it depends on whether {path.conditions[split]}")
-            found, first_path = result, turns.copy()
-        while turns and not turns[-1]:
-            turns.pop()
-        if not turns:
-            if failure is not None and first_path is None:
-                raise failure
-            return found
-        turns[-1] = False
-    raise UndecidedError("it branches on dynamic sizes")
 
 
 class Recorder(DispatchMode):
@@ -229,7 +181,10 @@ class Recorder(DispatchMode):
         kwargs = {key: value for key, value in kwargs.items() if _SPELLED_DEFAULTS.get(key, ...) is not value}
 
         call, operands = self._bind(func, args, kwargs)
-        outcome = infer(call, self._sizes)
+        try:
+            outcome = infer(call, self._sizes)
+        except (RuntimeError, LookupError, ValueError, AssertionError) as error:
+            raise TraceError(f"its call of {name} fails: {first_line(error)}") from None
         results = outcome.results if call.schema.results else []
         if results and not any(type(result) in (TensorResult, Expr) for result in results):
             return outcome.returned  # A fact about types, such as is_same_size.

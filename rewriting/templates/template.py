@@ -40,7 +40,11 @@ class Operands(NamedTuple):
         numbers = [
             number for item in items for number in (item.shape if type(item) is TensorInfo else [item])
         ]
-        plain = [number.text for number in numbers if type(number) is Expr and number.op == "symbol"]
+        plain = [
+            number.text
+            for number in numbers
+            if type(number) is Expr and (number.op, number.kind) == ("symbol", "int")
+        ]
         names: dict[Any, Expr] = {}
         bounds: dict[Expr, tuple[float, float]] = {}
 

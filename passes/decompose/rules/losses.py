@@ -19,10 +19,13 @@ def _reduced(losses: torch.Tensor, reduction: int) -> torch.Tensor:
 def _cross_entropy(
     x: torch.Tensor, target: torch.Tensor, weight: Any = None, reduction: int = _MEAN, *rest: Any
 ) -> Any:
-    """The composite tells probabilities from classes by their shape, so it must see that the shapes are equal."""
+    """The composite compares the operands' sizes, so it must see which are equal."""
     loss = torchs_rule(aten.cross_entropy_loss.default)
+    weight = None if weight is None else weight.expand(x.shape[x.dim() > 1])
     if not target.is_floating_point():
-        return loss(x, target, weight, reduction, *rest)
+        return loss(
+            x, target.expand(x.shape[0], *x.shape[2:]) if x.dim() > 1 else target, weight, reduction, *rest
+        )
     found = loss(x, target.expand(x.shape), weight, reduction, *rest)
     may_be_empty = reduction == _MEAN and not holds(x.numel() > 0)
     return torch.where(as_tensor(x.numel() == 0, x), torch.nan, found) if may_be_empty else found

@@ -6,13 +6,12 @@ One that has the parameter `result_count` also learns how many results the op ha
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import zip_longest
 from typing import Any, TypeVar
 
 import torch
 
 from ....rewriting.templates.torch_private import composite_kernel, core_decompositions, further_decomposition
-from ....runtime.symbolic import unwrap
+from ....runtime.symbolic import SizeContext, context_of, unwrap
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
@@ -51,12 +50,8 @@ def is_static(*sizes: Any) -> bool:
 
 
 def broadcast(first: Sequence[Any], second: Sequence[Any]) -> list[Any]:
-    def joined(a: Any, b: Any) -> Any:
-        if holds(a == b) or holds(b == 1) or holds(a != 1):
-            return a
-        return b if holds(a == 1) or holds(b != 1) else torch.sym_ite(a == 1, b, a)
-
-    return [joined(a, b) for a, b in zip_longest(first[::-1], second[::-1], fillvalue=1)][::-1]
+    context = next(filter(None, map(context_of, (*first, *second))), None) or SizeContext()
+    return list(map(context.wrap, context.broadcast(list(map(unwrap, first)), list(map(unwrap, second)))))
 
 
 def doublings(size: Any) -> Iterator[int]:

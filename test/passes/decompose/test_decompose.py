@@ -278,3 +278,26 @@ def test_threads_give_the_same_text():
     templates.clear_templates()
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda program: str(program.run_passes("decompose")), programs)) == expected
+
+
+def checked(x):
+    if x.shape[0] > 100:
+        raise ValueError("too many rows")
+    return x.clamp(min=0)
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        checked,
+        lambda x: x * 0 if x.shape[0] == 1 else x.clamp(min=0),
+        lambda x: x * 0 if x.shape[0] == 0 else x.no_such_method(),
+    ],
+)
+def test_a_rule_may_branch_on_a_dynamic_size_only_to_reject_it(rule):
+    program = scopeir.from_torch(torch.relu, (torch.randn(3),), dynamic_shapes=[{0: "0 <= n <= 200"}])
+    if rule is checked:
+        assert kinds(program.run_passes(scopeir.Decompose(rules={"aten.relu": rule}))) == ["aten.clamp"]
+        return
+    with pytest.raises(scopeir.ScopeIRError, match=r"depends on whether|no_such_method"):
+        program.run_passes(scopeir.Decompose(rules={"aten.relu": rule}))
