@@ -163,6 +163,8 @@ class Recorder(DispatchMode):
             with self:
                 return aten_form_of_prim(func)(*args, **kwargs)
         name = op_class_of(func).name
+        if name == "aten.size":
+            raise TraceError("it calls C++ that takes only static sizes")
         if name == "aten._assert_tensor_metadata":
             return None
         if name == "aten.detach_":  # `torch.tensor` ends with it.

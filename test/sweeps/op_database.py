@@ -44,6 +44,8 @@ STAGES = {
 # A decomposition is another formula, so it rounds differently. The other stages get torch's default tolerances.
 _TOLERANCES = {stage: {"rtol": 1e-4, "atol": 1e-4} for stage in ("decompose", "inference")}
 _REQUIRED_SHARE = 0.98
+_MISTYPED_BY_EXPORT = {"unique_consecutive"}
+"""With dim=-1, torch's fake kernel gives a result of another rank than eager's, which verify-shapes reports."""
 
 
 class Outcome(NamedTuple):
@@ -176,7 +178,10 @@ def _run_case(case, routes, stages):
             # Export can record a false assert, which then fails in its own module as it does in ours.
             is_false_assert = route == "export" and "Runtime assertion" in reason
             may_be_torchs = is_false_assert or (program is None and verdict == "refused")
-            verdict = "uncapturable" if may_be_torchs and not is_exportable() else verdict
+            is_mistyped = (
+                route == "export" and case.entry in _MISTYPED_BY_EXPORT and "is declared as" in reason
+            )
+            verdict = "uncapturable" if is_mistyped or (may_be_torchs and not is_exportable()) else verdict
             yield Outcome(case.entry, case.variant, case.index, route, stage, verdict, reason)
 
 

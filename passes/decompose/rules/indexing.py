@@ -126,7 +126,11 @@ def _take_along_dim(x: torch.Tensor, indices: torch.Tensor, dim: int | None = No
         return x.reshape(-1).gather(0, indices.reshape(-1))
     x, indices = x.movedim(dim, -1), indices.movedim(dim, -1)
     batch = broadcast(x.shape[:-1], indices.shape[:-1])
-    return x.expand(*batch, -1).gather(-1, (indices % x.shape[-1]).expand(*batch, -1)).movedim(-1, dim)
+    return (
+        x.expand(*batch, -1)
+        .gather(-1, (indices % torch.sym_max(x.shape[-1], 1)).expand(*batch, -1))
+        .movedim(-1, dim)
+    )
 
 
 @rule("diff")
