@@ -2,14 +2,17 @@
 
 import os
 import random
+import re
 import tempfile
 import traceback
 import warnings
 
 import torch
-from random_programs import Net, generate, inputs
+from random_programs import GLOBALS, Net, generate, inputs
 
 import scopeir
+
+WRITTEN = ["b0", "b1", "bn2.running_mean", "bn2.running_var", "bn.running_mean", "fc.bias"]
 
 
 def random_partition(seed):
@@ -54,45 +57,60 @@ def difference(expected, got, tolerance):
     return None
 
 
+def compiled(seed, lines, outputs, passes, capture, backend, folder):
+    """The module, and the tolerance for its dtypes."""
+    program = scopeir.from_torch(Net(seed, lines, outputs), tuple(inputs(seed, 0)), capture=capture)
+    tolerance = _tolerance(str(program))
+    for index, step in enumerate(passes):
+        if step == "TEXT":
+            program.save(path := os.path.join(folder, f"{index}.mlir"))
+            before, program = str(program), scopeir.load(path)
+            assert str(program).partition("\n")[2] == before.partition("\n")[2], "the text changes when loaded"
+        else:
+            program.run_passes(random_partition(seed) if step == "PARTITION" else step)
+    if backend != "pt2":
+        return program.to_module() if backend == "torch" else scopeir.compile(program, backend), tolerance
+    scopeir.export(program, path := os.path.join(folder, "a.pt2"), to="pt2")
+    return scopeir.load(path).to_module() if seed % 2 else torch.export.load(path).module(), tolerance
+
+
 def check(seed, lines, outputs, passes, capture, backend="torch"):
     """One of "right", "refused", "wrong", "crashed" and "invalid" (eager fails), and the details."""
-    written = ["b0", "b1", "bn2.running_mean", "bn2.running_var", "bn.running_mean", "fc.bias"]
     try:
-        expected = observe(Net(seed, lines, outputs), seed, written)
+        expected = observe(Net(seed, lines, outputs), seed, WRITTEN)
     except Exception as error:
         return "invalid", str(error)
     try:
         with tempfile.TemporaryDirectory() as folder:
-            program = scopeir.from_torch(Net(seed, lines, outputs), tuple(inputs(seed, 0)), capture=capture)
-            tolerance = _tolerance(str(program))
-            for index, step in enumerate(passes):
-                path = os.path.join(folder, f"{index}.mlir")
-                if step == "TEXT":
-                    program.save(path)
-                    before, program = str(program), scopeir.load(path)
-                    if str(program).partition("\n")[2] != before.partition("\n")[2]:
-                        return "wrong", "the text changes in a round trip"
-                else:
-                    program.run_passes(random_partition(seed) if step == "PARTITION" else step)
-            if backend == "pt2":
-                scopeir.export(program, os.path.join(folder, "a.pt2"), to="pt2")
-                module = (
-                    scopeir.load(os.path.join(folder, "a.pt2")).to_module()
-                    if seed % 2
-                    else torch.export.load(os.path.join(folder, "a.pt2")).module()
-                )
-            else:
-                module = program.to_module() if backend == "torch" else scopeir.compile(program, backend)
-            found = difference(expected, observe(module, seed, written), tolerance)
+            module, tolerance = compiled(seed, lines, outputs, passes, capture, backend, folder)
+            found = difference(expected, observe(module, seed, WRITTEN), tolerance)
     except scopeir.ScopeIRError as error:
         return "refused", error.diagnostics[0].message[:200]
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
-        return (
-            "crashed",
-            f"{type(error).__name__}: {str(error)[:300]} at {os.path.basename(place.filename)}:{place.lineno}",
-        )
+        return "crashed", f"{error!r:.300} at {os.path.basename(place.filename)}:{place.lineno}"
     return ("wrong", found) if found else ("right", "")
+
+
+def is_rounding(seed, lines, outputs, passes, capture, backend):
+    """For a minimised case: whether its last line, such as `a % b`, only magnifies the rounding of its operands.
+
+    They must be close to eager's, and eager must give our result from our operands.
+    """
+    result, _, expression = lines[-1].partition(" = ") if lines else ("", "", "")
+    operands = sorted(set(re.findall(r"\bv\d+", expression)))
+    if outputs != [result] or not operands or check(seed, lines, operands, passes, capture, backend)[0] != "right":
+        return False
+    with tempfile.TemporaryDirectory() as folder:
+        module, tolerance = compiled(seed, lines, [result, *operands], passes, capture, backend, folder)
+        eager, has_differed = Net(seed, lines, outputs), False
+        for call in range(2):
+            ours, *values = module(*(args := inputs(seed, call)))
+            names = dict(zip(("x0", "x1", "x2", *operands), (*args, *values)), m=eager, b0=eager.b0, b1=eager.b1)
+            if difference({result: eval(expression, GLOBALS | names)}, {result: ours}, tolerance):
+                return False
+            has_differed |= bool(difference({result: eager(*inputs(seed, call))[0]}, {result: ours}, tolerance))
+    return has_differed
 
 
 def minimise(seed, lines, outputs, passes, capture, backend, outcome):
@@ -114,31 +132,17 @@ def minimise(seed, lines, outputs, passes, capture, backend, outcome):
 
 
 def run(seeds, backend="torch", show=False):
-    """The seeds that are right, refused, wrong and crashed. `show` prints each finding, minimised."""
-    found = {"right": [], "refused": [], "wrong": [], "crashed": []}
-    with warnings.catch_warnings(), torch.no_grad():
-        warnings.simplefilter("ignore")
+    """The seeds of each outcome. `show` prints each finding, minimised."""
+    found = {"right": [], "refused": [], "rounding": [], "wrong": [], "crashed": [], "invalid": []}
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
         for seed in seeds:
             case = generate(seed, deterministic=backend not in ("torch", "pt2"))
             outcome, details = check(seed, *case, backend)
-            if outcome == "invalid":
-                continue
+            if outcome in ("wrong", "crashed"):
+                case = minimise(seed, *case, backend, outcome)
+                details = f"{check(seed, *case, backend)[1]} {case}"
+                outcome = "rounding" if outcome == "wrong" and is_rounding(seed, *case, backend) else outcome
             found[outcome].append(seed)
-            if show and outcome != "right":
-                if outcome != "refused" and backend != "iree":
-                    case = minimise(seed, *case, backend, outcome)
-                    details = check(seed, *case, backend)[1]
-                net = Net(seed)
-                types = {
-                    name: f"{str(value.dtype)[6:]}{list(value.shape)}{'' if value.is_contiguous() else 'T'}"
-                    for name, value in zip(("x0", "x1", "x2", "b0", "b1"), [*inputs(seed, 0), net.b0, net.b1])
-                    if name in str(case)
-                }
-                print(
-                    outcome.upper(),
-                    seed,
-                    repr(details),
-                    *((case, types) if outcome != "refused" else case[2:]),
-                    flush=True,
-                )
-    return tuple(found.values())
+            if show and outcome not in ("right", "invalid"):
+                print(outcome.upper(), seed, details, flush=True)
+    return found

@@ -15,11 +15,9 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--backend", choices=("torch", "pt2", "iree", "onnxruntime"), default="torch")
     options = parser.parse_args()
-    right, refused, wrong, crashed = run(
-        range(options.seed, options.seed + options.count), options.backend, show=True
-    )
-    print(f"{len(right)} right, {len(refused)} refused, {len(wrong)} wrong, {len(crashed)} crashed")
-    return int(bool(wrong or crashed))
+    found = run(range(options.seed, options.seed + options.count), options.backend, show=True)
+    print(", ".join(f"{len(seeds)} {outcome}" for outcome, seeds in found.items()))
+    return int(bool(found["wrong"] or found["crashed"]))
 
 
 if __name__ == "__main__":
