@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 from xdsl.ir import SSAValue
 
+from ..core.performance import Memo
 from ..core.sizes import compute, names_in
+from ..core.xdsl_private import operands_of
 from ..dialects.aten import traits
 from ..dialects.aten.ops import AtenOp
 from ..dialects.effects import aten_name
@@ -58,7 +60,25 @@ def steps_of(
 
     Numbers that the program computes appear in the steps as size expressions.
     """
+    operands, results = operands_of(op), op.results
+    if (
+        len(operands) != 1
+        or len(results) != 1
+        or None in info_of(operands[0]).shape + info_of(results[0]).shape
+    ):
+        return _steps_of(op, sources, sizes, changed)
+    remembered = _STATIC_CALLS[op.binding, info_of(operands[0]), info_of(results[0])]
+    if not remembered:
+        remembered += _steps_of(op, sources, sizes, changed)
+    return remembered
 
+
+_STATIC_CALLS = Memo[Any, list[Path | None]](lambda _: [])
+
+
+def _steps_of(
+    op: AtenOp, sources: Sequence[tuple[int, SSAValue]], sizes: SizeAnalysis, changed: dict[str, Any]
+) -> list[Path | None]:
     def known(argument: Any) -> Any:
         if isinstance(argument, list):
             return list(map(known, argument))
@@ -206,7 +226,8 @@ def _expand(view: ViewEnds) -> Step:
 
 
 def _pieces(name: str, args: list[Any], pieces: list[ViewEnds]) -> list[Path | None]:
-    rank, where = len(pieces[0].before), args[0]
+    rank = len(pieces[0].before)
+    where: Any = args[0]
     dim = min(_SPLIT_DIMS[name], rank - 1) if name in _SPLIT_DIMS else args[1] % rank
     lengths = [piece.after[dim] for piece in pieces[:-1]]
     if type(where) is list and not name.startswith("split"):

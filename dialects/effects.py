@@ -40,7 +40,7 @@ def written_by(op: Operation) -> tuple[SSAValue, ...]:
 
 def aten_name(op: Operation | None) -> str:
     """The name to look up in `traits`, such as `view`; empty for any op but the ATen ops of the schema table."""
-    return traits.aten_name(op.schema) if isinstance(op, AtenOp) and not op.is_declared else ""
+    return getattr(op, "aten_name", "")
 
 
 def needs_observation(op: AtenOp) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from abc import ABCMeta
 from collections.abc import Sequence
 from typing import Any, ClassVar, TypeVar
 
@@ -22,7 +23,13 @@ AttributeT = TypeVar("AttributeT", bound=Attribute)
 _KEYWORD_ARGUMENT = re.compile(r"[A-Za-z_]\w*+(?:\s|//[^\n]*+)*+=")
 
 
-class PlainOp(Operation):
+class _PlainMeta(ABCMeta):
+    """Passes ask `isinstance` of every op, and an abstract class answers that in Python."""
+
+    __instancecheck__ = type.__instancecheck__
+
+
+class PlainOp(Operation, metaclass=_PlainMeta):
     """An op without IRDL, whose checks cost ten times ours. Custom syntax shows properties as attributes."""
 
     traits: ClassVar[OpTraits] = OpTraits(lambda: ())

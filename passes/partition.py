@@ -64,7 +64,7 @@ def _stages(is_supported: Sequence[bool], before: Sequence[Sequence[int]]) -> tu
 
 def _reorder(block: Block, ops: Sequence[Operation]) -> None:
     """Each weight is read just before its first use."""
-    reads = {op.results[0]: op for op in block_ops(block) if isinstance(op, GetOp)}
+    reads: dict[object, Operation] = {op.results[0]: op for op in block_ops(block) if isinstance(op, GetOp)}
     for op in ops:
         operands = (value for user in (op, *nested_ops(op)) for value in operands_of(user))
         for moved in [*(reads.pop(value) for value in operands if value in reads), op]:

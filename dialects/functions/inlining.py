@@ -159,9 +159,9 @@ def _inline(call: Operation, callee: FuncOp, marks_call: bool) -> list[Operation
     assert block is not None
     values: dict[SSAValue, SSAValue] = dict(zip(body.args, operands_of(call)))
     # Weights are passed to a call, but in flat code each is read just before its first use.
-    reads, previous = set(), call.prev_op
+    reads, previous = dict[SSAValue, Operation](), call.prev_op
     while isinstance(previous, GetOp):
-        reads.add(previous.results[0])
+        reads[previous.results[0]] = previous
         previous = previous.prev_op
     if marks_call:
         boundary = CallBoundary.of(callee.sym_name.data, call.location)
@@ -177,8 +177,7 @@ def _inline(call: Operation, callee: FuncOp, marks_call: bool) -> list[Operation
             new.append(op)
             for value in operands_of(op):
                 if value in reads:
-                    reads.remove(value)
-                    insert_op(block.detach_op(value.owner), block, call)
+                    insert_op(block.detach_op(reads.pop(value)), block, call)
             if is_computing(op):
                 relocate(op, inside_call(op.location, call.location))
         insert_op(copy, block, call)

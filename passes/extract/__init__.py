@@ -95,7 +95,7 @@ def extract(module: ModuleOp, weights: WeightStore, scopes: str | Sequence[str],
     written = {
         v: names[target] for v, target in written_back.items() if layers and target in names and v in values
     }
-    outputs = [
+    outputs: list[SSAValue] = [
         result
         for op in ops
         for result in op.results

@@ -103,19 +103,25 @@ def _resize(tracker: Tracker, op: Operation, target: SSAValue, result: SSAValue)
     return _take(tracker, target, path, result)
 
 
-def resize_output(
-    tracker: Tracker, op: Operation, target: SSAValue, result: SSAValue, value: SSAValue
-) -> bool:
+def resize_output(tracker: Tracker, op: AtenOp, target: SSAValue, result: SSAValue, value: SSAValue) -> bool:
     """Give an `out` tensor the shape of the op's result for it. Returns whether that has also stored `value`."""
     old, before, after = tracker.view_of(target), info_of(target).shape, info_of(result).shape
-    if before == after:
+    depends_on_data = "dynamic_shape" in op.schema.tags and None in after
+    if before == after and not depends_on_data:
         return False
-    if 0 in before and old.is_whole:
+    may_fit = len(before) == len(after) and all(
+        None in pair or pair[0] == pair[1] for pair in zip(before, after)
+    )
+    if old.is_whole and (0 in before or may_fit or depends_on_data):
         # Kernels lay out a resized result as they do a new one, which need not be contiguous.
         tracker.layouts.define(result, Geometry.unknown(tracker.sizes.shape(result)))
-        _become(tracker, op, old, tracker.new_storage(result, value).root, result)
+        storage = tracker.new_storage(result, value)
+        if 0 not in before:  # The old memory is written if it is large enough.
+            storage.link(op, [old.storage])
+            tracker.memory.note_write(op, storage)
+        _become(tracker, op, old, storage.root, result)
         return True
-    if len(before) == len(after) and all(None in pair or pair[0] == pair[1] for pair in zip(before, after)):
+    if may_fit:
         raise Refusal("may resize its `out` tensor, whose sizes are dynamic; use the op's result instead")
     _become(tracker, op, old, _resize(tracker, op, target, result), result)
     return False

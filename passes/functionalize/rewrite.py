@@ -79,11 +79,12 @@ class FunctionRewrite:
         """Returns the results of the op, or of the one that takes its place."""
         tracker, drifted = self.tracker, self.tracker.emit.drifted
         operands = operands_of(op)
-        if isinstance(op, AtenOp) and any(
-            tracker.aliases.is_written(operands[i]) for _, i in effects.aliases
-        ):
+        is_tracked = any(tracker.aliases.is_written(operands[index]) for _, index in effects.aliases)
+        if is_tracked and isinstance(op, AtenOp):
             self._take_views(op, effects, operands)
         current = tracker.refresh(op, operands)
+        if is_tracked:
+            tracker.emit.built.append(op)  # So that it goes if nothing reads it.
         if op.regions:
             check_foreign_regions(tracker, op)
         if effects.is_ordered and meets_object(op):
@@ -121,9 +122,8 @@ class FunctionRewrite:
         paths = steps_of(op, pairs, tracker.sizes, **changed) if is_view else [None] * len(pairs)
         for (index, source), path in zip(pairs, paths):
             result = op.results[index]
-            if not tracker.aliases.is_written(source):
+            if len(pairs) > 1 and not tracker.aliases.is_written(source):
                 continue
-            tracker.current(source)
             parent = tracker.view_of(source)
             if not path:
                 known = tracker.views.get(result)
@@ -134,8 +134,6 @@ class FunctionRewrite:
                 view.value, view.version = result, view.storage.version
             if type(view.step) is Itself:
                 view.tensor = parent.tensor
-        tracker.refresh(op, operands)
-        emit.built.append(op)  # So that it goes if nothing reads it.
 
     def _follow_sizes(self, op: AtenOp, is_view: bool | None) -> None:
         """A `reshape` that copies at most sizes may give a view where one is 1. We take one way, and check it."""

@@ -9,8 +9,9 @@ from xdsl.ir import Operation, SSAValue
 from ...analysis.geometry import Geometry
 from ...analysis.layout import Layouts, reads_strides, regroups_bytes
 from ...analysis.manager import Analyses
-from ...analysis.view_steps import Step
+from ...analysis.view_steps import Step, Strided
 from ...core.xdsl_private import operands_of, set_operands
+from ...dialects.aten import traits
 from ...dialects.aten.ops import AtenOp
 from ...dialects.effects import meets_object
 from ...dialects.model.control_flow import RegionOp
@@ -21,12 +22,14 @@ from .emitter import Emitter
 from .memory import MemoryModel
 from .view_tree import TrackedStorage, View
 
+_MAY_SEE_STRIDES = (traits.READS_STORAGE | traits.READS_STRIDES | traits.STRICT_VIEWS) - {"set_"}
+
 
 def sees_strides(op: Operation) -> bool:
     """The op sees its operand's exact strides and offset, or may keep the operand itself."""
     if not isinstance(op, AtenOp) or op.is_declared:
         return meets_object(op)
-    return (reads_strides(op) and op.stem != "set_") or regroups_bytes(op)
+    return op.stem in _MAY_SEE_STRIDES and (reads_strides(op) or regroups_bytes(op))
 
 
 class Tracker:
@@ -51,14 +54,12 @@ class Tracker:
         """Call it before the op is changed."""
         self.emit.move_to(op)
         if self.rebound_values:
-            tensors = [
-                (value, value in self.views and self.view_of(value).tensor) for value in operands_of(op)
-            ]
-            set_operands(
-                op, [self.rebound_values.get(tensor, value) if tensor else value for value, tensor in tensors]
-            )
+            set_operands(op, list(map(self._latest, operands_of(op))))
         for result in op.results:
             self.layouts.of(result) if is_tensor(result) else self.sizes.number(result)
+
+    def _latest(self, value: SSAValue) -> SSAValue:
+        return self.rebound_values.get(self.view_of(value).tensor, value) if value in self.views else value
 
     def view_of(self, value: SSAValue) -> View:
         view = self.views.get(value)
@@ -98,7 +99,7 @@ class Tracker:
             original.replace_all_uses_with(value)
 
     def take(self, source: SSAValue, path: Sequence[Step]) -> View:
-        geometry = self.geometry(source)
+        geometry = self.geometry(source) if type(path[0]) is Strided else None
         return self.memory.take(self.view_of(source), path, None if geometry is None else geometry.offset)
 
     def current(self, value: SSAValue) -> SSAValue:

@@ -65,7 +65,9 @@ def compiled(seed, lines, outputs, passes, capture, backend, folder):
         if step == "TEXT":
             program.save(path := os.path.join(folder, f"{index}.mlir"))
             before, program = str(program), scopeir.load(path)
-            assert str(program).partition("\n")[2] == before.partition("\n")[2], "the text changes when loaded"
+            assert str(program).partition("\n")[2] == before.partition("\n")[2], (
+                "the text changes when loaded"
+            )
         else:
             program.run_passes(random_partition(seed) if step == "PARTITION" else step)
     if backend != "pt2":
@@ -99,17 +101,25 @@ def is_rounding(seed, lines, outputs, passes, capture, backend):
     """
     result, _, expression = lines[-1].partition(" = ") if lines else ("", "", "")
     operands = sorted(set(re.findall(r"\bv\d+", expression)))
-    if outputs != [result] or not operands or check(seed, lines, operands, passes, capture, backend)[0] != "right":
+    if (
+        outputs != [result]
+        or not operands
+        or check(seed, lines, operands, passes, capture, backend)[0] != "right"
+    ):
         return False
     with tempfile.TemporaryDirectory() as folder:
         module, tolerance = compiled(seed, lines, [result, *operands], passes, capture, backend, folder)
         eager, has_differed = Net(seed, lines, outputs), False
         for call in range(2):
             ours, *values = module(*(args := inputs(seed, call)))
-            names = dict(zip(("x0", "x1", "x2", *operands), (*args, *values)), m=eager, b0=eager.b0, b1=eager.b1)
+            names = dict(
+                zip(("x0", "x1", "x2", *operands), (*args, *values)), m=eager, b0=eager.b0, b1=eager.b1
+            )
             if difference({result: eval(expression, GLOBALS | names)}, {result: ours}, tolerance):
                 return False
-            has_differed |= bool(difference({result: eager(*inputs(seed, call))[0]}, {result: ours}, tolerance))
+            has_differed |= bool(
+                difference({result: eager(*inputs(seed, call))[0]}, {result: ours}, tolerance)
+            )
     return has_differed
 
 
