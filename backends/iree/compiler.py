@@ -42,7 +42,6 @@ def ops_by_name(document: Document) -> dict[str, Operation]:
 def run_compiler(document: Document, code: str, flags: Sequence[str]) -> subprocess.CompletedProcess[bytes]:
     """`code` is the text of the prepared `document`, without sources: IREE would show those in place of names."""
     tool = require("iree.compiler.tools.binaries", "iree").find_tool("iree-compile")
-    flags = [flags] if isinstance(flags, str) else flags
     command = [tool, "-", *CPU_FLAGS, "--mlir-print-op-on-diagnostic=false", *flags]
     source = code.encode("utf-8", "backslashreplace")
     done = subprocess.run(command, input=source, capture_output=True)

@@ -9,12 +9,11 @@ from xdsl.ir import SSAValue
 
 from ...core.document import Document
 from ...core.files import PathLike, atomic_output
-from ...passes.lift_state import lift_state
 from ..compiled import CompiledProgram, NodeTime
 from ..table import require
 from ..torch_mlir.module_text import TorchModuleText
 from ..torch_mlir.preparation import prepare
-from ..values import dense_bytes
+from ..values import dense_bytes, stateless_copy
 from .compiler import run_compiler
 from .device import LoadedModule
 from .dispatch_map import map_dispatches
@@ -49,10 +48,11 @@ class IreeProgram(CompiledProgram):
 
 def write_vmfb(document: Document, path: PathLike, flags: Sequence[str] = ()) -> None:
     """One file, with the weights inside."""
-    document = document.clone()
-    state = lift_state(document.module, document.weights)
+    document, state = stateless_copy(document)
     prepare(document)
     text = TorchModuleText(document, state, with_sources=False)
-    compiled = run_compiler(document, "".join(text.pieces()), flags).stdout
+    compiled = run_compiler(
+        document, "".join(text.pieces()), [flags] if isinstance(flags, str) else flags
+    ).stdout
     with atomic_output(path) as scratch:
         scratch.write_bytes(compiled)

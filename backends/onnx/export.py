@@ -25,9 +25,9 @@ from ...passes.decompose import decompose, op_names
 from ...passes.decompose.complex_numbers import lower_complex
 from ...passes.expand_quantized import expand_quantized
 from ...passes.infrastructure.manager import run_passes
-from ...passes.lift_state import lift_state
 from ...passes.lower_as_strided import STRIDED_KINDS, lower_as_strided
 from ...passes.name_scopes import name_scopes
+from ..values import stateless_copy
 from .files import write_model
 from .graph import GraphBuilder
 from .kernels import Unsupported
@@ -51,15 +51,8 @@ def write_onnx(
     external_data: bool | None = None,
     translations: Translations | None = None,
 ) -> None:
-    document = document.clone()
-    state = lift_state(document.module, document.weights)
+    document, _ = stateless_copy(document)
     signature = read_signature(entry_function(document.module))
-    for index, name in enumerate(state, len(signature.inputs) - len(state)):
-        if index not in signature.writes:
-            message = (
-                f"'{name}' shares memory with state that the model writes, and ONNX has no shared memory"
-            )
-            raise ScopeIRError(Diagnostic(message, notes=("keep one tensor, and take the view in forward",)))
     graph = build_graph(document, opset, translations)
     outputs = graph.body.outputs[len(graph.body.outputs) - len(signature.writes) :]
     writes = {

@@ -13,10 +13,9 @@ from ...core.files import PathLike, atomic_output, is_special_file
 from ...core.strides import dense_strides, is_contiguous
 from ...core.weight_file import WeightFile, write_weights
 from ...core.weights import MemoryStorage, Weight, WeightSource
-from ...passes.lift_state import lift_state
 from ..iree.dispatch_map import map_dispatches
 from ..table import check_choice
-from ..values import dense_bytes
+from ..values import dense_bytes, stateless_copy
 from .module_text import TorchModuleText
 from .preparation import prepare
 from .weights import WeightTable
@@ -29,8 +28,8 @@ def write_torch_mlir(
     check_choice("weights", weights, ("embedded", "parameters"))
     if dispatch_map is not None and os.path.realpath(dispatch_map) == os.path.realpath(path):
         raise file_error(path, "the text and the dispatch map need two different files")
-    document, source = document.clone(), document.weights.source
-    state = lift_state(document.module, document.weights)
+    source = document.weights.source
+    document, state = stateless_copy(document)
     prepare(document)
     text = TorchModuleText(document, state, weights == "parameters")
     with ExitStack() as outputs:

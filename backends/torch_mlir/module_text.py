@@ -3,7 +3,7 @@
     main(inputs..., state...) -> (outputs..., written...)
     initial_state() -> (state...)
 
-`state` is each parameter or buffer that the program writes, with any that shares its memory. `written` has the
+`state` is each parameter or buffer that the program writes. `written` has the
 new value of each one that is written, and of each input that is. Numbers travel as tensors without dimensions.
 """
 
