@@ -21,7 +21,7 @@ def copied(value: Any) -> Any:
         duplicate = copy.deepcopy(value)
         if hasattr(value, "__obj_flatten__"):
             (ours, our_nesting), (theirs, nesting) = (
-                pytree.tree_flatten(each.__obj_flatten__()) for each in (duplicate, value)
+                pytree.tree_flatten(item.__obj_flatten__()) for item in (duplicate, value)
             )
             if our_nesting != nesting or not all(map(_is_same_field, ours, theirs)):
                 return value

@@ -20,11 +20,11 @@ def refuse_gradients() -> NoReturn:
 
 class _WithoutGradients(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, run: Callable[[], Sequence[Any]], *sources: torch.Tensor) -> tuple[Any, ...]:
+    def forward(ctx: Any, run: Callable[[], Sequence[Any]], *sources: torch.Tensor) -> tuple[Any, ...]:
         return tuple(run())
 
     @staticmethod
-    def backward(context: Any, *gradients: Any) -> NoReturn:
+    def backward(ctx: Any, *gradients: Any) -> NoReturn:
         refuse_gradients()
 
 

@@ -94,8 +94,8 @@ def declared_dim_names(sizes: Iterable[torch.SymInt]) -> dict[str, str]:
             continue
         (symbol,) = size.node.expr.free_symbols
         # A derived size has a symbol of its own, which export replaced and named like `2*batch + 1`.
-        for each in (symbol, size.node._expr):
-            for source in environment.var_to_sources.get(each, ()):
+        for known in (symbol, size.node._expr):
+            for source in environment.var_to_sources.get(known, ()):
                 text = environment.source_name_to_debug_name.get(source.name) or getattr(
                     source, "source_name", ""
                 )
@@ -147,7 +147,7 @@ def example_of(value: Any) -> Any:
         )
 
     with value.fake_mode:
-        sizes, strides = ([hint(each) for each in group] for group in (value.shape, value.stride()))
+        sizes, strides = ([hint(size) for size in group] for group in (value.shape, value.stride()))
         return torch.empty_strided(sizes, strides, dtype=value.dtype, device=value.device)
 
 
@@ -170,10 +170,6 @@ def tree_of_spec(spec: Any, leaves: Iterator[Tree]) -> Tree:
     opened = open_container(example)
     assert opened is not None
     return dataclasses.replace(opened[0], items=items)
-
-
-# torch.export keeps its state in globals, so only one thread may run it at a time.
-EXPORT_LOCK = threading.RLock()
 
 
 def nodes_observed(observe: Callable[[fx.Node, Mapping[int, nn.Module]], None]) -> Patches:
@@ -246,7 +242,7 @@ def real_object(value: Any) -> Any:
 def method_parameters(value: Any, method: str) -> dict[str, Any]:
     """The defaults of a method's parameters by name, without `self`; nothing if export kept no object."""
     schema = getattr(getattr(real_object(value), method, None), "schema", None)
-    return {each.name: each.default_value for each in schema.arguments[1:]} if schema else {}
+    return {argument.name: argument.default_value for argument in schema.arguments[1:]} if schema else {}
 
 
 def replayed_on_fakes(module: fx.GraphModule, inputs: Sequence[Any]) -> dict[fx.Node, Any]:
@@ -258,10 +254,12 @@ def replayed_on_fakes(module: fx.GraphModule, inputs: Sequence[Any]) -> dict[fx.
     if mode is None or mode.shape_env is None:
         return {}
     try:
-        with EXPORT_LOCK, mode.shape_env.ignore_fresh_unbacked_symbols():
+        with mode.shape_env.ignore_fresh_unbacked_symbols():
             fakes = [
-                maybe_to_fake_obj(mode, copied(each.fake_val.real_obj)) if hasattr(each, "fake_val") else each
-                for each in inputs
+                maybe_to_fake_obj(mode, copied(value.fake_val.real_obj))
+                if hasattr(value, "fake_val")
+                else value
+                for value in inputs
             ]
             with mode:
                 interpreter.run(*fakes)
@@ -270,24 +268,18 @@ def replayed_on_fakes(module: fx.GraphModule, inputs: Sequence[Any]) -> dict[fx.
     return interpreter.env
 
 
-@contextmanager
-def method_results_replaced(replace: Callable[[Any], Any]) -> Iterator[None]:
+def method_results_replaced(replace: Callable[[Any], Any]) -> Patches:
     """While this thread exports, `replace` gets each value that a fake torchbind object returns."""
     from torch._higher_order_ops import torchbind
 
-    thread = threading.get_ident()
+    thread, original = threading.get_ident(), torchbind.call_torchbind_impl
 
     def call(*args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
         is_ours = threading.get_ident() == thread and torch._guards.active_fake_mode() is not None
         return pytree.tree_map(replace, result) if is_ours else result
 
-    with EXPORT_LOCK:
-        original, torchbind.call_torchbind_impl = torchbind.call_torchbind_impl, call
-        try:
-            yield
-        finally:
-            torchbind.call_torchbind_impl = original
+    return Patches(lambda: [(torchbind, "call_torchbind_impl", call)])
 
 
 def unknown_number(kind: type) -> Any:

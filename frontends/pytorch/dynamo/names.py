@@ -25,9 +25,9 @@ def name_layers(graph: fx.GraphModule, inputs: Sequence[Any]) -> list[str]:
     root = _outermost_module(sys._getframe(), owner if isinstance(owner, nn.Module) else nn.Module())
     modules = [(_WRAPPER.sub("", path).lstrip("."), module) for path, module in module_paths(root)]
     paths = {str(id(module)): path for path, module in reversed(modules)}
-    base = {
-        "": (paths.get(str(id(owner)), ""), class_name_of(type(owner if str(id(owner)) in paths else root)))
-    }
+    base = {"": ("", class_name_of(type([module for path, module in modules if not path][-1])))}
+    if str(id(owner)) in paths:
+        base["self"] = paths[str(id(owner))], class_name_of(type(owner))
     for part in graph.modules():
         for node in part.graph.nodes if isinstance(part, fx.GraphModule) else ():
             node.meta["nn_module_stack"] = base | {

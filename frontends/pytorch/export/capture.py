@@ -30,7 +30,6 @@ from ..live.objects import following_methods, stand_in
 from ..live.watched import WatchedModel
 from ..sources import user_frame, user_path
 from ..torch_private import (
-    EXPORT_LOCK,
     GeneratedLines,
     called_through,
     ignore_buffer_assignments,
@@ -89,7 +88,6 @@ def capture_by_export(
 
     try:
         with (
-            EXPORT_LOCK,
             attributes_restored(modules, torch.Tensor),
             real_state_in_other_threads(by_id.values()),
         ):
@@ -195,6 +193,6 @@ def torch_silenced() -> Iterator[None]:
             yield
     finally:
         logger.setLevel(level)
-    for each in caught:
-        if each.category is ScopeIRWarning or user_path(each.filename) is not None:
-            warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
+    for warning in caught:
+        if warning.category is ScopeIRWarning or user_path(warning.filename) is not None:
+            warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)

@@ -18,7 +18,7 @@ from ....runtime.torch_private import script_class_name
 from ....runtime.values import observe
 from ..live.model_state import StateEntry, describe_state
 from ..live.objects import baked_numbers, holds_only_numbers, keep_copies
-from ..records.graph import Call, Export, Graph, InputRole, OutputRole, Value
+from ..records.graph import Export, Graph, GraphCall, GraphValue, InputRole, OutputRole
 from ..records.module_stacks import StackReader
 from ..records.program_import import import_program
 from ..records.state_records import in_model_order
@@ -93,7 +93,7 @@ def import_exported(
         },
         guard_code(exported),
         declared_dim_names(sizes),
-        frozenset(str(script_class_name(each)) for each in objects if holds_only_numbers(each)),
+        frozenset(str(script_class_name(value)) for value in objects if holds_only_numbers(value)),
         example_values(sizes),
         live.narrowed if live else {},
     )
@@ -184,12 +184,12 @@ def _state(exported: ExportedProgram, live: LiveModel | None) -> tuple[list[Stat
 
 
 def _under_autocast(graph: Graph, device_type: str, dtype: str) -> Graph:
-    computed = [output for output in graph.outputs if isinstance(output, Value)]
-    results = [Value(output.type) for output in computed]
-    call = Call(
+    computed = [output for output in graph.outputs if isinstance(output, GraphValue)]
+    results = [GraphValue(output.type) for output in computed]
+    call = GraphCall(
         "wrap_with_autocast", [device_type, dtype, True, None, Graph([], graph.calls, computed)], {}, results
     )
     remaining = iter(results)
     return Graph(
-        graph.inputs, [call], [next(remaining) if isinstance(o, Value) else o for o in graph.outputs]
+        graph.inputs, [call], [next(remaining) if isinstance(o, GraphValue) else o for o in graph.outputs]
     )

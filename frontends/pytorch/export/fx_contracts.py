@@ -75,7 +75,7 @@ class FxChecker:
                 yield from self._check_operator(node, inner, node.args[2:])
             elif self._allowed is not None and target.name() not in _CONTROL_FLOW:
                 is_method = any(
-                    getattr(each, "__name__", "") == "call_torchbind" for each in (target, *node.args)
+                    getattr(item, "__name__", "") == "call_torchbind" for item in (target, *node.args)
                 )
                 kind = "bind.call" if is_method else f"higher_order.{target.name()}"
                 if kind not in self._allowed:
@@ -93,7 +93,7 @@ class FxChecker:
                 return not isinstance(getattr(container, "meta", {}).get("val"), torch.Tensor)
             if isinstance(container.target, OpOverload):
                 results = op_class_of(container.target).schema.results
-                return len(results) > 1 or any(each.is_list for each in results)
+                return len(results) > 1 or any(result.is_list for result in results)
             return container.op != "placeholder"
         if (target is torch.sym_sum or sym_op_class(target)) and self._numbers.issuperset(
             node.all_input_nodes
@@ -105,14 +105,16 @@ class FxChecker:
     def _check_operator(self, node: fx.Node, target: OpOverload, args: Any) -> Iterator[Diagnostic]:
         op_class = op_class_of(target)
         schema = op_class.schema
-        if schema.results and all(each.base in ("int", "float", "bool", "Scalar") for each in schema.results):
+        if schema.results and all(
+            result.base in ("int", "float", "bool", "Scalar") for result in schema.results
+        ):
             self._numbers.add(node)
         kwargs = {name: self._argument(value) for name, value in node.kwargs.items()}
         try:
             op = op_class.from_call(self._argument(args), kwargs, ())
         except ScopeIRError as error:
             op = self._located(op_class.create(), node)
-            if any(each.is_written for each in schema.arguments):
+            if any(argument.is_written for argument in schema.arguments):
                 yield mutation_violation(op)
             else:
                 yield violation(op, error.diagnostics[0].message, f"call it as {schema.text}")

@@ -16,7 +16,7 @@ from ....runtime.operators import op_class_of, sym_op_class
 from ....runtime.torch_private import HigherOrderOperator, OpOverload, storage_id
 from ....runtime.values import flat_results, observe, plain_constant, type_of
 from ..errors import located_error
-from ..records.graph import Call, Graph, Value
+from ..records.graph import Graph, GraphCall, GraphValue
 from ..records.held_tensors import unknown_number_error
 from ..records.module_stacks import StackReader
 from ..records.wrappers import unwrapped
@@ -32,7 +32,7 @@ class FxReader:
         self._true_results = true_results
         self._stacks = stacks
         self._values: dict[fx.Node, Any] = {}
-        self.constants: dict[Value, torch.Tensor] = {}
+        self.constants: dict[GraphValue, torch.Tensor] = {}
         """The literals inside control flow, which export makes no inputs of."""
 
     def read(self, module: fx.GraphModule) -> Graph:
@@ -40,12 +40,12 @@ class FxReader:
         for node in module.graph.nodes:
             if node.op == "placeholder":
                 example = node.meta.get("val")
-                self._values[node] = Value(type_of(None if isinstance(example, str) else example))
+                self._values[node] = GraphValue(type_of(None if isinstance(example, str) else example))
                 graph.inputs.append(self._values[node])
             elif node.op == "get_attr":
                 self._values[node] = found = operator.attrgetter(str(node.target))(module)
                 if isinstance(found, torch.Tensor):
-                    self._values[node] = Value(type_of(found))
+                    self._values[node] = GraphValue(type_of(found))
                     self.constants[self._values[node]] = found
             elif node.op == "output":
                 graph.outputs = flat_results(self._argument(node.args[0]))
@@ -74,7 +74,7 @@ class FxReader:
             return argument.name()
         return op_class_of(argument) if isinstance(argument, OpOverload) else plain_constant(argument)
 
-    def _calls(self, node: fx.Node, location: LocationAttr | None) -> list[Call]:
+    def _calls(self, node: fx.Node, location: LocationAttr | None) -> list[GraphCall]:
         args = self._argument(node.args)
         kwargs = {name: self._argument(value) for name, value in node.kwargs.items()}
         example = self._true_results.get(node, node.meta.get("val"))
@@ -85,28 +85,30 @@ class FxReader:
         target = _target(node)
         has_results = example is not None if isinstance(target, str) else bool(target.schema.results)
         results = self._values[node] = _values_like(example) if has_results else []
-        call = Call(target, args, kwargs, flat_results(results), location, _aliases(node))
+        call = GraphCall(target, args, kwargs, flat_results(results), location, _aliases(node))
         if not isinstance(target, str):
             return [call]
-        examples = {id(self._values[each]): each.meta.get("val") for each in node.all_input_nodes}
+        examples = {id(self._values[source]): source.meta.get("val") for source in node.all_input_nodes}
         calls = unwrapped(call, lambda value: observe("", example_of(examples[id(value)])))
-        for each in calls:
-            if each.target == "call_torchbind" and each.kwargs:
-                _pass_by_position(each, method_parameters(examples[id(each.args[0])], each.args[1]))
+        for plain in calls:
+            if plain.target == "call_torchbind" and plain.kwargs:
+                _pass_by_position(plain, method_parameters(examples[id(plain.args[0])], plain.args[1]))
         return calls
 
-    def _sum(self, node: fx.Node, terms: list[Any], location: LocationAttr | None) -> list[Call]:
+    def _sum(self, node: fx.Node, terms: list[Any], location: LocationAttr | None) -> list[GraphCall]:
         calls, total = [], terms[0]
         for term in terms[1:]:
             calls.append(
-                Call(op_class("sym.add"), [total, term], {}, [Value(type_of(node.meta["val"]))], location)
+                GraphCall(
+                    op_class("sym.add"), [total, term], {}, [GraphValue(type_of(node.meta["val"]))], location
+                )
             )
             total = calls[-1].results[0]
         self._values[node] = total
         return calls
 
 
-def _pass_by_position(call: Call, parameters: Mapping[str, Any]) -> None:
+def _pass_by_position(call: GraphCall, parameters: Mapping[str, Any]) -> None:
     """`parameters` has the method's, with their defaults. The call's args start with the object and the method."""
     for name, default in list(parameters.items())[len(call.args) - 2 :]:
         if call.kwargs:
@@ -136,12 +138,12 @@ def _values_like(example: Any) -> Any:
     return (
         [_values_like(item) for item in example]
         if isinstance(example, list | tuple)
-        else Value(type_of(example), example if isinstance(example, int | float) else None)
+        else GraphValue(type_of(example), example if isinstance(example, int | float) else None)
     )
 
 
 def _aliases(node: fx.Node) -> bool | None:
-    tensors = [flat_results(each.meta.get("val"))[:1] for each in (node, *node.all_input_nodes[:1])]
+    tensors = [flat_results(item.meta.get("val"))[:1] for item in (node, *node.all_input_nodes[:1])]
     pair = [tensor for found in tensors for tensor in found if isinstance(tensor, torch.Tensor)]
     if len(pair) != 2 or any(tensor.layout is not torch.strided for tensor in pair):
         return None

@@ -23,7 +23,7 @@ from ..sources import user_path
 from .example_call import FunctionModule
 
 
-class _Call(NamedTuple):
+class _ModuleCall(NamedTuple):
     module: int
     path: str
     label: str
@@ -31,7 +31,7 @@ class _Call(NamedTuple):
 
 class _Entry(NamedTuple):
     frame: FrameType
-    calls: tuple[_Call, ...]
+    calls: tuple[_ModuleCall, ...]
     """The module calls in progress, innermost first."""
     source: FrameType | None
     """The innermost frame of the user's, up to here."""
@@ -73,7 +73,7 @@ class StackWatcher:
         self._labels = CallLabels()
         self._stack = [_Entry(sys._getframe(1), (), None)]
         self._depths = {self._stack[0].frame: 0}
-        self._inner_calls: dict[tuple[Any, ...], tuple[_Call, ...]] = {}
+        self._inner_calls: dict[tuple[Any, ...], tuple[_ModuleCall, ...]] = {}
         self._locations: dict[tuple[str, str | None, int], LocationAttr] = {}
 
     def close(self) -> None:
@@ -122,7 +122,7 @@ class StackWatcher:
             stack.append(_Entry(frame, calls, source))
         return stack[-1]
 
-    def _enter(self, module: Any, calls: tuple[_Call, ...]) -> tuple[_Call, ...]:
+    def _enter(self, module: Any, calls: tuple[_ModuleCall, ...]) -> tuple[_ModuleCall, ...]:
         if not isinstance(module, nn.Module) or (identity := id(vars(module))) not in self._paths:
             return calls
         for call in calls:
@@ -131,4 +131,4 @@ class StackWatcher:
         # A shared module takes the path that lies under the nearest of its callers, or else its first.
         paths = self._paths[identity]
         path = next((path for call in calls for path in paths if is_within(path, call.path)), paths[0])
-        return (_Call(identity, path, self._labels.enter(path, [call.label for call in calls])), *calls)
+        return (_ModuleCall(identity, path, self._labels.enter(path, [call.label for call in calls])), *calls)

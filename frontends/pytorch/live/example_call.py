@@ -80,7 +80,9 @@ def _variables(function: Callable[..., Any]) -> dict[str, Any]:
     for name, cell in zip(code.co_freevars, function.__closure__ or ()):
         with contextlib.suppress(ValueError):  # Not assigned yet.
             variables[name] = cell.cell_contents
-    return variables | {name: each.default for name, each in _python_signature(function).parameters.items()}
+    return variables | {
+        name: parameter.default for name, parameter in _python_signature(function).parameters.items()
+    }
 
 
 def carries_own_scopes(model: nn.Module) -> bool:

@@ -27,6 +27,7 @@ from ..torch_private import (
     replayed_on_fakes,
     unknown_number,
 )
+from ..trace.process_state import GATE
 from .model_state import StateEntry
 
 Arguments = ParamSpec("Arguments")
@@ -116,20 +117,23 @@ def baked_numbers(exported: ExportedProgram) -> dict[fx.Node, Any]:
         module.graph for module in exported.graph_module.modules() if isinstance(module, fx.GraphModule)
     ]
     doubtful = [node for graph in graphs for node in graph.nodes if _has_doubtful_number(node)]
-    results = replayed_on_fakes(exported.graph_module, inputs) if doubtful else {}
+    with GATE.exporting():
+        results = replayed_on_fakes(exported.graph_module, inputs) if doubtful else {}
     return {node: results.get(node) for node in doubtful}
 
 
 def _has_doubtful_number(node: fx.Node) -> bool:
     if node.op != "call_function" or not any(
-        script_class_name(each.meta.get("val")) for each in node.all_input_nodes
+        script_class_name(source.meta.get("val")) for source in node.all_input_nodes
     ):
         return False
     recorded = node.meta.get("val")
     if recorded is None and isinstance(node.target, OpOverload):
-        return any(each.base in ("int", "float", "bool") for each in op_class_of(node.target).schema.results)
+        return any(
+            result.base in ("int", "float", "bool") for result in op_class_of(node.target).schema.results
+        )
     is_second_run = "source_fn_stack" in node.meta or "from_node" in node.meta
-    return is_second_run and any(isinstance(each, int | float) for each in flat_results(recorded))
+    return is_second_run and any(isinstance(number, int | float) for number in flat_results(recorded))
 
 
 def _fields(value: Any) -> list[Any] | None:

@@ -65,7 +65,7 @@ class QuantizedRecorder(RealRecorder):
             entry for entry in state if is_packed(entry.value) or getattr(entry.value, "is_quantized", False)
         ]
         super().__init__(
-            builder, [entry for entry in state if not any(entry is each for each in hidden)], locate
+            builder, [entry for entry in state if not any(entry is other for other in hidden)], locate
         )
         self._names: dict[int, str] = {}
         self._packed: dict[int, tuple[Any, SSAValue]] = {}
@@ -182,7 +182,7 @@ class QuantizedRecorder(RealRecorder):
 
     def _pack_cell(self, cell: Any, prefix: str) -> SSAValue:
         kind, biases, _, flags, products = cell.__getstate__()[0]
-        packed = [self._pack(each, prefix, suffix) for each, suffix in zip(products, ("_ih", "_hh"))]
+        packed = [self._pack(product, prefix, suffix) for product, suffix in zip(products, ("_ih", "_hh"))]
         if kind == "quantized_fp16":
             return self._call(_quantized.make_quantized_cell_params_fp16.default, *packed)
         if kind != "quantized_dynamic":

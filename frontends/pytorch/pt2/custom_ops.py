@@ -11,7 +11,7 @@ from ....dialects.aten.ops import AtenOp, op_class_for_schema
 from ....dialects.bind import ObjectType
 from ....dialects.types import NONE, scalar_kind
 from ..errors import located_error
-from ..records.graph import Call, Graph, UnknownOp, Value
+from ..records.graph import Graph, GraphCall, GraphValue, UnknownOp
 from .encoding import Named
 
 INFERRED = "inferred"
@@ -32,7 +32,7 @@ def registered_op_class(kind: str) -> type[AtenOp] | None:
 
 def infer_schemas(graph: Graph, is_functional: bool) -> None:
     """Give each unknown op one schema that fits all its calls. It writes every tensor that it might write."""
-    calls_by_kind: dict[str, list[Call]] = {}
+    calls_by_kind: dict[str, list[GraphCall]] = {}
     for call in graph.all_calls():
         if isinstance(call.target, UnknownOp):
             calls_by_kind.setdefault(call.target.kind, []).append(call)
@@ -50,7 +50,7 @@ def infer_schemas(graph: Graph, is_functional: bool) -> None:
             call.target = inferred
 
 
-def _schema(kind: str, calls: Sequence[Call], is_functional: bool) -> str:
+def _schema(kind: str, calls: Sequence[GraphCall], is_functional: bool) -> str:
     given: dict[str, list[Any]] = {}
     written: set[str] = set()
     for call in calls:
@@ -86,11 +86,11 @@ def _absent(values: Sequence[Any]) -> str:
 
 
 def _type(values: Sequence[Any], is_item: bool = False) -> str:
-    present = [each for each in values if each is not None and getattr(each, "type", None) != NONE]
+    present = [value for value in values if value is not None and getattr(value, "type", None) != NONE]
     mark = "?" if len(present) < len(values) else ""
-    if present and all(type(each) is list for each in present) and not is_item:
+    if present and all(type(value) is list for value in present) and not is_item:
         return f"{_type([item for each in present for item in each], True)}[]{mark}"
-    kinds = {_kind(each) for each in present}
+    kinds = {_kind(value) for value in present}
     if "Tensor" in kinds:
         return f"Tensor{mark}"
     if len(kinds) > 1 and kinds <= {"int", "float", "bool", "complex"}:
@@ -99,7 +99,7 @@ def _type(values: Sequence[Any], is_item: bool = False) -> str:
 
 
 def _kind(value: Any) -> str:
-    if isinstance(value, Value):
+    if isinstance(value, GraphValue):
         return "Any" if isinstance(value.type, ObjectType) else scalar_kind(value.type) or "Tensor"
     if isinstance(value, Named):
         return value.schema_type

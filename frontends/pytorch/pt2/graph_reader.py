@@ -16,7 +16,7 @@ from ....dialects.aten.ops import AtenOp, find_op_class
 from ....dialects.bind import object_type
 from ....dialects.types import BOOL, FLOAT, INT, NONE
 from ..errors import located_error
-from ..records.graph import Call, Graph, UnknownOp, Value
+from ..records.graph import Graph, GraphCall, GraphValue, UnknownOp
 from ..records.held_tensors import unknown_number_error
 from ..records.module_stacks import StackReader, split_stack
 from ..records.wrappers import unwrapped
@@ -76,7 +76,7 @@ def _find_target(name: str) -> type[AtenOp] | UnknownOp | str:
     return found
 
 
-def _has_unknown_number(call: Call, node: Any) -> bool:
+def _has_unknown_number(call: GraphCall, node: Any) -> bool:
     """Only a plain, non-strict export records the numbers that methods gave. None records those of ops."""
     if any(result.example is not None for result in call.results):
         return call.target == "with_effects" or "source_fn_stack" in node["metadata"]
@@ -89,10 +89,10 @@ class GraphReader:
         self._locations = Memo[tuple[str, str], LocationAttr | None](
             lambda key: stacks.location(split_stack(text(key[0])), text(key[1]))
         )
-        self._metas: dict[Value, Any] = {}
+        self._metas: dict[GraphValue, Any] = {}
         self._types: dict[Any, Attribute] = {}
         self._entry: Any = None
-        self._values: dict[str, Value] = {}
+        self._values: dict[str, GraphValue] = {}
         self._depth = 0
         self._has_objects = self._has_complex_numbers = False
 
@@ -101,7 +101,7 @@ class GraphReader:
             raise ScopeIRError(f"graphs nest more than {MAX_NESTING // 2} deep")
         outer = self._entry, self._values, self._depth
         self._entry, self._values, self._depth = entry, {}, self._depth + 1
-        graph = Graph([self._define(*variant(each)) for each in checked(entry["inputs"], list)])
+        graph = Graph([self._define(*variant(item)) for item in checked(entry["inputs"], list)])
         for node in checked(entry["nodes"], list):
             metadata = node["metadata"]
             location = self._locations[metadata.get("nn_module_stack", ""), metadata.get("stack_trace", "")]
@@ -109,29 +109,29 @@ class GraphReader:
                 graph.calls += self._calls(node, location)
             except ScopeIRError as error:
                 raise located_error(location, error) from None
-        for each in checked(entry["outputs"], list):
-            output = self._argument(*variant(each))
+        for item in checked(entry["outputs"], list):
+            output = self._argument(*variant(item))
             graph.outputs += output if type(output) is list else [output]
         self._entry, self._values, self._depth = outer
         return graph
 
-    def _define(self, kind: str, content: Any) -> Value:
+    def _define(self, kind: str, content: Any) -> GraphValue:
         if kind == "as_tensor":
             meta = self._entry["tensor_values"][content["name"]]
-            value = self._values[content["name"]] = Value(encoding.type_of_tensor(meta, self._types))
+            value = self._values[content["name"]] = GraphValue(encoding.type_of_tensor(meta, self._types))
             self._metas[value] = meta
             self._has_complex_numbers |= "complex" in encoding.DTYPE_CODES[meta["dtype"]]
         elif kind == "as_custom_obj":
             self._has_objects = True
             class_name = text(content["class_fqn"]).removeprefix("__torch__.torch.classes.")
-            value = self._values[content["name"]] = Value(object_type(class_name))
+            value = self._values[content["name"]] = GraphValue(object_type(class_name))
         elif kind in _SCALAR_TYPES and "as_name" in content:
             recorded = self._entry[f"{kind[3:]}_values"][content["as_name"]]
             example = None if "as_expr" in recorded else constant(recorded)
-            value = self._values[content["as_name"]] = Value(_SCALAR_TYPES[kind], example)
+            value = self._values[content["as_name"]] = GraphValue(_SCALAR_TYPES[kind], example)
         else:
             example = constant(content) if kind in _SCALAR_TYPES else _CONSTANTS[kind](content)
-            value = Value({int: INT, float: FLOAT, bool: BOOL}.get(type(example), NONE), example)
+            value = GraphValue({int: INT, float: FLOAT, bool: BOOL}.get(type(example), NONE), example)
         return value
 
     def _argument(self, kind: str, content: Any) -> Any:
@@ -153,19 +153,19 @@ class GraphReader:
             return {key: self._argument(*variant(item)) for key, item in content.items()}
         raise Malformed(f"unknown kind of argument {kind[:50]!r}")
 
-    def _calls(self, node: Any, location: LocationAttr | None) -> list[Call]:
-        call = Call(self._targets[node["target"]], [], {}, [], location)
+    def _calls(self, node: Any, location: LocationAttr | None) -> list[GraphCall]:
+        call = GraphCall(self._targets[node["target"]], [], {}, [], location)
         target = call.target
         # The size functions' parameters have Python's names.
         is_positional = isinstance(target, type) and target.schema.namespace == "sym"
-        for each in checked(node["inputs"], list):
-            value = self._argument(*variant(each["arg"]))
-            if is_positional or (isinstance(target, str) and not each["name"]):
+        for item in checked(node["inputs"], list):
+            value = self._argument(*variant(item["arg"]))
+            if is_positional or (isinstance(target, str) and not item["name"]):
                 call.args.append(value)
             else:
-                call.kwargs[text(each["name"])] = value
-        for each in checked(node["outputs"], list):
-            kind, content = variant(each)
+                call.kwargs[text(item["name"])] = value
+        for item in checked(node["outputs"], list):
+            kind, content = variant(item)
             if kind == "as_tensors":
                 call.results += [self._define("as_tensor", item) for item in content]
             else:
@@ -181,11 +181,11 @@ class GraphReader:
             call.aliases = self._aliases(target.stem, call)
         return [call]
 
-    def _aliases(self, name: str, call: Call) -> bool | None:
+    def _aliases(self, name: str, call: GraphCall) -> bool | None:
         if name in VIEWS_WITHOUT_COMPLEX_NUMBERS:
             return None if self._has_complex_numbers else True
         if name not in DECIDED_BY_STRIDES:
             return None
         sources = call.kwargs.get("tensors") or [call.kwargs["self"]]
-        source, result = (encoding.observed(self._metas[each]) for each in (sources[0], call.results[0]))
+        source, result = (encoding.observed(self._metas[value]) for value in (sources[0], call.results[0]))
         return None if source is None or result is None else gave_view(name, source, result, call.kwargs)

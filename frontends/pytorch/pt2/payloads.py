@@ -63,12 +63,12 @@ def read_state(archive: Archive, model: str, wanted: Mapping[str, tuple[str, Att
     # The file lists storages in the model's order, but the tensors of one storage in any order.
     taken = {name: index for index, name in enumerate(wanted)}
     groups: dict[Hashable, list[State]] = {}
-    for each in state.values():
-        groups.setdefault(each.observed.storage if each.observed else each.name, []).append(each)
+    for record in state.values():
+        groups.setdefault(record.observed.storage if record.observed else record.name, []).append(record)
     return [
-        each
+        record
         for group in groups.values()
-        for each in sorted(group, key=lambda each: taken.get(each.name, len(taken)))
+        for record in sorted(group, key=lambda record: taken.get(record.name, len(taken)))
     ]
 
 

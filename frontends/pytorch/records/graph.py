@@ -17,7 +17,7 @@ from .state_records import State
 
 
 @dataclass(eq=False)
-class Value:
+class GraphValue:
     type: Attribute
     example: Any = None
     """For a plain number, the one that export put in its place; None if it is symbolic."""
@@ -33,13 +33,13 @@ class UnknownOp:
 
 
 @dataclass(eq=False)
-class Call:
+class GraphCall:
     target: type[AtenOp] | UnknownOp | str
     """A string names a higher-order operator."""
     args: list[Any]
     """Values, Graphs, targets, constants as `op.args` has them, and lists of these."""
     kwargs: dict[str, Any]
-    results: list[Value]
+    results: list[GraphValue]
     location: LocationAttr | None = None
     aliases: bool | None = None
     """Whether the first result shared memory with the first operand, where that is known."""
@@ -47,17 +47,17 @@ class Call:
     @property
     def takes_object(self) -> bool:
         values = (*self.args, *self.kwargs.values())
-        return any(isinstance(value, Value) and isinstance(value.type, ObjectType) for value in values)
+        return any(isinstance(value, GraphValue) and isinstance(value.type, ObjectType) for value in values)
 
 
 @dataclass(eq=False)
 class Graph:
-    inputs: list[Value] = field(default_factory=list)
-    calls: list[Call] = field(default_factory=list)
+    inputs: list[GraphValue] = field(default_factory=list)
+    calls: list[GraphCall] = field(default_factory=list)
     outputs: list[Any] = field(default_factory=list)
     """Values and constants."""
 
-    def all_calls(self) -> Iterator[Call]:
+    def all_calls(self) -> Iterator[GraphCall]:
         """Those of the nested graphs too."""
         for call in self.calls:
             yield call

@@ -22,7 +22,7 @@ from ....dialects.structure import computing_ops
 from ....dialects.types import BOOL, COMPLEX, ELEMENT_TYPES, FLOAT, INT, NONE
 from ....passes.propagate_scopes import propagate_scopes
 from ..errors import located_error
-from .graph import Call, Graph, UnknownOp, Value
+from .graph import Graph, GraphCall, GraphValue, UnknownOp
 from .wrappers import IDENTITY
 
 _SCALAR_TYPES: dict[type, Attribute] = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX}
@@ -47,7 +47,7 @@ def scope_remaining_ops(module: ModuleOp) -> None:
 class GraphImporter:
     def __init__(self, builder: ProgramBuilder) -> None:
         self.builder = builder
-        self._values: dict[Value, Any] = {}
+        self._values: dict[GraphValue, Any] = {}
         self._inlined: set[Graph] = set()
         self._enclosing: LocationAttr | None = None
         self._is_in_autocast = False
@@ -67,7 +67,7 @@ class GraphImporter:
 
     def resolve(self, argument: Any) -> Any:
         kind = type(argument)
-        if kind is Value:
+        if kind is GraphValue:
             argument = self._values[argument]
             return self.builder.read(str(argument)) if type(argument) is StateRead else argument
         return [self.resolve(item) for item in argument] if kind is list else argument
@@ -82,7 +82,7 @@ class GraphImporter:
             0
         ]
 
-    def _add(self, call: Call) -> None:
+    def _add(self, call: GraphCall) -> None:
         if isinstance(call.target, UnknownOp):
             raise ScopeIRError(f"unknown op '{call.target.kind}'; import the library that registers it first")
         if not isinstance(call.target, str) and call.target.name in _DROPPED:
@@ -114,7 +114,7 @@ class GraphImporter:
         elif not isinstance(call.target, str) and call.target.is_declared and call.takes_object:
             self._check_baked_numbers(call, f"'{call.target.name}'")
 
-    def _check_baked_numbers(self, call: Call, callee: str) -> None:
+    def _check_baked_numbers(self, call: GraphCall, callee: str) -> None:
         """Export has put the number that it saw in place of every use, so a run must get the same one."""
         for result in call.results:
             if result.example is not None:

@@ -24,8 +24,8 @@ def size_guards(code: Iterable[str], signature: Signature, positions: Sequence[i
     `positions` has each input's index among the leaves of the call, constants included.
     """
     sizes: dict[str, list[str]] = {}
-    for name, each, position in zip(signature.default_input_names, signature.inputs, positions):
-        sizes[name] = _size_texts(each)
+    for name, item, position in zip(signature.default_input_names, signature.inputs, positions):
+        sizes[name] = _size_texts(item)
         sizes.setdefault(f"flat_args.{position}", sizes[name])  # As strict export names it.
         # Guards index *args, whose items are named `args_0`, `args_1`, ...
         sizes.setdefault(_VARIADIC.sub(r"\1.\2", name), sizes[name])
@@ -52,8 +52,8 @@ def size_guards(code: Iterable[str], signature: Signature, positions: Sequence[i
     return list(guards)
 
 
-def _size_texts(each: Input) -> list[str]:
-    info, dynamic = tensor_info(each.type), iter(each.dims)
+def _size_texts(item: Input) -> list[str]:
+    info, dynamic = tensor_info(item.type), iter(item.dims)
     return (
-        list(each.dims) if info is None else [next(dynamic, "") if n is None else str(n) for n in info.shape]
+        list(item.dims) if info is None else [next(dynamic, "") if n is None else str(n) for n in info.shape]
     )

@@ -12,7 +12,7 @@ from ....core.errors import Diagnostic, ScopeIRError
 from ....dialects.bind import ObjectType
 from ....dialects.types import tensor_info
 from ..errors import located_error
-from .graph import Graph, Value
+from .graph import Graph, GraphValue
 
 
 def unknown_number_error() -> ScopeIRError:
@@ -27,7 +27,7 @@ def refuse_hidden_writes(graph: Graph, plain_classes: Collection[str]) -> None:
     for call in graph.all_calls():
         items = [*call.args, *call.kwargs.values(), call.results]
         values = [value for item in items for value in (item if type(item) is list else [item])]
-        types = [value.type for value in values if isinstance(value, Value)]
+        types = [value.type for value in values if isinstance(value, GraphValue)]
         holders = {kind.class_name.data for kind in types if isinstance(kind, ObjectType)}.difference(
             plain_classes
         )

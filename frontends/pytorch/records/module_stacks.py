@@ -109,10 +109,12 @@ class StackReader:
         # A slice of a Sequential keeps its children's names; a slice of a ModuleList numbers them anew.
         if self._scopes.get(container, "").endswith("Sequential") or container in self._sequentials:
             return str(index)
-        counts_from_end = any(min(each.start or 0, each.stop or 0, each.step or 1) < 0 for each in slices)
+        counts_from_end = any(
+            min(bounds.start or 0, bounds.stop or 0, bounds.step or 1) < 0 for bounds in slices
+        )
         positions = range(self._lengths.get(container, 0) if counts_from_end else 2**31)
-        for each in slices:
-            positions = positions[each] if each.step != 0 else positions
+        for bounds in slices:
+            positions = positions[bounds] if bounds.step != 0 else positions
         return str(positions[index]) if index < len(positions) else str(index)
 
 

@@ -130,14 +130,16 @@ def _parameters(export: Export, known: Sequence[Parameter] | None) -> list[Param
     keywords = dict(zip(kwargs.keys or (), kwargs.items, strict=True))
     if known is not None:
         # Export may have made an integer input dynamic, so the trees are its own.
-        given = keywords | {each.name: tree for each, tree in zip(known, args.items)}
+        given = keywords | {parameter.name: tree for parameter, tree in zip(known, args.items)}
         return [
             dataclasses.replace(
-                each, tree=given[each.name], is_optional=each.is_optional and not given[each.name].leaf_count
+                parameter,
+                tree=given[parameter.name],
+                is_optional=parameter.is_optional and not given[parameter.name].leaf_count,
             )
-            if each.name in given
-            else each
-            for each in known
+            if parameter.name in given
+            else parameter
+            for parameter in known
         ]
     names = export.parameter_names[: len(args.items)]
     names += [f"args_{index}" for index in range(len(names), len(args.items))]
@@ -154,7 +156,7 @@ def _symbol_names(export: Export, roles: Sequence[InputRole], names: Sequence[st
         places += [(size, f"{name}_{dim}") for dim, size in zip(value, role.sizes)]
     symbols: dict[str, str] = {}
     taken: set[str] = set()
-    for size, place in sorted(places, key=lambda each: not is_symbol(each[0])):
+    for size, place in sorted(places, key=lambda pair: not is_symbol(pair[0])):
         for symbol in symbols_in(size):
             if symbol not in symbols:
                 name = re.sub(r"\W|\A(?=\d)", "_", export.symbol_names.get(symbol, place), flags=re.ASCII)

@@ -33,9 +33,9 @@ def in_model_order(state: Sequence[State], module_paths: Sequence[str]) -> list[
     """Export lists all parameters and then all buffers; a state_dict goes module by module."""
     modules = {path: index for index, path in enumerate(module_paths)}
 
-    def position(each: State) -> tuple[int, ...]:
-        owner = modules.get(each.name.rpartition(".")[0], len(modules))
-        return each.kind in ("transient", "constant"), owner, PARAM_KINDS.index(each.kind)
+    def position(entry: State) -> tuple[int, ...]:
+        owner = modules.get(entry.name.rpartition(".")[0], len(modules))
+        return entry.kind in ("transient", "constant"), owner, PARAM_KINDS.index(entry.kind)
 
     return sorted(state, key=position)
 
@@ -46,22 +46,22 @@ def declare_records(
     """Declare the state, tying repeats of one tensor to its first name. Returns each input's placement."""
     first_names: dict[Hashable, str] = {}
     observed = []
-    for each in state:
-        if each.name == ENTRY:
+    for entry in state:
+        if entry.name == ENTRY:
             raise ScopeIRError(f"a tensor cannot be named '{ENTRY}'; rename it")
-        if first_names.setdefault(each.identity, each.name) == each.name and each.observed is not None:
-            observed.append(each.observed)
-    placements = place([*observed, *(each for each in inputs if each is not None)])
+        if first_names.setdefault(entry.identity, entry.name) == entry.name and entry.observed is not None:
+            observed.append(entry.observed)
+    placements = place([*observed, *(example for example in inputs if example is not None)])
     by_name = {found.name: placement for found, placement in zip(observed, placements)}
 
-    for each in state:
-        first = first_names[each.identity]
-        placement = by_name.get(each.name, CONTIGUOUS)
-        tied_to = None if first == each.name else first
-        builder.declare_param(each.name, each.type, each.weight, each.kind, placement, tied_to)
-        if each.live_object is not None:
-            builder.weights.objects[each.name] = each.live_object
-        elif each.observed is not None and each.weight is None:
+    for entry in state:
+        first = first_names[entry.identity]
+        placement = by_name.get(entry.name, CONTIGUOUS)
+        tied_to = None if first == entry.name else first
+        builder.declare_param(entry.name, entry.type, entry.weight, entry.kind, placement, tied_to)
+        if entry.live_object is not None:
+            builder.weights.objects[entry.name] = entry.live_object
+        elif entry.observed is not None and entry.weight is None:
             builder.weights.why_empty = "the model was captured on the meta device, without weights"
     remaining = iter(placements[len(observed) :])
-    return [CONTIGUOUS if each is None else next(remaining) for each in inputs]
+    return [CONTIGUOUS if example is None else next(remaining) for example in inputs]

@@ -55,9 +55,11 @@ def size_text(size: str, names: Mapping[str, str]) -> str:
             case "Float", [ast.Constant(value=str(digits))]:
                 return ast.Constant(float(digits))
             case "Rational", [_, _] as numbers:
-                terms = [convert(ast.Call(ast.Name("Integer"), [each], []), depth + 1) for each in numbers]
+                terms = [
+                    convert(ast.Call(ast.Name("Integer"), [argument], []), depth + 1) for argument in numbers
+                ]
             case _:
-                terms = [convert(each, depth + 1) for each in node.args]
+                terms = [convert(argument, depth + 1) for argument in node.args]
         if node.func.id in _FUNCTIONS:
             return ast.Call(ast.Name(_FUNCTIONS[node.func.id]), terms, [])
         operator = _OPERATORS[node.func.id]

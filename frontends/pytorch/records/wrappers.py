@@ -10,18 +10,18 @@ from ....core.strides import dense_dim_order
 from ....dialects.aten.ops import AtenOp, op_class
 from ....dialects.model.placement import ObservedTensor
 from ....dialects.types import NONE, tensor_info, tensor_type
-from .graph import Call, UnknownOp, Value
+from .graph import GraphCall, GraphValue, UnknownOp
 
 IDENTITY = "scopeir.identity"
 """A target whose results are its arguments."""
 
 
-def unwrapped(call: Call, observe: Callable[[Value], ObservedTensor | None]) -> list[Call]:
+def unwrapped(call: GraphCall, observe: Callable[[GraphValue], ObservedTensor | None]) -> list[GraphCall]:
     """Plain calls that do what `call` does."""
     if call.target == "with_effects":
         # Ops with effects keep their order without a token.
         token, target, *args = call.args
-        passing = Call(IDENTITY, [token], {}, call.results[:1])
+        passing = GraphCall(IDENTITY, [token], {}, call.results[:1])
         return [passing, *_call(target, args, call.kwargs, call.results[1:], call)]
     if call.target == "auto_functionalized":
         return _on_cloned_arguments(call)
@@ -31,27 +31,27 @@ def unwrapped(call: Call, observe: Callable[[Value], ObservedTensor | None]) -> 
 
 
 def _call(
-    target: Any, args: list[Any], kwargs: dict[str, Any], results: list[Value], wrapper: Call
-) -> list[Call]:
+    target: Any, args: list[Any], kwargs: dict[str, Any], results: list[GraphValue], wrapper: GraphCall
+) -> list[GraphCall]:
     if not isinstance(target, str | UnknownOp | type):
         raise ScopeIRError(f"'{wrapper.target}' wraps no operator; export the model again")
     # A wrapper gives None for an op without results.
-    is_void = [each.type for each in results] == [NONE] and not (
+    is_void = [result.type for result in results] == [NONE] and not (
         isinstance(target, type) and issubclass(target, AtenOp) and target.schema.results
     )
-    call = Call(target, args, kwargs, [] if is_void else results, wrapper.location)
-    return [call, Call(IDENTITY, [None], {}, results)] if is_void else [call]
+    call = GraphCall(target, args, kwargs, [] if is_void else results, wrapper.location)
+    return [call, GraphCall(IDENTITY, [None], {}, results)] if is_void else [call]
 
 
-def _clones(sources: Sequence[Any], copies: Sequence[Value], wrapper: Call) -> list[Call]:
+def _clones(sources: Sequence[Any], copies: Sequence[GraphValue], wrapper: GraphCall) -> list[GraphCall]:
     clone = op_class("aten.clone")
     return [
-        Call(IDENTITY if source is None else clone, [source], {}, [copy], wrapper.location)
+        GraphCall(IDENTITY if source is None else clone, [source], {}, [copy], wrapper.location)
         for source, copy in zip(sources, copies, strict=True)
     ]
 
 
-def _on_cloned_arguments(call: Call) -> list[Call]:
+def _on_cloned_arguments(call: GraphCall) -> list[GraphCall]:
     """The results are the op's own, and then the new value of each argument that it writes."""
     target, kwargs = call.args[0], dict(call.kwargs)
     if not isinstance(target, type) or not issubclass(target, AtenOp):
@@ -59,7 +59,7 @@ def _on_cloned_arguments(call: Call) -> list[Call]:
             f"the file does not say which arguments '{getattr(target, 'kind', target)}' writes; "
             "import the library that registers it before loading"
         )
-    written = [each.name for each in target.schema.arguments if each.is_written]
+    written = [argument.name for argument in target.schema.arguments if argument.is_written]
     groups = [value if isinstance(value := kwargs.get(name), list) else [value] for name in written]
     sources = [value for group in groups for value in group]
     count = len(call.results) - len(sources)
@@ -76,7 +76,9 @@ def _on_cloned_arguments(call: Call) -> list[Call]:
     ]
 
 
-def _on_cloned_bases(call: Call, observe: Callable[[Value], ObservedTensor | None]) -> list[Call]:
+def _on_cloned_bases(
+    call: GraphCall, observe: Callable[[GraphValue], ObservedTensor | None]
+) -> list[GraphCall]:
     """Each written argument views one of `_all_bases`, whose new values follow the op's own results."""
     details = dict(call.kwargs)
     bases = details.pop("_all_bases")
@@ -84,7 +86,7 @@ def _on_cloned_bases(call: Call, observe: Callable[[Value], ObservedTensor | Non
     copies = call.results[count:]
     calls = _clones(bases, copies, call)
 
-    def view(prefix: str) -> Value | None:
+    def view(prefix: str) -> GraphValue | None:
         index = details.pop(f"{prefix}_base_index")
         if index is None:
             return None
@@ -108,7 +110,9 @@ def _on_cloned_bases(call: Call, observe: Callable[[Value], ObservedTensor | Non
         else:
             details.pop(f"{prefix}_alias", None)
             return copy
-        calls.append(Call(op_class(kind), args, {}, [Value(tensor_type(shape, info.dtype))], call.location))
+        calls.append(
+            GraphCall(op_class(kind), args, {}, [GraphValue(tensor_type(shape, info.dtype))], call.location)
+        )
         return calls[-1].results[0]
 
     written: dict[str, Any] = {}

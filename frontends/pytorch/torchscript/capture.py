@@ -88,7 +88,9 @@ def capture_script(
             "the TorchScript module has forward hooks; remove them, or capture the Python model"
         )
     signature = _python_signature(entry.schema.arguments[is_module:])
-    required = [name for name, each in signature.parameters.items() if each.default is each.empty]
+    required = [
+        name for name, parameter in signature.parameters.items() if parameter.default is parameter.empty
+    ]
     if required and not args and not kwargs:
         args = (is_module and traced_inputs(script)) or ()
         if not args:
@@ -155,11 +157,11 @@ def _python_signature(arguments: Sequence[Any]) -> inspect.Signature:
     return inspect.Signature(
         [
             kind(
-                each.name if each.name.isidentifier() else f"input_{index}",
-                kind.KEYWORD_ONLY if each.kwarg_only else kind.POSITIONAL_OR_KEYWORD,
-                default=each.default_value if each.has_default_value() else kind.empty,
+                argument.name if argument.name.isidentifier() else f"input_{index}",
+                kind.KEYWORD_ONLY if argument.kwarg_only else kind.POSITIONAL_OR_KEYWORD,
+                default=argument.default_value if argument.has_default_value() else kind.empty,
             )
-            for index, each in enumerate(arguments)
+            for index, argument in enumerate(arguments)
         ]
     )
 

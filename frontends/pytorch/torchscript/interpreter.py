@@ -191,7 +191,7 @@ class Interpreter:
     def _is_instance(self, step: _Step, value: Any) -> list[bool]:
         spelled = re.search(r"\[types=\[(.*)\]\]\(", str(step.node))
         assert spelled is not None
-        return [any(has_type(value, each) for each in split_types(spelled[1]))]
+        return [any(has_type(value, name) for name in split_types(spelled[1]))]
 
     def _is_grad_enabled(self, step: _Step) -> list[bool]:
         """torch's attention layers ask only to choose a fused kernel, which no pass could look into."""

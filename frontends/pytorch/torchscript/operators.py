@@ -60,7 +60,7 @@ class Operators:
         if kind == "aten::Bool" and _CAUSAL_MASK_TEST.search(node.sourceRange()):
             return False  # The answer only lets attention skip the mask, so no is right for any mask.
         schema, target, is_dispatched = self._operator(kind, node.schema())
-        has_container = any(isinstance(each, list | dict) for each in inputs[:2])
+        has_container = any(isinstance(item, list | dict) for item in inputs[:2])
         if (
             kind in ON_CONTAINERS
             and has_container
@@ -69,17 +69,17 @@ class Operators:
             return ON_CONTAINERS[kind](*inputs)
         if target is None:
             raise ScopeIRError(f"the TorchScript operator '{kind}' is not supported")
-        tensors = [each for each in flat_results(list(inputs)) if isinstance(each, torch.Tensor)]
+        tensors = [item for item in flat_results(list(inputs)) if isinstance(item, torch.Tensor)]
         is_random = is_dispatched and "random" in op_class_of(target).schema.tags
-        is_arithmetic = bool(tensors) and all(id(each) in self._numbers for each in tensors) and not is_random
+        is_arithmetic = bool(tensors) and all(id(item) in self._numbers for item in tensors) and not is_random
         if kind == "prim::NumToTensor" or (is_arithmetic and not kind.startswith(_MAKERS)):
             with modes_off():
                 result = _call(target, schema, inputs)
-            for each in flat_results(result):
-                if isinstance(each, torch.Tensor) and holds_only_numbers(each):
-                    self.as_number(each)
+            for item in flat_results(result):
+                if isinstance(item, torch.Tensor) and holds_only_numbers(item):
+                    self.as_number(item)
             if all(
-                id(each) in self._numbers for each in flat_results(result) if isinstance(each, torch.Tensor)
+                id(item) in self._numbers for item in flat_results(result) if isinstance(item, torch.Tensor)
             ):
                 return result
         if is_dispatched:
