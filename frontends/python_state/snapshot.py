@@ -137,6 +137,20 @@ class Snapshot:
                     if id(item) in identities:
                         yield Place(f"{name}.{key}" if name else str(key), container, key)
 
+    def tensors_outside(self) -> list[Place]:
+        """The places in closures, globals and classes that hold a tensor."""
+        outside = [
+            saved.contents
+            for saved in self._saved
+            if not saved.is_own and type(saved.contents) is not np.ndarray
+        ]
+        items = (
+            item
+            for contents in outside
+            for item in (contents.values() if type(contents) is dict else contents)
+        )
+        return list(self._places_of({id(item) for item in items if isinstance(item, self._tensor_class)}))
+
     def restore(self) -> Callable[[], None]:
         """Returns a function that makes the changes outside the modules again."""
         changed = self._changed()

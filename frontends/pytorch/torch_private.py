@@ -104,16 +104,6 @@ def declared_dim_names(sizes: Iterable[torch.SymInt]) -> dict[str, str]:
     return names
 
 
-def example_values(sizes: Iterable[torch.SymInt]) -> dict[str, int]:
-    """Of the symbols in these sizes."""
-    known = {
-        symbol: size.node.shape_env.backed_var_to_val.get(symbol)
-        for size in sizes
-        for symbol in size.node.expr.free_symbols
-    }
-    return {str(symbol): int(value) for symbol, value in known.items() if value is not None}
-
-
 def size_branches_observed(narrowed: dict[str, tuple[int, str]]) -> Patches:
     """Notes each size of which the model's code would decide otherwise at 0 or 1. Export leaves no guard there."""
     thread, decide = threading.get_ident(), torch.SymBool.__bool__

@@ -19,9 +19,10 @@ from ....runtime.torch_private import storage_id
 from ....runtime.trees import take_apart
 from ....runtime.values import DTYPE_NAMES
 from ...python_state.patches import Patches
-from ...python_state.snapshot import attributes_restored
+from ...python_state.snapshot import Snapshot
 from ...python_state.unknown import RUN, refuse
 from ..errors import model_code_error
+from ..gradients.torch_private import version_of
 from ..live.assignments import Route
 from ..live.call_stack import StackWatcher, scope_table
 from ..live.example_call import carries_own_scopes
@@ -39,6 +40,7 @@ from ..torch_private import (
     real_state_in_other_threads,
     size_branches_observed,
 )
+from ..trace.refusal import RESHAPES_STATE, WRITES_SHARED_ARRAY
 from .exported import LiveModel, import_exported
 from .fx_reader import LOCATION
 
@@ -86,18 +88,24 @@ def capture_by_export(
             source = user_frame(original.meta.get("stack_trace"))
         node.meta[LOCATION] = watcher.location(inner, source)
 
+    snapshot = Snapshot(modules, torch.Tensor)
+    state = state + [
+        StateEntry(f"lifted_tensor_outside_{index}", "constant", container[key], container, (key,))
+        for index, (_, container, key) in enumerate(snapshot.tensors_outside())
+    ]
     try:
+        constant_names = _replace_constants_by_copies(state)
         with (
-            attributes_restored(modules, torch.Tensor),
             real_state_in_other_threads(by_id.values()),
+            nodes_observed(record_location),
+            size_branches_observed(narrowed),
         ):
-            constant_names = _replace_constants_by_copies(state)
-            with nodes_observed(record_location), size_branches_observed(narrowed):
-                exported = run_export(
-                    model if has_own_stacks else _watching(watched), args, kwargs, dynamic_shapes
-                )
+            exported = _run_export(
+                model if has_own_stacks else _watching(watched), args, kwargs, dynamic_shapes
+            )
     finally:
         watcher.close()
+        snapshot.restore()
 
     autocast = [
         (kind, DTYPE_NAMES[torch.get_autocast_dtype(kind)])
@@ -160,19 +168,34 @@ class _DataAsDetach:
 
 def _watching(watched: WatchedModel) -> nn.Module:
     """A module in the model's place, so that export sees the writes that stand for its assignments."""
+    make_shared = torch.from_numpy
 
     def forward(*args: Any, **kwargs: Any) -> Any:
         ignore_buffer_assignments()
-        with Patches(lambda: [(torch.Tensor, "data", _DataAsDetach())]):
+        state = [(entry, entry.current_value()) for entry in watched.state if entry.holder is not None]
+        shared: list[tuple[torch.Tensor, Any, bytes]] = []
+
+        def from_numpy(array: Any) -> torch.Tensor:
+            tensor = make_shared(array)
+            shared.extend([(tensor, array, array.tobytes())] if RUN.is_active else [])
+            return tensor
+
+        with Patches(lambda: [(torch.Tensor, "data", _DataAsDetach()), (torch, "from_numpy", from_numpy)]):
             outputs = watched.run(args, kwargs, Route())
+        if any(version_of(tensor) or array.tobytes() != contents for tensor, array, contents in shared):
+            raise ScopeIRError(WRITES_SHARED_ARRAY)
+        if any(isinstance(fake, torch.Tensor) and fake.shape != entry.value.shape for entry, fake in state):
+            raise ScopeIRError(RESHAPES_STATE)
         take_apart(outputs, [], "the output")
         return outputs
 
     return called_through(watched.modules[0][1], forward)
 
 
-def run_export(model: nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any) -> torch.export.ExportedProgram:
-    with torch_silenced(), torch.no_grad():
+def _run_export(
+    model: nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any
+) -> torch.export.ExportedProgram:
+    with _torch_silenced(), torch.no_grad():
         try:
             return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
         except ScopeIRError:
@@ -182,7 +205,7 @@ def run_export(model: nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any) ->
 
 
 @contextlib.contextmanager
-def torch_silenced() -> Iterator[None]:
+def _torch_silenced() -> Iterator[None]:
     """Export would print the graph so far beside our one message. The model's warnings and ours still show."""
     logger = logging.getLogger("torch")
     level = logger.level

@@ -25,7 +25,6 @@ from ..records.state_records import in_model_order
 from ..torch_private import (
     declared_dim_names,
     example_of,
-    example_values,
     guard_code,
     real_object,
     tree_of_spec,
@@ -94,7 +93,6 @@ def import_exported(
         guard_code(exported),
         declared_dim_names(sizes),
         frozenset(str(script_class_name(value)) for value in objects if holds_only_numbers(value)),
-        example_values(sizes),
         live.narrowed if live else {},
     )
     document = import_program(export, "export", input_names, live.parameters if live else None)

@@ -62,7 +62,7 @@ class StateEntry(NamedTuple):
 
 def _items_of(value: Any) -> Any:
     """What a container or a plain object holds, to be indexed; nothing for any other value."""
-    if isinstance(value, dict | list | tuple | collections.deque):
+    if isinstance(value, (*TABLES, list, tuple, collections.deque)):
         return value
     return attributes_of(value) if is_plain_object(value) else ()
 

@@ -105,7 +105,5 @@ class Export:
     """The names of the user's Dims, which only our own files keep."""
     plain_classes: frozenset[str] = frozenset()
     """The classes whose objects are known to hold no tensors."""
-    examples: dict[str, int] = field(default_factory=dict)
-    """The sizes of the example, by symbol."""
     narrowed: dict[str, tuple[int, str]] = field(default_factory=dict)
     """By symbol: the least size at which the model takes the recorded path, and the line that branches."""

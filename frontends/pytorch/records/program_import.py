@@ -13,6 +13,7 @@ from xdsl.ir import SSAValue
 from ....analysis.aliasing import AliasClasses
 from ....core.document import Document
 from ....core.errors import ScopeIRError
+from ....core.sizes import solve
 from ....core.xdsl_private import nested_ops
 from ....dialects.builder import ProgramBuilder
 from ....dialects.effects import ALIASES
@@ -62,9 +63,12 @@ def import_program(
             Input(name, argument.type, dims, _at_any_size(placement) if dims else placement)
         )
     signature.ranges = _ranges(export, symbols)
-    signature.examples = {
-        name: export.examples[symbol] for symbol, name in symbols.items() if symbol in export.examples
-    }
+    signature.examples = solve(
+        (size, example.shape[dim])
+        for item, example, dims in zip(signature.inputs, examples, _argument_shapes(export))
+        for size, dim in zip(item.sizes, dims)
+        if example is not None
+    )
     signature.sources = {
         name: export.narrowed[symbol][1] for symbol, name in symbols.items() if symbol in export.narrowed
     }

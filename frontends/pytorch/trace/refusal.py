@@ -26,3 +26,8 @@ USES_AUTOGRAD = (
 )
 FAILS_ON_INPUTS = "fails on these inputs"
 TRY_EXPORT = 'capture="auto" or "export" goes through torch.export instead'
+RESHAPES_STATE = (
+    "forward changes the shape or type of a tensor that outlives it, so later calls would differ from the first; "
+    "use a new tensor instead"
+)
+WRITES_SHARED_ARRAY = "a tensor shares memory with an array, and forward writes one of them; clone() it"

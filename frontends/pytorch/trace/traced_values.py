@@ -25,7 +25,7 @@ from ..live.model_state import StateEntry
 from . import number_builtins
 from .constants import Constants
 from .guards import TraceSizes
-from .refusal import TRY_EXPORT, UntraceableError
+from .refusal import RESHAPES_STATE, TRY_EXPORT, WRITES_SHARED_ARRAY, UntraceableError
 from .shared_arrays import SharedArray, shares_an_array
 from .stand_ins import TensorSlot, TracedMemory, new_stand_in, stand_in_slot
 from .state_reads import StateReads
@@ -176,11 +176,7 @@ class TracedValues:
         return shared
 
     def refuse_reshaped_state(self) -> NoReturn:
-        self.refuse(
-            "forward changes the shape or type of a tensor that outlives it, so later calls would differ "
-            "from the first; use a new tensor instead",
-            is_final=True,
-        )
+        self.refuse(RESHAPES_STATE, is_final=True)
 
     def _note_symbols(self, value: SSAValue, geometry: Geometry | None = None) -> None:
         if geometry is not None:
@@ -217,7 +213,7 @@ class TracedValues:
         for shared in self._shared_arrays:
             if shared.is_written:
                 self.refuse(
-                    "this tensor shares memory with an array, and forward writes one of them; clone() it",
+                    WRITES_SHARED_ARRAY,
                     is_final=True,
                     at=shared.location,
                 )

@@ -19,6 +19,7 @@ import scopeir
 
 ROUTES = ["trace", "export"]
 CALLS = 0
+ARRAY = np.zeros(4, np.float32)
 
 
 def model_of(forward, buffers=(), **attributes):
@@ -337,6 +338,8 @@ def in_float64(self, x):
     ("forward", "message"),
     [
         (aliasing, "'old' share memory with 'total'"),
+        (lambda self, x: torch.from_numpy(ARRAY).add_(x) * 1, "shares memory with an array"),
+        (lambda self, x: self.total.unsqueeze_(0) * x, "changes the shape"),
         (reseeding, "sets the random state"),
         (in_float64, "default dtype"),
         (lambda self, x: x * getattr(x, "scale", 1.0), "an attribute of an input tensor"),

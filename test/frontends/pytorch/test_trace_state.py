@@ -84,9 +84,10 @@ def test_nothing_is_changed_afterwards(fails):
     assert model.norm.training and not model.norm._forward_hooks
 
 
-def test_a_closures_tensor_is_copied_and_written_in_the_program_only():
+@pytest.mark.parametrize("route", ["trace", "export"])
+def test_a_closures_tensor_is_copied_and_written_in_the_program_only(route):
     total = torch.zeros(2)
-    module = trace(lambda x: total.add_(x) * 1, (torch.ones(2),)).to_module()
+    module = scopeir.from_torch(lambda x: total.add_(1) * x, (torch.ones(2),), capture=route).to_module()
     assert [module(torch.ones(2)).tolist() for _ in range(2)] == [[1, 1], [2, 2]]
     assert not total.any()
 
