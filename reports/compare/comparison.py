@@ -132,7 +132,7 @@ def compare(
             return side_by_side.follow_model(model, call)
         return side_by_side.follow_program(TorchRun(model, in_precision_of(model, call)))
 
-    with torch.no_grad():
+    with torch.inference_mode(False), torch.no_grad():
         checks, isolated = follow(first_run, False), []
         if harmless := without_effect(function, checks):
             harmless = made_up_for(function, harmless, follow(first_run.again(), True))

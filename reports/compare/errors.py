@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
@@ -13,6 +14,7 @@ ROUNDING = {"float16": 1e-2, "bfloat16": 5e-2}
 """The relative error that rounding to a dtype may explain."""
 
 _LEAST_MASK = 2.0**9
+_LEAST_POSITIVE_MASK = 2.0**13
 _MASK_GAP_BITS = 5
 _LOWEST_IN_ANY_DTYPE = -6e4
 _LEAST_CORRELATION = 0.9
@@ -105,9 +107,9 @@ def _masks_in(numbers: torch.Tensor) -> torch.Tensor | None:
         return None
     counts = torch.bincount(sizes[sizes.isfinite()].clamp(min=1).log2().long())
     levels = counts.nonzero().flatten().tolist()
-    gaps = (high for low, high in zip(levels, levels[1:]) if high - low >= _MASK_GAP_BITS)  # noqa: RUF007
+    gaps = (high for low, high in pairwise(levels) if high - low >= _MASK_GAP_BITS)
     least = next((2.0**level for level in gaps if 2.0**level >= _LEAST_MASK), 1e30)
-    return ~(sizes < min(least, 1e30))
+    return ~((numbers > -min(least, 1e30)) & (numbers < min(max(least, _LEAST_POSITIVE_MASK), 1e30)))
 
 
 def _plain_error(wanted: torch.Tensor, found: torch.Tensor, tolerance: float, least_scale: float) -> Error:

@@ -332,7 +332,8 @@ def test_rounded_rotary_frequencies_are_only_rounding():
     half = planted_faults.in_precision(model, args, {}, torch.bfloat16)
     frequencies = model.model.rotary_emb.inv_freq.clone()
     for reference in (model, scopeir.from_torch(model, args)):
-        result = scopeir.compare(reference, half, args)
+        with torch.inference_mode():
+            result = scopeir.compare(reference, half, args)
         assert result.first_divergence is None
         assert next(layer for layer in result.layers if "rotary" in layer.scope).relative_error > 0.05
     assert torch.equal(model.model.rotary_emb.inv_freq, frequencies)
