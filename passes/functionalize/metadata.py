@@ -10,6 +10,8 @@ from ...analysis import view_steps as steps
 from ...analysis.geometry import Geometry
 from ...analysis.layout import along
 from ...analysis.views import Path, ViewEnds, steps_of
+from ...core.diagnostics import describe_op
+from ...core.sizes import compute
 from ...core.strides import dense_strides
 from ...dialects.aten.ops import AtenOp
 from ...dialects.types import info_of
@@ -112,7 +114,8 @@ def resize_output(tracker: Tracker, op: AtenOp, target: SSAValue, result: SSAVal
     may_fit = len(before) == len(after) and all(
         None in pair or pair[0] == pair[1] for pair in zip(before, after)
     )
-    if old.is_whole and (0 in before or may_fit or depends_on_data):
+    is_own = old.is_whole and old.storage.name is None
+    if (old.is_whole and 0 in before) or (is_own and (may_fit or depends_on_data)):
         # Kernels lay out a resized result as they do a new one, which need not be contiguous.
         tracker.layouts.define(result, Geometry.unknown(tracker.sizes.shape(result)))
         storage = tracker.new_storage(result, value)
@@ -122,6 +125,14 @@ def resize_output(tracker: Tracker, op: AtenOp, target: SSAValue, result: SSAVal
         _become(tracker, op, old, storage.root, result)
         return True
     if may_fit:
-        raise Refusal("may resize its `out` tensor, whose sizes are dynamic; use the op's result instead")
+        emit, shape = tracker.emit, tracker.sizes.shape(result)
+        emit.numbers.note_tensor(value, shape)
+        for size, wanted in zip(shape, tracker.sizes.shape(target)):
+            emit.require(
+                compute("eq", size, wanted),
+                f"{describe_op(op)} would resize its `out` tensor; use its result",
+            )
+        tracker.memory.write(op, old, emit.update("aten.copy", tracker.current(target), value))
+        return True
     _become(tracker, op, old, _resize(tracker, op, target, result), result)
     return False
