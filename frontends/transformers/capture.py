@@ -6,13 +6,13 @@ import dataclasses
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 
 from ...core.document import Document
-from ...core.errors import Diagnostic, ScopeIRError, first_line
+from ...core.errors import Diagnostic, ScopeIRError, first_line, warn
 from ...dialects.aten.constants import to_attribute
 from ...dialects.model.input_sizes import check_sizes
 from ...dialects.model.signature import read_signature, write_signature
@@ -99,25 +99,24 @@ def _capture_decoder(model: Any) -> Document:
     """A model that takes one path for a prompt and another for a token, as a recurrent layer does, gets no cache."""
     prompt = text_inputs(model, has_positions=True)
     name = next((name for name in CACHE_NAMES if name in parameters_of(model)), None)
-    cache = name and _cache_after(model, {key: example.value for key, example in prompt.items()})
-    if name is not None and cache is not None:
-        extras = {name: Example(cache, {0: BATCH, -2: PAST}), "use_cache": Example(True)}
-        with suppress(ScopeIRError):
+    if name is not None:
+        try:
+            cache = _cache_after(model, {key: example.value for key, example in prompt.items()})
+            extras = {name: Example(cache, {0: BATCH, -2: PAST}), "use_cache": Example(True)}
             document = _capture(model, text_inputs(model, PAST_SIZE, has_positions=True) | extras)
             for past, seq in ((0, SEQ_SIZE), (SEQ_SIZE, 1)):
                 check_sizes(read_signature(entry_function(document.module)), {"past": past, "seq": seq})
             return document
+        except ScopeIRError as error:
+            warn(f"the program takes no cache, so each token runs the whole text: {first_line(error)}")
     return _capture(model, prompt | {"use_cache": Example(False)})
 
 
 def _cache_after(model: Any, prompt: dict[str, Any]) -> Any:
-    """An example of the cache, from a trace of a prompt; None unless it has just a key and a value for each token."""
-    try:
-        function = entry_function(
-            capture_model(model, (), prompt | {"use_cache": True}, None, None, "trace").module
-        )
-    except ScopeIRError:
-        return None
+    """An example of the cache, from a trace of a prompt."""
+    function = entry_function(
+        capture_model(model, (), prompt | {"use_cache": True}, None, None, "trace").module
+    )
     outputs = read_signature(function).outputs
     types = iter(function.function_type.outputs)
     for key, tree in zip(outputs.keys or (), outputs.items):
@@ -130,7 +129,7 @@ def _cache_after(model: Any, prompt: dict[str, Any]) -> Any:
                 for shape, dtype in infos
             )
             return put_together(tree, tensors)
-    return None
+    raise ScopeIRError("the model keeps more than a key and a value for each token")
 
 
 def _capture(model: Any, inputs: dict[str, Example]) -> Document:

@@ -24,6 +24,7 @@ class Example(NamedTuple):
 
 
 def parameters_of(model: Any) -> set[str]:
+    model = model.get_base_model() if hasattr(model, "get_base_model") else model  # Under peft's adapters.
     return set(inspect.signature(model.forward).parameters)
 
 

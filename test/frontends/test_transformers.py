@@ -39,16 +39,16 @@ def test_one_program_serves_the_prompt_and_each_token(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["mistral", "t5"])
-@pytest.mark.parametrize("options", [{}, {"num_beams": 2}, {"do_sample": True, "top_k": 9}], ids=str)
-def test_generates_the_models_tokens(name, options):
+def test_generates_the_models_tokens(name):
     model = tiny(name, **{"t5": {"decoder_start_token_id": 0}}.get(name, {}))
     module, inputs = scopeir.from_transformers(model).to_module(), inputs_for(model)
-    options = options | {"attention_mask": inputs["attention_mask"], "max_new_tokens": 6, "pad_token_id": 0}
-    results = []
-    for generator in (module, model):
-        torch.manual_seed(0)
-        results.append(generator.generate(inputs["input_ids"], **options))
-    assert_same(*results)
+    common = {"attention_mask": inputs["attention_mask"], "max_new_tokens": 6, "pad_token_id": 0}
+    for options in ({}, {"num_beams": 2}, {"do_sample": True, "top_k": 9}):
+        results = []
+        for generator in (module, model):
+            torch.manual_seed(0)
+            results.append(generator.generate(inputs["input_ids"], **common, **options))
+        assert_same(*results)
 
 
 @pytest.mark.parametrize("name", ["bert", "resnet", "vit", "whisper"])
@@ -107,6 +107,13 @@ def test_one_row_of_positions_serves_the_batch():
     ids = inputs_for(model)["input_ids"]
     found = scopeir.from_transformers(model).to_module()(ids, position_ids=torch.arange(7)[None])
     assert_same(found.logits, model(ids).logits, **CLOSE)
+
+
+def test_a_model_with_recurrent_layers_generates_without_a_cache():
+    model, ids = tiny("lfm2", layer_types=["conv", "full_attention"]), torch.tensor([[5]])
+    with pytest.warns(scopeir.ScopeIRWarning, match="takes no cache"):
+        module = scopeir.from_transformers(model).to_module()
+    assert_same(*(generator.generate(ids, max_new_tokens=4) for generator in (module, model)))
 
 
 def test_a_mask_must_cover_the_cache():

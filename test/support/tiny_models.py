@@ -87,7 +87,11 @@ def tiny(model_type, **settings):
             if sum(parameter.numel() for parameter in model_class(config).parameters()) > _MAX_PARAMETERS:
                 raise ValueError("it is too large")
         torch.manual_seed(0)
-        return model_class(config).eval()
+        model = model_class(config).eval()
+    for parameter in model.parameters():
+        if parameter.dim() > 1 and not parameter.any():  # A router of zeros would leave the choice to ties.
+            torch.nn.init.normal_(parameter, std=0.02)
+    return model
 
 
 def is_decoder(model):

@@ -12,6 +12,7 @@ import signal
 import sys
 import time
 import warnings
+from importlib import import_module
 from pathlib import Path
 
 import torch
@@ -105,7 +106,7 @@ def main():
 
     def lower(program):
         if options.onnx:
-            return scopeir.compile(program, backend="onnxruntime")
+            return import_module("onnx_checks").checked_runner(program)
         return program.run_passes("core-aten").to_module()
 
     counts = collections.defaultdict(collections.Counter)

@@ -140,6 +140,19 @@ def test_a_copy_that_is_a_view_at_size_one():
         assert_right_at(written, module, (1,))
 
 
+def test_a_tail_keeps_its_dynamic_size_through_core_aten():
+    module = module_of(lambda x: torch.rand_like(x[-2:]), passes="core-aten")
+    assert [len(module(torch.ones(size, 4))) for size in (0, 1, 5)] == [0, 1, 2]
+
+
+def test_a_write_through_a_cast_that_does_nothing_reaches_the_state():
+    def build():
+        total = torch.zeros(4)
+        return lambda x: x + total.to(x.device).add_(x.sum(0))
+
+    assert_right_at(build(), module_of(build(), passes="core-aten"), (2, 3, 2))
+
+
 def test_a_pooling_window_may_be_a_size():
     def pooled(x):
         return functional.avg_pool2d(x[None], x.shape)
