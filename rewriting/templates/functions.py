@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 from xdsl.dialects.builtin import LocationAttr, ModuleOp
-from xdsl.ir import Attribute, Block, SSAValue
+from xdsl.ir import SSAValue
 
 from ...analysis.devices import devices_of, functions_of
 from ...analysis.sizes import SizeAnalysis
@@ -22,7 +22,7 @@ from ...dialects.aten.size_values import NUMBER_TYPES
 from ...dialects.model.declarations import GetOp, ParamOp, params_of
 from ...dialects.model.placement import Placement
 from ...dialects.model.signature import read_signature
-from ...dialects.types import TensorInfo, tensor_info, tensor_type
+from ...dialects.types import TensorInfo, scalar_kind, tensor_info, tensor_type
 from ...runtime.torch_private import pytree
 from ..builder import Builder
 from .recorder import Recorder, Setting, record
@@ -55,7 +55,7 @@ class FunctionTracer:
         self._weights = weights
         self._locate = locate
         self.devices = devices_of(module)
-        self._described: dict[Any, tuple[Operands, Any]] = {}
+        self._described: dict[Any, Operands] = {}
         self._traces: dict[Any, tuple[_Trace, Any]] = {}
         self._constants: dict[tuple[Weight, str], str] = {}
         self._declared = {
@@ -105,25 +105,23 @@ class FunctionTracer:
         return [values[position] for position in template.results]
 
     def describe(self, operands: Sequence[Any]) -> Operands:
-        """All that a trace may know of these values, size expressions, or values of these types."""
-        types = list(map(_type_of, operands))
-        items: list[Any] = list(map(tensor_info, types))
-        if all(info is not None and None not in info.shape for info in items):
-            return Operands(tuple(items))
-        sizes = self.sizes
-        for index, (operand, info) in enumerate(zip(operands, items)):
-            value = Block(arg_types=[operand]).args[0] if isinstance(operand, Attribute) else operand
+        """All that a trace may know of these values and size expressions."""
+        types = [
+            NUMBER_TYPES[operand.kind] if type(operand) is Expr else operand.type for operand in operands
+        ]
+        infos = tuple(map(tensor_info, types))
+        if all(info is not None and None not in info.shape for info in infos):
+            return Operands(infos)
+        sizes, items = self.sizes, []
+        for operand, value_type, info in zip(operands, types, infos):
             if info is not None:
-                items[index] = TensorInfo(sizes.shape(value), info.dtype)
+                items.append(TensorInfo(sizes.shape(operand), info.dtype))
             else:
-                items[index] = sizes.number(value) if types[index] in NUMBER_TYPES.values() else value.type
-        key = sizes, *items, *map(id, types)
+                items.append(sizes.number(operand) if scalar_kind(value_type) in NUMBER_TYPES else value_type)
+        key = sizes, infos, *items, *map(type, items)
         if key not in self._described:
-            self._described[key] = (
-                Operands.renamed(items, types, sizes.facts, self._examples),
-                types,
-            )  # Keeps their ids in use.
-        return self._described[key][0]
+            self._described[key] = Operands.renamed(items, types, sizes.facts, self._examples)
+        return self._described[key]
 
     def _device_of(self, operands: Sequence[Any]) -> str:
         devices = self.devices
@@ -176,16 +174,10 @@ class FunctionTracer:
 _HOLE = object()
 
 
-def _type_of(operand: Any) -> Attribute:
-    if type(operand) is Expr:
-        return NUMBER_TYPES[operand.kind]
-    return operand.type if isinstance(operand, SSAValue) else operand
-
-
 def _split(leaves: list[Any]) -> tuple[list[Any], list[Any]]:
-    """The values and types; and the other leaves, with holes where those were."""
-    values = [leaf for leaf in leaves if isinstance(leaf, SSAValue | Attribute | Expr)]
-    return values, [_HOLE if isinstance(leaf, SSAValue | Attribute | Expr) else leaf for leaf in leaves]
+    """The values and size expressions; and the other leaves, with holes where those were."""
+    values = [leaf for leaf in leaves if isinstance(leaf, SSAValue | Expr)]
+    return values, [_HOLE if isinstance(leaf, SSAValue | Expr) else leaf for leaf in leaves]
 
 
 def _fill(leaves: list[Any], values: Sequence[Any], spec: Any) -> Any:

@@ -43,7 +43,9 @@ def _cosine_window(
     length: Any, is_periodic: bool = True, alpha: float = 0.54, beta: float = 0.46, **options: Any
 ) -> Any:
     period = torch.sym_max(length if is_periodic else length - 1, 1)
-    counted = torch.arange(length, **options | {"dtype": options.get("dtype") or torch.get_default_dtype()})
+    counted = torch.arange(
+        length, dtype=options.get("dtype") or torch.get_default_dtype(), device=options.get("device")
+    )
     window = (counted * (2 * math.pi / period)).cos() * -beta + alpha
     return window if holds(length != 1) else torch.where(as_tensor(length == 1, window), 1, window)
 
