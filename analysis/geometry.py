@@ -63,18 +63,11 @@ class Geometry(NamedTuple):
     @property
     def dim_order(self) -> tuple[int, ...] | None:
         """From outermost to innermost, if it has neither gaps nor overlaps."""
-        if not names_in(*self.shape, *self.strides):
-            return dense_dim_order(self.shape, self.strides)
-        order = memory_order([self], self.shape)
-        return (
-            order
-            if order and same_strides(self.shape, self.strides, dense_strides(self.shape, order))
-            else None
-        )
+        return dense_dim_order(self.shape, self.strides)
 
     @property
     def is_dense(self) -> bool:
-        return self.is_contiguous or self.dim_order is not None
+        return self.dim_order is not None
 
     def is_same(self, other: Geometry) -> bool:
         is_alike = (self.shape, self.offset) == (other.shape, other.offset)

@@ -1,6 +1,7 @@
-"""Arithmetic on the strides of tensors with known sizes."""
+"""Arithmetic on the strides of tensors. Sizes and strides may be size expressions."""
 
 from collections.abc import Sequence
+from typing import Any
 
 
 def dense_strides(shape: Sequence[int], dim_order: Sequence[int] | None = None) -> tuple[int, ...]:
@@ -22,12 +23,28 @@ def is_contiguous(shape: Sequence[int], strides: Sequence[int]) -> bool:
     return same_strides(shape, strides, dense_strides(shape))
 
 
-def dense_dim_order(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...] | None:
-    """The order of a tensor's dimensions in memory, or None if it has gaps or overlaps."""
+def dense_order(shape: Sequence[Any], strides: Sequence[Any]) -> list[int] | None:
+    """The dimensions that are not 1, from outermost to innermost, if they leave no gap at any size."""
+    remaining, order, step = [dim for dim, size in enumerate(shape) if size != 1], [], 1
+    while remaining:
+        dim = next((dim for dim in reversed(remaining) if strides[dim] == step), None)
+        if dim is None:
+            return None
+        remaining.remove(dim)
+        order.insert(0, dim)
+        step *= shape[dim]
+    return order
+
+
+def dense_dim_order(shape: Sequence[Any], strides: Sequence[Any]) -> tuple[int, ...] | None:
+    """The order of all of a tensor's dimensions in memory, or None if it has gaps or overlaps."""
     if is_contiguous(shape, strides):
         return tuple(range(len(shape)))
-    order = tuple(sorted(range(len(shape)), key=lambda dim: (-strides[dim], shape[dim] == 1)))
-    return order if same_strides(shape, strides, dense_strides(shape, order)) else None
+    if (order := dense_order(shape, strides)) is None:
+        return None
+    if all(type(stride) is int for stride in strides):
+        return tuple(sorted(range(len(shape)), key=lambda dim: (-strides[dim], shape[dim] == 1)))
+    return *(dim for dim, size in enumerate(shape) if size == 1), *order
 
 
 def extent(shape: Sequence[int], strides: Sequence[int]) -> int:

@@ -155,10 +155,10 @@ class _Specializer(Builder):
         if not any(map(names_in, (size for shape in shapes for size in shape))):
             return
         if all(info is not None and None not in info.shape for info in infos):
-            from ..runtime.inference import Geometry, KernelCall, TensorResult, infer
+            from ..runtime.inference import KernelCall, TensorMeta, TensorResult, infer
 
             places = [self._devices.get(value, "cpu") for value in operands_of(op)]
-            operands = [Geometry.contiguous(*info, place) for info, place in zip(infos, places) if info]
+            operands = [TensorMeta.contiguous(*info, place) for info, place in zip(infos, places) if info]
             with contextlib.suppress(Exception):
                 for value, found in zip(op.results, infer(KernelCall.of(op, operands)).results):
                     if type(found) is TensorResult and found.geometry.is_static:

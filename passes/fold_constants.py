@@ -158,10 +158,12 @@ class _Folder:
         return list(groups.values())
 
     def _has_true_types(self, op: AtenOp, arguments: list[Any]) -> bool:
-        from ..runtime.inference import Geometry, KernelCall, infer
+        from ..runtime.inference import KernelCall, TensorMeta, infer
 
         stand_ins = [
-            Geometry.contiguous(argument.shape, info.dtype) if (info := tensor_info(value.type)) else argument
+            TensorMeta.contiguous(argument.shape, info.dtype)
+            if (info := tensor_info(value.type))
+            else argument
             for value, argument in zip(operands_of(op), arguments)
         ]
         return infer(KernelCall.of(op, stand_ins)).types == list(op.result_types)

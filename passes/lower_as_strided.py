@@ -11,6 +11,7 @@ from ..analysis.devices import devices_of
 from ..analysis.manager import Analyses
 from ..core.strides import extent
 from ..core.xdsl_private import nested_ops
+from ..dialects.aten import traits
 from ..dialects.aten.ops import AtenOp
 from ..dialects.effects import effects_of
 from ..dialects.model.declarations import GetOp, params_of
@@ -22,18 +23,8 @@ from ..rewriting.builder import Builder
 from .functionalize import functionalize
 
 STRIDED_KINDS = frozenset(("aten.as_strided", "aten.as_strided_scatter"))
-_VIEWS_AT_SAME_OFFSET = {
-    "view",
-    "permute",
-    "transpose",
-    "t",
-    "expand",
-    "squeeze",
-    "unsqueeze",
-    "alias",
-    "unfold",
-}
-_VIEWS = _VIEWS_AT_SAME_OFFSET | {"slice", "select", "diagonal", "as_strided", "split_with_sizes"}
+_VIEWS_AT_SAME_OFFSET = traits.PERMUTES | {"view", "expand", "squeeze", "unsqueeze", "alias", "unfold"}
+_VIEWS = _VIEWS_AT_SAME_OFFSET | traits.SPLITS | {"slice", "select", "diagonal", "as_strided"}
 
 
 def lower_as_strided(module: ModuleOp) -> None:

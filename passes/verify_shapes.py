@@ -80,10 +80,10 @@ class _ShapeChecker:
                     yield from self.violations(inner, (*autocast, op.settings), always_runs)
 
     def _check(self, op: AtenOp, autocast: Autocast, always_runs: bool) -> Iterator[Diagnostic]:
-        from ..runtime.inference import Geometry, KernelCall, TensorResult, infer
+        from ..runtime.inference import KernelCall, TensorMeta, TensorResult, infer
 
         operands = [
-            Geometry.contiguous(self._sizes.shape(value), info.dtype, self._devices.get(value, "cpu"))
+            TensorMeta.contiguous(self._sizes.shape(value), info.dtype, self._devices.get(value, "cpu"))
             if (info := tensor_info(value.type))
             else self._sizes.number(value)
             for value in operands_of(op)
@@ -97,7 +97,7 @@ class _ShapeChecker:
             return
         except Exception as error:
             names = names_in(
-                *(n for item in operands for n in (item.shape if type(item) is Geometry else [item]))
+                *(n for item in operands for n in (item.shape if type(item) is TensorMeta else [item]))
             )
             # A size that depends on data was guessed, and a region may not run at the example's sizes.
             if self._reports_rejections and (not names or (always_runs and names <= self._examples.keys())):

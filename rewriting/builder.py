@@ -85,12 +85,12 @@ class Builder(Sweep):
     def infer(
         self, op_type: type[AtenOp], binding: Binding, operands: Sequence[SSAValue]
     ) -> Sequence[Attribute]:
-        from ..runtime.inference import Geometry, KernelCall, infer
+        from ..runtime.inference import KernelCall, TensorMeta, infer
         from ..runtime.symbolic import SizeContext
 
         sizes = self.analyses.sizes
         described = tuple(
-            Geometry.contiguous(sizes.shape(value), info.dtype)
+            TensorMeta.contiguous(sizes.shape(value), info.dtype)
             if (info := tensor_info(value.type))
             else sizes.number(value)
             for value in operands

@@ -10,6 +10,7 @@ import torch
 from ..analysis.shape_rules import Shape, ShapeContext
 from ..core.errors import ScopeIRError
 from ..core.sizes import Expr, Facts, Size, compute, kind_of_number, substitute, symbol
+from ..core.strides import dense_order
 from ..dialects.aten.schema import Schema
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -108,19 +109,6 @@ def unwrap(value: Any) -> Any:
 def context_of(value: Any) -> SizeContext | None:
     """None for anything but one of our symbolic numbers."""
     return value.node.context if type(value) in PLAIN_VALUES and type(value.node) is _Node else None
-
-
-def dense_order(shape: Sequence[Size], strides: Sequence[Size]) -> list[int] | None:
-    """The dimensions that are not 1, from outermost to innermost, if they leave no gap at any size."""
-    remaining, order, step = [dim for dim, size in enumerate(shape) if size != 1], [], 1
-    while remaining:
-        dim = next((dim for dim in reversed(remaining) if strides[dim] == step), None)
-        if dim is None:
-            return None
-        remaining.remove(dim)
-        order.insert(0, dim)
-        step *= shape[dim]
-    return order
 
 
 def _arithmetic(op: str) -> Callable[..., _Node]:

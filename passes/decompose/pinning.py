@@ -21,7 +21,7 @@ from ...dialects.effects import effects_of
 from ...dialects.structure import module_of
 from ...rewriting.templates.functions import FunctionTracer
 from ...runtime.inference import KernelCall, infer
-from ...runtime.inference.layouts import EagerLayouts, dim_order_of
+from ...runtime.inference.layouts import EagerLayouts
 from .rules.indexing import scatter_into_dense
 
 _COPYING_WHEN_DECOMPOSED = ("aten.unfold", "aten.diagonal_scatter")
@@ -63,9 +63,7 @@ def pin_layouts(function: FuncOp, is_kept: Callable[[Schema], bool]) -> set[Oper
         for root in op.results:
             if root in roots:
                 sweep.before = op.next_op
-                sweep.replacements[root] = _pinned_root(
-                    sweep, root, dim_order_of(layouts.of(root)), roots[root]
-                )
+                sweep.replacements[root] = _pinned_root(sweep, root, layouts.of(root).dim_order, roots[root])
     return {op for op in between if op.name in _COPYING_WHEN_DECOMPOSED}
 
 
@@ -96,7 +94,7 @@ def _new_root(value: SSAValue, layouts: EagerLayouts, seen: set[SSAValue]) -> li
     return []
 
 
-def _dense_target(op: AtenOp, layouts: EagerLayouts) -> tuple[list[int]] | None:
+def _dense_target(op: AtenOp, layouts: EagerLayouts) -> tuple[tuple[int, ...]] | None:
     """For an `as_strided_scatter` into a tensor that fills its storage, the order of that tensor's dimensions."""
     if op.name != "aten.as_strided_scatter":
         return None
@@ -104,11 +102,11 @@ def _dense_target(op: AtenOp, layouts: EagerLayouts) -> tuple[list[int]] | None:
     while (source := _storage_source(root, layouts)) is not None:
         root = source
     whole, part = layouts.of(root), layouts.of(target)
-    fills = dim_order_of(whole) is not None and whole.numel == part.numel and whole.dtype == part.dtype
-    return (order,) if fills and part.offset == 0 and (order := dim_order_of(part)) is not None else None
+    fills = whole.dim_order is not None and whole.numel == part.numel and whole.dtype == part.dtype
+    return (order,) if fills and part.offset == 0 and (order := part.dim_order) is not None else None
 
 
-def _pinned_root(sweep: Sweep, root: SSAValue, order: list[int] | None, reader: Operation) -> SSAValue:
+def _pinned_root(sweep: Sweep, root: SSAValue, order: tuple[int, ...] | None, reader: Operation) -> SSAValue:
     assert isinstance(root.owner, AtenOp)
     is_core = "core" in root.owner.schema.tags
     if order is None and is_core:
@@ -127,7 +125,7 @@ def _drawing_order(op: AtenOp, layouts: EagerLayouts) -> list[int]:
     """A random op fills a tensor like its operand."""
     like = op_class("aten.empty_like")
     call = KernelCall(like, bind(like.schema, [Slot(0)], {})[0], (layouts.of(op.operands[0]),))
-    return dim_order_of(infer(call, layouts.context).returned.geometry) or []
+    return list(infer(call, layouts.context).returned.geometry.dim_order or ())
 
 
 def _pin_draw(sweep: Sweep, op: AtenOp, order: list[int]) -> None:

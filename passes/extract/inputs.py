@@ -124,8 +124,8 @@ def _dim_orders(
         value: memory_order([found], found.shape) for value, found in geometries.items()
     }
     if None in orders.values():
-        from ...runtime.inference.layouts import EagerLayouts, dim_order_of
+        from ...runtime.inference.layouts import EagerLayouts
 
         eager = EagerLayouts(analyses.function)
-        orders |= {value: dim_order_of(eager.of(value)) for value, order in orders.items() if order is None}
+        orders |= {value: eager.of(value).dim_order for value, order in orders.items() if order is None}
     return {value: tuple(order) for value, order in orders.items() if order and list(order) != sorted(order)}

@@ -20,7 +20,7 @@ from ...dialects.aten.size_values import SizeValues
 from ...dialects.builder import ProgramBuilder
 from ...dialects.effects import needs_observation, record_aliasing
 from ...dialects.types import TensorInfo
-from ...runtime.inference import Geometry, KernelCall, Outcome, TensorResult, infer, map_nested
+from ...runtime.inference import KernelCall, Outcome, TensorMeta, TensorResult, infer, map_nested
 from ...runtime.inference.calls import bind_torch_call
 from ...runtime.inference.geometry import CPU, META
 from ...runtime.inference.torch_private import modes_off
@@ -122,12 +122,12 @@ class Recorder(DispatchMode):
 
     def _operand(self, item: Any, value: SSAValue) -> Any:
         if type(item) is TensorInfo:
-            return self._stand_in(Geometry.contiguous(*item), value, object())
+            return self._stand_in(TensorMeta.contiguous(*item), value, object())
         if type(item) is not Expr:
             raise Declined(f"it takes a value of type {item}")
         return self._number(item, value)
 
-    def _stand_in(self, geometry: Geometry, value: SSAValue, memory: object) -> torch.Tensor:
+    def _stand_in(self, geometry: TensorMeta, value: SSAValue, memory: object) -> torch.Tensor:
         self._size_values.note_tensor(value, geometry.shape)
         geometry = geometry._replace(device=self.device).map(self._sizes.facts.simplify)
         # torch cannot make an inference tensor a view of one that the function closes over.
@@ -210,7 +210,8 @@ class Recorder(DispatchMode):
         operands = [values[position] for position in order]
         place = torch.device(device)
         described = [
-            Geometry.of(item, place) if isinstance(item, torch.Tensor) else unwrap(item) for item in operands
+            TensorMeta.of(item, place) if isinstance(item, torch.Tensor) else unwrap(item)
+            for item in operands
         ]
         return KernelCall(called, binding, tuple(described)), operands
 

@@ -17,7 +17,7 @@ from ..torch_private import OpOverload, attempts_unlogged
 from ..values import TORCH_DTYPES
 from .calls import KernelCall, Outcome, TensorResult, bind_torch_call, map_nested
 from .dynamic import infer_dynamic
-from .geometry import Geometry
+from .geometry import TensorMeta
 from .samples import run_on_fakes
 from .static import ATTENTION, depends_on_data, infer_static
 from .torch_private import attention_settings, casts_off, modes_off, ops_arrive_whole, python_kernels_off
@@ -25,9 +25,9 @@ from .torch_private import attention_settings, casts_off, modes_off, ops_arrive_
 __all__ = [
     "Autocast",
     "CannotInferError",
-    "Geometry",
     "KernelCall",
     "Outcome",
+    "TensorMeta",
     "TensorResult",
     "forget_inferred",
     "infer",
@@ -53,7 +53,7 @@ def infer(call: KernelCall, sizes: SizeContext | None = None, autocast: Autocast
     """
     sizes = sizes or SizeContext()
     is_static = all(
-        item.is_static if type(item) is Geometry else type(item) is not Expr for item in call.operands
+        item.is_static if type(item) is TensorMeta else type(item) is not Expr for item in call.operands
     )
     settings = autocast, torch.get_default_dtype(), call.schema.name == ATTENTION and attention_settings()
     if is_static and not depends_on_data(call):
@@ -75,7 +75,7 @@ def infer_torch_call(
     """For a call as a dispatch mode gets it. Also returns the op's operands, to which `shares` refers."""
     op_class, binding, values, order = bind_torch_call(operator, args, kwargs)
     operands = [values[position] for position in order]
-    described = [Geometry.of(item) if isinstance(item, torch.Tensor) else unwrap(item) for item in operands]
+    described = [TensorMeta.of(item) if isinstance(item, torch.Tensor) else unwrap(item) for item in operands]
     return infer(KernelCall(op_class, binding, tuple(described)), sizes), operands
 
 
@@ -86,7 +86,7 @@ def forget_inferred() -> None:
 
 def _infer_concrete(call: KernelCall, settings: tuple[Any, ...]) -> Outcome:
     positions = None
-    if not all(type(item) is Geometry for item in call.operands):
+    if not all(type(item) is TensorMeta for item in call.operands):
         call, positions = call.with_arguments(call.operands)
     # A custom op may be registered anew, with another kernel.
     outcome = _STATIC[call, settings] if aten_name(call.schema) else _run((call, settings))

@@ -18,7 +18,7 @@ from ..operators import op_class_of
 from ..symbolic import unwrap
 from ..torch_private import OpOverload
 from ..values import plain_constant, type_of
-from .geometry import Geometry
+from .geometry import TensorMeta
 
 NUMBERS = {bool, int, float, complex}
 CONSTANTS = NUMBERS | {str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format}
@@ -28,7 +28,7 @@ class KernelCall(NamedTuple):
     op_class: type[AtenOp]
     binding: Binding
     operands: tuple[Any, ...]
-    """For each of the op's operands: a Geometry, a number, an Expr or None."""
+    """For each of the op's operands: a TensorMeta, a number, an Expr or None."""
 
     @staticmethod
     def of(op: AtenOp, operands: Sequence[Any]) -> KernelCall:
@@ -48,7 +48,7 @@ class KernelCall(NamedTuple):
 
     def with_arguments(self, operands: Sequence[Any], **changes: Any) -> tuple[KernelCall, list[int]]:
         """The call on other operands, whose numbers become constants. Also the old position of each tensor."""
-        marked = [Slot(index) if type(item) is Geometry else item for index, item in enumerate(operands)]
+        marked = [Slot(index) if type(item) is TensorMeta else item for index, item in enumerate(operands)]
         binding, slots = bind(self.schema, (), self.binding.arguments(marked) | changes)
         positions = [slot.position for slot in slots]
         return KernelCall(self.op_class, binding, tuple(operands[index] for index in positions)), positions
@@ -74,7 +74,7 @@ def bind_torch_call(
 
 
 class TensorResult(NamedTuple):
-    geometry: Geometry
+    geometry: TensorMeta
     shares: int | None = None
     """The operand whose memory it shares."""
     is_operand: bool = False
@@ -120,8 +120,8 @@ def _type_of_result(result: Any) -> Attribute:
 
 
 def map_nested(function: Callable[[Any], Any], value: Any) -> Any:
-    """Over lists and tuples; a Geometry or a TensorResult is a leaf."""
-    if isinstance(value, list | tuple) and type(value) not in (TensorResult, Geometry):
+    """Over lists and tuples; a TensorMeta or a TensorResult is a leaf."""
+    if isinstance(value, list | tuple) and type(value) not in (TensorResult, TensorMeta):
         items = [map_nested(function, item) for item in value]
         return items if isinstance(value, list) else tuple(items)
     return function(value)

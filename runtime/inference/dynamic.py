@@ -15,12 +15,12 @@ import torch
 
 from ...analysis.shape_rules import Shaped, result_shapes
 from ...core.sizes import Expr, compute, kind_of_number, names_in, substitute
-from ...core.strides import is_contiguous
+from ...core.strides import dense_order, is_contiguous
 from ...dialects.aten.traits import COPY_BY_STRIDES, aten_name
-from ..symbolic import SizeContext, dense_order, unwrap
+from ..symbolic import SizeContext, unwrap
 from ..values import DTYPE_NAMES, flat_results
 from .calls import KernelCall, Outcome, TensorResult, map_nested
-from .geometry import META, Geometry
+from .geometry import META, TensorMeta
 from .samples import run_kernel
 from .static import depends_on_data, reads_value
 from .torch_private import python_kernels_on
@@ -40,7 +40,7 @@ def infer_dynamic(
         return Outcome(_value_read(call, sizes), {}), False
     described = [
         Shaped(tuple(map(sizes.facts.simplify, item.shape)), DTYPE_NAMES[item.dtype])
-        if type(item) is Geometry
+        if type(item) is TensorMeta
         else item
         for item in call.operands
     ]
@@ -91,7 +91,7 @@ def _shapes_from_meta_kernel(call: KernelCall, sizes: SizeContext) -> list[Any] 
     trial = SizeContext(sizes.facts.copy())
 
     def operand(item: Any) -> Any:
-        if type(item) is not Geometry:
+        if type(item) is not TensorMeta:
             return trial.wrap(item)
         return torch.empty_strided(*item.map(trial.wrap)[:2], dtype=item.dtype, device=META)
 
@@ -103,7 +103,7 @@ def _shapes_from_meta_kernel(call: KernelCall, sizes: SizeContext) -> list[Any] 
 
 def _sample_values(call: KernelCall, sizes: SizeContext) -> Iterator[dict[str, Any]]:
     numbers = [
-        number for item in call.operands for number in (item.numbers if type(item) is Geometry else [item])
+        number for item in call.operands for number in (item.numbers if type(item) is TensorMeta else [item])
     ]
     unknown = names_in(*map(sizes.facts.simplify, numbers)) - sizes.examples.keys()
     for guess in _GUESSES if unknown else _GUESSES[:1]:
@@ -118,7 +118,7 @@ class _Lifter:
         self._data_size: Expr | None = None
         self.is_repeatable = True
         operands = [
-            item.map(self._at) if type(item) is Geometry else self._at(item) for item in call.operands
+            item.map(self._at) if type(item) is TensorMeta else self._at(item) for item in call.operands
         ]
         self.sample = call._replace(operands=tuple(operands))
 
@@ -186,7 +186,7 @@ class _Lifter:
         source, sample = self._call.operands[0], self.sample.operands[0]
         return is_contiguous(*sample[:2]) and dense_order(*source.map(self._sizes.facts.simplify)[:2]) is None
 
-    def _view_strides(self, source: Geometry, found: Geometry, shape: tuple[Any, ...]) -> tuple[Any, ...]:
+    def _view_strides(self, source: TensorMeta, found: TensorMeta, shape: tuple[Any, ...]) -> tuple[Any, ...]:
         """Each is one of the source's, steps over an inner dimension of the view, or is a multiple of the source's."""
         strides: list[Any] = list(found.strides)
         known = [(self._at(stride), size, stride) for size, stride in zip(source.shape, source.strides)]

@@ -19,7 +19,7 @@ from .torch_private import same_without_data, set_lazy_bits, tensor_without_data
 CPU, META = torch.device("cpu"), torch.device("meta")
 
 
-class Geometry(NamedTuple):
+class TensorMeta(NamedTuple):
     """Each size, stride and the offset is an int or an Expr."""
 
     shape: tuple[Any, ...]
@@ -31,16 +31,16 @@ class Geometry(NamedTuple):
     is_neg: bool = False
 
     @staticmethod
-    def of(tensor: torch.Tensor, device: torch.device | None = None) -> Geometry:
+    def of(tensor: torch.Tensor, device: torch.device | None = None) -> TensorMeta:
         shape, strides = tuple(map(unwrap, tensor.shape)), tuple(map(unwrap, tensor.stride()))
         kind = tensor.dtype, device or tensor.device, tensor.is_conj(), tensor.is_neg()
-        return Geometry(shape, strides, unwrap(tensor.storage_offset()), *kind)
+        return TensorMeta(shape, strides, unwrap(tensor.storage_offset()), *kind)
 
     @staticmethod
-    def contiguous(shape: Iterable[Any], dtype: str, device: str = "cpu") -> Geometry:
+    def contiguous(shape: Iterable[Any], dtype: str, device: str = "cpu") -> TensorMeta:
         shape = tuple(shape)
         strides = dense_strides(shape)
-        return Geometry(shape, strides, 0, TORCH_DTYPES[dtype], torch_device(device))
+        return TensorMeta(shape, strides, 0, TORCH_DTYPES[dtype], torch_device(device))
 
     @property
     def type(self) -> Attribute:
@@ -60,15 +60,18 @@ class Geometry(NamedTuple):
     def is_static(self) -> bool:
         return Expr not in map(type, self.numbers)
 
-    def map(self, function: Callable[[Any], Any]) -> Geometry:
+    @property
+    def dim_order(self) -> tuple[int, ...] | None:
+        return dense_dim_order(self.shape, self.strides)
+
+    def map(self, function: Callable[[Any], Any]) -> TensorMeta:
         """With `function` applied to each size, stride and the offset."""
         shape, strides = tuple(map(function, self.shape)), tuple(map(function, self.strides))
-        return Geometry(shape, strides, function(self.offset), *self[3:])
+        return TensorMeta(shape, strides, function(self.offset), *self[3:])
 
-    def with_shape(self, shape: tuple[Any, ...]) -> Geometry:
+    def with_shape(self, shape: tuple[Any, ...]) -> TensorMeta:
         """Other sizes, without gaps, and with the dimensions in the same order in memory."""
-        order = dense_dim_order(self.shape, self.strides)
-        return self._replace(shape=shape, strides=dense_strides(shape, order), offset=0)
+        return self._replace(shape=shape, strides=dense_strides(shape, self.dim_order), offset=0)
 
     def stand_in(self, sizes: SizeContext | None = None) -> torch.Tensor:
         """A tensor without data. Its class is exactly torch.Tensor, since models branch on that too."""

@@ -19,8 +19,8 @@ from ...dialects.model.placement import CONTIGUOUS, Placement
 from ...dialects.model.signature import read_signature
 from ...dialects.structure import module_of
 from ...dialects.types import tensor_info
-from ..symbolic import SizeContext, dense_order
-from . import Geometry, KernelCall, TensorResult, infer
+from ..symbolic import SizeContext
+from . import KernelCall, TensorMeta, TensorResult, infer
 
 
 class EagerLayouts:
@@ -47,13 +47,15 @@ class EagerLayouts:
                     self._follow(op)
 
     def of(self, value: SSAValue) -> Any:
-        """A Geometry for a tensor, and an expression or a constant for a number."""
+        """A TensorMeta for a tensor, and an expression or a constant for a number."""
         return self._known[value] if value in self._known else self._declared(value, CONTIGUOUS)
 
     def _declared(self, value: SSAValue, placement: Placement) -> Any:
         if (info := tensor_info(value.type)) is None:
             return self._sizes.number(value)
-        geometry = Geometry.contiguous(self._sizes.shape(value), info.dtype, self._devices.get(value, "cpu"))
+        geometry = TensorMeta.contiguous(
+            self._sizes.shape(value), info.dtype, self._devices.get(value, "cpu")
+        )
         strides = placement.strides or dense_strides(
             geometry.shape, placement.dim_order or range(len(info.shape))
         )
@@ -65,12 +67,3 @@ class EagerLayouts:
             self._known[value] = result.geometry if type(result) is TensorResult else result
             if type(result) is TensorResult and result.shares is not None:
                 self.views.add(value)
-
-
-def dim_order_of(geometry: Geometry) -> list[int] | None:
-    """The dimensions from outermost to innermost; None for a tensor with gaps or overlaps."""
-    rank = len(geometry.shape)
-    order = [] if 0 in geometry.shape else dense_order(geometry.shape, geometry.strides)
-    if order is None or order == sorted(order):
-        return None if order is None else list(range(rank))
-    return [dim for dim in range(rank) if dim not in order] + order

@@ -13,7 +13,7 @@ from ..operators import bound_call
 from ..torch_private import storage_id
 from ..values import type_of
 from .calls import KernelCall, Outcome, TensorResult, map_nested
-from .geometry import META, Geometry
+from .geometry import META, TensorMeta
 from .torch_private import fake_mode, set_lazy_bits
 
 _ENDLESS = 2**56
@@ -32,20 +32,20 @@ def restride(shape: Sequence[int], strides: Sequence[int], new_shape: Sequence[A
     return tuple(new_strides)
 
 
-def resized(geometry: Geometry, sizes: Mapping[int, int]) -> Geometry:
+def resized(geometry: TensorMeta, sizes: Mapping[int, int]) -> TensorMeta:
     return reshaped(geometry, tuple([sizes[size] for size in geometry.shape]))
 
 
-def reshaped(geometry: Geometry, shape: tuple[int, ...]) -> Geometry:
+def reshaped(geometry: TensorMeta, shape: tuple[int, ...]) -> TensorMeta:
     return geometry._replace(shape=shape, strides=restride(geometry.shape, geometry.strides, shape), offset=0)
 
 
-def meta_sample(geometry: Geometry) -> torch.Tensor:
+def meta_sample(geometry: TensorMeta) -> torch.Tensor:
     """Its storage has no end, since the true operand may be a view, beyond which `as_strided` can reach."""
     return _view(torch.empty_strided((_ENDLESS,), (1,), dtype=geometry.dtype, device=META), geometry)
 
 
-def real_sample(geometry: Geometry) -> torch.Tensor:
+def real_sample(geometry: TensorMeta) -> torch.Tensor:
     """Zeros are valid indices, and ones are valid weights, variances and probabilities."""
     size = geometry.offset + extent(geometry.shape, geometry.strides)
     is_index = not (geometry.dtype.is_floating_point or geometry.dtype.is_complex)
@@ -53,7 +53,7 @@ def real_sample(geometry: Geometry) -> torch.Tensor:
     return _view(fill(size, dtype=geometry.dtype, device=geometry.device), geometry)
 
 
-def _view(memory: torch.Tensor, geometry: Geometry) -> torch.Tensor:
+def _view(memory: torch.Tensor, geometry: TensorMeta) -> torch.Tensor:
     sample = memory.as_strided(geometry.shape, geometry.strides, geometry.offset)
     if geometry.is_conj or geometry.is_neg:
         set_lazy_bits(sample, geometry.is_conj, geometry.is_neg)
@@ -84,13 +84,13 @@ def observe(
         same = next((index for index, operand in enumerate(operands) if operand is value), None)
         shares = before.index(memory) if same is None and (memory := storage_id(value)) in before else same
         home = device if shares is None else call.operands[shares].device
-        return TensorResult(Geometry.of(value, home), shares, same is not None)
+        return TensorResult(TensorMeta.of(value, home), shares, same is not None)
 
     returned = run()
     changed = {}
     for index in call.effects.writes:
         if before[index] is not None:
-            geometry = Geometry.of(operands[index], call.operands[index].device)
+            geometry = TensorMeta.of(operands[index], call.operands[index].device)
             memory = storage_id(operands[index])
             if geometry != call.operands[index] or memory != before[index]:
                 changed[index] = TensorResult(geometry, before.index(memory) if memory in before else None)

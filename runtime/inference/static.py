@@ -22,7 +22,7 @@ from ...dialects.aten.ops import op_class
 from ...dialects.aten.schema import Schema
 from ...dialects.aten.traits import aten_name
 from .calls import KernelCall, Outcome, TensorResult, map_nested
-from .geometry import META, Geometry
+from .geometry import META, TensorMeta
 from .samples import reshaped, resized, run_for_real, run_on_meta
 
 _SMALL = 1 << 15
@@ -157,12 +157,12 @@ def _broadcast_size(call: KernelCall) -> int:
     return math.prod(map(max, columns))
 
 
-def _is_plain(geometry: Geometry) -> bool:
+def _is_plain(geometry: TensorMeta) -> bool:
     """Contiguous, and not to be taken for channels-last either."""
     return geometry.strides == dense_strides(geometry.shape)
 
 
-def _elements(geometry: Geometry) -> int:
+def _elements(geometry: TensorMeta) -> int:
     return max(math.prod(geometry.shape), geometry.offset + extent(geometry.shape, geometry.strides))
 
 
@@ -226,7 +226,7 @@ def _plain_convolution(call: KernelCall) -> Outcome | None:
     shape = (image.shape[0], weight.shape[0], *sizes)
     if min(shape) < 1:
         return None
-    return Outcome(TensorResult(Geometry(shape, dense_strides(shape), 0, image.dtype, image.device)), {})
+    return Outcome(TensorResult(TensorMeta(shape, dense_strides(shape), 0, image.dtype, image.device)), {})
 
 
 def run_real_kernel(call: KernelCall) -> Outcome:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ....dialects.aten.schema import Schema
-from ....runtime.inference import Geometry, KernelCall
+from ....runtime.inference import KernelCall, TensorMeta
 from ....runtime.inference.geometry import META
 from ....runtime.inference.samples import meta_sample, run_kernel
 from ....runtime.operators import bound_call, op_class_of
@@ -50,7 +50,7 @@ def hides_casts(call: KernelCall, device_types: list[str]) -> bool:
         return False
     if is_opaque(call.schema):
         return True
-    samples = [meta_sample(item) if type(item) is Geometry else item for item in call.operands]
+    samples = [meta_sample(item) if type(item) is TensorMeta else item for item in call.operands]
     try:
         with _InnerOps(device_types) as inner:
             run_kernel(call, samples, META)
@@ -60,7 +60,7 @@ def hides_casts(call: KernelCall, device_types: list[str]) -> bool:
 
 
 def autocast_device_types(call: KernelCall) -> list[str]:
-    present = {item.device.type for item in call.operands if type(item) is Geometry}
+    present = {item.device.type for item in call.operands if type(item) is TensorMeta}
     return [
         kind for kind in present if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
     ]

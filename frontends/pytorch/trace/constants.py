@@ -11,7 +11,7 @@ from xdsl.ir import SSAValue
 from ....core.xdsl_private import operands_of
 from ....dialects.aten.ops import AtenOp
 from ....runtime.inference import KernelCall, TensorResult
-from ....runtime.inference.geometry import META, Geometry
+from ....runtime.inference.geometry import META, TensorMeta
 from ....runtime.operators import run_op
 from .torch_private import casts_off, lazy_bits_on, modes_off
 
@@ -39,7 +39,7 @@ class Constants:
         for value, example in zip(operands_of(op), examples):
             if example is None:
                 return False
-            if type(example) is not Geometry:
+            if type(example) is not TensorMeta:
                 self.values[value] = example
         self.pending.append(op)
         return True

@@ -16,7 +16,7 @@ from ....dialects.aten.constants import OPERAND
 from ....dialects.aten.ops import op_class
 from ....dialects.aten.schema import Schema
 from ....dialects.effects import needs_observation
-from ....runtime.inference import CannotInferError, Geometry, KernelCall, Outcome, TensorResult
+from ....runtime.inference import CannotInferError, KernelCall, Outcome, TensorMeta, TensorResult
 from ....runtime.inference.calls import NUMBERS, bind_torch_call
 from ....runtime.symbolic import unwrap
 from ....runtime.torch_private import OpOverload
@@ -68,7 +68,7 @@ def bind_call(
 
 
 def plan_call(
-    bound: BoundCall, outcome: Outcome, slots: list[TensorSlot], geometry_id: Callable[[Geometry], int]
+    bound: BoundCall, outcome: Outcome, slots: list[TensorSlot], geometry_id: Callable[[TensorMeta], int]
 ) -> Plan:
     call, _, order = bound
     schema = call.schema
@@ -84,12 +84,12 @@ def plan_call(
         aliases = tensors[0].shares is not None if needs_observation(probe) else None
         erase_op(probe)
 
-    is_tensor = [type(operand) is Geometry for operand in call.operands]
+    is_tensor = [type(operand) is TensorMeta for operand in call.operands]
     arrivals = sorted(position for position, wanted in zip(order, is_tensor) if wanted)
     positions = {index: arrivals.index(order[index]) for index, wanted in enumerate(is_tensor) if wanted}
     old_symbols = _symbols(call.operands)
     has_new_symbols = not _symbols([getattr(result, "geometry", result) for result in results]) <= old_symbols
-    takes_objects = any(type(operand) not in (Geometry, Expr) for operand in call.operands)
+    takes_objects = any(type(operand) not in (TensorMeta, Expr) for operand in call.operands)
     return Plan(
         call,
         None if order == sorted(order) else order,
@@ -126,7 +126,7 @@ def _with_explicit_dimensions(call: KernelCall, outcome: Outcome) -> KernelCall:
 
 def _symbols(items: Any) -> frozenset[str]:
     return names_in(
-        *(number for item in items for number in (item.numbers if type(item) is Geometry else [item]))
+        *(number for item in items for number in (item.numbers if type(item) is TensorMeta else [item]))
     )
 
 

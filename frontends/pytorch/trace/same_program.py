@@ -13,7 +13,7 @@ from ....core.xdsl_private import operands_of
 from ....dialects.aten.ops import AtenOp
 from ....dialects.aten.traits import IDENTITIES, RESHAPES, aten_name, is_elementwise
 from ....dialects.model.trees import Tree
-from ....runtime.inference import Geometry, KernelCall, TensorResult, map_nested
+from ....runtime.inference import KernelCall, TensorMeta, TensorResult, map_nested
 from .plans import Plan
 from .session import TraceSession
 
@@ -94,7 +94,7 @@ class _Numbering:
                 described[id(plan)] = self._describe(plan)
             call, is_idle, has_effects, shapes = described[id(plan)]
             tensors = [
-                value for value, item in zip(operands_of(op), plan.call.operands) if type(item) is Geometry
+                value for value, item in zip(operands_of(op), plan.call.operands) if type(item) is TensorMeta
             ]
             self.shapes.update(zip(op.results, shapes))
             if is_idle and (
@@ -118,7 +118,7 @@ class _Numbering:
 
     def _try_to_skip(self, position: int, plan: Plan, op: AtenOp, known_count: int) -> None:
         for value, geometry in zip(operands_of(op), plan.call.operands):
-            is_alike = type(geometry) is Geometry and geometry == getattr(
+            is_alike = type(geometry) is TensorMeta and geometry == getattr(
                 plan.outcome.results[0], "geometry", None
             )
             if is_alike and self._stay(position, value, *op.results):
@@ -145,7 +145,7 @@ class _Numbering:
 
     def _describe(self, plan: Plan) -> tuple[Any, bool, bool, list[Any]]:
         call, name = plan.call, aten_name(plan.call.schema)
-        operands = [self._at(item.shape if type(item) is Geometry else item) for item in call.operands]
+        operands = [self._at(item.shape if type(item) is TensorMeta else item) for item in call.operands]
         shapes = [
             result.geometry.shape if type(result) is TensorResult else () for result in plan.outcome.results
         ]

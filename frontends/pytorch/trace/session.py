@@ -15,7 +15,7 @@ from ....core.sizes import Expr, substitute
 from ....dialects.builder import ProgramBuilder
 from ....dialects.model.signature import Input, Signature
 from ....dialects.model.trees import LEAF, Tree
-from ....runtime.inference import Geometry, map_nested
+from ....runtime.inference import TensorMeta, map_nested
 from ....runtime.trees import take_apart
 from ....runtime.values import type_of
 from ..live.assignments import Route
@@ -151,7 +151,7 @@ class TraceSession(Route):
 
 
 def _input_type(leaf: Any, shape: Any) -> Attribute:
-    return Geometry.of(leaf)._replace(shape=shape).type if type(shape) is tuple else type_of(leaf)
+    return TensorMeta.of(leaf)._replace(shape=shape).type if type(shape) is tuple else type_of(leaf)
 
 
 def _dims(shape: Any) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from xdsl.ir import SSAValue
 
-from ....runtime.inference import Geometry
+from ....runtime.inference import TensorMeta
 from ....runtime.symbolic import SizeContext
 from .torch_private import swap_contents
 
@@ -42,7 +42,7 @@ class TensorSlot:
     __slots__ = ("geometry", "geometry_id", "memory", "recorder", "value")
 
     def __init__(
-        self, recorder: object, value: SSAValue, geometry: Geometry, geometry_id: int, memory: TracedMemory
+        self, recorder: object, value: SSAValue, geometry: TensorMeta, geometry_id: int, memory: TracedMemory
     ) -> None:
         self.recorder = recorder
         self.value = value

@@ -16,7 +16,7 @@ from ....core.sizes import Expr
 from ....dialects.aten.ops import op_class
 from ....dialects.aten.size_values import SizeValues
 from ....dialects.builder import ProgramBuilder
-from ....runtime.inference import Geometry, map_nested
+from ....runtime.inference import TensorMeta, map_nested
 from ....runtime.symbolic import context_of, unwrap
 from ....runtime.torch_private import script_class_name, storage_id
 from ....runtime.values import type_of
@@ -61,7 +61,7 @@ class TracedValues:
         self._input_slots: set[TensorSlot] = set()
         self._constants = Constants()
         self._position = 0
-        self._geometry_ids: dict[Geometry, int] = {}
+        self._geometry_ids: dict[TensorMeta, int] = {}
         self._plain_slots: dict[int, tuple[torch.Tensor, TensorSlot]] = {}
         self._storages: dict[int, TracedMemory] = {}
 
@@ -78,7 +78,7 @@ class TracedValues:
         if not isinstance(example, torch.Tensor):
             return self._symbolic_number(sizes, value)
         self.check_tensor(example)
-        geometry = Geometry.of(example)
+        geometry = TensorMeta.of(example)
         if sizes is not None and sizes != geometry.shape:
             geometry = geometry.with_shape(sizes)
             self._note_symbols(value, geometry)
@@ -103,7 +103,7 @@ class TracedValues:
 
     def adopt(self, tensor: torch.Tensor, value: SSAValue) -> TensorSlot:
         """From now on, a real tensor stands for `value`."""
-        slot = self._new_slot(value, Geometry.of(tensor), self._memory_of(tensor))
+        slot = self._new_slot(value, TensorMeta.of(tensor), self._memory_of(tensor))
         self._plain_slots[id(tensor)] = (tensor, slot)
         return slot
 
@@ -178,7 +178,7 @@ class TracedValues:
     def refuse_reshaped_state(self) -> NoReturn:
         self.refuse(RESHAPES_STATE, is_final=True)
 
-    def _note_symbols(self, value: SSAValue, geometry: Geometry | None = None) -> None:
+    def _note_symbols(self, value: SSAValue, geometry: TensorMeta | None = None) -> None:
         if geometry is not None:
             self._size_values.note_tensor(value, geometry.shape)
         if not self._has_symbols:
@@ -219,7 +219,7 @@ class TracedValues:
                 )
 
     def _change(
-        self, tensor: torch.Tensor, slot: TensorSlot, geometry: Geometry, memory: TracedMemory
+        self, tensor: torch.Tensor, slot: TensorSlot, geometry: TensorMeta, memory: TracedMemory
     ) -> None:
         if geometry != slot.geometry:
             for size in slot.geometry.shape:  # It may be the only tensor that has them.
@@ -230,10 +230,10 @@ class TracedValues:
                     SET_DATA(tensor, new_stand_in(slot, self.sizes))
         slot.memory = memory
 
-    def geometry_id(self, geometry: Geometry) -> int:
+    def geometry_id(self, geometry: TensorMeta) -> int:
         return self._geometry_ids.setdefault(geometry, len(self._geometry_ids))
 
-    def _new_slot(self, value: SSAValue, geometry: Geometry, memory: TracedMemory) -> TensorSlot:
+    def _new_slot(self, value: SSAValue, geometry: TensorMeta, memory: TracedMemory) -> TensorSlot:
         self.memories[value] = memory
         return TensorSlot(self, value, geometry, self.geometry_id(geometry), memory)
 
