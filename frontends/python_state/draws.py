@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 import sys
 import threading
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -22,6 +23,7 @@ _DRAWS = (
 _ADVANCES = (
     "forward advances an iterator that outlives it, which a program cannot do; pass the item as an input"
 )
+_NOT_THE_MODEL = ("importlib.", "scopeir.runtime.inference")
 _GENERATORS = (random.Random, numpy.random.Generator, numpy.random.RandomState)
 
 
@@ -69,7 +71,7 @@ class HiddenStream:
         global _foreign_draws
         name, generator = self._stream.__name__, _generator_of(self._stream) or numpy.random
         if not _is_models_call():
-            _foreign_draws += not _THIS_THREAD.are_hidden
+            _foreign_draws += 1
         elif name in ("seed", "setstate", "set_state") and any(
             a is not None for a in (*args, *kwargs.values())
         ):
@@ -88,8 +90,14 @@ def _family(generator: Any) -> Any:
 
 
 def _is_models_call() -> bool:
-    code = sys._getframe(2).f_code
-    return _THIS_THREAD.are_hidden and code.co_name != "<module>" and user_path(code.co_filename) is not None
+    """Not that of a module that is being imported, nor of a library that torch or scopeir has called."""
+    frame = sys._getframe(2)
+    path = user_path(frame.f_code.co_filename)
+    if not _THIS_THREAD.are_hidden or path is None or path.startswith("sympy/"):
+        return False
+    modules = (outer.f_globals.get("__name__", "") for outer, _ in traceback.walk_stack(frame))
+    nearest = next((name for name in modules if name.startswith((*_NOT_THE_MODEL, "scopeir.frontends."))), "")
+    return not nearest.startswith(_NOT_THE_MODEL)
 
 
 def _refusing_entropy(function: Any, seed_position: int) -> Any:
@@ -136,6 +144,7 @@ def _global_state() -> tuple[Any, Any, bytes]:
 def draws_hidden(are_hidden: bool) -> Iterator[None]:
     """The global generators give this thread unknown values, if `are_hidden`. Their state is put back."""
     before, foreign_draws = _global_state(), _foreign_draws
+    module_count = len(sys.modules)
     outer = _THIS_THREAD.are_hidden, _THIS_THREAD.seeded
     _THIS_THREAD.are_hidden, _THIS_THREAD.seeded = are_hidden, frozenset()
     try:
@@ -145,7 +154,7 @@ def draws_hidden(are_hidden: bool) -> Iterator[None]:
         has_drawn = _global_state()[::2] != before[::2] and (
             not are_hidden or foreign_draws == _foreign_draws
         )
-        is_unseen = has_drawn and are_hidden and not _THIS_THREAD.seeded
+        is_unseen = has_drawn and are_hidden and not _THIS_THREAD.seeded and len(sys.modules) == module_count
         _THIS_THREAD.are_hidden, _THIS_THREAD.seeded = outer
         if has_drawn:
             random.setstate(before[0])

@@ -314,6 +314,16 @@ def test_a_container_that_is_changed_and_returned_is_updated(route, tmp_path):
     assert_same(state, {"sum": torch.full((2,), 2.0)})
 
 
+def test_a_module_may_draw_while_it_is_imported(tmp_path, monkeypatch):
+    (tmp_path / "draws_at_import.py").write_text(
+        "import random\nclass Names:\n    first = range(random.Random().randint(1, 9) + random.randint(1, 9))\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    assert_matches_eager(
+        lambda: (lambda x: x * bool(__import__("draws_at_import").Names.first), (torch.ones(2),))
+    )
+
+
 def aliasing(self, x):
     self.total.add_(x)
     change, self.old = self.total - self.old, self.total.detach()
