@@ -10,11 +10,13 @@ from operator import mul
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+from ..core.performance import Memo
 from ..core.sizes import Expr, compute, evaluate, exact_quotient, names_in, symbol
 from ..core.strides import dense_dim_order, dense_strides, extent, is_contiguous, same_strides
 
 _MAX_SOLVER_STEPS = 100_000
 UNKNOWN_OFFSET = symbol("?")
+_IS_CONTIGUOUS = Memo[Any, bool](lambda key: is_contiguous(*key))
 
 
 class Geometry(NamedTuple):
@@ -58,7 +60,7 @@ class Geometry(NamedTuple):
 
     @property
     def is_contiguous(self) -> bool:
-        return is_contiguous(self.shape, self.strides)
+        return _IS_CONTIGUOUS[self.shape, self.strides]
 
     @property
     def dim_order(self) -> tuple[int, ...] | None:

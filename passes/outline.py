@@ -12,9 +12,16 @@ from ..core.errors import ScopeIRError
 from ..core.layer_globs import LayerGlobs
 from ..core.names import ssa_name
 from ..core.provenance import enclosing_calls, make_location, origin_of, scope_of, scope_of_call
+from ..dialects.effects import effects_of
 from ..dialects.functions import CallBoundary, inline_calls, mark_call, marked_ranges, outline_marked
 from ..dialects.model.declarations import scopes_of
 from ..dialects.structure import computing_ops, entry_function, is_computing
+from ..dialects.types import is_tensor
+
+
+def _is_view_or_size(op: Operation) -> bool:
+    effects = effects_of(op)
+    return effects.is_pure and (bool(effects.aliases) or not any(map(is_tensor, op.results)))
 
 
 def _mark_layers(module: ModuleOp, glob: str) -> None:
@@ -30,21 +37,24 @@ def _mark_layers(module: ModuleOp, glob: str) -> None:
 
     def visit(first: Operation | None, stop: Operation | None) -> None:
         runs: list[tuple[str, Operation, Operation]] = []
-        op = first
+        op, is_open = first, False
         while op is not None and op is not stop:
             last = ends[op] if isinstance(op, CallBoundary) else op
             origin = origin_of(op) if last is not op or is_computing(op) else None
             if origin is None or (call := layer_call(origin.call)) is None:
+                # A pass may take another layer's view again, or work out a size, in the middle of this one.
+                is_open &= last is op and (origin is None or _is_view_or_size(op))
                 if last is not op:
                     visit(op.next_op, last)
                 for block in (block for region in op.regions for block in region.blocks):
                     visit(block.first_op, None)
             elif last is not op and origin.call == call:
-                pass  # This layer is a function already.
-            elif runs and runs[-1][0] == call:
+                is_open = False  # This layer is a function already.
+            elif is_open and runs[-1][0] == call:
                 runs[-1] = call, runs[-1][1], last
             else:
                 runs.append((call, op, last))
+                is_open = True
             op = last.next_op
         for call, start, end in runs:
             scope = scope_of_call(call)

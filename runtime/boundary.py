@@ -214,10 +214,15 @@ def _same_view(output: Any, value: torch.Tensor, target: torch.Tensor) -> torch.
         return target
     if torch.compiler.is_compiling() or not isinstance(output, torch.Tensor):
         return None
-    if output.dtype != target.dtype or output.is_conj() or storage_id(output) != storage_id(value):
+    if output.is_neg() or storage_id(output) != storage_id(value):
         return None
-    part, whole = geometry_of(output), geometry_of(value)
-    is_alike = same_strides(whole.shape, whole.strides, target.stride())
-    if not is_alike or part.offset < whole.offset or part.end > whole.end:
+    size, whole = output.element_size(), geometry_of(value).in_bytes(value.element_size())
+    part = geometry_of(output).in_bytes(size)
+    start = target.storage_offset() * target.element_size() + part.offset - whole.offset
+    is_alike = same_strides(value.shape, value.stride(), target.stride())
+    if not is_alike or part.offset < whole.offset or part.end > whole.end or start % size:
         return None
-    return target.as_strided(part.shape, part.strides, target.storage_offset() + part.offset - whole.offset)
+    if output.dtype != target.dtype:
+        target = output.new_empty(0).set_(target.untyped_storage())
+    view = target.as_strided(output.shape, output.stride(), start // size)
+    return view.conj() if output.is_conj() != view.is_conj() else view

@@ -22,6 +22,7 @@ from ...core.xdsl_private import (
     set_operands,
 )
 from ..aten.ops import AtenOp
+from ..effects import effects_of
 from ..model.declarations import GetOp
 from ..structure import computing_ops, is_computing, used_from_outside
 from ..syntax import PlainOp
@@ -95,16 +96,22 @@ class _Body:
         self.begin, self.ops = begin, list[Operation]()
         wanted = origin.call if (origin := origin_of(begin)) else ""
         block, op, own = begin.parent, begin.next_op, set[SSAValue]()
+        hoists_sizes = bool(wanted)
         while op is not end:
             assert op is not None and block is not None
             following = op.next_op
             # The first layer often works out a size that all of them use.
-            is_size = wanted and op.name.startswith("sym.") and own.isdisjoint(operands_of(op))
+            is_size = (
+                hoists_sizes
+                and op.name.startswith(("sym.", "aten.sym_size"))
+                and own.isdisjoint(operands_of(op))
+            )
             if isinstance(op, GetOp) or is_size:
                 insert_op(block.detach_op(op), block, begin)
             else:
                 self.ops.append(op)
                 own.update(op.results)
+                hoists_sizes = hoists_sizes and not (op.regions or effects_of(op).rebinds)
             op = following
         erase_op(end)
         self.all_ops = [inner for op in self.ops for inner in (op, *nested_ops(op))]

@@ -85,10 +85,13 @@ class MemoryModel:
             is_known = is_static and anchor is storage.root and isinstance(start, int)
             if not (
                 is_known
-                and any(part.contains(Geometry(sizes, strides, start)) for part in storage.valid_parts)
+                and any(
+                    part.contains(Geometry(tuple(sizes), tuple(strides), start))
+                    for part in storage.valid_parts
+                )
             ):
                 raise Refusal(f"may reach from {storage.name} into memory that it shares; pass a clone of it")
-        if is_static and not Geometry(sizes, strides).overlaps_itself:
+        if is_static and not Geometry(tuple(sizes), tuple(strides)).overlaps_itself:
             return View(storage, anchor, replace(step, args=(sizes, strides, offset)), emit.location)
         length = emit.sizes.facts.compute(
             "select", compute("eq", math.prod(sizes), 0), 0, extent(sizes, strides)

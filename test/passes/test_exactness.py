@@ -278,3 +278,10 @@ def test_a_copy_that_is_a_view_at_size_one(copied, passes):
                     module(x)
             else:
                 assert_same(module(x), function(x))
+
+
+def test_an_output_that_views_a_written_input_as_another_dtype_still_shares_it():
+    program = scopeir.from_torch(lambda x: x.add_(1)[1:].view(torch.int16), (torch.ones(3),))
+    x = torch.ones(3)
+    program.run_passes("functionalize").to_module()(x).zero_()
+    assert x.tolist() == [2, 0, 0]

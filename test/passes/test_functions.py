@@ -162,3 +162,11 @@ def test_a_small_file_cannot_inline_to_billions_of_ops():
     )
     with pytest.raises(scopeir.ScopeIRError, match="2,000,000 ops"):
         scopeir.parse(text).to_module()
+
+
+def test_a_layers_forward_and_backward_ops_are_functions_of_their_own():
+    model, x = nn.Sequential(nn.Linear(2, 2), nn.Tanh(), nn.Linear(2, 1), nn.Flatten(0)), torch.ones(1, 2)
+    flat = scopeir.from_torch(model, (x,), gradients=True)
+    program = flat.clone().run_passes("outline{scopes=1}")
+    assert counts(program) == (2, 2)
+    assert_same(program.to_module()(x), flat.to_module()(x))
