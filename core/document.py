@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 
+from .layer_calls import layer_calls_of, set_layer_calls
 from .performance import collector_paused
 from .weights import WeightStore
 from .xdsl_private import clone_op
@@ -21,4 +23,8 @@ class Document:
 
     def clone(self) -> Document:
         with collector_paused():
-            return Document(clone_op(self.module, {}), self.weights.copy(), self.types_checked)
+            values: dict[SSAValue, SSAValue] = {}
+            module = clone_op(self.module, values)
+            calls = layer_calls_of(self.module)
+            set_layer_calls(module, {label: call.mapped(values) for label, call in calls.items()})
+            return Document(module, self.weights.copy(), self.types_checked)

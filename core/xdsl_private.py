@@ -112,6 +112,15 @@ def replace_uses(old: SSAValue, new: SSAValue) -> None:
     if (following := new.first_use) is not None:
         last._next_use, following._prev_use = following, last  # pyright: ignore
     new.first_use, old.first_use = first, None
+    old._replacement = new
+
+
+def replacements_of(value: SSAValue) -> list[SSAValue]:
+    """The value, the one that `replace_uses` put in its place, and so on."""
+    chain = {value: None}
+    while (value := getattr(value, "_replacement", value)) not in chain:
+        chain[value] = None
+    return list(chain)
 
 
 def set_type(value: SSAValue, value_type: Attribute) -> None:

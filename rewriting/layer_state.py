@@ -15,7 +15,7 @@ from ..core.document import Document
 from ..core.provenance import enclosing_calls
 from ..core.weights import WeightStore
 from ..core.xdsl_private import block_ops, erase_op, insert_op, nested_ops, string_attribute
-from ..dialects.model.declarations import GetOp, ParamOp, ScopeOp, params_of, scopes_of, symbol
+from ..dialects.model.declarations import GetOp, ParamOp, ScopeOp, params_of, symbol
 
 _LITERAL = re.compile(r"(?:lifted_tensor|constant)(?:_[0-9]+)*\Z")
 _NEW = "<new>"
@@ -43,9 +43,9 @@ class LayerState:
             return True
         return any(other.startswith(f"{path}.") for other in self._names[param.tied_to or name])
 
-    def adopt(self, document: Document, path: str, owner: object) -> dict[str, str]:
+    def adopt(self, document: Document, path: str, scopes: dict[str, str], owner: object) -> dict[str, str]:
         """Declare a program's state under `path`; one owner's is tied across paths. Returns the names for now."""
-        self.paths[path], names = scopes_of(document.module), {}
+        self.paths[path], names = scopes, {}
         for name, param in sorted(params_of(document.module).items(), key=lambda item: bool(item[1].tied_to)):
             # Literals are numbered within one capture.
             source = id(document if param.kind == "constant" else owner), param.tied_to or name
@@ -66,6 +66,10 @@ class LayerState:
             if name in document.weights.objects:
                 self._weights.objects[full.removeprefix(_NEW)] = document.weights.objects[name]
         return names
+
+    def is_inside(self, path: str) -> bool:
+        """Whether it is a layer within one that is exchanged."""
+        return self._is_exchanged(path) and path not in self.paths
 
     def _is_exchanged(self, name: str) -> bool:
         return any(path in self.paths for path in enclosing_calls(name))

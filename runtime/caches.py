@@ -152,6 +152,11 @@ def _update(given: Any, new: Any) -> Any:
     return given
 
 
+def is_cache_part(cls: type) -> bool:
+    """Any cache of transformers, or one of its layers."""
+    return cls.__module__ == __name__ or is_other_cache(cls)
+
+
 def is_other_cache(cls: type) -> bool:
     """A static cache, the state of a recurrent layer, or one of their layers. These travel as their attributes."""
     return cls.__module__.startswith("transformers.") and any(

@@ -92,9 +92,76 @@ def test_literals_go_and_come_with_their_layers(tmp_path):
     assert_like(program, nn.Sequential(Shift(8.0), Shift(2.0), Shift(8.0)), args, tmp_path)
 
 
-def test_the_order_of_like_tensors_is_never_guessed():
-    model, args, _ = models.two_blocks()
+class Pair(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, first, second, factor=1):
+        return self.function(first, second, factor)
+
+
+class Pairs(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.a = Pair(lambda x, y, factor: (y.float() * factor, (x + y).sin()))
+        self.b = Pair(lambda x, y, factor: y.mul_(2).exp() * x)
+
+    def forward(self, x):
+        early = x.cos()
+        p, q = self.a(x.sin(), early.contiguous(), 3)
+        return self.b(second=p, first=q) + p
+
+
+@pytest.mark.parametrize("first", ["", "decompose", "decompose,cse,fold-views"])
+def test_like_tensors_keep_their_places(first):
+    model, x = Pairs(), torch.randn(3)
+    new = {"a": Pair(lambda x, y, n: (x - n * y, x / y)), "b": Pair(lambda x, y, n: x - y)}
+    program = scopeir.from_torch(model, (x,)).run_passes(first).clone()
+    program.run_passes(ReplaceModule("a", new["a"]), ReplaceModule("b", lambda u, v: u - v))
+    assert_same(program.to_module()(x), swapped(model, new)(x))
+
+
+@pytest.mark.parametrize(
+    ("layer", "first", "use_cache"),
+    [("", "", True), (".self_attn", "decompose", True), (".self_attn", "outline{scopes=*.layers.*}", False)],
+)
+def test_attention_and_decoder_layers(layer, first, use_cache, tmp_path):
+    model, args, _ = models.llama()
+    model.config.use_cache = use_cache
+    model.set_attn_implementation("eager")
+    donor = type(model)(model.config).eval()
     program = scopeir.from_torch(model, args)
+    program.run_passes(first, ReplaceModule(f"*.layers.?{layer}", donor.get_submodule))
+    paths = [f"model.layers.{index}{layer}" for index in range(2)]
+    expected = swapped(model, {path: donor.get_submodule(path) for path in paths})(*args)
+    found = program.run_passes("verify-shapes").to_module()(*args)
+    assert_same(found.logits, expected.logits)
+    if use_cache:
+        assert_same(found.past_key_values.layers[1].keys, expected.past_key_values.layers[1].keys)
+
+
+def test_attention_of_a_decoder_with_its_past():
+    model, (ids,), _ = models.llama()
+    attention = type(model)(model.config).eval().model.layers[1].self_attn
+    program = scopeir.from_transformers(model).run_passes(ReplaceModule("*.1.self_attn", attention))
+    options = {"max_new_tokens": 3, "output_logits": True, "return_dict_in_generate": True, "use_cache": True}
+    expected = swapped(model, {"model.layers.1.self_attn": attention}).generate(ids, **options)
+    assert_same(program.to_module().generate(ids, **options).logits, expected.logits)
+    with pytest.raises(scopeir.ScopeIRError, match=r"uses the argument 'cache\.layers'"):
+        program.run_passes(ReplaceModule("*.0.self_attn", attention))
+
+
+def test_a_layer_is_dropped():
+    model, args, _ = models.llama()
+    program = scopeir.from_torch(model, args).run_passes(ReplaceModule("*.layers.1", nn.Identity()))
+    del model.model.layers[1]
+    assert_same(program.to_module()(*args), model(*args))
+
+
+def test_in_a_loaded_program_the_order_of_like_tensors_is_never_guessed(tmp_path):
+    model, args, _ = models.two_blocks()
+    program = through_files(scopeir.from_torch(model, args), tmp_path)
     with pytest.raises(scopeir.ScopeIRError, match=r"(?s)inputs=.*input 1 is .* 'image_block2.relu'"):
         program.run_passes(ReplaceModule("final_block", lambda a, b: a - b))
     program.run_passes(ReplaceModule("final_block", lambda a, b: a - b, inputs=(1, 0)))

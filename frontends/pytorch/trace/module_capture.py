@@ -20,6 +20,7 @@ from ..live.quantized import QuantizedRecorder, has_quantized_layers
 from ..live.watched import WatchedModel
 from .dynamic_sizes import trace_dynamic
 from .graph_scopes import GraphLocator
+from .layer_calls import CallLog
 from .leftovers import Slice, fill, living_stand_ins
 from .recorder import Recorder
 from .refusal import UntraceableError
@@ -69,8 +70,10 @@ def _trace(watched: WatchedModel, input_names: Sequence[str] | None, call: Examp
 
 def _run(watched: WatchedModel, session: TraceSession) -> None:
     args, kwargs = session.inputs()
-    with session.recording():
+    log = CallLog(session.recorder, watched.modules)
+    with session.recording(), log.recording():
         session.set_outputs(watched.run(args, kwargs, session))
+    session.layer_calls = log.calls
 
 
 def _failure(error: Exception) -> UntraceableError:

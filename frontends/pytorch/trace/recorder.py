@@ -15,7 +15,7 @@ import torch
 from xdsl.dialects.builtin import LocationAttr
 
 from ....core.sizes import Expr
-from ....core.xdsl_private import erase_op, insert_op, operands_of
+from ....core.xdsl_private import erase_op, insert_op, operands_of, replace_uses
 from ....dialects.aten.ops import AtenOp
 from ....dialects.builder import ProgramBuilder
 from ....dialects.effects import record_aliasing
@@ -92,7 +92,7 @@ class Recorder(TracedValues, DispatchMode):
         """Keep those whose result is written: with another layout, the write would go to a copy."""
         for op, memory, position in self._idle_ops:
             if memory.last_write < position:
-                op.results[0].replace_all_uses_with(operands_of(op)[0])
+                replace_uses(op.results[0], operands_of(op)[0])
                 erase_op(op)
         self._idle_ops.clear()
 

@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Attribute, SSAValue
 
 from ....core.document import Document
+from ....core.layer_calls import LayerCall, set_layer_calls
 from ....core.sizes import Expr, substitute
 from ....dialects.builder import ProgramBuilder
 from ....dialects.model.signature import Input, Signature
@@ -52,6 +53,7 @@ class TraceSession(Route):
         self.recorder = recorder_class(self.builder, state, locate)
         self.python_calls = PythonCalls(self.recorder)
         self.outputs: tuple[Tree, list[SSAValue]] = LEAF, []
+        self.layer_calls: dict[str, LayerCall] = {}
         self.guards = self.recorder.sizes.guards
         self.examples = {name: size.example for name, size in call.sizes.items()}
         for name, (low, high, example, may_be_fixed) in call.sizes.items():
@@ -147,6 +149,7 @@ class TraceSession(Route):
         signature.guards = list(signature.sources)
         document = self.builder.finish(values, signature, route)
         self.recorder.drop_idle_ops()
+        set_layer_calls(document.module, self.layer_calls)
         return document
 
 

@@ -39,6 +39,11 @@ def lazy_bits_on() -> Iterator[None]:
         yield
 
 
+def module_call(module: torch.nn.Module) -> Callable[..., Any]:
+    """What `nn.Module.__call__` hands its arguments to."""
+    return module._compiled_call_impl or module._call_impl
+
+
 def as_parameter(tensor: torch.Tensor) -> torch.Tensor:
     """Make `isinstance(tensor, nn.Parameter)` true."""
     tensor._is_param = True

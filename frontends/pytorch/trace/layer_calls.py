@@ -1,0 +1,97 @@
+"""Notes which value is which among the arguments and the results of each layer."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+from xdsl.ir import Operation, SSAValue
+
+from ....core.layer_calls import LayerCall
+from ....core.provenance import enclosing_calls, origin_of, scope_of_call
+from ....runtime.symbolic import unwrap
+from ..live.layer_arguments import Describer
+from .recorder import Recorder
+from .stand_ins import stand_in_slot
+from .torch_private import module_call
+
+
+class _Active(threading.local):
+    log: CallLog | None = None
+
+
+_ACTIVE = _Active()
+
+
+def logged_call(layer: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    """Takes the place of `nn.Module.__call__`, so it adds no frame to those of a deep model."""
+    if (log := _ACTIVE.log) is None:
+        return module_call(layer)(*args, **kwargs)
+    previous_op = log.recorder.builder.block.last_op
+    is_simple = len(args) == 1 and not kwargs and isinstance(args[0], torch.Tensor)
+    start = None if is_simple else log.start(layer, args, kwargs)
+    result = module_call(layer)(*args, **kwargs)
+    if not (is_simple and isinstance(result, torch.Tensor)) and (label := log.label(layer, previous_op)):
+        start = start or log.start(layer, args, kwargs)._replace(last_uses={})
+        log.calls[label] = log.finish(layer, start, (args, kwargs, result))
+    return result
+
+
+class _Start(NamedTuple):
+    describer: Describer
+    arguments: Any
+    inputs: dict[str, Any]
+    last_uses: dict[str, Any]
+
+
+class CallLog:
+    def __init__(self, recorder: Recorder, modules: Iterable[tuple[str, nn.Module]]) -> None:
+        self.recorder = recorder
+        self.calls: dict[str, LayerCall] = {}
+        self._layers = {path: id(module) for path, module in modules}
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        outer, _ACTIVE.log = _ACTIVE.log, self
+        try:
+            yield
+        finally:
+            _ACTIVE.log = outer
+
+    def start(self, layer: nn.Module, args: Any, kwargs: Any) -> _Start:
+        describer = Describer(layer)
+        arguments = describer.call(args, kwargs)
+        inputs = self._values(describer.leaves)
+        last_uses = {path: value.first_use for path, value in inputs.items() if isinstance(value, SSAValue)}
+        return _Start(describer, arguments, inputs, last_uses)
+
+    def finish(self, layer: nn.Module, start: _Start, call: tuple[Any, Any, Any]) -> LayerCall:
+        inputs = self._values(start.describer.leaves) | start.inputs  # A weight has a value once it is read.
+        unread = frozenset(path for path, use in start.last_uses.items() if inputs[path].first_use is use)
+        after = self._values(start.describer.after_call(*call))
+        outputs = {path: value for path, value in after.items() if value is not inputs.get(path)}
+        return LayerCall(type(layer), start.arguments, inputs, unread, outputs)
+
+    def _values(self, leaves: dict[str, Any]) -> dict[str, Any]:
+        """Of those that the trace knows. Asking for any other would add an op."""
+        recorder, found = self.recorder, {}
+        for path, leaf in leaves.items():
+            if isinstance(leaf, torch.SymInt):
+                found[path] = unwrap(leaf)
+            elif slot := stand_in_slot(leaf) or (recorder.has_used(leaf) and recorder.slot_of(leaf)):
+                found[path] = slot.value
+        return found
+
+    def label(self, layer: nn.Module, previous_op: Operation | None) -> str | None:
+        """The label that the ops after `previous_op` give the call; None if the layer has made none."""
+        op = self.recorder.builder.block.last_op
+        while op is not None and op is not previous_op:
+            for label in reversed(enclosing_calls(origin.call)) if (origin := origin_of(op)) else ():
+                if self._layers.get(scope_of_call(label)) == id(layer):
+                    return label
+            op = op.prev_op
+        return None
