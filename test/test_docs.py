@@ -14,6 +14,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import huggingface_hub
 import pytest
 import torchbind_classes
 
@@ -22,6 +23,7 @@ import scopeir
 ROOT = Path(__file__).parent.parent
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(?:^<!-- file: (\S+) -->\n)?^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+PRETRAINED = "distilbert/distilgpt2"
 LINK = re.compile(r"\]\((?!https?:|#)([^)#]+)")
 
 
@@ -43,6 +45,11 @@ def run_console(block):
 def test_examples_run(page, tmp_path, monkeypatch):
     if "init_torchbind_implementations" in page.read_text():
         torchbind_classes.skip_if_missing()
+    if f"import {PRETRAINED}" in page.read_text():
+        try:
+            huggingface_hub.hf_hub_download(PRETRAINED, "model.safetensors")
+        except OSError as error:
+            pytest.skip(f"cannot download {PRETRAINED}: {error}")
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
