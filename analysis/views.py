@@ -153,6 +153,8 @@ def _single_step(op: AtenOp, name: str, args: list[Any], index: int, view: ViewE
             start = compute("select", compute("lt", start, 0), start + view.before[dim], start)
             return view.slice(dim % rank, start, start + length)
         case "diagonal" | "linalg_diagonal":
+            if rank < 2:
+                raise ValueError("a diagonal needs two dimensions")
             return view.step(steps.Diagonal, "aten.diagonal", args[0], args[1] % rank, args[2] % rank)
         case "as_strided" | "_reshape_alias":
             return view.step(steps.Strided, "aten.as_strided", *[*args, None][:3])

@@ -101,7 +101,11 @@ class _ViewFolder:
         source, result = op.operands[0], op.results[0]
         if tensor_info(source.type) != info_of(result) or not self._is_view(op):
             return False
-        match steps_of(op, [(0, source)], self._sizes):
+        try:
+            paths = steps_of(op, [(0, source)], self._sizes)
+        except (LookupError, ValueError, ArithmeticError):  # Edited text; the run will tell what is wrong.
+            return False
+        match paths:
             case [[steps.Same()]]:
                 return True
             case [[steps.Permute(args=[dims])]]:

@@ -58,7 +58,9 @@ def _mark_layers(module: ModuleOp, glob: str) -> None:
             op = last.next_op
         for call, start, end in runs:
             scope = scope_of_call(call)
-            mark_call(start, end, ssa_name(classes.get(scope, scope).rpartition(".")[2]), make_location(call))
+            mark_call(
+                start, end, ssa_name(classes.get(scope, "layer").rpartition(".")[2]), make_location(call)
+            )
 
     visit(entry_function(module).body.block.first_op, None)
 

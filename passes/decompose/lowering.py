@@ -15,10 +15,10 @@ from ...core.diagnostics import op_error
 from ...core.performance import Memo
 from ...core.weights import WeightStore
 from ...core.xdsl_private import erase_op, operands_of
-from ...dialects.aten.binding import Binding
+from ...dialects.aten.binding import Binding, bind
 from ...dialects.aten.ops import AtenOp
 from ...dialects.aten.schema import Schema
-from ...dialects.types import INT, NONE
+from ...dialects.types import INT, NONE, is_tensor
 from ...rewriting.builder import Builder
 from ...rewriting.templates.functions import FunctionTracer
 from ...rewriting.templates.template import Declined, Template, TraceError
@@ -58,10 +58,17 @@ class Lowering(Builder):
         self._expanding: list[OpCall] = []
         self._integers: dict[Any, SSAValue] = {}
         """A value for each size expression, of those that are visible from the cursor."""
+        self._input_dims: dict[Any, tuple[SSAValue, int]] = {}
 
     def run(self) -> None:
         for function in functions_of(self._module):
             self.tracer.sizes = self.sizes[function] = self._analyses[function].sizes
+            shapes = {
+                value: self.tracer.sizes.shape(value) for value in function.args[::-1] if is_tensor(value)
+            }
+            self._input_dims = {
+                n: (value, dim) for value, shape in shapes.items() for dim, n in enumerate(shape)
+            }
             self.lower_block(function.body.block)
 
     def lower_block(self, block: Block) -> None:
@@ -98,6 +105,11 @@ class Lowering(Builder):
             and (values := self._expand(op_type, binding, operands, types)) is not None
         ):
             return values
+        if op_type.name == "aten.sym_size.int" and len(operands) == 1:
+            # Read off an input, a size is the same op in every layer, and keeps no tensor alive.
+            size = self.tracer.sizes.shape(operands[0])[binding.constants["dim"]]
+            if size in self._input_dims:
+                binding, operands = bind(op_type.schema, self._input_dims[size], {})
         results = super().emit(op_type, binding, operands, types)
         if types and types[0] is INT and _computes_size(op := self.built[-1]):
             held = self._integers.setdefault(self.tracer.sizes.number(results[0]), results[0])

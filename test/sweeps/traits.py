@@ -17,7 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 import scopeir
-from scopeir.analysis import layout
+from scopeir.analysis import layout, views
 from scopeir.analysis.manager import Analyses
 from scopeir.analysis.view_steps import Itself
 from scopeir.analysis.views import permutation_of, steps_of
@@ -44,9 +44,10 @@ QUICK = """view reshape flatten ravel contiguous squeeze unsqueeze unflatten atl
     nn.functional.instance_norm nn.functional.conv2d nn.functional.avg_pool2d nn.functional.layer_norm""".split()  # noqa: SIM905
 # Calls that the database lacks.
 EXTRA = [
+    *(lambda x: aten.ldexp(x, x.round()), lambda x: aten.float_power(x.abs(), x)),
     *(
         lambda x: aten.stack([x, x]),
-        lambda x: aten.rsub(x, x * 2),
+        lambda x: aten.mvlgamma(x.abs() + 2, 2),
         lambda x: aten.feature_dropout(x, 0.5, True),
     ),
     lambda x: aten.contiguous(x, memory_format=torch.channels_last),
@@ -300,8 +301,10 @@ def main():
                 mock.patch.object(traits, name, type(table)()),
                 mock.patch.dict(call_effects._BY_CALL, clear=True),
             ):
+                views._STATIC_CALLS.clear()
                 if not any(map(faults, members)):
                     unnoticed.append(name)
+            views._STATIC_CALLS.clear()
     print(
         f"{len(calls)} calls, {len(found)} faults; sets that no check needs: {', '.join(unnoticed) or 'none'}"
     )
