@@ -10,6 +10,7 @@ from eager import assert_matches_eager, assert_same
 
 import scopeir
 from scopeir import ScopeIRError
+from scopeir.runtime.quick_calls import BINDINGS
 
 
 @torch.library.custom_op("executor_test::split_scale", mutates_args=())
@@ -148,3 +149,22 @@ def test_torch_compile_follows_output_classes_and_dynamic_sizes():
     program = scopeir.from_torch(model, (ids,), dynamic_shapes=({1: "seq"},))
     module = torch.compile(program.to_module(), fullgraph=True, backend="eager")
     torch.testing.assert_close(module(ids[:, :5]).logits, model(ids[:, :5]).logits)
+
+
+def test_each_quick_binding_equals_the_overload_that_it_stands_for():
+    x, aten = torch.ones(2, 2), torch.ops.aten
+    extra = {
+        "pow": [2],
+        "mean": [[0]],
+        "transpose": [0, 1],
+        "select": [0, 1],
+        "unsqueeze": [0],
+        "sym_size": [0],
+    }
+    extra |= dict.fromkeys(("permute",), ([1, 0],)) | dict.fromkeys(("reshape", "view", "expand"), ([2, 2],))
+    extra |= dict.fromkeys(("add", "sub", "mul", "div", "mm", "linear"), (x,)) | {"addmm": (x, x)}
+    for name, binding in BINDINGS.items():
+        packet, _, overload = name.partition(".")
+        args = {"cat": [[x, x]], "bmm": [x[None], x[None]]}.get(packet, [x, *extra.get(packet, ())])
+        target = getattr(getattr(aten, packet), overload or "default")
+        assert_same(binding(*args), target(*args))

@@ -87,7 +87,9 @@ def check(seed, lines, outputs, passes, capture, backend="torch"):
             module, tolerance = compiled(seed, lines, outputs, passes, capture, backend, folder)
             found = difference(expected, observe(module, seed, WRITTEN), tolerance)
     except scopeir.ScopeIRError as error:
-        return "refused", error.diagnostics[0].message[:200]
+        message = error.diagnostics[0].message
+        is_ours = re.match("the pass '|the shapes around|the result of .* is declared", message)
+        return "crashed" if is_ours else "refused", message[:200]
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
         return "crashed", f"{error!r:.300} at {os.path.basename(place.filename)}:{place.lineno}"
