@@ -281,3 +281,13 @@ def test_pooling_over_a_whole_dynamic_size():
         return F.avg_pool2d(x, x.shape[2:]), F.max_pool2d(x, x.shape[2:]), F.max_pool1d(x[0], x.shape[3])
 
     assert_onnx_matches(model, [(torch.randn(1, 2, n, n + 1),) for n in (3, 5)], ({2: "height", 3: "width"},))
+
+
+def test_polynomials_and_polygamma():
+    functions = named(
+        "hermite_polynomial_h laguerre_polynomial_l shifted_chebyshev_polynomial_w", torch.special
+    )
+    functions["polygamma"] = lambda x, _: [torch.polygamma(n, x) for n in (0, 1, 3)]
+    assert_each_matches(
+        functions, torch.tensor([-2.3, 0.4, 1.7]), torch.tensor([[-1.0], [0], [1], [5]]), **RELATIVE
+    )

@@ -8,6 +8,7 @@ from . import (  # noqa: F401
     layers,
     linalg,
     numbers,
+    polynomials,
     quantized,
     random,
     recurrent,

@@ -97,6 +97,9 @@ def _cholesky(g: GraphBuilder, matrix: Value, is_upper: bool, checks: bool) -> l
     return [g.permute(lower, swapped) if is_upper else lower, _checked(g, g.reshape(info, batch), checks)]
 
 
+translates("cholesky")(lambda g, matrix, is_upper: _cholesky(g, matrix, is_upper, True)[0])
+
+
 def _checked(g: GraphBuilder, info: Value, checks: bool) -> Value:
     if checks:
         failures = g.ReduceSum(g.Abs(g.reshape(info, [-1])), keepdims=0)

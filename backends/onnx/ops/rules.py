@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ....passes.decompose.rules.table import doublings, positions
+from ....passes.decompose.rules.table import doublings, positions, require
 from .table import F, per_dimension
 
 RULES: dict[str, Callable[..., Any]] = {}
@@ -79,6 +79,17 @@ def _log_running_sum(x: torch.Tensor, dim: int) -> torch.Tensor:
             places < step, rows, torch.logaddexp(rows, rows[..., (places - step).clamp(min=0)])
         )
     return rows.movedim(-1, dim).to(x.dtype)
+
+
+@_rule("cholesky_solve")
+def _cholesky_solve(right: torch.Tensor, factor: torch.Tensor, is_upper: bool = False) -> torch.Tensor:
+    lower, solve = factor.mT if is_upper else factor, torch.linalg.solve_triangular
+    return solve(lower.mT, solve(lower, right, upper=False), upper=True)
+
+
+@_rule("cholesky_inverse")
+def _cholesky_inverse(factor: torch.Tensor, is_upper: bool = False) -> torch.Tensor:
+    return _cholesky_solve(torch.eye(factor.shape[-1]).to(factor).expand(factor.shape), factor, is_upper)
 
 
 @_rule("_cdist_forward")
@@ -216,6 +227,33 @@ def _digamma(x: torch.Tensor) -> torch.Tensor:
     result = result - (z[..., None] + _steps(_SHIFT, x)).reciprocal().sum(-1)
     reflected = torch.where(x == x.round(), math.nan, result - math.pi / ((x - x.round()) * math.pi).tan())
     return torch.where(x < 0, reflected, torch.where(x == 0, -x.reciprocal(), result))
+
+
+@_special("special_zeta")
+def _zeta(power: torch.Tensor, start: torch.Tensor) -> torch.Tensor:
+    """The first terms, and the Euler-Maclaurin formula for the rest."""
+    require(~(start < -100), "zeta and polygamma are exported for arguments above -100")
+    far, rising = start + 112, power
+    total = ((start[..., None] + _steps(112, start)) ** -power[..., None]).sum(-1)
+    total = total + far ** (1 - power) / (power - 1) + far**-power / 2
+    for n, number in _BERNOULLI.items():
+        total = total + number / math.factorial(n) * rising * far ** (1 - n - power)
+        rising = rising * (power + n - 1) * (power + n)
+    is_pole = (power == 1) | ((start <= 0) & (start == start.round()))
+    return torch.where(power < 1, math.nan, torch.where(is_pole, math.inf, total))
+
+
+@_rule("polygamma")
+def _polygamma(n: int, x: torch.Tensor) -> torch.Tensor:
+    x = x.to(torch.result_type(x, 1.0))
+    if n == 0:
+        return _digamma(x.double()).to(x.dtype)
+    power = x.new_full((), n + 1, dtype=torch.float64)
+    if n > 1:
+        return (_zeta(power, x.double()) * float(math.factorial(n) * (-1) ** (n + 1))).to(x.dtype)
+    # By reflection, with the sine rounded as in torch's kernel.
+    total = _zeta(power, torch.maximum(x, 1 - x).double()).to(x.dtype)
+    return torch.where(x < 0.5, (math.pi / (x * math.pi).sin()) ** 2 - total, total)
 
 
 def _scaled_bessel(x: torch.Tensor, order: int) -> torch.Tensor:
