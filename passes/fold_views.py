@@ -17,6 +17,7 @@ from ..analysis.memory import REBOUND, WRITTEN
 from ..analysis.views import is_reshape, permutation_of, steps_of
 from ..core.xdsl_private import erase_op, nested_ops, operands_of
 from ..dialects.aten.ops import AtenOp
+from ..dialects.aten.traits import NEEDS_CONTIGUOUS
 from ..dialects.effects import aten_name, effects_of
 from ..dialects.model.control_flow import YieldOp
 from ..dialects.structure import is_unused
@@ -51,8 +52,8 @@ def _observed_operands(op: Operation) -> tuple[SSAValue, ...]:
     is_observer = (
         layout.is_strict_view(op) or layout.is_view_or_copy(op) or layout.value_depends_on_strides(op)
     )
-    is_custom = isinstance(op, AtenOp) and op.is_declared
-    return operands_of(op) if is_observer or is_custom or isinstance(op, ReturnOp | YieldOp) else ()
+    is_strict = isinstance(op, AtenOp) and (op.is_declared or op.stem in NEEDS_CONTIGUOUS)
+    return operands_of(op) if is_observer or is_strict or isinstance(op, ReturnOp | YieldOp) else ()
 
 
 class _ViewFolder:

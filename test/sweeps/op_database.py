@@ -44,8 +44,12 @@ STAGES = {
 # A decomposition is another formula, so it rounds differently. The other stages get torch's default tolerances.
 _TOLERANCES = {stage: {"rtol": 1e-4, "atol": 1e-4} for stage in ("decompose", "inference")}
 _REQUIRED_SHARE = 0.98
-_MISTYPED_BY_EXPORT = {"unique_consecutive"}
-"""With dim=-1, torch's fake kernel gives a result of another rank than eager's, which verify-shapes reports."""
+_MISTYPED_BY_EXPORT = {
+    "unique_consecutive",
+    "nn.MultiLabelMarginLoss",
+    "nn.functional.multilabel_margin_loss",
+}
+"""For some calls, torch's fake kernel gives another rank than eager does, which verify-shapes reports."""
 
 
 class Outcome(NamedTuple):

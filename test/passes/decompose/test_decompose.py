@@ -78,6 +78,13 @@ def test_traps(name):
     assert_matches_eager(case_of(function, shape), f"decompose,verify-shapes,core-aten{keep}")
 
 
+def test_the_copies_that_kernels_need_outlive_the_clean_up():
+    def function(x):
+        return F.pdist(x[0, :, ::2]), F.group_norm(x[..., ::2], 2).sum(0)
+
+    assert_matches_eager(case_of(function, (2, 4, 6)), "decompose,fold-views")
+
+
 class Pixels(nn.Module):
     def __init__(self, size):
         super().__init__()
