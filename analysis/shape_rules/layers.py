@@ -27,7 +27,7 @@ def _embedding(c: ShapeContext, weight: Shaped, indices: Shaped, *_: Any) -> Sha
 
 @rule("embedding_bag _embedding_bag _embedding_bag_forward_only")
 def _embedding_bag(c: ShapeContext, weight: Shaped, indices: Shaped, offsets: Shaped, *_: Any) -> list[Shape]:
-    return [(offsets.numel - c.args["include_last_offset"], weight.shape[1])]  # The rest vary by device.
+    return [(offsets.numel - int(c.args["include_last_offset"]), weight.shape[1])]  # The rest vary by device.
 
 
 @rule("embedding_backward embedding_dense_backward")

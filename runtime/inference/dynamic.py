@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import torch
@@ -49,7 +50,7 @@ def infer_dynamic(
         shapes = _shapes_from_meta_kernel(call, sizes)
     sizes.note_call(call.schema, call.binding.arguments(described), shapes or [])
     failure = None
-    for values in _sample_values(call, sizes):
+    for values in chain(_larger_examples(call, sizes, shapes), _sample_values(call, sizes)):
         lifter = _Lifter(call, sizes, values)
         try:
             sample = infer_concrete(lifter.sample)
@@ -99,6 +100,19 @@ def _shapes_from_meta_kernel(call: KernelCall, sizes: SizeContext) -> list[Any] 
         results = flat_results(run_kernel(call, list(map(operand, call.operands)), META))
         return [tuple(map(unwrap, item.shape)) if isinstance(item, torch.Tensor) else () for item in results]
     return None
+
+
+def _larger_examples(
+    call: KernelCall, sizes: SizeContext, shapes: list[Any] | None
+) -> Iterator[dict[str, Any]]:
+    """A dimension that happens to be 1 would not show its place in memory."""
+    shown = [*(item.shape for item in call.operands if type(item) is TensorMeta), *(shapes or ())]
+    examples = [sizes.example_of(size) for shape in shown for size in shape if type(size) is Expr]
+    if shapes and not depends_on_data(call) and None not in examples and min(examples, default=2) < 2:
+        yield {
+            name: sizes.guess(name, 4 * value) if type(value) is int else value
+            for name, value in sizes.examples.items()
+        }
 
 
 def _sample_values(call: KernelCall, sizes: SizeContext) -> Iterator[dict[str, Any]]:
@@ -157,7 +171,7 @@ class _Lifter:
     def _fresh(self, found: Any) -> Expr:
         self.is_repeatable = False
         made = self._sizes.fresh(kind_of_number(found))
-        if self._values.keys() <= self._sizes.examples.keys() and not depends_on_data(self._call):
+        if self._values.items() <= self._sizes.examples.items() and not depends_on_data(self._call):
             self._sizes.examples[made.text] = found
         self._values[made.text] = found
         return made

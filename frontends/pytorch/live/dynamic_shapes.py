@@ -50,8 +50,12 @@ def for_export(call: ExampleCall, spec: Any) -> Any:
         return type(item)(map(converted, item)) if type(item) in (tuple, list) else item
 
     dims: dict[str, Dim] = {}
-    if isinstance(spec, Mapping) and not call.variadic.keys() & spec.keys():
-        spec = dict.fromkeys(call.given) | dict(spec)
+    if isinstance(spec, Mapping):
+        spec = dict.fromkeys(call.given) | _by_parameter(call, spec)
+        for group, names in call.variadic.items():
+            entries = {name: spec.pop(name) for name in names}
+            if entries:
+                spec[group] = entries if names[0] in call.keywords else tuple(entries.values())
     return converted(spec)
 
 

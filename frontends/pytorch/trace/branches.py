@@ -1,4 +1,4 @@
-"""Tells a check, such as an `assert`, from a true branch, by the bytecode that is running."""
+"""What the bytecode shows of a test in the model: whether it is a check, such as an `assert`, or asks for a type."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ import sys
 from bisect import bisect_left
 from types import CodeType, FrameType
 
+from ....core.errors import Position
 from ....core.performance import Memo
+from ..sources import user_path
 
 _OWN_PACKAGE = __name__.partition(".")[0]
 _ALWAYS_JUMPS = ("JUMP_FORWARD", "JUMP_BACKWARD")
@@ -19,6 +21,15 @@ def outcome_that_goes_on() -> bool | None:
     while frame is not None and _passes_the_question_on(frame):
         frame = frame.f_back
     return None if frame is None else _OUTCOMES[frame.f_code, frame.f_lasti]
+
+
+def type_test_in(code: CodeType) -> Position | None:
+    """A line that mentions both `type` and `int`."""
+    loads = [item for item in dis.get_instructions(code) if item.opname == "LOAD_GLOBAL" and item.positions]
+    types, ints = (
+        {item.positions.lineno for item in loads if item.argval == name} for name in ("type", "int")
+    )  # pyright: ignore
+    return Position(user_path(code.co_filename) or "", min(types & ints)) if types & ints else None
 
 
 def _passes_the_question_on(frame: FrameType) -> bool:

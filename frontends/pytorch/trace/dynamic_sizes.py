@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from xdsl.ir import SSAValue
 
-from ....core.errors import ScopeIRError, warn
+from ....core.errors import Diagnostic, ScopeIRError, warn
 from ....core.sizes import Expr, Facts, compute, evaluate, substitute, symbol
 from ....core.xdsl_private import operands_of, set_operands
 from ....dialects.aten.ops import op_class
@@ -23,6 +23,7 @@ from ....dialects.aten.size_values import SizeValues
 from ....dialects.model.trees import Tree
 from ....dialects.types import tensor_type
 from ..live.example_call import ExampleCall
+from .branches import type_test_in
 from .guards import Guard
 from .same_program import Skipped, compare_traces
 from .session import TraceSession
@@ -39,6 +40,7 @@ def trace_dynamic(call: ExampleCall, trace: Trace) -> TraceSession:
     session = _trace_at_usual_sizes(call, trace)
     if fixed := _fixed_sizes(session):
         return trace_dynamic(call.with_fixed(fixed), trace)
+    _check_type_tests(session, trace)
     cases = _Cases(session, trace)
     session.guards = cases.guards()
     if cases.skip is not None:
@@ -69,6 +71,16 @@ def _trace_at_usual_sizes(call: ExampleCall, trace: Trace) -> TraceSession:
             return trace(call)  # The model may broadcast one of those sizes.
         except ScopeIRError as other:
             raise (error if type(other) is not ScopeIRError else other) from None
+
+
+def _check_type_tests(session: TraceSession, trace: Trace) -> None:
+    """No symbol can pass `type(size) is int`, so code that may ask that is compared with a static trace."""
+    suspects = [code for code in session.user_code if {"type", "int"} <= {*code.co_names}]
+    if (position := next(filter(None, map(type_test_in, suspects)), None)) is not None:
+        fixed = {name: size.example for name, size in session.call.sizes.items()}
+        if compare_traces(session, trace(session.call.with_fixed(fixed)), fixed, Facts(), {}) is None:
+            message = "type() cannot tell that a dynamic size is an int; use isinstance(size, int)"
+            raise ScopeIRError(Diagnostic(message, position))
 
 
 def _facts(call: ExampleCall, guards: list[Guard]) -> Facts:
@@ -175,6 +187,9 @@ class _Cases:
         (name, value, skipped), fixed = self.skip or ("", 0, {}), dict(case.fixed)
         facts = _facts(special.call, special.guards)
         try:
+            for guard in self._general.guards:
+                if not guard.is_branch:  # The program goes on checking these.
+                    facts.assume(substitute(guard.condition, fixed))
             found = compare_traces(
                 self._general, special, fixed, facts, skipped if fixed.get(name) == value else {}
             )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import traceback
 from collections.abc import Sequence
 from functools import partial
@@ -18,6 +19,7 @@ from ..live.dynamic_shapes import with_dynamic_shapes
 from ..live.example_call import ExampleCall, carries_own_scopes
 from ..live.quantized import QuantizedRecorder, has_quantized_layers
 from ..live.watched import WatchedModel
+from ..sources import user_path
 from .dynamic_sizes import trace_dynamic
 from .graph_scopes import GraphLocator
 from .layer_calls import CallLog
@@ -64,7 +66,10 @@ def _trace(watched: WatchedModel, input_names: Sequence[str] | None, call: Examp
             fill(leftovers, Slice(session.builder.body, leftovers).run(session.real_values()))
     if locate != watcher.location:
         scopes |= {path: name for path, name in scope_table(modules).items() if path not in scopes}
-    session.builder.scopes = scopes
+    session.builder.scopes, session.user_code = scopes, watcher.user_code
+    for _, module in modules if call.sizes else ():
+        code = getattr(inspect.unwrap(module.forward), "__code__", None)
+        session.user_code.update([code] if code and user_path(code.co_filename) else [])
     return session
 
 

@@ -9,6 +9,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from ....dialects.aten.ops import AtenOp
+from ....dialects.effects import effects_of
 from ....runtime.inference import map_nested
 from ....runtime.symbolic import PLAIN_VALUES, SYMBOLIC
 from ....runtime.torch_private import HigherOrderOperator
@@ -125,7 +126,8 @@ class PythonCalls(TorchFunctionMode):
         return result
 
     def _read_offset(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self.recorder.sizes.input_names and func(*args) != 0:
+        owner = self.recorder.slot_of(args[0]).value.owner
+        if self.recorder.sizes.input_names and isinstance(owner, AtenOp) and effects_of(owner).aliases:
             self.recorder.refuse("forward reads a view's storage offset, which dynamic sizes may change")
         return func(*args)
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from xdsl.ir import SSAValue
 
 from ....core.sizes import Facts, substitute
+from ....core.strides import dense_order
 from ....core.xdsl_private import operands_of
 from ....dialects.aten.ops import AtenOp
 from ....dialects.aten.traits import IDENTITIES, RESHAPES, aten_name, is_elementwise
@@ -19,7 +20,17 @@ from .session import TraceSession
 
 _DO_NOTHING_IF_SAME_SHAPE = IDENTITIES | RESHAPES | {"slice", "narrow", "expand", "expand_as", "contiguous"}
 _COPY_IF_SAME_SHAPE = {"pad", "constant_pad_nd", "repeat", "tile", "clone"}
-_ON_LAST_DIMENSIONS = {"linear", "layer_norm", "dropout", "to", "clone", "masked_fill", "expand_as"}
+_ON_LAST_DIMENSIONS = {
+    "linear",
+    "layer_norm",
+    "dropout",
+    "to",
+    "clone",
+    "masked_fill",
+    "expand",
+    "expand_as",
+    "copy_",
+}
 
 
 Skipped = dict[AtenOp, SSAValue]
@@ -86,6 +97,7 @@ class _Numbering:
         self._numbers: dict[SSAValue, Any] = {value: ("input", value.index) for value in inputs}
         self.shapes: dict[SSAValue, Any] = dict(zip(inputs, map(_as_shape, session.call.shapes)))
         self.effects: list[int] = []
+        self._required = Facts(guards=[guard.condition for guard in session.guards if not guard.is_branch])
         self.skipped = dict(skipped or {})
         known_count = len(table)
         described: dict[int, Any] = {}
@@ -116,12 +128,17 @@ class _Numbering:
         memories = [self._recorder.memories.get(value) for value in values]
         return all(memory is not None and memory.last_write <= position for memory in memories)
 
+    def _are_alike(self, a: Any, b: Any) -> bool:
+        """In type and layout, at every size."""
+        if type(a) is not TensorMeta or type(b) is not TensorMeta or a.type != b.type:
+            return False
+        is_dense = dense_order(a.shape, a.strides) == dense_order(b.shape, b.strides) is not None
+        return a == b or (is_dense and all(map(self._required.equal, a.shape, b.shape)))
+
     def _try_to_skip(self, position: int, plan: Plan, op: AtenOp, known_count: int) -> None:
-        for value, geometry in zip(operands_of(op), plan.call.operands):
-            is_alike = type(geometry) is TensorMeta and geometry == getattr(
-                plan.outcome.results[0], "geometry", None
-            )
-            if is_alike and self._stay(position, value, *op.results):
+        result = getattr(plan.outcome.results[0], "geometry", None)
+        for value, operand in zip(operands_of(op), plan.call.operands):
+            if self._are_alike(operand, result) and self._stay(position, value, *op.results):
                 first = self.number(value)[0] if type(self.number(value)) is tuple else None
                 if type(first) is not int or first < known_count:
                     self.skipped[op] = value

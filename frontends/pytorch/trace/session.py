@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from types import CodeType
 from typing import Any
 
 import torch
@@ -54,6 +55,7 @@ class TraceSession(Route):
         self.python_calls = PythonCalls(self.recorder)
         self.outputs: tuple[Tree, list[SSAValue]] = LEAF, []
         self.layer_calls: dict[str, LayerCall] = {}
+        self.user_code: set[CodeType] = set()
         self.guards = self.recorder.sizes.guards
         self.examples = {name: size.example for name, size in call.sizes.items()}
         for name, (low, high, example, may_be_fixed) in call.sizes.items():

@@ -153,6 +153,45 @@ def test_a_write_through_a_cast_that_does_nothing_reaches_the_state():
     assert_right_at(build(), module_of(build(), passes="core-aten"), (2, 3, 2))
 
 
+def test_a_test_of_a_sizes_type_is_refused_where_it_matters():
+    with pytest.raises(scopeir.ScopeIRError, match=r"test_dynamic_sizes.py:\d+: error: type\(\) cannot tell"):
+        module_of(lambda x: x * 2 if type(x.shape[0]) is int else x + 1)
+    assert_right_at(torch.neg, module_of(lambda x: -x if type(x.shape[1]) is int else x), (1, 3))
+
+
+def test_a_dimension_that_is_one_in_the_example_keeps_its_layout():
+    def written(x):
+        return (x[1:].t() * 2).reshape(-1).add_(1)
+
+    assert_right_at(written, module_of(written, size=2, passes="core-aten"), (2, 5))
+
+
+class Decoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("keys", torch.zeros(16, 4))
+
+    def forward(self, x, start):
+        length = x.shape[0]
+        self.keys[start : start + length] = x
+        keys = self.keys[: start + length]
+        scores = x @ keys.t()
+        if length > 1:
+            mask = torch.full((length, length), -math.inf).triu(1)
+            scores = scores + torch.hstack([torch.zeros(length, start), mask])
+        return scores.softmax(-1) @ keys
+
+
+def test_a_decoder_that_masks_only_a_prompt_and_takes_its_position():
+    model, sizes = Decoder(), {"x": {0: "seq >= 1"}, "start": "start"}
+    module = (
+        scopeir.from_torch(model, (torch.randn(1, 4), 0), None, sizes).run_passes("core-aten").to_module()
+    )
+    for length, start in ((4, 0), (1, 4), (2, 5), (1, 0)):
+        x = torch.randn(length, 4)
+        assert_same(module(x, start), model(x, start))
+
+
 def test_a_pooling_window_may_be_a_size():
     def pooled(x):
         return functional.avg_pool2d(x[None], x.shape)
@@ -200,7 +239,11 @@ def test_forms_of_dynamic_shapes(name):
 
 
 def test_names_work_through_export_too():
-    assert_right_at(torch.sin, module_of(lambda x: x.sin(), spec="n <= 9", capture="export"), (2, 9))
+    sizes = {"x": {0: "n <= 9"}}
+    program = scopeir.from_torch(
+        lambda x, y: x + y, (torch.ones(3), torch.ones(1)), None, sizes, capture="export"
+    )
+    assert_same(program.to_module()(torch.ones(9), torch.ones(1)), torch.full((9,), 2.0))
 
 
 @pytest.mark.parametrize(
