@@ -12,7 +12,7 @@ from ..core.files import PathLike
 from ..core.weights import WeightStore
 from ..frontends.file_kinds import ScriptOptions
 from ..frontends.loading import load_document
-from ..text.files import use_checkpoint
+from ..text.linked_weights import use_checkpoint
 from ..text.reader import read_module
 from .program import Program
 

@@ -18,7 +18,8 @@ from ..dialects.model.state import swap_weights
 from ..dialects.structure import CAPTURE, computing_ops, module_text_attribute
 from ..passes.infrastructure.edited_types import check_types
 from ..passes.infrastructure.manager import PassLike, run_passes
-from ..text.files import document_text, save_document
+from ..text.linked_weights import document_text
+from ..text.saving import save_document
 
 if TYPE_CHECKING:
     import torch

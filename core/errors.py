@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import warnings
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -128,6 +128,14 @@ def first_line(error: BaseException) -> str:
     """The gist of another library's error, for use inside one of our messages."""
     lines = str(error).strip().splitlines()
     return lines[0][:500] if lines else type(error).__name__
+
+
+def last_line_in(error: BaseException, is_wanted: Callable[[dict[str, Any]], bool]) -> Position | None:
+    """The last line that the error passed through in a module whose globals are wanted."""
+    from traceback import walk_tb
+
+    lines = [(frame, line) for frame, line in walk_tb(error.__traceback__) if is_wanted(frame.f_globals)]
+    return Position(lines[-1][0].f_code.co_filename, lines[-1][1]) if lines else None
 
 
 def printable(text: str) -> str:

@@ -17,13 +17,16 @@ class MappedFile:
     It is mapped only while some view of it lives. If it is written in place, later views are refused.
     """
 
-    def __init__(self, path: PathLike) -> None:
+    def __init__(self, path: PathLike, content: bytes | None = None) -> None:
         self.name = os.fspath(path)
+        self._content = content
+        if content is not None:  # It came in a text, and `path` only names it.
+            self.size = len(content)
+            return
         self._file = open(protect(path), "rb")  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self.status = os.fstat(self._file.fileno())
         self.size = self.status.st_size
-        self._content = None
         self._mapping: weakref.ref[mmap.mmap] | None = None
         if self.size <= _READ_AT_ONCE_BYTES:
             with self._file:
@@ -34,16 +37,13 @@ class MappedFile:
         is_same_file = os.path.samestat(status, self.status)
         return is_same_file and (status.st_size, status.st_mtime_ns) == (self.size, self.status.st_mtime_ns)
 
-    def is_readable(self) -> bool:
-        return self._content is not None or self._is_unchanged(os.fstat(self._file.fileno()))
-
     def is_at(self, path: PathLike) -> bool:
         return os.path.isfile(path) and self._is_unchanged(os.stat(path))
 
     def view(self, start: int, size: int) -> memoryview:
         if self._content is not None:
             return memoryview(self._content)[start : start + size]
-        if not self.is_readable():
+        if not self._is_unchanged(os.fstat(self._file.fileno())):
             message = "the file was overwritten before the program had read its weights"
             raise file_error(self.name, message, "load or capture the program again")
         mapping = self._mapping and self._mapping()

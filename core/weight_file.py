@@ -5,20 +5,21 @@ safetensors has no tied tensors or views: their memory is stored once, and the m
 holds a JSON object that gives each such name its `storage` entry, `dtype`, `shape`, `strides` and `offset`.
 The metadata key `scopeir.id` holds a hash of the weights, by which a text knows its own.
 
-The library is not used. Its reader imports numpy or torch and does not tell where a tensor lies, which mapping
-needs. Its writer needs all tensors in memory at once, and orders the metadata differently in each run.
+The library is not used. Opening a file with it imports numpy, which adds a sixth to a run of opt-tool, and it does
+not tell where a tensor lies, which mapping needs. Its writer needs all tensors in memory at once, and orders the
+metadata differently in each run.
 """
 
 import json
 import math
 from collections.abc import Collection, Mapping
 from functools import cached_property
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
+
+from xxhash import xxh3_64_hexdigest
 
 from .dtypes import DTYPES
 from .errors import ScopeIRError, file_error, first_line
-from .files import PathLike
 from .limits import MAX_RANK, MAX_WEIGHTS_HEADER_BYTES, is_size
 from .mapped_file import FileStorage, MappedFile
 from .strides import dense_strides, is_contiguous
@@ -32,9 +33,9 @@ _RESTORE = "restore the file that was saved with the text, or save the program a
 class WeightFile:
     """With `wanted_id`, it refuses to give other weights than those, of which the text declares `names`."""
 
-    def __init__(self, path: PathLike, wanted_id: str | None = None, names: Collection[str] = ()) -> None:
-        self.file = MappedFile(path)
-        self.name = self.file.name
+    def __init__(self, file: MappedFile, wanted_id: str | None = None, names: Collection[str] = ()) -> None:
+        self.file = file
+        self.name = file.name
         self._wanted_id = wanted_id
         self._names = names
 
@@ -133,19 +134,17 @@ def _entry_weight(storage: Storage, entry: dict[str, Any]) -> Weight:
 
 def weights_id(weights: Mapping[str, Weight]) -> str:
     """A hash of the names, types and values. Equal weights give an equal id, so output is reproducible."""
-    import hashlib  # Most runs of opt-tool never need it.
-
     storages = {weight.storage for weight in weights.values()}
-    digests = {storage: hashlib.sha256(storage.read()).hexdigest() for storage in storages}
+    digests = {storage: xxh3_64_hexdigest(storage.read()) for storage in storages}
     rows = [
         (name, weight.dtype, weight.shape, weight.strides, weight.offset, digests[weight.storage])
         for name, weight in weights.items()
     ]
-    return hashlib.sha256(json.dumps(sorted(rows)).encode()).hexdigest()[:16]
+    return xxh3_64_hexdigest(json.dumps(sorted(rows)).encode())
 
 
-def write_weights(path: Path, weights: Mapping[str, Weight], file_id: str | None = None) -> None:
-    """Write each storage once, and whole. Not atomic: the caller passes a scratch path."""
+def write_weights(file: IO[bytes], weights: Mapping[str, Weight], file_id: str | None = None) -> None:
+    """Write each storage once, and whole."""
     groups: dict[Storage, dict[str, Weight]] = {}
     for name, weight in weights.items():
         groups.setdefault(weight.storage, {})[name] = weight
@@ -174,10 +173,9 @@ def write_weights(path: Path, weights: Mapping[str, Weight], file_id: str | None
     text += b" " * (-len(text) % 8)
     if 8 + len(text) > MAX_WEIGHTS_HEADER_BYTES:
         raise ScopeIRError("the names of the weights take more room than a safetensors header has")
-    with open(path, "wb") as file:
-        file.write(len(text).to_bytes(8, "little") + text)
-        for key in order:
-            file.write(entries[key].storage.read())
+    file.write(len(text).to_bytes(8, "little") + text)
+    for key in order:
+        file.write(entries[key].storage.read())
 
 
 def _entry_for(storage: Storage, members: dict[str, Weight]) -> tuple[str, Weight]:

@@ -104,26 +104,19 @@ class WeightStore(MutableMapping[str, Weight]):
         """Why the program has no weights, for the message of whatever needs them."""
         self.objects: dict[str, object] = {}
         """Live objects, such as torchbind instances, by parameter name. They are not saved."""
-        self.has_added = False
-        """Some weight is not in the file that the text names."""
-        self.has_replaced = False
-        """That file has other values under some name, so the text must no longer find it."""
-        self._saved_names: frozenset[str] = frozenset()
+        self.unsaved: dict[str, Weight] = {}
+        """The weights that the text's file lacks, or holds with other values."""
         self._table: dict[str, Weight] | None = None
 
     @property
     def _weights(self) -> dict[str, Weight]:
         if self._table is None:
-            self._table = dict(self.source.weights()) if self.source is not None else {}
-            self._saved_names = frozenset(self._table)
+            self._table = (self.source.weights() if self.source is not None else {}) | self.unsaved
         return self._table
-
-    def mark_saved(self) -> None:
-        self._saved_names, self.has_added, self.has_replaced = frozenset(self._weights), False, False
 
     def copy(self) -> WeightStore:
         store = copy.copy(self)
-        store.objects = dict(self.objects)
+        store.objects, store.unsaved = dict(self.objects), dict(self.unsaved)
         store._table = None if self._table is None else dict(self._table)
         return store
 
@@ -132,12 +125,11 @@ class WeightStore(MutableMapping[str, Weight]):
 
     def __setitem__(self, name: str, weight: Weight) -> None:
         if self._weights.get(name) != weight:
-            self._weights[name] = weight
-            self.has_replaced |= name in self._saved_names
-            self.has_added |= name not in self._saved_names
+            self._weights[name] = self.unsaved[name] = weight
 
     def __delitem__(self, name: str) -> None:
         del self._weights[name]
+        self.unsaved.pop(name, None)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._weights)

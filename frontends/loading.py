@@ -7,8 +7,7 @@ import os
 from ..core.document import Document
 from ..core.errors import SourceText, file_error
 from ..core.files import PathLike, decode_text, is_special_file, path_or_bytes, read_bytes
-from ..text.files import open_weights
-from ..text.reader import read_module
+from ..text.linked_weights import read_document
 from .file_kinds import HEAD_BYTES, ScriptOptions, file_kind
 
 STDIN = "<stdin>"
@@ -40,9 +39,8 @@ def load_document(
 
 
 def text_document(source: SourceText, allow_unregistered: bool) -> Document:
-    module = read_module(source, allow_unregistered)
     path = os.path.realpath("/dev/stdin" if source.name == STDIN else source.name)  # `< net.mlir` has a path.
     if not os.path.isfile(path):
-        return Document(module, open_weights(module, None), "none")
+        return read_document(source, None, allow_unregistered)
     is_redirected = source.name == STDIN or is_special_file(source.name)
-    return Document(module, open_weights(module, path if is_redirected else source.name), "none")
+    return read_document(source, path if is_redirected else source.name, allow_unregistered)

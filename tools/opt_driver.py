@@ -15,17 +15,18 @@ from contextlib import contextmanager
 from xdsl.passes import ModulePass
 
 from ..core.document import Document
-from ..core.errors import ScopeIRError, SourceText, file_error, warn
+from ..core.errors import ScopeIRError, SourceText, file_error
 from ..core.files import decode_text, protection_of, read_bytes, unprotect, write_text
 from ..dialects.context import dialect_names
 from ..frontends.file_kinds import HEAD_BYTES, file_kind
 from ..frontends.loading import STDIN, load_document, text_document
 from ..passes.infrastructure.options import option_types
 from ..passes.infrastructure.pipeline import parse_pipeline
-from ..passes.infrastructure.registry import PassRegistry
-from ..text.files import check_text_output, document_text, save_document, tie_to_source, use_checkpoint
+from ..passes.infrastructure.registry import all_passes
+from ..text.linked_weights import document_text, look_beside, piped_text, use_checkpoint
 from ..text.printer import print_module
 from ..text.reader import read_module
+from ..text.saving import check_text_output, save_document
 from .inputs import script_options
 from .opt_options import SPLIT_MARKER
 from .running import report, write_output
@@ -40,7 +41,7 @@ class OptDriver:
     def run(self) -> int:
         options = self._options
         if options.list_passes:
-            write_output("".join(map(_listing, PassRegistry().all().values())))
+            write_output("".join(map(_listing, all_passes().values())))
             return 0
         if options.show_dialects:
             write_output(f"Available Dialects: {','.join(dialect_names())}\n")
@@ -67,6 +68,8 @@ class OptDriver:
             )
             if options.weights:
                 use_checkpoint(document, options.weights)
+            elif name == STDIN and options.output != "-":
+                look_beside(document, options.output)
         self._transform(document)
         with self._timed("write"):
             if options.output != "-":
@@ -77,10 +80,8 @@ class OptDriver:
 
                 write_view(short_view(document))
             elif options.output == "-":
-                if document.weights.source and (document.weights.has_added or document.weights.has_replaced):
-                    warn("the passes made new weights, which only -o writes; this text cannot be run")
-                tie_to_source(document)
-                write_output(document_text(document, options.print_op_generic))
+                max_digits = 0 if sys.stdout.isatty() else options.elide_resource_strings_if_larger
+                write_output(piped_text(document, options.print_op_generic, max_digits))
         return 0
 
     def _save(self, document: Document, name: str) -> None:

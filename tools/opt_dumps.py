@@ -15,6 +15,7 @@ from ..core.errors import ScopeIRError, did_you_mean
 from ..core.files import write_text
 from ..dialects.structure import computing_ops
 from ..passes.infrastructure.manager import resolve_passes
+from ..text.linked_weights import document_text
 from ..text.printer import print_module
 from .running import write_output
 
@@ -78,7 +79,7 @@ class Dumps:
 
     def _text(self) -> str:
         if not self._options.print_short:
-            return print_module(self._document.module, self._options.print_op_generic)
+            return document_text(self._document, self._options.print_op_generic)
         from ..text.short import short_view
 
         return short_view(self._document)

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import __version__
+from ..core.errors import did_you_mean
+from ..core.limits import MAX_TEXT_BYTES
 from .inputs import add_script_options
 from .plugins import add_plugin_options
 
@@ -48,6 +50,12 @@ _VALUED: dict[str, dict[str, Any]] = {
         "metavar": "FILE",
         "help": "a .safetensors checkpoint to use in place of the saved weights",
     },
+    "--elide-resource-strings-if-larger": {
+        "type": int,
+        "default": MAX_TEXT_BYTES,
+        "metavar": "DIGITS",
+        "help": "leave out the weights that passes have made, which follow piped text, if they are longer",
+    },
     "--inputs": {
         "metavar": "FILE",
         "help": "an .npz or .safetensors file of inputs, for TorchScript and --check-numerics",
@@ -65,7 +73,7 @@ _WITHOUT_VALUE = {
     "--output-split-marker": SPLIT_MARKER,
     "--verify-diagnostics": "all",
 }
-# They make no difference here: the IR is always checked and prints in one way, in one thread, without its weights.
+# They make no difference here: the IR is always checked and prints in one way, and in one thread.
 _IGNORED = re.compile(
     r"--(?:verify-each|color|no-implicit-module|disable-threading|use-nameloc-as-prefix|pretty-debuginfo"
     r"|print-(?:debuginfo|local-scope|assume-verified|unique-ssa-ids|value-users|ir-module-scope)"
@@ -150,11 +158,10 @@ def _respelled(argv: Sequence[str], known: frozenset[str]) -> list[str]:
 
 
 def check_pass_flags(options: argparse.Namespace) -> None:
-    from ..core.errors import did_you_mean
-    from ..passes.infrastructure.registry import PassRegistry
+    from ..passes.infrastructure.registry import all_passes, find_pass
 
     for name in (text.partition("{")[0] for text in options.pipelines if isinstance(text, _PassFlag)):
-        if PassRegistry().find_optional(name) is None:
+        if find_pass(name) is None:
             parser = option_parser()
-            known = [*parser.flags, *(f"--{name}" for name in PassRegistry().all())]
+            known = [*parser.flags, *(f"--{name}" for name in all_passes())]
             parser.error(f"unknown option --{name}{did_you_mean(f'--{name}', known)}")

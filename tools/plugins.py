@@ -11,7 +11,7 @@ from importlib import import_module, util
 from pathlib import Path
 from types import ModuleType
 
-from ..core.errors import Diagnostic, Position, ScopeIRError, file_error, first_line
+from ..core.errors import Diagnostic, Position, ScopeIRError, file_error, first_line, last_line_in
 from ..core.files import protect
 
 
@@ -47,7 +47,7 @@ def plugins_loaded(names: Iterable[str]) -> Iterator[None]:
                     register_dialect(value)
                 elif isinstance(value, ModulePass) and not variable.startswith("_"):  # Such as a `Replace`.
                     name = variable.replace("_", "-")
-                    members = {"name": name, "steps": lambda _, step=value: [step]}
+                    members = {"name": name, "steps": lambda _, step=value: [step], "__doc__": value.__doc__}
                     PLUGIN_PASSES[name] = type(variable, (Pipeline,), members)
         yield
     finally:
@@ -72,7 +72,8 @@ def import_plugin(name: str) -> ModuleType | None:
         raise
     except Exception as error:
         message = f"cannot load the plugin: {type(error).__name__}: {first_line(error)}"
-        raise ScopeIRError(Diagnostic(message, Position(name, _line_in(name, error)))) from error
+        line = last_line_in(error, lambda namespace: namespace.get("__file__") == os.path.realpath(name))
+        raise ScopeIRError(Diagnostic(message, Position(name, line.line if line else 0))) from error
 
 
 def _imported_file(path: Path) -> ModuleType:
@@ -92,12 +93,3 @@ def _imported_file(path: Path) -> ModuleType:
         del sys.modules[name]
         raise
     return module
-
-
-def _line_in(path: str, error: Exception) -> int:
-    from traceback import extract_tb
-
-    lines = [
-        frame.lineno for frame in extract_tb(error.__traceback__) if frame.filename == os.path.realpath(path)
-    ]
-    return (lines[-1] if lines else None) or 0

@@ -160,7 +160,6 @@ def swap_weights(document: Document, checkpoint: WeightStore) -> None:
     store.update({name: document.weights[name] for name in kept if name in document.weights})
     weights = required_weights(Document(document.module, store), advice=_SWAP_ADVICE)
     store.update(_sharing_as_declared(weights, document.module))
-    store.has_replaced = store.source is None or store.has_added or store.has_replaced
     document.weights = store
 
 

@@ -11,8 +11,8 @@ from typing import IO, Any
 from ...core.document import Document
 from ...core.errors import ScopeIRError, warn
 from ...core.files import PathLike
-from ...text.files import save_document, save_weights_beside
 from ...text.printer import print_module
+from ...text.saving import save_document, save_weights_beside
 from ..python_state.snapshot import Snapshot
 from .tensor import Tensor
 from .tracing.capture import Capture, capture, to_document

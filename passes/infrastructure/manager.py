@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from itertools import groupby, zip_longest
-from traceback import walk_tb
 from typing import TypeAlias
 
 from xdsl.context import Context
@@ -21,7 +20,7 @@ from xdsl.pattern_rewriter import GreedyRewritePatternApplier, PatternRewriteWal
 
 from ...core.diagnostics import op_diagnostic
 from ...core.document import Document
-from ...core.errors import Diagnostic, Position, ScopeIRError, first_line
+from ...core.errors import Diagnostic, ScopeIRError, first_line, last_line_in
 from ...core.inheritance import provenance_inherited
 from ...core.names import kind_of
 from ...core.performance import collector_paused
@@ -37,9 +36,6 @@ from .pipeline import Pipeline, parse_pipeline
 PassLike: TypeAlias = "str | ModulePass | RewritePattern | Callable[..., object] | Iterable[PassLike]"
 AfterPass: TypeAlias = Callable[[str, float], None]
 """Told each pass's name and its CPU seconds, once its result has been checked."""
-
-# Only torch can tell that a declared type is wrong, so a pass may be the first to trip over one.
-_CHECK_TYPES = "passes trust the types of their input; if it was edited, run verify-shapes on it first"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -132,17 +128,9 @@ def _apply(step: ModulePass, name: str, context: ProgramContext, module: ModuleO
         raise
     except Exception as error:
         message = f"the pass '{name}' failed: {type(error).__name__}: {first_line(error)}"
-        if _is_ours(step) or (line := _line_in(type(step).__module__, error)) is None:
-            raise ScopeIRError(Diagnostic(message, notes=(_CHECK_TYPES,))) from error
+        home = None if _is_ours(step) else type(step).__module__
+        line = last_line_in(error, lambda namespace: namespace.get("__name__") == home)
         raise ScopeIRError(Diagnostic(message, line)) from error
-
-
-def _line_in(module_name: str, error: Exception) -> Position | None:
-    """The last line of that module that the error passed through."""
-    frames = [
-        item for item in walk_tb(error.__traceback__) if item[0].f_globals.get("__name__") == module_name
-    ]
-    return Position(frames[-1][0].f_code.co_filename, frames[-1][1]) if frames else None
 
 
 def _scoped_ops(module: ModuleOp) -> dict[Operation, bool]:
@@ -155,7 +143,7 @@ def _check(name: str, module: ModuleOp, before: dict[Operation, bool]) -> dict[O
     except ScopeIRError as error:
         prefix = f"the pass {name} left invalid IR: "
         raise ScopeIRError(
-            [Diagnostic(prefix + d.message, d.position, (*d.notes, _CHECK_TYPES)) for d in error.diagnostics]
+            [Diagnostic(prefix + d.message, d.position, d.notes) for d in error.diagnostics]
         ) from None
     after = _scoped_ops(module)
     if not all(after.values()):

@@ -15,7 +15,7 @@ from xdsl.passes import ModulePass
 from ...core.errors import Diagnostic, Position, ScopeIRError
 from ...core.limits import MAX_PIPELINE_LENGTH
 from .options import Options, configured
-from .registry import PassRegistry
+from .registry import find_pass, unknown_pass
 
 _STRING = r'"(?:[^"\\]|\\.)*+"' + "|'[^']*+'"
 _WORD = rf"""(?:{_STRING}|[^\s,"'={{}}]++)"""
@@ -42,11 +42,10 @@ class Pipeline(ModulePass):
             step.apply(ctx, op)
 
 
-def parse_pipeline(text: str, registry: PassRegistry | None = None) -> list[ModulePass]:
+def parse_pipeline(text: str) -> list[ModulePass]:
     """Nesting, as in `builtin.module(func.func(cse))`, changes nothing: each pass runs on the whole program."""
     if len(text) > MAX_PIPELINE_LENGTH:
         raise ScopeIRError(f"a pipeline may have at most {MAX_PIPELINE_LENGTH} characters")
-    registry = registry or PassRegistry()
     passes, position, depth = [], 0, 0
     while position < len(text):
         if name := _NAME.match(text, position):
@@ -58,7 +57,9 @@ def parse_pipeline(text: str, registry: PassRegistry | None = None) -> list[Modu
                 depth += 1
                 continue
             options, position = _parse_options(text, position) if name[2] else ({}, position)
-            passes.append(configured(registry.find(name[1]), options))
+            if (pass_class := find_pass(name[1])) is None:
+                raise unknown_pass(name[1])
+            passes.append(configured(pass_class, options))
         ends = _ENDS.match(text, position)
         assert ends is not None
         depth -= ends[1].count(")")

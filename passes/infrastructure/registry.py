@@ -6,7 +6,6 @@ Other packages add theirs through the entry point group `scopeir.passes`.
 from __future__ import annotations
 
 import pkgutil
-from collections.abc import Iterable
 from importlib import import_module
 from inspect import isfunction
 from pathlib import Path
@@ -29,22 +28,7 @@ def passes_in(namespace: dict[str, Any]) -> dict[str, type[ModulePass]]:
     found = [
         _as_pass(value) for value in namespace.values() if not isfunction(value) or value.__module__ == home
     ]
-    found += [
-        _named(name, value)
-        for name, value in namespace.items()
-        if isinstance(value, ModulePass) and name[0] != "_"
-    ]
     return {item.name: item for item in found if item is not None and isinstance(vars(item).get("name"), str)}
-
-
-def _named(name: str, step: ModulePass) -> type[ModulePass]:
-    """For `fuse_silu = Replace(...)` in a plugin."""
-    members = {
-        "name": name.replace("_", "-"),
-        "apply": lambda _, ctx, op: step.apply(ctx, op),
-        "__doc__": step.__doc__,
-    }
-    return type(name, (ModulePass,), members | {"__module__": type(step).__module__})
 
 
 def _as_pass(value: Any) -> type[ModulePass] | None:
@@ -88,28 +72,21 @@ def _load_entry_point(entry: Any) -> type[ModulePass]:
     return found
 
 
-class PassRegistry:
-    def __init__(self, extra: Iterable[type[ModulePass]] = ()) -> None:
-        self._extra = PLUGIN_PASSES | {pass_class.name: pass_class for pass_class in extra}
-
-    def find_optional(self, name: str) -> type[ModulePass] | None:
-        if found := self._extra.get(name) or self._extra.get(name.replace("_", "-")):
-            return found
-        module_name = name.replace("-", "_")
-        if module_name in _own_module_names() and (found := _own_pass(module_name)) and found.name == name:
-            return found
-        entry = _entry_points().get(name)
-        return None if entry is None else _load_entry_point(entry)
-
-    def find(self, name: str) -> type[ModulePass]:
-        found = self.find_optional(name)
-        if found is None:
-            hint = did_you_mean(name, [*self._extra, *own_passes(), *_entry_points()])
-            raise ScopeIRError(
-                f"unknown pass '{name[:100]}'{hint or '; `opt-tool --list-passes` lists them'}"
-            )
+def find_pass(name: str) -> type[ModulePass] | None:
+    if found := PLUGIN_PASSES.get(name) or PLUGIN_PASSES.get(name.replace("_", "-")):
         return found
+    module_name = name.replace("-", "_")
+    if module_name in _own_module_names() and (found := _own_pass(module_name)) and found.name == name:
+        return found
+    entry = _entry_points().get(name)
+    return None if entry is None else _load_entry_point(entry)
 
-    def all(self) -> dict[str, type[ModulePass]]:
-        others = {name: _load_entry_point(entry) for name, entry in _entry_points().items()}
-        return dict(sorted((others | own_passes() | self._extra).items()))
+
+def unknown_pass(name: str) -> ScopeIRError:
+    hint = did_you_mean(name, [*PLUGIN_PASSES, *own_passes(), *_entry_points()])
+    return ScopeIRError(f"unknown pass '{name[:100]}'{hint or '; `opt-tool --list-passes` lists them'}")
+
+
+def all_passes() -> dict[str, type[ModulePass]]:
+    installed = {name: _load_entry_point(entry) for name, entry in _entry_points().items()}
+    return dict(sorted((installed | own_passes() | PLUGIN_PASSES).items()))

@@ -17,7 +17,7 @@ from xdsl.transforms.dead_code_elimination import DeadCodeElimination
 import scopeir
 from scopeir import create_op
 from scopeir.passes.infrastructure.pipeline import parse_pipeline
-from scopeir.passes.infrastructure.registry import PassRegistry
+from scopeir.passes.infrastructure.registry import PLUGIN_PASSES
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "split_conv_bias.py"))
 TEXT = """func.func @forward(%x: tensor<2xf32>) -> tensor<2xf32> {
@@ -135,13 +135,15 @@ class Options(ModulePass):
         ("options{scope=layers.3}", Options(scope="layers.3")),
     ],
 )
-def test_options(text, expected):
-    assert parse_pipeline(text, PassRegistry([Options])) == [expected]
+def test_options(text, expected, monkeypatch):
+    monkeypatch.setitem(PLUGIN_PASSES, "options", Options)
+    assert parse_pipeline(text) == [expected]
 
 
-def test_a_wrong_option_value_is_explained():
+def test_a_wrong_option_value_is_explained(monkeypatch):
+    monkeypatch.setitem(PLUGIN_PASSES, "options", Options)
     with pytest.raises(scopeir.ScopeIRError, match="the option 'limit' of 'options' takes an integer"):
-        parse_pipeline("options{limit=many}", PassRegistry([Options]))
+        parse_pipeline("options{limit=many}")
 
 
 def test_a_class_that_needs_arguments_is_refused():

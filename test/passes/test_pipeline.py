@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass, field
 from typing import Literal
+from unittest.mock import patch
 
 import pytest
 from xdsl.passes import ModulePass
 
 from scopeir import ScopeIRError
 from scopeir.passes.infrastructure.pipeline import parse_pipeline
-from scopeir.passes.infrastructure.registry import PassRegistry
+from scopeir.passes.infrastructure.registry import PLUGIN_PASSES
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,8 @@ class P(ModulePass):
 
 
 def parsed(text):
-    return parse_pipeline(text, PassRegistry([P]))
+    with patch.dict(PLUGIN_PASSES, p=P):
+        return parse_pipeline(text)
 
 
 @pytest.mark.parametrize(

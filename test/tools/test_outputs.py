@@ -132,6 +132,55 @@ def test_pipes_find_their_own_weights_or_none():
     assert_same(result("b.mlir"), net(1)(X))
 
 
+@pytest.mark.parametrize("passes", ["fuse-batch-norm", "convert-dtype{to=f64}", "quantize-weights{bits=8}"])
+def test_weights_that_a_pass_makes_travel_with_printed_text(passes, capsys):
+    expected = scopeir.load("net.mlir").run_passes(passes)
+    assert run(f"opt-tool net.mlir -p {passes}") == 0
+    printed = capsys.readouterr()
+    assert printed.out.startswith(str(expected)) and not printed.err
+    Path("printed.mlir").write_text(printed.out)
+    os.mkdir("elsewhere")
+    done = shell(
+        "cat printed.mlir | opt-tool --name-scopes | opt-tool -o a.mlir; cd elsewhere;"
+        "cat ../printed.mlir | opt-tool --weights ../net.safetensors -o b.mlir;"
+        "cat ../printed.mlir | opt-tool -o ../net.mlir"
+    )
+    assert not done.stderr
+    for name in ("a.mlir", "elsewhere/b.mlir", "net.mlir"):
+        assert torch.equal(result(name), expected.to_module()(X))
+
+
+def test_printed_text_is_refused_without_its_new_weights(capsys):
+    assert run("opt-tool net.mlir -p fuse-batch-norm") == 0
+    text = capsys.readouterr().out
+    for damaged, message in (
+        (text[: text.rindex("//")], "printed without them"),
+        (text[:-9] + "12345678\n", "changed or cut"),
+    ):
+        Path("printed.mlir").write_text(damaged)
+        with pytest.raises(ScopeIRError, match=message):
+            result("printed.mlir")
+
+
+def test_new_weights_do_not_replace_a_file_that_was_not_read():
+    model = nn.Linear(4, 4)
+    model.forward = lambda x: x @ model.weight + torch.arange(4.0).exp()
+    scopeir.from_torch(model, (X,)).save("net.mlir")
+    program = scopeir.parse(Path("net.mlir").read_text()).run_passes("fold-constants")
+    assert "folded" in str(program)
+    with pytest.warns(scopeir.ScopeIRWarning, match="without weights"):
+        program.save("net.mlir")
+    assert_same(result("net.mlir"), model(X))
+
+
+def test_a_model_file_piped_without_its_weights_says_so(capsys):
+    torch.export.save(torch.export.export(net(), (X,)), "in.pt2")
+    assert run("opt-tool in.pt2") == 0
+    Path("printed.mlir").write_text(capsys.readouterr().out)
+    assert run("opt-tool printed.mlir -o out.mlir") == 0
+    assert "without weights" in capsys.readouterr().err
+
+
 def test_printed_text_keeps_its_weights_when_only_their_layout_changes(capsys):
     model, x = nn.Conv2d(2, 2, 2).to(memory_format=torch.channels_last), torch.ones(1, 2, 3, 3)
     scopeir.from_torch(model, (x,)).save("net.mlir")
