@@ -265,6 +265,14 @@ class GraphBuilder:
     def slice(self, tensor: Value, dim: int, start: Any, end: Any = LAST, step: Any = 1) -> Value:
         return self.Slice(tensor, [start], [end], [dim], None if step == 1 else [step])
 
+    def pad(
+        self, tensor: Value, rank: int, amounts: list[Any], value: Any = None, mode: str = "constant"
+    ) -> Value:
+        """The amounts before, then after, the last dimensions. ONNX Runtime's optimizer overlooks Pad's `axes`."""
+        count = len(amounts) // 2
+        others = [0] * (rank - count)
+        return self.Pad(tensor, [*others, *amounts[:count], *others, *amounts[count:]], value, mode=mode)
+
     def permute(self, tensor: Value, dims: Sequence[int]) -> Value:
         return tensor if list(dims) == sorted(dims) else self.Transpose(tensor, perm=list(dims))
 

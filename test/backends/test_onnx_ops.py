@@ -291,3 +291,15 @@ def test_polynomials_and_polygamma():
     assert_each_matches(
         functions, torch.tensor([-2.3, 0.4, 1.7]), torch.tensor([[-1.0], [0], [1], [5]]), **RELATIVE
     )
+
+
+def test_padding_beside_what_the_runtime_fuses_it_with():
+    functions = {
+        "transposed": lambda x: F.pad(x.transpose(1, 2), (0, 1, 2, -1)).permute(2, 3, 0, 1),
+        "largest": lambda x: F.max_pool2d(F.pad(-x.abs(), (1, 1, 1, 1)), 2),
+        "rectified": lambda x: F.max_pool2d(F.pad(x.relu(), (2, 2, 0, 3)), 2),
+        "average": lambda x: F.avg_pool2d(F.pad(x, (1, 1, 1, 1)), 3, 2, 1, count_include_pad=False),
+        "wide": lambda x: (F.avg_pool2d(F.pad(x, (0, 1, 2, 1)), 3), F.avg_pool2d(F.pad(x, (3, 3, 3, 3)), 2)),
+    }
+    for name, function in functions.items():
+        assert_each_matches({name: function}, torch.randn(2, 3, 4, 5))

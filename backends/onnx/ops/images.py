@@ -40,7 +40,7 @@ def _convolution(
 
     # ONNX Runtime has no kernel for the rest, so gather each window, and multiply.
     (batch, channels, *lengths), (rows, columns, *kernel), counts = g.sizes(x), g.sizes(weight), []
-    windows = g.Pad(x, [0] * len(kernel) + [1] * len(kernel), None, list(range(2, x.rank)))
+    windows = g.pad(x, x.rank, [0] * len(kernel) + [1] * len(kernel))
     for index, (n, k, s, p, d, e) in enumerate(zip(lengths, kernel, stride, padding, dilation, extra)):
         span = d * (k - 1) + 1
         counts.append((n - 1) * s - 2 * p + span + e if is_transposed else (n + 2 * p - span) // s + 1)
@@ -85,10 +85,6 @@ class _Window(NamedTuple):
     def pads(self) -> list[int]:
         return [*self.padding, *map(sum, zip(self.padding, self.overhang))]
 
-    @property
-    def axes(self) -> list[int]:
-        return list(range(2, 2 + len(self.kernel)))
-
     def pool(self, g: GraphBuilder, op_type: str, x: Value, **options: Any) -> Any:
         options = {"pads": self.pads, **options} | (
             {"dilations": self.dilation} if max(self.dilation) > 1 else {}
@@ -124,7 +120,7 @@ def _max_pool(g: GraphBuilder, x: Value, *options: Any) -> Any:
 
     def largest(values: Value, **options: Any) -> Any:
         if is_padded_first:  # ONNX Runtime does not count the dilation when it limits the padding.
-            values, options["pads"] = g.Pad(values, window.pads, -inf, window.axes), [0, 0] * count
+            values, options["pads"] = g.pad(values, count + 2, window.pads, -inf), [0, 0] * count
         return window.pool(g, "MaxPool", values, **options)
 
     source = g.op.operands[0]

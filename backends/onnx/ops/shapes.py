@@ -188,14 +188,15 @@ def _diagonal(g: GraphBuilder, x: Value, offset: int, first: int, second: int) -
 @translates("constant_pad_nd")
 def pad(g: GraphBuilder, x: Value, amounts: list[Any], value: Any = None, mode: str = "constant") -> Value:
     """Negative amounts crop afterwards, so what is cropped can still be mirrored."""
-    axes = [x.rank - 1 - index for index in range(len(amounts) // 2)]
-    amounts = amounts[::2] + amounts[1::2]
+    axes = list(range(x.rank - len(amounts) // 2, x.rank))
+    amounts = amounts[-2::-2] + amounts[::-2]  # torch starts at the last dimension.
     if all(amount == 0 for amount in amounts):
         return x
     value = None if value is None else g.cast(value, x.dtype)
-    if all(g.proves("ge", amount, 0) for amount in amounts):
-        return g.Pad(x, amounts, value, axes, mode=mode)
-    padded = g.Pad(x, g.Max(g.vector(amounts), 0), value, axes, mode=mode)
+    growth = [n if g.proves("ge", n, 0) else g.Max(n, 0) if type(n) is Value else 0 for n in amounts]
+    padded = g.pad(x, x.rank, growth, value, mode)
+    if growth == amounts:
+        return padded
     before, after = g.Split(g.Min(g.vector(amounts), 0), outputs=2, num_outputs=2)
     return g.Slice(padded, -before, g.Where(after < 0, after, LAST), axes)
 
