@@ -193,6 +193,7 @@ class Externals:
             memory.read(view) for view in changed.values()
         ]
         set_operands(return_op, results)
+        self._function.update_function_type()
         own_targets = {view: target for target, view in reversed(changed.items())}
         aliases: list[list[str | int]] = [
             [index, own_targets.get(view, visible[view.storage])]

@@ -177,6 +177,10 @@ def result_dtypes(twin: Schema, args: dict[str, Any], wanted: list[str], is_out:
         common = promoted(data)
         if common is None or len(wanted) != 1 or (name in ("abs", "absolute") and _category(common) == 3):
             return None
+        if _category(common) > _category(
+            wanted[0]
+        ):  # Eager stored it, so its numbers do not promote: `hardtanh`.
+            return wanted if set(dtypes) == set(wanted) else None
         # Integers may give floats, as in `sin`, but eager would not store those in integers.
         is_known = _category(common) > 1 or _category(wanted[0]) < 2 or name in _CLOSED | _JOINS
         return [common] if is_known else None

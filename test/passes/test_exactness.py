@@ -285,3 +285,10 @@ def test_an_output_that_views_a_written_input_as_another_dtype_still_shares_it()
     x = torch.ones(3)
     program.run_passes("functionalize").to_module()(x).zero_()
     assert x.tolist() == [2, 0, 0]
+
+
+def test_an_activation_in_place_on_integers_keeps_their_dtype(tmp_path):
+    def case():
+        return lambda x: F.hardtanh(x, inplace=True), (torch.arange(-3, 3, dtype=torch.int8),)
+
+    assert_matches_eager(case, "functionalize,verify-shapes", folder=tmp_path)
