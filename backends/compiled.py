@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from xdsl.ir import Attribute, OpResult, SSAValue
 
-from ..analysis.aliasing import AliasClasses
+from ..analysis.manager import Analyses
 from ..core.document import Document
 from ..core.errors import ScopeIRError
 from ..core.performance import collector_paused
@@ -52,7 +52,7 @@ class CompiledProgram(ABC):
             lifted = _copy_that_returns(document, observed)
             names = lift_state(lifted.module, lifted.weights)
             function = entry_function(lifted.module)
-            self._boundary = Boundary(function, read_signature(function), AliasClasses(function))
+            self._boundary = Boundary(Analyses(function))
             self._input_types = list(function.function_type.inputs)
             self._result_types = list(function.function_type.outputs)
             params, self._tensors = params_of(lifted.module), state_tensors(lifted, names)

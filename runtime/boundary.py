@@ -6,16 +6,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from xdsl.dialects.func import FuncOp
 
-from ..analysis.aliasing import AliasClasses
 from ..analysis.call_contract import CallContract, layout_bound_inputs, offset_bound_inputs
+from ..analysis.manager import Analyses
 from ..core.diagnostics import op_error
 from ..core.errors import ScopeIRError
 from ..core.strides import same_strides
-from ..dialects.model.declarations import params_of
+from ..core.xdsl_private import nested_ops
+from ..dialects.model.declarations import GetOp, params_of
 from ..dialects.model.placement import Placement
-from ..dialects.model.signature import Signature
+from ..dialects.model.signature import read_signature
 from ..dialects.structure import CAPTURE, module_of, module_text_attribute
 from .overlap import address_of, geometry_of, sharing_memory, tensors_held_by
 from .torch_private import storage_id
@@ -25,7 +25,8 @@ Target = str | int
 
 
 class Boundary:
-    def __init__(self, function: FuncOp, signature: Signature, aliases: AliasClasses) -> None:
+    def __init__(self, analyses: Analyses) -> None:
+        function, aliases, signature = analyses.function, analyses.aliases, read_signature(analyses.function)
         module, contract = module_of(function), CallContract.of(function)
         self._signature = signature
         slots = {target: slot for slot, target in enumerate(signature.writes)}
@@ -53,6 +54,9 @@ class Boundary:
         # torch.export drops a `contiguous()` that did nothing, though with other strides it would stop a write.
         self._is_faithful = module_text_attribute(module, CAPTURE) in ("trace", None)
         self.written = self._written_in_graph | set(signature.writes)
+        reads = (op for op in nested_ops(function) if isinstance(op, GetOp))
+        self.written_state = {op.symbol for op in reads if aliases.is_written(op.results[0])}
+        self.written_state.update(target for target in signature.writes if isinstance(target, str))
 
     def prepare(self, inputs: Sequence[Any], state: Mapping[str, Any]) -> list[Any]:
         """The inputs as the graph needs them. Refuses a call that it would compute differently from eager."""

@@ -48,17 +48,14 @@ class Runner:
 
     def __init__(self, document: Document) -> None:
         function = entry_function(document.module)
-        aliases = Analyses(function).aliases
         reads = [op for op in nested_ops(function) if isinstance(op, GetOp)]
         self.signature = read_signature(function)
         self.checker = CallChecker(self.signature)
         self.generator = Generator(document)
-        self.boundary = Boundary(function, self.signature, aliases)
+        self.boundary = Boundary(Analyses(function))
         self.refusals = {mode: _mode_refusal(document, mode) for mode in (True, False)}
         """Why the module cannot be put in training mode, and in eval mode."""
         self.read_names = [op.symbol for op in reads]
-        self.written_names = {op.symbol for op in reads if aliases.is_written(op.results[0])}
-        self.written_names.update(target for target in self.signature.writes if isinstance(target, str))
         values = [op.results[0] for op in reads]
         self.graph_module = graph_module(function.body.block, values, scopes_of(document.module))
         self._quick_forward = quick_forward(self.graph_module)
@@ -89,8 +86,10 @@ class ProgramModule(nn.Module):
         super().__init__()
         with collector_paused():
             runner = self._scopeir_runner = Runner(document)
-            values = state_tensors(document, runner.written_names) | module_objects(document, objects)
-            needed = {*runner.read_names, *runner.written_names}
+            values = state_tensors(document, runner.boundary.written_state) | module_objects(
+                document, objects
+            )
+            needed = {*runner.read_names, *runner.boundary.written_state}
             self._scopeir_slots = {}
             for name, param in params_of(document.module).items():
                 if name not in values and name in needed:

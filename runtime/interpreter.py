@@ -59,19 +59,19 @@ class Interpreter:
     ) -> None:
         self.function = entry_function(document.module)
         self.signature = read_signature(self.function)
-        self.aliases = Analyses(self.function).aliases
-        self.ops = nested_ops(self.function)
-        reads = [op for op in self.ops if isinstance(op, GetOp)]
-        written = {op.symbol for op in reads if self.aliases.is_written(op.results[0])}
-        written.update(target for target in self.signature.writes if isinstance(target, str))
-        self.written_state = written
+        analyses = Analyses(self.function)
+        self.aliases, self.ops, self._boundary = (
+            analyses.aliases,
+            nested_ops(self.function),
+            Boundary(analyses),
+        )
+        self.written_state = written = self._boundary.written_state
         self.state: dict[str, Any] = state_tensors(document, written) | module_objects(document, None)
         self.inputs = copies_of(CallChecker(self.signature).flat_inputs(args, kwargs))
         self.values: dict[SSAValue, Any] = {}
         self.outputs: Sequence[Any] = ()
         self.nanoseconds = 0
         """What the kernel of the last op took."""
-        self._boundary = Boundary(self.function, self.signature, self.aliases)
         self._random_state = torch.Generator().manual_seed(seed).get_state()
         self._autocast: list[tuple[str, str, bool]] = []
         self._last_uses: dict[Block, dict[Operation, list[SSAValue]]] = {}

@@ -10,7 +10,7 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
-from ....analysis.aliasing import AliasClasses
+from ....analysis.manager import Analyses
 from ....core.document import Document
 from ....core.errors import ScopeIRError
 from ....core.sizes import solve
@@ -194,7 +194,7 @@ def _forget_aliasing(document: Document, inputs: Sequence[SSAValue]) -> None:
     """These inputs had gaps, but are declared dense. What was a copy of one may now be a view."""
     if inputs:
         function = entry_function(document.module)
-        aliases = AliasClasses(function)
+        aliases = Analyses(function).aliases
         classes = set(map(aliases.representative, inputs))
         for op in nested_ops(function):
             if ALIASES in op.attributes and aliases.representative(op.operands[0]) in classes:
