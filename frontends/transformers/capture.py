@@ -6,18 +6,25 @@ import dataclasses
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import Any
 
 import torch
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
 
+from ...analysis.sizes import SizeAnalysis
 from ...core.document import Document
 from ...core.errors import Diagnostic, ScopeIRError, first_line, warn
+from ...core.sizes import parse_size
 from ...dialects.aten.constants import to_attribute
+from ...dialects.model.control_flow import yielded
 from ...dialects.model.input_sizes import check_sizes
 from ...dialects.model.signature import read_signature, write_signature
+from ...dialects.model.trees import Tree
 from ...dialects.structure import GENERATION, entry_function
-from ...dialects.types import tensor_info
+from ...dialects.types import info_of
 from ...runtime.caches import CACHE_NAMES
 from ...runtime.trees import put_together
 from ...runtime.values import TORCH_DTYPES
@@ -32,7 +39,10 @@ from .examples import (
     inputs_without_cache,
     parameters_of,
     text_inputs,
+    usual_cache,
 )
+
+_OTHER_STATE = "the model keeps something other than a key and a value for each token"
 
 
 def capture_transformers_model(model: Any, trust: bool) -> Document:
@@ -100,39 +110,53 @@ def _capture_decoder(model: Any) -> Document:
     prompt = text_inputs(model, has_positions=True)
     name = next((name for name in CACHE_NAMES if name in parameters_of(model)), None)
     if name is not None:
+        with suppress(ScopeIRError, AttributeError, TypeError):  # The usual shape of a cache saves a trace.
+            return _capture_with_cache(model, name, usual_cache(model))
         try:
             cache = _cache_after(model, {key: example.value for key, example in prompt.items()})
-            extras = {name: Example(cache, {0: BATCH, -2: PAST}), "use_cache": Example(True)}
-            document = _capture(model, text_inputs(model, PAST_SIZE, has_positions=True) | extras)
-            for past, seq in ((0, SEQ_SIZE), (SEQ_SIZE, 1)):
-                check_sizes(read_signature(entry_function(document.module)), {"past": past, "seq": seq})
-            return document
+            return _capture_with_cache(model, name, cache)
         except ScopeIRError as error:
             warn(f"the program takes no cache, so each token runs the whole text: {first_line(error)}")
     return _capture(model, prompt | {"use_cache": Example(False)})
 
 
+def _capture_with_cache(model: Any, name: str, cache: Any) -> Document:
+    extras = {name: Example(cache, {0: BATCH, -2: PAST}), "use_cache": Example(True)}
+    document = _capture(model, text_inputs(model, PAST_SIZE, has_positions=True) | extras, "trace")
+    function = entry_function(document.module)
+    signature, sizes = read_signature(function), SizeAnalysis(function)
+    for past, seq in ((0, SEQ_SIZE), (SEQ_SIZE, 1)):
+        check_sizes(signature, {"past": past, "seq": seq})
+    given = [value for item, value in zip(signature.inputs, function.args) if item.name.startswith(name)]
+    _, returned = _returned_cache(function)
+    if [value.type for value in given] != [value.type for value in returned] or not all(
+        sizes.facts.equal(sizes.shape(value)[-2], parse_size("past + seq")) for value in returned
+    ):
+        raise ScopeIRError(_OTHER_STATE)
+    return document
+
+
+def _returned_cache(function: FuncOp) -> tuple[Tree, list[SSAValue]]:
+    outputs, values = read_signature(function).outputs, iter(yielded(function.body.block))
+    for key, tree in zip(outputs.keys or (), outputs.items):
+        leaves = list(islice(values, tree.leaf_count))
+        if key in CACHE_NAMES and tree.kind == "cache" and leaves:
+            return tree, leaves
+    raise ScopeIRError(_OTHER_STATE)
+
+
 def _cache_after(model: Any, prompt: dict[str, Any]) -> Any:
     """An example of the cache, from a trace of a prompt."""
-    function = entry_function(
-        capture_model(model, (), prompt | {"use_cache": True}, None, None, "trace").module
+    document = capture_model(model, (), prompt | {"use_cache": True}, None, None, "trace")
+    tree, values = _returned_cache(entry_function(document.module))
+    tensors = (
+        torch.zeros((*shape[:-2], PAST_SIZE, shape[-1]), dtype=TORCH_DTYPES[dtype], device=model.device)  # pyright: ignore
+        for shape, dtype in map(info_of, values)
     )
-    outputs = read_signature(function).outputs
-    types = iter(function.function_type.outputs)
-    for key, tree in zip(outputs.keys or (), outputs.items):
-        infos: list[Any] = [tensor_info(next(types)) for _ in range(tree.leaf_count)]
-        if key in CACHE_NAMES and tree.kind == "cache" and {info.shape[-2] for info in infos} == {SEQ_SIZE}:
-            tensors = (
-                torch.zeros(
-                    (*shape[:-2], PAST_SIZE, shape[-1]), dtype=TORCH_DTYPES[dtype], device=model.device
-                )
-                for shape, dtype in infos
-            )
-            return put_together(tree, tensors)
-    raise ScopeIRError("the model keeps more than a key and a value for each token")
+    return put_together(tree, tensors)
 
 
-def _capture(model: Any, inputs: dict[str, Example]) -> Document:
+def _capture(model: Any, inputs: dict[str, Example], route: str = "auto") -> Document:
     kwargs = {name: example.value for name, example in inputs.items()}
     dims = {name: example.dims or {} for name, example in inputs.items() if example.dims}
     needed = {
@@ -140,7 +164,7 @@ def _capture(model: Any, inputs: dict[str, Example]) -> Document:
         for name, sizes in dims.items()
     }
     try:
-        document = capture_model(model, (), kwargs, dims, None, "auto" if needed == dims else "trace")
+        document = capture_model(model, (), kwargs, dims, None, route if needed == dims else "trace")
     except ScopeIRError:
         if needed == dims:
             raise

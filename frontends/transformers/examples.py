@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ...core.errors import ScopeIRError
-from ...runtime.caches import CACHE_NAMES
+from ...runtime.caches import CACHE_NAMES, is_key_value_cache
 from ..pytorch.live.dynamic_shapes import IfPossible
 
 BATCH, SEQ, PAST = "batch >= 1", "seq >= 1", "past"
@@ -55,6 +55,21 @@ def text_inputs(model: Any, past: int | None = None, has_positions: bool = False
     elif "token_type_ids" in names and getattr(model.config, "type_vocab_size", 0) > 0:
         inputs["token_type_ids"] = _tokens(model, SEQ_SIZE, dims, fill=0)
     return inputs
+
+
+def usual_cache(model: Any) -> Any:
+    """As most models fill it."""
+    from transformers import DynamicCache
+
+    cache, config = DynamicCache(config=model.config), model.config.get_text_config(decoder=True)
+    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+    width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    if not is_key_value_cache(cache):
+        raise TypeError
+    for layer in cache.layers:
+        keys = torch.zeros(BATCH_SIZE, heads, PAST_SIZE, width, dtype=model.dtype, device=model.device)
+        layer.update(keys, keys)  # pyright: ignore
+    return cache
 
 
 def _images(model: Any, name: str, is_beside_text: bool) -> Example:

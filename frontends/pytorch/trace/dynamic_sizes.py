@@ -28,7 +28,8 @@ from .guards import Guard
 from .same_program import Skipped, compare_traces
 from .session import TraceSession
 
-Trace = Callable[[ExampleCall], TraceSession]
+Trace = Callable[..., TraceSession]
+"""Takes a call, and `is_kept=False` for a trace that is only compared."""
 _USUAL = 2
 """The least size at which code takes its usual path, and at which strides tell the order of dimensions."""
 _MAX_EXTRA_TRACES = 16
@@ -78,7 +79,10 @@ def _check_type_tests(session: TraceSession, trace: Trace) -> None:
     suspects = [code for code in session.user_code if {"type", "int"} <= {*code.co_names}]
     if (position := next(filter(None, map(type_test_in, suspects)), None)) is not None:
         fixed = {name: size.example for name, size in session.call.sizes.items()}
-        if compare_traces(session, trace(session.call.with_fixed(fixed)), fixed, Facts(), {}) is None:
+        if (
+            compare_traces(session, trace(session.call.with_fixed(fixed), is_kept=False), fixed, Facts(), {})
+            is None
+        ):
             message = "type() cannot tell that a dynamic size is an int; use isinstance(size, int)"
             raise ScopeIRError(Diagnostic(message, position))
 
@@ -176,7 +180,7 @@ class _Cases:
             self._traces[case] = None
             sizes = {name: size._replace(may_be_fixed="quietly") for name, size in call.sizes.items()}
             with suppress(ScopeIRError):
-                self._traces[case] = self._trace(dataclasses.replace(call, sizes=sizes))
+                self._traces[case] = self._trace(dataclasses.replace(call, sizes=sizes), is_kept=False)
         if case not in self._known:
             self._known[case] = None
             if (special := self._traces.get(case)) is not None and self._agrees(special, case):

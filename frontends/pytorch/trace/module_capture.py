@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import traceback
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ import torch
 
 from ....core.document import Document
 from ....core.errors import Diagnostic, ScopeIRError, ScopeIRWarning
+from ....core.xdsl_private import UNKNOWN_LOCATION
 from ..errors import model_code_error
 from ..gradients.recorder import GradientRecorder
 from ..live.call_stack import StackWatcher, scope_table
@@ -42,7 +44,10 @@ def capture_by_trace(
     return session.finish(session.builder.scopes)
 
 
-def _trace(watched: WatchedModel, input_names: Sequence[str] | None, call: ExampleCall) -> TraceSession:
+def _trace(
+    watched: WatchedModel, input_names: Sequence[str] | None, call: ExampleCall, is_kept: bool = True
+) -> TraceSession:
+    """A trace that is only compared with another needs no locations."""
     modules = watched.modules
     watcher = StackWatcher(modules)
     scopes = {} if carries_own_scopes(modules[0][1]) else scope_table(modules)
@@ -50,8 +55,10 @@ def _trace(watched: WatchedModel, input_names: Sequence[str] | None, call: Examp
     recorder_class = QuantizedRecorder if has_quantized_layers(modules) else Recorder
     recorder_class = GradientRecorder if watched.has_gradients else recorder_class
     session = TraceSession(call, watched.state, locate, input_names, recorder_class)
+    if not is_kept:
+        session.recorder.locate_op = lambda: UNKNOWN_LOCATION
     try:
-        _run(watched, session)
+        _run(watched, session, is_kept)
     except Exception as error:
         _let_go_of_variables(error)
         if isinstance(error, ScopeIRError | ScopeIRWarning):  # A filter may make warnings errors.
@@ -67,16 +74,16 @@ def _trace(watched: WatchedModel, input_names: Sequence[str] | None, call: Examp
     if locate != watcher.location:
         scopes |= {path: name for path, name in scope_table(modules).items() if path not in scopes}
     session.builder.scopes, session.user_code = scopes, watcher.user_code
-    for _, module in modules if call.sizes else ():
+    for _, module in modules if call.sizes and is_kept else ():
         code = getattr(inspect.unwrap(module.forward), "__code__", None)
         session.user_code.update([code] if code and user_path(code.co_filename) else [])
     return session
 
 
-def _run(watched: WatchedModel, session: TraceSession) -> None:
+def _run(watched: WatchedModel, session: TraceSession, is_kept: bool) -> None:
     args, kwargs = session.inputs()
     log = CallLog(session.recorder, watched.modules)
-    with session.recording(), log.recording():
+    with session.recording(), log.recording() if is_kept else nullcontext():
         session.set_outputs(watched.run(args, kwargs, session))
     session.layer_calls = log.calls
 

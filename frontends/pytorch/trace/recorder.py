@@ -69,6 +69,7 @@ class Recorder(TracedValues, DispatchMode):
         self, builder: ProgramBuilder, state: Sequence[StateEntry], locate: Callable[[], LocationAttr]
     ) -> None:
         super().__init__(builder, state, locate)
+        self.locate_op = locate
         self.steps: list[tuple[Plan, AtenOp]] = []
         self._default_dtype = torch.get_default_dtype()
         self._plans: dict[Any, Plan] = {}
@@ -175,7 +176,7 @@ class Recorder(TracedValues, DispatchMode):
             self.builder.location = self.locate()
             op = self.builder.call(call.op_class, (), call.binding.arguments(values), plan.types)
         else:
-            op = call.op_class.from_binding(call.binding, values, plan.types, self.locate())
+            op = call.op_class.from_binding(call.binding, values, plan.types, self.locate_op())
             insert_op(op, self.builder.block)
         if plan.aliases is not None:
             record_aliasing(op, plan.aliases)
