@@ -8,6 +8,7 @@ prompt and further tokens with its cache. An architecture that cannot be built t
 
 import argparse
 import collections
+import inspect
 import signal
 import sys
 import time
@@ -49,6 +50,7 @@ def check_static(model, lower):
 
 
 def check_decoder(model, run, has_cache):
+    name = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
     for batch, length in SIZES:
         inputs = inputs_for(model, batch, length + 4)
         positions = (inputs["attention_mask"].cumsum(1) - 1).clamp(min=0)
@@ -58,7 +60,7 @@ def check_decoder(model, run, has_cache):
         ]:
             step = {"input_ids": inputs["input_ids"][:, start:end], "position_ids": positions[:, start:end]}
             step |= {"attention_mask": inputs["attention_mask"][:, :end], "use_cache": has_cache}
-            ours, theirs = [{"past_key_values": cache} for cache in caches] or ({}, {})
+            ours, theirs = [{name: cache} for cache in caches] or ({}, {})
             if (expected := eager(model, **step, **theirs)) is None:
                 break
             assert_close(run(**step, **ours), expected, step["attention_mask"])
