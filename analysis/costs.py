@@ -6,7 +6,7 @@ their operand's memory, inputs and outputs live throughout and to the end, and w
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import accumulate
@@ -27,7 +27,7 @@ from ..core.xdsl_private import block_ops, operands_of
 from ..dialects.aten.ops import AtenOp
 from ..dialects.effects import effects_of
 from ..dialects.model.control_flow import ScanOp, WhileLoopOp
-from ..dialects.model.input_sizes import check_sizes, example_sizes, size_names
+from ..dialects.model.input_sizes import check_sizes, example_sizes, size_names, sizes_near
 from ..dialects.model.signature import Signature, read_signature
 from ..dialects.structure import entry_function, is_computing
 from ..dialects.types import tensor_info
@@ -35,6 +35,8 @@ from .op_costs import Flops, Shape, flops_of
 from .sizes import SizeAnalysis
 
 _SUMMED = ("flops", "other_flops", "activation_bytes", "backward_flops", "saved_bytes")
+_TYPICAL_SIZES = (128, 224, 256, 192, 64)
+"""For a program without an example. At tiny sizes, every convolution would shrink its input to one pixel."""
 
 
 class OpCost(NamedTuple):
@@ -66,18 +68,18 @@ class Cost:
     saved_bytes: int = 0
     size_dependent: set[str] = field(default_factory=set)
     """The figures above that change with the dynamic sizes."""
-    op_counts: Counter[str] = field(default_factory=Counter)
-    ops_without_cost_rule: Counter[str] = field(default_factory=Counter)
+    op_counts: dict[str, int] = field(default_factory=dict)
+    ops_without_cost_rule: dict[str, int] = field(default_factory=dict)
 
     def add_op(self, cost: OpCost) -> None:
         kind = kind_of(cost.op)
         self.ops += 1
-        self.op_counts[kind] += 1
+        self.op_counts[kind] = self.op_counts.get(kind, 0) + 1
         if cost.flops is None:
-            self.ops_without_cost_rule[kind] += 1
+            _add_counts(self.ops_without_cost_rule, {kind: 1})
         matrix, other = cost.flops or (0, 0)
-        amounts = (matrix, other, cost.activation_bytes, matrix * is_backward(cost.op), cost.saved_bytes)
-        for name, amount in zip(_SUMMED, amounts):
+        backward = matrix if matrix and is_backward(cost.op) else 0
+        for name, amount in zip(_SUMMED, (matrix, other, cost.activation_bytes, backward, cost.saved_bytes)):
             if amount:
                 setattr(self, name, getattr(self, name) + amount)
                 if cost.is_dynamic:
@@ -91,8 +93,13 @@ class Cost:
             setattr(self, name, getattr(self, name) + getattr(other, name))
         self.peak_bytes = max(self.peak_bytes, other.peak_bytes)
         self.size_dependent |= other.size_dependent
-        self.op_counts.update(other.op_counts)
-        self.ops_without_cost_rule.update(other.ops_without_cost_rule)
+        _add_counts(self.op_counts, other.op_counts)
+        _add_counts(self.ops_without_cost_rule, other.ops_without_cost_rule)
+
+
+def _add_counts(counts: dict[str, int], more: Mapping[str, int]) -> None:
+    for kind, count in more.items():
+        counts[kind] = counts.get(kind, 0) + count
 
 
 class ModuleCost(NamedTuple):
@@ -125,7 +132,7 @@ def module_costs(costs: Iterable[OpCost]) -> dict[str, ModuleCost]:
 
 
 def sizes_for_costs(signature: Signature, given: Mapping[str, int] | None = None) -> dict[str, int]:
-    """A value for each named size: the one given, or else the example's."""
+    """A value for each named size: the one given, or else the example's, or else a typical one."""
     names = size_names(signature)
     for name, size in (given or {}).items():
         if name not in names:
@@ -133,7 +140,9 @@ def sizes_for_costs(signature: Signature, given: Mapping[str, int] | None = None
             raise ScopeIRError(f"the program has no size '{name}'{known}")
         if type(size) is not int or size < min(signature.ranges.get(name, (0,))[0], 0):
             raise ScopeIRError(f"the size '{name}' must be a whole number in its range, got {size!r}")
-    sizes = example_sizes(signature) | dict(given or {})
+    is_recorded = all(name in signature.examples for name in names)
+    typical = None if is_recorded else sizes_near(signature, _TYPICAL_SIZES)
+    sizes = (typical or example_sizes(signature)) | dict(given or {})
     if given:
         check_sizes(signature, sizes)
     return sizes
@@ -225,9 +234,9 @@ class _Timeline:
             changes[buffer.last + 1] -= buffer.size
         return accumulate(changes)
 
-    def saved_bytes(self) -> Counter[Operation]:
+    def saved_bytes(self) -> dict[Operation, int]:
         """A tensor that several layers need for their gradients counts for the one that needs it longest."""
-        saved: Counter[Operation] = Counter()
+        saved: dict[Operation, int] = defaultdict(int)
         for buffer in self._buffers:
             maker = self.steps[buffer.first][0]
             if buffer.saved_for is not None and not (maker and is_backward(maker)):
@@ -251,9 +260,10 @@ class _Timeline:
             step, operands = len(self.steps), operands_of(op)
             self.steps.append((op if computes else None, repeats, 0))
             inputs = [buffer for operand in operands if (buffer := self._buffer_of.get(operand))]
+            needs_saved = is_backward(op) and not _reads_only_shapes(op)
             for buffer in inputs:
                 buffer.last = step
-                if is_backward(op) and not _reads_only_shapes(op):
+                if needs_saved:
                     buffer.saved_for = op
             used.update(inputs)
             if op.regions:

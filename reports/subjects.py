@@ -14,16 +14,18 @@ from xdsl.ir import Operation
 from ..api.loading import load
 from ..api.program import Program, aten_document
 from ..core.document import Document
-from ..core.dtypes import DTYPES
 from ..core.errors import ScopeIRError
 from ..core.files import PathLike
 from ..core.names import name_of
+from ..dialects.model.declarations import params_of
 from ..dialects.model.signature import Signature, read_signature
 from ..dialects.structure import computing_ops, entry_function
 from ..dialects.types import tensor_info
 from ..passes.name_scopes import name_scopes
 
 if TYPE_CHECKING:
+    from torch import nn
+
     from ..runtime.interpreter import Interpreter
 
 ProgramLike: TypeAlias = "Program | PathLike"
@@ -73,18 +75,27 @@ def with_inputs(signature: Signature, call: Call, flat: Sequence[Any]) -> Call:
     return copy.deepcopy(call, {id(old): new for old, new in zip(given, flat)})
 
 
-def in_precision_of(document: Document, call: Call) -> Call:
-    """With floating inputs cast to what the program takes, so that one call serves all precisions."""
+def in_precision_of(document: Document, call: Call, model: nn.Module | None = None) -> Call:
+    """With floating inputs cast to what the program takes, so that one call serves all precisions.
+
+    For the `model` in its place, only inputs in the dtype of the program's weights are cast, to that of its own.
+    """
     import torch
 
     from ..runtime.call_check import CallChecker
     from ..runtime.values import TORCH_DTYPES
 
+    targets = {name: dtype for name, dtype in TORCH_DTYPES.items() if dtype.is_floating_point}
+    if model is not None:
+        params = [param for param in params_of(document.module).values() if param.kind == "parameter"]
+        ours = {info.dtype for param in params if (info := tensor_info(param.type))} & targets.keys()
+        theirs = {weight.dtype for weight in model.parameters() if weight.is_floating_point()}
+        targets = dict(zip(ours, theirs)) if len(ours) == len(theirs) == 1 else {}
     signature = read_signature(entry_function(document.module))
     given = CallChecker(signature).unchecked_inputs(*call)
     cast = [
-        value.to(TORCH_DTYPES[info.dtype])
-        if info and DTYPES[info.dtype].is_float and torch.is_tensor(value) and value.is_floating_point()
+        value.to(targets[info.dtype])
+        if info and info.dtype in targets and torch.is_tensor(value) and value.is_floating_point()
         else value
         for value, info in zip(given, (tensor_info(item.type) for item in signature.inputs))
     ]

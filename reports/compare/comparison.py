@@ -129,19 +129,24 @@ def compare(
     def follow(run: Run, isolates: bool, harmless: Collection[SSAValue] = ()) -> list[Check]:
         side_by_side = SideBySide(run, tolerance, isolates, harmless)
         if isinstance(model, nn.Module):
-            return side_by_side.follow_model(model, call)
+            return side_by_side.follow_model(model, in_precision_of(document, call, model))
         return side_by_side.follow_program(TorchRun(model, in_precision_of(model, call)))
 
     with torch.inference_mode(False), torch.no_grad():
         checks, isolated = follow(first_run, False), []
-        if harmless := without_effect(function, checks):
-            harmless = made_up_for(function, harmless, follow(first_run.again(), True))
+        harmless: Collection[SSAValue] = ()
+        if suspects := without_effect(function, checks):
+            isolated = follow(first_run.again(), True)
+            harmless = made_up_for(function, suspects, isolated)
         checks = [check for check in checks if check.value not in harmless]
         if any(check.excess > 1 or check.error.relative > FULL_PRECISION for check in checks):
             # Inherited error can grow. So run again, giving each layer the same inputs on both sides.
-            isolated = follow(first_run.again(), True, harmless)
-            harmless = without_effect(function, isolated, only_reordered=True)
-            isolated = [check for check in isolated if check.value not in harmless]
+            if harmless or not isolated:
+                isolated = follow(first_run.again(), True, harmless)
+            reordered = without_effect(function, isolated, only_reordered=True)
+            isolated = [check for check in isolated if check.value not in reordered]
+        else:
+            isolated = []
     adding = _adding_error(checks, isolated, tolerance)
     failed = [check for check in checks if check.side is RESULTS and check.excess > 1]
     mismatches = tuple(map(_described, sorted(failed, key=lambda check: -check.excess)))

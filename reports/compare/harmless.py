@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
@@ -18,7 +18,10 @@ from .errors import FULL_PRECISION
 
 _NOISE = 2e-6
 """The relative error of a few float32 ops."""
+_MOST_NOISE = FULL_PRECISION / 10
 _LEAST_COSINE = 0.5
+_ABOVE_ROUNDING = 1 / 3
+"""Rounding alone takes up less than this share of a layer's tolerance."""
 
 
 class _Effect(NamedTuple):
@@ -33,13 +36,16 @@ _UNKNOWN = _Effect(math.inf, math.inf)
 
 def without_effect(
     function: Operation, checks: Sequence[Check], only_reordered: bool = False
-) -> set[SSAValue]:
-    """The values that differ, although what is computed from them agrees as well as all before them did."""
+) -> dict[SSAValue, _Effect]:
+    """The values that differ, although what is computed from them agrees as well as all before them did.
+
+    In half precision nothing agrees that well, so there it is enough that it agrees far better than they do.
+    """
     noise_before, noise = {}, _NOISE
     for check in checks:
         noise_before.setdefault(check.value, noise)
         if check.excess <= 1:
-            noise = max(noise, min(2 * check.error.relative, FULL_PRECISION / 10))
+            noise = max(noise, min(2 * check.error.relative, _MOST_NOISE))
     results = {check.value for check in checks if check.side is RESULTS}
 
     def is_gone(check: Check, effect: _Effect) -> bool:
@@ -47,19 +53,36 @@ def without_effect(
             return False
         if check.is_reordered:
             return effect.excess <= 1
-        return not only_reordered and effect.relative <= noise_before[check.value]
+        is_half = check.error.tolerance > FULL_PRECISION and math.isfinite(check.error.relative)
+        allowed = check.error.relative / 2 if is_half else noise_before[check.value]
+        return not only_reordered and effect.relative <= allowed
 
-    return set(_effects_past(function, checks, is_gone))
+    return _effects_past(function, checks, is_gone)
 
 
-def made_up_for(function: Operation, values: set[SSAValue], isolated: Sequence[Check]) -> set[SSAValue]:
-    """Those of `values` that a later layer makes up for, so that it differs too when given the same inputs.
+def made_up_for(
+    function: Operation, suspects: Mapping[SSAValue, _Effect], isolated: Sequence[Check]
+) -> set[SSAValue]:
+    """Those of `suspects` that a later layer makes up for, so that it differs more when given the same inputs.
 
     The others are faults that happen to do no harm, such as a scaled weight before a normalisation.
     """
-    effects = _effects_past(function, isolated, lambda check, _: check.value in values)
-    faults = {check.value for check in isolated if check.is_passed_on and check.error.cosine > _LEAST_COSINE}
-    return {value for value in values if value not in faults or effects.get(value, _UNKNOWN).excess > 1}
+    effects = _effects_past(function, isolated, lambda check, _: check.value in suspects)
+
+    def may_be_fault(check: Check, effect: _Effect) -> bool:
+        is_same_tensor = check.is_passed_on and check.error.cosine > _LEAST_COSINE
+        return is_same_tensor or (effect.relative > _MOST_NOISE and not check.is_reordered)
+
+    def is_made_up_for(value: SSAValue) -> bool:
+        alone = effects.get(value, _UNKNOWN)
+        return alone.excess > _ABOVE_ROUNDING and alone.relative > 2 * suspects[value].relative
+
+    faults = {
+        check.value
+        for check in isolated
+        if check.value in suspects and may_be_fault(check, suspects[check.value])
+    }
+    return {value for value in suspects if value not in faults or is_made_up_for(value)}
 
 
 def _effects_past(

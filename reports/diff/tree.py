@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import re
+from bisect import bisect_left
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from xdsl.ir import Operation, OpResult, SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from ...core.document import Document
 from ...core.dtypes import DTYPES
@@ -42,6 +43,14 @@ class ModuleLines:
     children: dict[str, ModuleLines] = dataclasses.field(default_factory=dict)
 
 
+class _Place(NamedTuple):
+    """Where a value is computed. An input of the program has no scope."""
+
+    position: int
+    scope: str | None
+    name: str
+
+
 class ModuleTree:
     def __init__(self, document: Document, needs_weights: bool, ignores_dtypes: bool) -> None:
         self._ignores_dtypes = ignores_dtypes
@@ -66,19 +75,20 @@ class ModuleTree:
                     module.parameters += [stored[name]] if param.kind == "parameter" else []
         function = entry_function(document.module)
         self.root.lines.append(f"inputs ({', '.join(map(self._text, function.function_type.inputs))})")
-        self._places: dict[SSAValue, tuple[int, str | None, str]] = {
-            value: (index - len(function.args), None, f"input{index}")
+        self._places: dict[SSAValue, _Place] = {
+            value: _Place(index - len(function.args), None, f"input{index}")
             for index, value in enumerate(function.args)
         }
         self._counts: dict[str, int] = {}
         self._cast_from: dict[SSAValue, SSAValue] = {}
+        end = function.get_return_op()
         for position, op in enumerate(nested_ops(function), 1):
             if ignores_dtypes and _is_float_cast(op):
                 self._cast_from[op.results[0]] = self._operands(op)[0]
             elif is_computing(op):
                 self._add(op, position)
-            elif op is function.get_return_op():
-                self._note_wiring(op, "", "the output")
+            elif op is end:
+                self._note_wiring(self._places_of(self._operands(op)), "", "the output", is_output=True)
             elif (
                 isinstance(op, GetOp)
                 and op.symbol in stored
@@ -109,56 +119,67 @@ class ModuleTree:
         operands = operands_of(op)
         return [self._cast_from.get(value, value) for value in operands] if self._cast_from else operands
 
+    def _places_of(self, values: Sequence[SSAValue]) -> list[_Place | None]:
+        return list(map(self._places.get, values))
+
     def _add(self, op: Operation, position: int) -> None:
-        scope = scope_of(op) or ""
-        operands = self._operand_names(op, scope)
+        scope, values = scope_of(op) or "", self._operands(op)
+        places = self._places_of(values)
+        operands = self._operand_names(values, places, scope)
         if isinstance(op, AtenOp):
             arguments = self._plain(op.binding.text_format) % operands
         else:
             arguments = ", ".join(
                 [*(f"%{name}" for name in operands), *(f"{k} = {v}" for k, v in op.properties.items())]
             )
-        attributes = "".join(f" {k} = {v}" for k, v in op.attributes.items() if k not in _IGNORED_ATTRIBUTES)
-        types = ", ".join(self._text(result.type) for result in op.results)
+        attributes = "".join(
+            [f" {k} = {v}" for k, v in op.attributes.items() if k not in _IGNORED_ATTRIBUTES]
+        )
+        types = ", ".join([self._text(result.type) for result in op.results])
         self._module(scope).lines.append(f"{kind_of(op)}({arguments}){attributes} : {types}")
         count = self._counts[scope] = self._counts.get(scope, -1) + 1
-        self._note_wiring(op, scope, f"%{count}")
+        self._note_wiring(places, scope, f"%{count}")
         for index, result in enumerate(op.results):
-            self._places[result] = (position, scope, f"{count}" + (f"#{index}" if index else ""))
+            self._places[result] = _Place(position, scope, f"{count}#{index}" if index else str(count))
 
-    def _note_wiring(self, op: Operation, scope: str, own_name: str) -> None:
+    def _note_wiring(
+        self, places: Sequence[_Place | None], scope: str, own_name: str, is_output: bool = False
+    ) -> None:
         """Each value that goes from one module to another is noted in the module that contains both."""
-        for index, value in enumerate(self._operands(op)):
-            _, home, number = self._places.get(value, (0, scope, ""))
-            if home != scope or not is_computing(op):
+        for index, place in enumerate(places):
+            _, home, number = place or (0, scope, "")
+            if home != scope or is_output:
                 parent = common_prefix((scope, home or ""))
-
-                def member(path: str, own: str, parent: str = parent) -> str:
-                    return own if path == parent else path[len(parent) :].lstrip(".").partition(".")[0]
-
-                target = member(scope, f"operand {index} of {own_name}")
-                self._module(parent).wiring[f"{target} takes {member(home or '', f'%{number}')}"] = None
+                target = _child_on_way(parent, scope) or f"operand {index} of {own_name}"
+                source = _child_on_way(parent, home or "") or f"%{number}"
+                self._module(parent).wiring[f"{target} takes {source}"] = None
 
     def _state_name(self, symbol: str, scope: str) -> str:
         """Relative to the module, under the module's own name for it if it is tied."""
+        if "lifted_" in symbol:
+            return "constant"
         return self._own_names.get((scope, symbol), symbol).removeprefix(f"{scope}.")
 
-    def _operand_names(self, op: Operation, scope: str) -> tuple[str, ...]:
+    def _operand_names(
+        self, values: Sequence[SSAValue], places: Sequence[_Place | None], scope: str
+    ) -> tuple[str, ...]:
         """A value from another module is known only by its age among the op's others, so a new layer changes none."""
-        places = [self._places.get(value, (0, None, "")) for value in self._operands(op)]
-        ages = {
-            age: rank
-            for rank, age in enumerate(sorted({age for age, home, _ in places if home != scope and age}))
-        }
+        ages = sorted({place.position for place in places if place and place.scope != scope})
         names = []
-        for value, (age, home, number) in zip(self._operands(op), places):
-            if isinstance(value, OpResult) and isinstance(value.op, GetOp):
-                names.append(
-                    "constant" if "lifted_" in value.op.symbol else self._state_name(value.op.symbol, scope)
-                )
+        for value, place in zip(values, places):
+            if place is None:
+                owner = value.owner
+                names.append(self._state_name(owner.symbol, scope) if isinstance(owner, GetOp) else "in")
+            elif place.scope == scope:
+                names.append(place.name)
             else:
-                names.append(number if home == scope else f"in{ages.get(age, '')}")
+                names.append(f"in{bisect_left(ages, place.position)}")
         return tuple(names)
+
+
+def _child_on_way(parent: str, path: str) -> str:
+    """The name of the child of `parent` that holds `path`; empty for the parent itself."""
+    return path[len(parent) :].lstrip(".").partition(".")[0]
 
 
 def _is_float_cast(op: Operation) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from math import prod
+from operator import itemgetter
 from typing import Any
 
 from xdsl.ir import SSAValue
@@ -13,7 +14,7 @@ from ...core.document import Document
 from ...core.dtypes import DTYPES
 from ...core.errors import ScopeIRError
 from ...core.names import generated_name, kind_of, name_of
-from ...core.provenance import is_backward, origin_of, scope_of
+from ...core.provenance import origin_of
 from ...core.strides import extent
 from ...core.weights import Weight
 from ...core.xdsl_private import nested_ops, operands_of
@@ -35,7 +36,7 @@ def describe_program(document: Document, sizes: Mapping[str, int] | None) -> dic
     used_sizes = sizes_for_costs(signature, sizes)
     if guessed := [name for name in used_sizes if name not in {**signature.examples, **(sizes or {})}]:
         warnings.append(
-            f"The program does not record the example's {', '.join(guessed)}; give --size NAME=N."
+            f"The program records no example, so {', '.join(guessed)} is assumed; give --size NAME=N."
         )
     try:
         flops = flops_by_lowering(document)
@@ -59,25 +60,26 @@ def describe_program(document: Document, sizes: Mapping[str, int] | None) -> dic
     for row in rows:
         for reach, cost in zip(("own", "total"), by_module.get(row["path"], nothing)):
             row[reach] |= _cost_figures(cost)
+    without_rule = _ranked(by_module[""].total.ops_without_cost_rule)
     indices = {row["path"]: index for index, row in enumerate(rows)}
     return {
         "tensor_memory": tensor_memory(root),
         "modules": rows,
         "sizes": used_sizes,
-        "graph": _graph(document, costs, indices) | {"ops_without_cost_rule": _unruled(by_module[""].total)},
+        "graph": _graph(document, costs, indices) | {"ops_without_cost_rule": without_rule},
         "warnings": warnings,
     }
 
 
-def _unruled(cost: Cost) -> dict[str, int]:
-    return dict(cost.ops_without_cost_rule.most_common())
+def _ranked(counts: dict[str, int]) -> dict[str, int]:
+    return dict(sorted(counts.items(), key=itemgetter(1), reverse=True)) if len(counts) > 1 else dict(counts)
 
 
 def _cost_figures(cost: Cost) -> dict[str, Any]:
     return vars(cost) | {
         "size_dependent": sorted(cost.size_dependent),
-        "op_counts": dict(cost.op_counts.most_common()),
-        "ops_without_cost_rule": _unruled(cost),
+        "op_counts": _ranked(cost.op_counts),
+        "ops_without_cost_rule": _ranked(cost.ops_without_cost_rule),
     }
 
 
@@ -174,7 +176,7 @@ def _graph(document: Document, costs: list[OpCost], module_indices: dict[str, in
         return {
             "name": name_of(op) or generated_name(op),
             "kind": kind_of(op),
-            "module": module_indices[scope_of(op) or ""],
+            "module": module_indices[origin.scope if origin else ""],
             "source": origin and origin.source,
             "operands": [printer.type_text(value.type) for value in operands],
             "results": [printer.type_text(value.type) for value in op.results],
@@ -184,7 +186,7 @@ def _graph(document: Document, costs: list[OpCost], module_indices: dict[str, in
             "activation_bytes": cost.activation_bytes,
             "live_bytes": cost.live_bytes,
             "dynamic": cost.is_dynamic,
-            "backward": is_backward(op),
+            "backward": origin is not None and origin.is_backward,
             "ir": lines[op],
         }
 

@@ -290,6 +290,25 @@ def test_work_that_moves_between_layers_is_no_divergence():
     assert scopeir.compare(model, scopeir.from_torch(moved, args), args).first_divergence == "3"
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("spread", [0.1, 0.7])
+def test_weights_that_move_between_layers_in_half_precision(dtype, spread):
+    torch.manual_seed(0)
+    model, args = (
+        nn.Sequential(nn.LayerNorm(32), *(nn.Linear(32, 32) for _ in range(3))),
+        (torch.randn(4, 32),),
+    )
+    model[0].weight.data.uniform_(1 - spread, 1 + spread)
+    folded = copy.deepcopy(model)
+    folded[1].weight.data *= folded[0].weight.data
+    folded[0].weight.data.fill_(1)
+    for path in (None, "2"):
+        program = planted_faults.in_precision(folded, args, {}, dtype, path)
+        for reference in (model, copy.deepcopy(model).to(dtype)):
+            assert scopeir.compare(reference, program, args).first_divergence == path
+    assert scopeir.compare(model, program, (args[0].to(dtype),)).first_divergence == "2"
+
+
 def test_a_table_that_the_model_returns_is_left_as_it_was():
     table = torch.rand(8)
 

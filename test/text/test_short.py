@@ -81,8 +81,10 @@ def test_the_whole_text():
         lambda model: setattr(model.layers[3], "fc", nn.Linear(4, 4, bias=False)),
         lambda model: setattr(model.layers[3].fc, "weight", model.layers[0].fc.weight),
         lambda model: setattr(model, "odd_one", 3),
+        lambda model: [setattr(m, "scale", torch.tensor(2.0 + (n == 3))) for n, m in enumerate(model.layers)],
+        lambda model: setattr(model.layers[3].fc, "weight", nn.Parameter(torch.randn(4, 4).t())),
     ],
-    ids=["number", "tensor", "order", "argument", "tied", "input"],
+    ids=["number", "tensor", "order", "argument", "tied", "input", "constant", "strides"],
 )
 def test_a_layer_that_differs_is_never_folded(change):
     model = Stack()
@@ -119,6 +121,26 @@ def test_calls_are_shown_with_their_function():
     assert "layers.0 … layers.5 = @Block(previous or x, " in program.show()
     assert program.show().count("linear(") == 1
     assert program.show("layers.2.fc").startswith("layers.2.fc = linear(layers.1, @weight")
+
+
+def test_sizes_keep_their_names_through_calls():
+    class Twice(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.block = Block()
+
+        def forward(self, x, y):
+            return self.block(x, x).neg(), self.block(y, y).abs()
+
+    sizes = ({0: "batch"},) * 3
+    view = captured(Stack(), dynamic_shapes=sizes).run_passes("outline{scopes=layers.*}").show()
+    assert "?" not in view and "sub = sub(mul, mul_1): f32[batch, 4]" in view
+    program = scopeir.from_torch(
+        Twice(), (torch.ones(2, 4), torch.ones(3, 4)), dynamic_shapes=({0: "a"}, {0: "b"})
+    )
+    view = program.run_passes("outline{scopes=block}").show()
+    assert "neg(block): f32[a, 4]" in view and "abs(block@1): f32[b, 4]" in view
+    assert "sub = sub(mul, mul_1): f32[?, 4]" in view
 
 
 def test_backward_and_foreign_ops():

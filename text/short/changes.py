@@ -50,7 +50,7 @@ def _lines_by_layer(tree: Tree) -> dict[str, list[_Line]]:
             if child.role == "layer":
                 visit(child, names, f"{path}.{child.name}".lstrip("."), "")
                 continue
-            text, unnamed = (indent + op_line(child, each, tree.types) for each in (names, nameless))
+            text, unnamed = (indent + op_line(child, known, tree.types) for known in (names, nameless))
             lines[path].append(_Line(text, unnamed))
             for region in child.children:
                 visit(region, names, path, indent + INDENT)

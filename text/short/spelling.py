@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from math import prod
 from typing import TYPE_CHECKING, Any
@@ -12,13 +12,11 @@ from typing import TYPE_CHECKING, Any
 from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Attribute, Operation, OpResult, SSAValue
 
-from ...analysis.sizes import SizeAnalysis
 from ...core.document import Document
 from ...core.errors import ScopeIRError
 from ...core.names import NAME, kind_of
 from ...core.performance import Memo
 from ...core.provenance import common_prefix
-from ...core.sizes import names_in
 from ...core.xdsl_private import operands_of
 from ...dialects.aten.binding import Binding
 from ...dialects.aten.constants import constant_text, from_attribute
@@ -26,11 +24,10 @@ from ...dialects.aten.ops import AtenOp
 from ...dialects.bind import CallOp
 from ...dialects.effects import ALIASES
 from ...dialects.model.declarations import GetOp, params_of
-from ...dialects.model.input_sizes import size_names
-from ...dialects.model.signature import read_signature
 from ...dialects.structure import callee_of, is_computing
 from ...dialects.types import scalar_kind, tensor_info
 from ..printer import RESULT_NAMES
+from .sizes import NamedSizes
 
 if TYPE_CHECKING:
     from xdsl.dialects.func import FuncOp
@@ -76,20 +73,13 @@ def _attribute_text(attribute: Attribute) -> str:
 class Speller:
     """Weights, constants and sizes are written where they are used."""
 
-    def __init__(self, document: Document) -> None:
+    def __init__(self, document: Document, entry: FuncOp | None) -> None:
+        self.function: FuncOp | None = None
+        """The one whose ops are being spelled."""
         self._weights = document.weights
         self._params = params_of(document.module)
+        self._sizes = NamedSizes(entry)
         self._static_types: dict[int, str] = {}
-        self.enter(None)
-
-    def enter(self, entry: FuncOp | None) -> None:
-        """Only the entry function's sizes have names."""
-        self._size_names = set(size_names(read_signature(entry))) if entry else set()
-        self._sizes = SizeAnalysis(entry) if entry and self._size_names else None
-
-    def _size_text(self, size: Any) -> str | None:
-        """None for a size that depends on data."""
-        return str(size) if size is not None and names_in(size) <= self._size_names else None
 
     def type_of(self, value: SSAValue) -> str:
         """Such as `f32[batch, seq, 768]`."""
@@ -99,18 +89,20 @@ class Speller:
         if not isinstance(value_type, TensorType):
             return scalar_kind(value_type) or str(value_type)
         shape = [None if size < 0 else size for size in value_type.get_shape()]
-        sizes = (
-            self._sizes.shape(value) if self._sizes and None in shape and tensor_info(value_type) else shape
-        )
-        text = f"{_element_text(value_type)}[{', '.join(self._size_text(size) or '?' for size in sizes)}]"
+        names = self._sizes.shape(value, self.function) if None in shape and tensor_info(value_type) else []
+        sizes = ", ".join("?" if size is None else str(size) for size in names or shape)
+        text = f"{_element_text(value_type)}[{sizes}]"
         if None not in shape:
             self._static_types[id(value_type)] = text
         return text
 
     def size_of(self, value: SSAValue) -> str | None:
         """The expression of a number that is only arithmetic on the inputs' sizes."""
-        is_arithmetic = isinstance(value, OpResult) and value.op.name.startswith(_SIZE_OPS)
-        return self._size_text(self._sizes.number(value)) if self._sizes and is_arithmetic else None
+        if isinstance(value, OpResult):
+            is_size = value.op.name.startswith(_SIZE_OPS)
+        else:
+            is_size = scalar_kind(value.type) == "int"
+        return self._sizes.number(value, self.function) if is_size else None
 
     def is_inline(self, op: Operation) -> bool:
         """Whether the op needs no line, because each use spells it out."""
@@ -123,18 +115,30 @@ class Speller:
             return size
         if not isinstance(op, GetOp):
             return f"{self.callee(op)}({self.arguments(op)})"
-        name = self._literal(op.symbol) or "@" + relative(op.symbol, scope).replace(OPERAND, "_")
+        name = "@" + relative(op.symbol, scope).replace(OPERAND, "_")
+        if literal := self._literal(op.symbol):
+            name = literal if "lifted_" in op.symbol else f"{name}={literal}"
         return f"{name}: {self.type_of(op.results[0])}"
 
+    def unspelled(self, op: Operation) -> Hashable:
+        """What tells two reads of weights apart, although they are spelled alike."""
+        param = self._params.get(op.symbol) if isinstance(op, GetOp) else None
+        if param is None:
+            return None
+        placement = param.placement
+        return param.kind, placement.device, placement.dim_order, placement.strides
+
     def _literal(self, name: str) -> str | None:
-        """A tensor that the code itself spells. Its name is only a number, so it goes by its contents."""
+        """The contents of a small constant, or of one that the code spells, whose name is only a number."""
         param = self._params.get(name)
-        if param is None or param.kind != "constant" or "lifted_" not in name:
+        if param is None or param.kind != "constant":
             return None
         with suppress(ScopeIRError):
-            if (weight := self._weights.get(name)) is not None:
+            weight = self._weights.get(name)
+            is_small = weight is not None and prod(weight.shape) <= _MAX_LITERAL_ELEMENTS
+            if weight is not None and (is_small or "lifted_" in name):
                 array = weight.to_numpy()
-                if prod(weight.shape) <= _MAX_LITERAL_ELEMENTS and array.dtype.kind in "biuf":
+                if is_small and array.dtype.kind in "biuf" and array.dtype.name == weight.dtype:
                     return "tensor(" + ", ".join(map(str, array.flat)) + ")"
                 return f"tensor(<{_digest(array.tobytes())}>)"
         return None

@@ -64,13 +64,14 @@ class Tree:
         self.classes = {path: name.rpartition(".")[2] for path, name in scopes_of(document.module).items()}
         self._sources = sources
         self._keys: dict[Hashable, int] = {}
-        self._speller = Speller(document)
         top = block_ops(document.module.body.block)
         functions = [op for op in top if is_function(op) and op.body.blocks]
         functions.sort(key=lambda function: function.sym_name.data != ENTRY)
-        self.functions = [self._function(function, function is functions[0]) for function in functions]
+        entry = next((f for f in functions[:1] if len(f.body.blocks) == 1 and f.get_return_op()), None)
+        self._speller = Speller(document, entry)
+        self.functions = [self._function(function, function is entry) for function in functions]
         if loose := [op for op in top if not is_function(op) and (is_computing(op) or op.regions)]:
-            self._speller.enter(None)
+            self._speller.function = None
             self._index([op for root in loose for op in (root, *nested_ops(root))])
             self.functions.append(self._finish(Item("function", "module", children=self._items(loose, ()))))
 
@@ -89,16 +90,17 @@ class Tree:
         return bool(op.operands or op.regions) or is_computing(op)
 
     def _function(self, function: FuncOp, is_entry: bool) -> Item:
-        is_entry = is_entry and len(function.body.blocks) == 1 and function.get_return_op() is not None
         signature = read_signature(function) if is_entry else None
-        self._speller.enter(function if is_entry else None)
+        self._speller.function = function
         self._index(nested_ops(function))
         item = Item("function", (is_entry and self.classes.get("")) or f"@{function.sym_name.data}")
         if signature is None:
             for block in function.body.blocks:
                 self._add_block(item, block, ())
+            sizes = {value: self._speller.size_of(value) for value in item.parameters}
+            item.names = {value: size for value, size in sizes.items() if size and size.isidentifier()}
             return self._finish(item)
-        item.names = {value: each.name for value, each in zip(function.args, signature.inputs)}
+        item.names = {value: given.name for value, given in zip(function.args, signature.inputs)}
         self._add_block(item, function.body.block, ())
         if item.children and item.children[-1].callee == "return":
             targets = [
@@ -170,7 +172,8 @@ class Tree:
         for label, block in zip(labels, blocks):
             region = self._add_block(Item("region", label, scope=scope), block, _levels_below(op, ()))
             item.children.append(self._finish(region))
-        return self._finish(item, op.binding if isinstance(op, AtenOp) else kind_of(op))
+        reads = [speller.unspelled(self._inline[value]) for value in operands_of(op) if value in self._inline]
+        return self._finish(item, (op.binding if isinstance(op, AtenOp) else kind_of(op), *reads))
 
     def _finish(self, item: Item, exact: Hashable = None) -> Item:
         """Names what the item defines, and finds its inputs and its key."""
