@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from xdsl.ir import SSAValue
 
+from ...core.diagnostics import describe_op
+from ...core.sizes import compute
 from ...dialects.aten.ops import AtenOp
 from ...dialects.types import info_of, tensor_type
 from .emitter import Emitter
@@ -24,6 +27,11 @@ def functional_norm(
     statistics = [args["running_mean"], args["running_var"]]
     if None in statistics or 0 in info_of(args["input"]).shape or isinstance(args["momentum"], SSAValue):
         return None
+    if op.name == "aten.batch_norm":  # Eager skips an empty batch before it calls a kernel.
+        count = math.prod(emit.sizes.shape(op.args["input"]))
+        emit.require(
+            compute("ne", count, 0), f"{describe_op(op)} cannot train on an empty batch once functionalized"
+        )
     # For half-precision statistics, torch's kernel and its meta kernel disagree on the functional op's dtypes.
     if op.name == "aten.instance_norm" or info_of(statistics[0]).dtype not in ("float32", "float64"):
         without = args | {"running_mean": None, "running_var": None}

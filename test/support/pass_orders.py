@@ -26,10 +26,10 @@ def _tolerance(text):
     return 1e-2 if "xf16" in text or "<f16" in text else 2e-4
 
 
-def observe(module, seed, written):
+def observe(module, seed, written, capture):
     seen = {}
     for call in range(2):
-        args = inputs(seed, call)
+        args = inputs(seed, call, (0, 1, 1, 3)[seed % 4] if call and capture == "dynamic" else None)
         torch.manual_seed(call)
         results = module(*args)
         seen |= {f"call {call} output {index}": value.clone() for index, value in enumerate(results)}
@@ -59,7 +59,8 @@ def difference(expected, got, tolerance):
 
 def compiled(seed, lines, outputs, passes, capture, backend, folder):
     """The module, and the tolerance for its dtypes."""
-    program = scopeir.from_torch(Net(seed, lines, outputs), tuple(inputs(seed, 0)), capture=capture)
+    options = {"dynamic_shapes": ({0: "n"}, None, None)} if capture == "dynamic" else {"capture": capture}
+    program = scopeir.from_torch(Net(seed, lines, outputs), tuple(inputs(seed, 0)), **options)
     tolerance = _tolerance(str(program))
     for index, step in enumerate(passes):
         if step == "TEXT":
@@ -79,13 +80,13 @@ def compiled(seed, lines, outputs, passes, capture, backend, folder):
 def check(seed, lines, outputs, passes, capture, backend="torch"):
     """One of "right", "refused", "wrong", "crashed" and "invalid" (eager fails), and the details."""
     try:
-        expected = observe(Net(seed, lines, outputs), seed, WRITTEN)
+        expected = observe(Net(seed, lines, outputs), seed, WRITTEN, capture)
     except Exception as error:
         return "invalid", str(error)
     try:
         with tempfile.TemporaryDirectory() as folder:
             module, tolerance = compiled(seed, lines, outputs, passes, capture, backend, folder)
-            found = difference(expected, observe(module, seed, WRITTEN), tolerance)
+            found = difference(expected, observe(module, seed, WRITTEN, capture), tolerance)
     except scopeir.ScopeIRError as error:
         message = error.diagnostics[0].message
         is_ours = re.match("the pass '|the shapes around|the result of .* is declared", message)
@@ -143,12 +144,13 @@ def minimise(seed, lines, outputs, passes, capture, backend, outcome):
     return lines, outputs, passes, capture
 
 
-def run(seeds, backend="torch", show=False):
-    """The seeds of each outcome. `show` prints each finding, minimised."""
+def run(seeds, backend="torch", show=False, is_dynamic=False):
+    """The seeds of each outcome. `show` prints each finding, minimised. Dynamic: the second call has a new size."""
     found = {"right": [], "refused": [], "rounding": [], "wrong": [], "crashed": [], "invalid": []}
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         for seed in seeds:
             case = generate(seed, deterministic=backend not in ("torch", "pt2"))
+            case = (*case[:3], "dynamic") if is_dynamic else case
             outcome, details = check(seed, *case, backend)
             if outcome in ("wrong", "crashed"):
                 case = minimise(seed, *case, backend, outcome)

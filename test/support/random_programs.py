@@ -174,7 +174,7 @@ def tensor(rng, values_seed, special=True):
     return value
 
 
-def inputs(seed, call):
+def inputs(seed, call, batch=None):
     rng = random.Random(seed * 7 + 1)
     first = (
         torch.randint(
@@ -185,6 +185,8 @@ def inputs(seed, call):
         )
         / 4
     )
+    if batch is not None:
+        first = first[torch.arange(batch) % len(first)]
     if first.dim() == 4 and rng.random() < 0.4:
         first = first.contiguous(memory_format=torch.channels_last)
     return [first, tensor(rng, seed + call + 1), tensor(rng, seed + call + 2)]
