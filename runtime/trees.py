@@ -91,15 +91,15 @@ def registered_node(cls: type, context: Any, count: int) -> Tree:
     # A registered dataclass has the context [names with values, names that are None].
     names = next(
         (
-            tuple(each)
-            for each in (
+            tuple(candidate)
+            for candidate in (
                 context,
                 context[0] if isinstance(context, list | tuple) and context else None,
                 fields,
             )
-            if isinstance(each, list | tuple)
-            and len(each) == count
-            and all(isinstance(key, str) for key in each)
+            if isinstance(candidate, list | tuple)
+            and len(candidate) == count
+            and all(isinstance(key, str) for key in candidate)
         ),
         None,
     )

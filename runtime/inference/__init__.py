@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,10 +12,10 @@ from ...core.errors import ScopeIRError
 from ...core.performance import Memo
 from ...core.sizes import Expr
 from ...dialects.aten.traits import aten_name
-from ..symbolic import SizeContext, unwrap
-from ..torch_private import OpOverload, attempts_unlogged
+from ..symbolic import SizeContext
+from ..torch_private import attempts_unlogged
 from ..values import TORCH_DTYPES
-from .calls import KernelCall, Outcome, TensorResult, bind_torch_call, map_nested
+from .calls import KernelCall, Outcome, TensorResult, map_nested
 from .dynamic import infer_dynamic
 from .geometry import TensorMeta
 from .samples import run_on_fakes
@@ -31,7 +31,6 @@ __all__ = [
     "TensorResult",
     "forget_inferred",
     "infer",
-    "infer_torch_call",
     "map_nested",
 ]
 
@@ -67,16 +66,6 @@ def infer(call: KernelCall, sizes: SizeContext | None = None, autocast: Autocast
         if is_repeatable:
             sizes.inferred[key] = outcome
     return outcome
-
-
-def infer_torch_call(
-    operator: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any], sizes: SizeContext | None = None
-) -> tuple[Outcome, list[Any]]:
-    """For a call as a dispatch mode gets it. Also returns the op's operands, to which `shares` refers."""
-    op_class, binding, values, order = bind_torch_call(operator, args, kwargs)
-    operands = [values[position] for position in order]
-    described = [TensorMeta.of(item) if isinstance(item, torch.Tensor) else unwrap(item) for item in operands]
-    return infer(KernelCall(op_class, binding, tuple(described)), sizes), operands
 
 
 def forget_inferred() -> None:

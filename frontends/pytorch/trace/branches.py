@@ -25,11 +25,12 @@ def outcome_that_goes_on() -> bool | None:
 
 def type_test_in(code: CodeType) -> Position | None:
     """A line that mentions both `type` and `int`."""
-    loads = [item for item in dis.get_instructions(code) if item.opname == "LOAD_GLOBAL" and item.positions]
-    types, ints = (
-        {item.positions.lineno for item in loads if item.argval == name} for name in ("type", "int")
-    )  # pyright: ignore
-    return Position(user_path(code.co_filename) or "", min(types & ints)) if types & ints else None
+    lines: dict[str, set[int]] = {"type": set(), "int": set()}
+    for item in dis.get_instructions(code):
+        if item.opname == "LOAD_GLOBAL" and item.argval in lines and item.positions:
+            lines[item.argval].add(item.positions.lineno or code.co_firstlineno)
+    both = lines["type"] & lines["int"]
+    return Position(user_path(code.co_filename) or "", min(both)) if both else None
 
 
 def _passes_the_question_on(frame: FrameType) -> bool:

@@ -77,7 +77,7 @@ class Slice:
             contextlib.suppress(RuntimeError, IndexError, ScopeIRError),
         ):
             for op in self.ops:
-                values.update(zip(op.results, run_op(op, [values[each] for each in operands_of(op)])))
+                values.update(zip(op.results, run_op(op, [values[operand] for operand in operands_of(op)])))
         return values
 
 

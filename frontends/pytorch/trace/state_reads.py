@@ -67,6 +67,8 @@ class StateReads:
 
     def declare(self, inputs: Sequence[tuple[str, Any]]) -> list[Placement]:
         """Declare parameters, buffers and the constants that were read. Returns the inputs' placements."""
-        entries = [each for each in self.state if each.kind != "constant" or each.name in self._values]
-        observed = [observe(*each) if isinstance(each[1], torch.Tensor) else None for each in inputs]
+        entries = [entry for entry in self.state if entry.kind != "constant" or entry.name in self._values]
+        observed = [
+            observe(name, value) if isinstance(value, torch.Tensor) else None for name, value in inputs
+        ]
         return declare_records(self._builder, describe_state([*entries, *self.lifted]), observed)

@@ -58,7 +58,7 @@ def is_missing_mode(error: BaseException) -> bool:
 def is_differentiating() -> bool:
     """Whether a transform of torch.func other than vmap is running."""
     vmap = torch._C._functorch.TransformType.Vmap
-    return any(each.key() != vmap for each in torch._C._functorch.get_interpreter_stack() or ())
+    return any(transform.key() != vmap for transform in torch._C._functorch.get_interpreter_stack() or ())
 
 
 def composite_kernel(operator: OpOverload) -> Callable[..., Any]:
