@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import keyword
 import re
-from collections import defaultdict
+from collections.abc import Collection, Container
 from typing import Any, NamedTuple
 
 from torch import fx, nn
@@ -20,12 +20,17 @@ from ...runtime.state import state_tensors, weights_from
 from .call import refuse_unsafe
 from .graph import Json, tensor_json
 
+_LISTED = ("parameter", "buffer")
+
 
 class Stored(NamedTuple):
     name: str
     """In the archive."""
     kind: str
     tensor: Json | None
+    view_of: str | None = None
+    """torch loads its state_dict apart from other tensors, so one of those that must see a write to the
+    state_dict is not stored; the graph takes it as a view of this."""
 
 
 def _safe_path(path: str, reserved: tuple[set[str], set[str]]) -> str:
@@ -36,62 +41,78 @@ def _safe_path(path: str, reserved: tuple[set[str], set[str]]) -> str:
     return ".".join(step + "_" * taken for step, taken in zip(steps, is_taken))
 
 
-def stored_state(document: Document) -> tuple[dict[str, Stored], dict[str, Any]]:
-    """By name, how each piece of state is stored; and by path, the members of the archive that hold them."""
+def _safe_names(names: Collection[str]) -> dict[str, str]:
+    of_root = {*dir(fx.GraphModule(nn.Module(), fx.Graph())), "range_constraints", "validate_inputs"}
+    reserved, taken, safe = (of_root, {*dir(nn.Module())}), set(names), {}
+    for name in names:
+        safe[name] = _safe_path(name, reserved)
+        while safe[name] != name and safe[name] in taken:
+            safe[name] += "_"
+        taken.add(safe[name])
+    if renamed := [pair for pair in safe.items() if pair[0] != pair[1]]:
+        warn("torch cannot load a weight called {!r}, so the archive calls it {!r}".format(*renamed[0]))
+    return safe
+
+
+def stored_state(
+    document: Document, written: Container[str | None]
+) -> tuple[dict[str, Stored], dict[str, Any]]:
+    """By name, how each piece of state is stored; and by path, the members of the archive that hold them.
+
+    `written` has the labels of the shared memory that the program writes.
+    """
     trimmed = WeightStore()
     trimmed.update(trimmed_weights(document))
-    weights = weights_from(state_tensors(Document(document.module, trimmed)))
-    params = params_of(document.module)
-    sharers: dict[Any, list[str]] = defaultdict(list)
-    for name, weight in weights.items():
-        sharers[weight.storage].append(name)
-    reserved = (
-        {*dir(fx.GraphModule(nn.Module(), fx.Graph())), "range_constraints", "validate_inputs"},
-        {*dir(nn.Module())},
+    weights, params = (
+        weights_from(state_tensors(Document(document.module, trimmed))),
+        params_of(document.module),
     )
+    listed = {weight.storage: name for name, weight in weights.items() if params[name].kind in _LISTED}
     stored: dict[str, Stored] = {}
     members: dict[str, Any] = {}
-    numbers: dict[Any, int] = {}
+    files: dict[Any, str] = {}
     configs: dict[str, Json] = {"weights": {}, "constants": {}}
-    for name, param in params.items():
-        safe, kind, tensor = _safe_path(name, reserved), param.kind, None
-        while safe != name and (safe in params or any(safe in config for config in configs.values())):
-            safe += "_"
+    for name, safe in _safe_names(params).items():
+        param, weight = params[name], weights.get(name)
+        folder, prefix = ("weights", "weight") if param.kind in _LISTED else ("constants", "tensor")
         if isinstance(param.type, ObjectType):
-            folder, file, kind = "constants", f"custom_obj_{len(members)}", "object"
-            members[f"data/{folder}/{file}"] = _pickled(document, param.tied_to or name)
-        elif name in weights:
-            weight, group = weights[name], sharers[weights[name].storage]
-            if len({weights[other].dtype for other in group}) > 1:
-                raise ScopeIRError(
-                    f"a .pt2 archive cannot hold '{name}', whose memory is also read as another dtype"
-                )
-            # torch keeps shared memory only among the tensors of its state_dict, and among the others.
-            is_listed = any(params[other].kind in ("parameter", "buffer") for other in group)
-            folder, kind = (
-                "weights" if is_listed else "constants",
-                "buffer" if is_listed and kind != "parameter" else kind,
+            stored[name], folder, file = (
+                Stored(safe, "object", None),
+                "constants",
+                f"custom_obj_{len(stored)}",
             )
-            file = f"{'weight' if is_listed else 'tensor'}_{numbers.setdefault(weight.storage, len(numbers))}"
-            members[f"data/{folder}/{file}"] = weight.storage
-            sizes, strides = ([{"as_int": n} for n in row] for row in (weight.shape, weight.strides))
-            tensor = tensor_json(weight.dtype, param.placement.device, sizes, strides, weight.offset)
-        else:
+            members[f"data/{folder}/{file}"] = _pickled(document, param.tied_to or name)
+        elif weight is None:
             raise ScopeIRError(
                 f"a .pt2 archive cannot hold '{name}' ({param.type}); run expand-quantized first"
             )
-        entry = {
+        else:
+            sizes, strides = ([{"as_int": n} for n in row] for row in (weight.shape, weight.strides))
+            tensor = tensor_json(weight.dtype, param.placement.device, sizes, strides, weight.offset)
+            base = (
+                listed.get(weight.storage)
+                if params[param.tied_to or name].placement.storage in written
+                else None
+            )
+            if base is not None and weights[base].dtype != weight.dtype:
+                raise ScopeIRError(
+                    f"a .pt2 archive cannot hold '{name}', whose memory is written as another dtype"
+                )
+            stored[name] = Stored(safe, param.kind, tensor, base if folder == "constants" else None)
+            if stored[name].view_of is not None:
+                continue
+            file = files.setdefault((folder, weight.storage, weight.dtype), f"{prefix}_{len(files)}")
+            members[f"data/{folder}/{file}"] = weight.storage
+        tensor = stored[name].tensor
+        configs[folder][safe] = {
             "path_name": file,
-            "is_param": kind == "parameter",
+            "is_param": stored[name].kind == "parameter",
             "use_pickle": not tensor,
             "tensor_meta": tensor,
         }
-        configs[folder][safe], stored[name] = entry, Stored(safe, kind, tensor)
-    if renamed := [(name, item.name) for name, item in stored.items() if item.name != name]:
-        warn("torch cannot load a weight called {!r}, so the archive calls it {!r}".format(*renamed[0]))
-    return stored, members | {
-        f"data/{folder}/model_{folder}_config.json": {"config": config} for folder, config in configs.items()
-    }
+    for folder, config in configs.items():
+        members[f"data/{folder}/model_{folder}_config.json"] = {"config": config}
+    return stored, members
 
 
 def _pickled(document: Document, name: str) -> bytes:

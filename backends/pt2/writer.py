@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from xdsl.ir import SSAValue
 
-from ...analysis.call_contract import CallContract
+from ...analysis.call_contract import CallContract, written_storages
 from ...analysis.manager import Analyses
 from ...core.document import Document
 from ...core.errors import ScopeIRError, warn
@@ -46,7 +46,7 @@ def write_pt2(document: Document, path: PathLike) -> None:
     document = document.clone()
     with collector_paused():
         _expand_own_ops(document)
-        state, members = stored_state(document)
+        state, members = stored_state(document, written_storages(Analyses(entry_function(document.module))))
         members |= _Model(document, state).members() | _HEADER
     with atomic_output(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         for name, content in members.items():
@@ -86,9 +86,20 @@ class _Model:
         self._taken: set[str] = set()
         self._targets: dict[str | int, Ref] = {}
         for name, param in params_of(document.module).items():
-            self._add_state(name, state[name], param.type)
+            if state[name].view_of is None:
+                self._add_state(name, state[name], param.type)
         for index, leaf in enumerate(self._call.inputs):
             self._add_input(index, leaf)
+        self._graph.taken = self._taken
+        for name, stored in state.items():
+            if stored.view_of is not None and stored.tensor is not None:
+                self._targets[name] = self._view(self._targets[stored.view_of], stored.tensor)
+
+    def _view(self, base: Ref, tensor: Json) -> Ref:
+        size, stride = ([number["as_int"] for number in tensor[key]] for key in ("sizes", "strides"))
+        geometry = {"size": size, "stride": stride, "storage_offset": tensor["storage_offset"]["as_int"]}
+        view = self._graph.tensor(self._graph.new_name("view"), tensor)
+        return self._graph.call("as_strided.default", view, self=base, **geometry)
 
     def _sizes_of(self, value: SSAValue) -> tuple[Any, ...]:
         sizes = self._analyses.sizes
@@ -126,7 +137,6 @@ class _Model:
     def _outputs(self) -> list[Ref]:
         """Writes the ops, and then leaves inputs and state as eager would."""
         graph, signature, aliases = self._graph, self._signature, self._analyses.aliases
-        graph.taken = self._taken
         reads = [op for op in nested_ops(self._function) if isinstance(op, GetOp)]
         graph.values.update((op.results[0], self._targets[op.symbol]) for op in reads)
         results = graph.write_block(self._function.body.block)

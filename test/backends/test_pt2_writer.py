@@ -163,6 +163,7 @@ def test_a_write_shows_in_what_shares_its_memory(passes, tmp_path):
     module = written(scopeir.from_torch(model, (x,)).run_passes(passes), tmp_path).module()
     for _ in range(2):
         assert_same(module(x), model(x))
+    assert_same(dict(module.state_dict()), dict(model.state_dict()))
     data = (tmp_path / "model.pt2").read_bytes()
     assert bytes(model.row.untyped_storage())[600:612] not in data
     assert os.path.dirname(scopeir.__file__).encode() not in data
