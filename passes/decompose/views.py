@@ -12,6 +12,7 @@ from ...analysis.devices import functions_of
 from ...analysis.layout import Layouts, format_order, keeps_storage_layout, reads_storage
 from ...analysis.sizes import SizeAnalysis
 from ...core.performance import Memo
+from ...core.strides import dense_strides
 from ...core.xdsl_private import nested_ops, operands_of, set_operands
 from ...dialects.aten import traits
 from ...dialects.aten.ops import AtenOp
@@ -40,10 +41,23 @@ def mend_views(module: ModuleOp, sizes: Mapping[FuncOp, SizeAnalysis], keeps_con
                 if not can_view(layouts, op):
                     op.operands[0] = builder.contiguous_copy(op.operands[0])
             elif _NEEDS_CONTIGUOUS[type(op)]:
-                set_operands(op, [made_contiguous(builder, layouts, value) for value in operands_of(op)])
+                # Group norm has a kernel for channels-last images too, which is the one that eager ran.
+                kept = (
+                    op.operands[0]
+                    if name == "aten.native_group_norm" and _is_channels_last(layouts, op)
+                    else None
+                )
+                set_operands(
+                    op, [v if v is kept else made_contiguous(builder, layouts, v) for v in operands_of(op)]
+                )
             elif name == "aten.max_pool3d_with_indices" and len(info_of(op.operands[0]).shape) == 4:
                 # Without a batch, its kernel rejects what passes for a channels-last image.
                 op.operands[0] = made_contiguous(builder, layouts, op.operands[0])
+
+
+def _is_channels_last(layouts: Layouts, op: Operation) -> bool:
+    shape, strides, _ = layouts.of(op.operands[0])
+    return len(shape) == 4 and strides == dense_strides(shape, format_order("channels_last", 4))
 
 
 def _in_format(builder: Builder, layouts: Layouts, op: Operation) -> SSAValue:

@@ -292,3 +292,13 @@ def test_an_activation_in_place_on_integers_keeps_their_dtype(tmp_path):
         return lambda x: F.hardtanh(x, inplace=True), (torch.arange(-3, 3, dtype=torch.int8),)
 
     assert_matches_eager(case, "functionalize,verify-shapes", folder=tmp_path)
+
+
+@pytest.mark.parametrize("passes", ["functionalize", "core-aten"])
+def test_batch_norm_trains_on_any_batch(passes):
+    eager = nn.BatchNorm1d(2)
+    program = scopeir.from_torch(eager, (torch.ones(2, 2, 3),), dynamic_shapes=({0: "n"},))
+    module = program.run_passes(passes).to_module()
+    for x in (torch.randn(3, 2, 3), torch.ones(0, 2, 3), torch.randn(1, 2, 3), torch.full((2, 2, 3), -INF)):
+        assert_same(module(x), eager(x))
+        assert_same(dict(module.state_dict()), dict(eager.state_dict()))

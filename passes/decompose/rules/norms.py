@@ -34,6 +34,8 @@ def _batch_norm_with_statistics(
     """An empty batch leaves the running statistics as they are."""
     operator = aten._native_batch_norm_legit_functional.default
     *results, new_mean, new_variance = torchs_rule(operator)(x, weight, bias, mean, variance, *rest)
+    if rest[0]:  # torch's rule takes `var_mean`, in which an infinite mean is NaN.
+        new_mean = (mean * (1 - rest[1]) + widened(x).mean([0, *range(2, x.dim())]) * rest[1]).to(mean.dtype)
     if holds(x.numel() > 0):
         return *results, new_mean, new_variance
     is_empty = as_tensor(x.numel() == 0, x)
