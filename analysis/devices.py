@@ -15,7 +15,7 @@ _CPU = StringAttr("cpu")
 
 def functions_of(module: ModuleOp) -> list[FuncOp]:
     """The functions with a body of one block, which is all that a program has."""
-    return [op for op in block_ops(module.body.block) if isinstance(op, FuncOp) and len(op.body.blocks) == 1]
+    return [op for op in block_ops(module.body.block) if type(op) is FuncOp and len(op.body.blocks) == 1]
 
 
 def devices_of(module: ModuleOp) -> dict[SSAValue, str]:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from ..core.xdsl_private import nested_ops
+from ..core.xdsl_private import defining_op, nested_ops
 from ..dialects.effects import effects_of, written_by
 from ..dialects.model.control_flow import RegionOp
 from ..dialects.structure import is_computing
@@ -52,10 +52,12 @@ class Positions:
 
     def is_visible(self, value: SSAValue, user: Operation) -> bool:
         """Whether an op just before `user` could read the value."""
-        owner = value.owner
-        block = owner if isinstance(owner, Block) else owner.parent
-        place = None if block is None else block.find_ancestor_op_in_block(user)
-        return place is not None and (isinstance(owner, Block) or self.precedes(owner, place))
+        op = defining_op(value)
+        block = value.owner if op is None else op.parent
+        if block is not user.parent:
+            place = block.find_ancestor_op_in_block(user) if isinstance(block, Block) else None
+            return place is not None and self.is_visible(value, place)
+        return block is not None and (op is None or self.precedes(op, user))
 
     def effects_between(self, first: Operation, second: Operation) -> Iterator[Operation]:
         """The writes, draws and asserts from one op to the other, both included, in either order."""

@@ -5,17 +5,19 @@ With `text/`, which subclasses the parser and the printer, this is the only plac
 test/core/test_xdsl_private.py checks each function against its public counterpart.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 from xdsl.dialects.builtin import LocationAttr, StringAttr, UnknownLoc
-from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue, SSAValues, Use
+from xdsl.ir import Attribute, Block, BlockArgument, Operation, OpResult, Region, SSAValue, SSAValues, Use
 from xdsl.pattern_rewriter import PatternRewriter
 
 OpT = TypeVar("OpT", bound=Operation)
 AttributeT = TypeVar("AttributeT", bound=Attribute)
 
 UNKNOWN_LOCATION = UnknownLoc()
+SSA_VALUES = (OpResult, BlockArgument)
+"""`isinstance` of these is much faster than of the abstract SSAValue."""
 _new = object.__new__
 
 
@@ -61,6 +63,22 @@ def _link_operands(op: Operation, operands: Sequence[SSAValue]) -> None:
 def operands_of(op: Operation) -> tuple[SSAValue, ...]:
     """The operands as a plain tuple, which indexes faster than xDSL's views."""
     return tuple(op._operands)
+
+
+def defining_op(value: SSAValue) -> Operation | None:
+    """None for an argument of a block."""
+    return value.op if type(value) is OpResult else None
+
+
+def users_of(values: Iterable[SSAValue]) -> list[Operation]:
+    """The op of each use."""
+    users = []
+    for value in values:
+        use = value.first_use
+        while use is not None:
+            users.append(use._operation)
+            use = use._next_use
+    return users
 
 
 def types_of(values: Sequence[SSAValue]) -> list[Attribute]:

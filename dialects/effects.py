@@ -22,7 +22,7 @@ def effects_of(op: Operation) -> Effects:
     """For an op with regions, a write inside counts as `is_ordered`: ask the inner ops what they write."""
     if isinstance(op, AtenOp):
         return call_effects(op, op.binding, op.is_declared)
-    if isinstance(op, GetOp | YieldOp):
+    if isinstance(op, (GetOp, YieldOp)):
         return _PURE
     if isinstance(op, RegionOp):
         inner = [effects_of(nested) for nested in nested_ops(op) if not isinstance(nested, RegionOp)]

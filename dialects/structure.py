@@ -88,7 +88,10 @@ def is_computing(op: Operation) -> bool:
 
 
 def is_unused(op: Operation) -> bool:
-    return all(result.first_use is None for result in op.results)
+    results = op.results
+    return (
+        results[0].first_use is None if len(results) == 1 else not any(value.first_use for value in results)
+    )
 
 
 def computing_ops(root: Operation) -> list[Operation]:

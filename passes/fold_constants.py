@@ -12,6 +12,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
+from ..analysis.manager import analyses_of
 from ..analysis.memory import PINNED, REBOUND, RETURNED, WRITTEN
 from ..core.dtypes import DTYPES
 from ..core.names import stem_of
@@ -65,7 +66,8 @@ class _Folder:
         self._replaced: dict[ParamOp, None] = {}
 
     def fold(self, function: FuncOp) -> None:
-        self._memory = self._state.memory[function]
+        self._analyses = self._state.analyses[function]
+        self._memory = self._analyses.memory
         self._constant = {}
         self._find_constants(function.body.block)
         # A view costs nothing to run, and a stored copy of it does: keep it, and fold what it views.
@@ -108,7 +110,7 @@ class _Folder:
     def _is_constant(self, op: Operation) -> bool:
         if isinstance(op, GetOp):
             param = self._state.original(op.symbol)
-            is_fixed = self._state.is_fixed(op, self._memory)
+            is_fixed = self._state.is_fixed(op, self._analyses)
             return is_fixed and param.placement.device == "cpu" and self._state.has_weight(param)
         operands = operands_of(op)
         if not isinstance(op, AtenOp) or not all(value.owner in self._constant for value in operands):
@@ -288,8 +290,8 @@ class FoldConstants(ModulePass):
     max_growth: int = 128 * 1024
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        state = State(op, weights_of(ctx))
+        state = State(op, weights_of(ctx), lambda function: analyses_of(ctx, function))
         folder = _Folder(state, self.max_growth)
-        for function in state.memory:
+        for function in state.analyses:
             folder.fold(function)
         folder.retire()

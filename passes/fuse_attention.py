@@ -17,6 +17,8 @@ _COPIES = ("aten.to.", "aten._to_copy", "aten.lift_fresh", "aten.detach", "aten.
 _MOST_STEPS = 8
 _NEGLIGIBLE = -1e4
 """A score this low adds nothing to the softmax of a row that has an ordinary one."""
+_ABSORBING = -1e9
+"""Adding an ordinary score to this changes nothing."""
 
 
 class _Scores(NamedTuple):
@@ -33,15 +35,15 @@ def fuse_attention(editor: Editor, only: tuple[str, ...] = (), skip: tuple[str, 
     """Turns `softmax(q @ k.mT * scale + mask) @ v` into `aten.scaled_dot_product_attention`.
 
     The mask may be added, or applied by `masked_fill` or `where`. Attention whose weights are also returned, or
-    with active dropout, stays. A row whose scores are all `-inf` gives zeros, where the spelled-out form gives NaN.
+    with active dropout, stays. If a mask may put `-inf` in a whole row, more ops keep that row NaN.
     """
-    for pattern in (
-        _WEIGHTED_SUMS if editor.nodes("aten.softmax", "aten._softmax", "aten._safe_softmax") else ()
-    ):
+    if not editor.nodes("aten.softmax", "aten._softmax", "aten._safe_softmax"):
+        return
+    for pattern in _WEIGHTED_SUMS:
         for match in editor.find(pattern, only=only, skip=skip):
             value, v = match.args.values()
             scores, last = _scores(editor, value), match.results[0].producer
-            if scores is None or last is None or not _fits(scores, v, value):
+            if scores is None or last is None or not (_fits(scores, v, value) and _masks_can_merge(scores)):
                 continue
             nodes = [*scores.nodes, *match.nodes]
             # If another op needs the softmax, fusing would only compute it twice.
@@ -51,7 +53,8 @@ def fuse_attention(editor: Editor, only: tuple[str, ...] = (), skip: tuple[str, 
             is_private = all(user in nodes for item in weights if item is not v for user in item.users)
             reads = [(operand, node) for node in scores.nodes for operand in node.operands]
             if is_private and all(editor.is_unchanged(operand, node, last) for operand, node in reads):
-                match.replace(_attention(editor, scores, v), origins=nodes)
+                keeps_nan = pattern is not _WEIGHTED_SUMS[-1] and _may_hide_a_row(editor, scores)
+                match.replace(_attention(editor, scores, v, keeps_nan), origins=nodes)
 
 
 def _safe_softmax(scores: Any) -> Any:
@@ -111,8 +114,8 @@ def _number(editor: Editor, item: Any) -> float | None:
     node, number = item.producer, None
     if node and node.kind.startswith(_COPIES):
         number = _number(editor, node.operands[0])
-    elif node and node.kind in ("aten.full", "aten.scalar_tensor"):
-        number = _number(editor, node.args.get("fill_value", node.args.get("s")))
+    elif node and node.kind in ("aten.full", "aten.scalar_tensor", "aten.zeros"):
+        number = _number(editor, node.args.get("fill_value", node.args.get("s", 0)))
     return None if number is None else torch.tensor(number, dtype=torch.float64).to(item.dtype).item()
 
 
@@ -126,7 +129,42 @@ def _fits(scores: _Scores, v: Value, value: Value) -> bool:
     return is_alike and v.ndim > 1 and q.dtype.is_floating_point and scores.scale > 0
 
 
-def _attention(editor: Editor, scores: _Scores, v: Value) -> Value:
+def _masks_can_merge(scores: _Scores) -> bool:
+    """The kernel adds a fill value to the score. That shows in a row where another mask hides all the rest."""
+    fills = {fill for _, fill in scores.masks}
+    return len(fills) < 2 or all(fill is None or fill <= _ABSORBING for fill in fills)
+
+
+def _may_hide_a_row(editor: Editor, scores: _Scores) -> bool:
+    added = [mask for mask, fill in scores.masks if fill is None]
+    if added and len(scores.masks) > 1:  # Their sum may overflow.
+        return True
+    return any(fill == -math.inf for _, fill in scores.masks) or not all(
+        _is_finite(editor, mask) for mask in added
+    )
+
+
+def _is_finite(editor: Editor, item: Any, depth: int = 0) -> bool:
+    if (number := _number(editor, item)) is not None:
+        return math.isfinite(number)
+    if not item.is_tensor or editor.is_written(item) or depth > _MOST_STEPS:
+        return False
+    if not item.dtype.is_floating_point:
+        return True
+    if (weight := editor.weight(item)) is not None:
+        return bool(weight.isfinite().all())
+    if (node := item.producer) is None or not (
+        node.is_view or node.kind.startswith((*_COPIES, "aten.where"))
+    ):
+        return False
+    sources = [node.args["self"], node.args["other"]] if "where" in node.kind else node.operands[:1]
+    is_cast = any(
+        isinstance(source, Value) and source.is_tensor and source.dtype != item.dtype for source in sources
+    )
+    return not is_cast and all(_is_finite(editor, source, depth + 1) for source in sources)
+
+
+def _attention(editor: Editor, scores: _Scores, v: Value, keeps_nan: bool) -> Value:
     q: Any = scores.q
     total: Any = None
     filled: Any = None
@@ -141,4 +179,8 @@ def _attention(editor: Editor, scores: _Scores, v: Value) -> Value:
         q = q.masked_fill(filled.all(-1, keepdim=True), 0)
     while total is not None and total.ndim < 2:
         total = total.unsqueeze(0)
-    return editor.call("aten.scaled_dot_product_attention", q, scores.k, v, total, scale=scores.scale)
+    result = editor.call("aten.scaled_dot_product_attention", q, scores.k, v, total, scale=scores.scale)
+    if not keeps_nan:
+        return result
+    # The kernel gives zeros for such a row. Unlike `all`, the mean leaves a row without keys as it is.
+    return result.masked_fill((total == -math.inf).float().mean(-1, keepdim=True) == 1, math.nan)

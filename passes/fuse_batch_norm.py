@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from ..rewriting.editor import Editor
@@ -51,21 +52,19 @@ def _can_fuse(editor: Editor, layer: Affine, norm: GraphNode, args: dict[str, An
 
 
 def _fused_weights(editor: Editor, layer: Affine, tensors: list[Any], eps: float) -> Any:
-    weight, *vectors = tensors
-    bias, gamma, beta, mean, variance = (
-        default if vector is None else vector.double()
-        for vector, default in zip(vectors, (0.0, 1.0, 0.0, 0.0, 1.0))
-    )
-    scale: Any = gamma / (variance + eps) ** 0.5
+    weight, bias, gamma, beta, mean, variance = tensors
+    scale = variance.double().add(eps).rsqrt_()
+    scale = scale if gamma is None else scale.mul_(gamma)
+    shift = (mean.double().neg() if bias is None else bias.double().sub(mean)).mul_(scale)
+    bias = (shift if beta is None else shift.add_(beta)).to(weight.dtype)
+    ones = [1] * (weight.dim() - 2)
     if layer.output_dim == 0:
-        factors = scale.reshape(-1, 1)
+        factors = scale.view(-1, 1, *ones)
     else:  # The rows are the input channels, group after group.
-        factors = scale.reshape(layer.groups, -1).repeat_interleave(len(weight) // layer.groups, dim=0)
-    factors = factors.reshape(*factors.shape, *[1] * (weight.dim() - 2))
-    # A clone keeps the strides, which decide the layout of a convolution's result.
-    weight = weight.clone().copy_(weight.double() * factors)
-    bias = ((bias - mean) * scale + beta).to(weight.dtype)
-    if not (weight.isfinite().all() and bias.isfinite().all()):
+        factors = scale.view(layer.groups, -1, *ones).repeat_interleave(len(weight) // layer.groups, dim=0)
+    # These casts keep the strides, which decide the layout of a convolution's result.
+    weight = weight.to(scale.dtype, copy=True).mul_(factors).to(weight.dtype)
+    if not all(math.isfinite(tensor.sum()) or tensor.isfinite().all() for tensor in (weight, bias)):
         return None
     owner = str(editor.weight_name(layer.weight)).rpartition(".")[0]
     names = (f"{owner}.fused_{name}".lstrip(".") for name in ("weight", "bias"))

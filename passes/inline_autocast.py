@@ -10,8 +10,12 @@ from ..dialects.context import weights_of
 from ..dialects.model.control_flow import AutocastOp
 
 
+def has_autocast(module: ModuleOp) -> bool:
+    return AutocastOp in map(type, nested_ops(module))
+
+
 def inline_autocast(module: ModuleOp, weights: WeightStore | None = None) -> None:
-    if any(type(op) is AutocastOp for op in nested_ops(module)):
+    if has_autocast(module):
         from .decompose.autocast import AutocastInliner
 
         AutocastInliner(module, weights).run()

@@ -12,12 +12,12 @@ from ..analysis.manager import Analyses
 from ..core.performance import Memo
 from ..core.rewriter import Sweep
 from ..core.sizes import Expr
-from ..core.xdsl_private import erase_op, insert_op
+from ..core.xdsl_private import erase_op, insert_op, types_of
 from ..dialects.aten.binding import Binding, bind
 from ..dialects.aten.ops import AtenOp, op_class
 from ..dialects.aten.size_values import SizeValues
 from ..dialects.effects import effects_of
-from ..dialects.structure import is_function
+from ..dialects.structure import is_function, is_unused
 from ..dialects.types import INT, info_of, tensor_info, tensor_type
 
 Dimension: TypeAlias = "int | Expr | SSAValue"
@@ -41,6 +41,7 @@ class Builder(Sweep):
         self.built: list[Operation] = []
         """The ops made so far, in order."""
         self._analyses = Memo(Analyses)
+        self._static_results: dict[Any, tuple[Sequence[Attribute], Any]] = {}
 
     def emit(
         self,
@@ -85,6 +86,19 @@ class Builder(Sweep):
     def infer(
         self, op_type: type[AtenOp], binding: Binding, operands: Sequence[SSAValue]
     ) -> Sequence[Attribute]:
+        types = types_of(operands)
+        if not all(info and None not in info.shape for info in map(tensor_info, types)):
+            return self._infer(op_type, binding, operands)
+        if (key := (binding, *map(id, types))) not in self._static_results:
+            self._static_results[key] = (
+                self._infer(op_type, binding, operands),
+                types,
+            )  # Keeps their ids in use.
+        return self._static_results[key][0]
+
+    def _infer(
+        self, op_type: type[AtenOp], binding: Binding, operands: Sequence[SSAValue]
+    ) -> Sequence[Attribute]:
         from ..runtime.inference import KernelCall, TensorMeta, infer
         from ..runtime.symbolic import SizeContext
 
@@ -122,8 +136,7 @@ class Builder(Sweep):
     def drop_unused(self) -> None:
         """Erase the ops built so far that have results, are pure, and are not used."""
         for op in reversed(self.built):
-            is_unused = op.parent is not None and all(result.first_use is None for result in op.results)
-            if is_unused and effects_of(op).is_pure:
+            if op.parent is not None and is_unused(op) and effects_of(op).is_pure:
                 if self.before is op:
                     self.before = op.next_op
                 erase_op(op)

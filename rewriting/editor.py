@@ -4,16 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from operator import is_
+from typing import TYPE_CHECKING, Any, cast
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from ..core.diagnostics import op_error
 from ..core.errors import ScopeIRError, first_line
 from ..core.names import kind_of
 from ..core.node import Node
+from ..core.rewriter import inherit_user_name
 from ..core.sizes import Expr, names_in
-from ..core.xdsl_private import operands_of, set_operands
+from ..core.xdsl_private import (
+    SSA_VALUES,
+    defining_op,
+    erase_op,
+    nested_ops,
+    operands_of,
+    set_operands,
+    users_of,
+)
 from ..dialects.aten.ops import AtenOp
 from ..dialects.model.input_sizes import size_names
 from ..dialects.model.signature import read_signature
@@ -21,6 +31,8 @@ from ..dialects.structure import is_computing
 from ..dialects.types import tensor_info
 from .graph import Value
 from .reader import Reader, mapped
+from .staging import Edit
+from .state import torch_values
 
 if TYPE_CHECKING:
     import torch
@@ -43,11 +55,11 @@ class Editor(Reader):
         Returns what the function does, with Values for tensors. A tensor among the arguments becomes a constant.
         """
         given = [item.ssa for item in (*args, *kwargs.values()) if isinstance(item, Value)]
-        args, kwargs = self._unwrap((args, kwargs), given)
         if isinstance(function, str):
-            return self._built(function, args, kwargs)
+            return self._built(function, *self._unwrap((args, kwargs), given))
         from .templates.template import TraceError
 
+        args, kwargs = self._unwrap((args, kwargs), given, keeps_dtypes=True)
         try:
             return self.wrap(self._tracer.insert(self.stage, function, *args, **kwargs))
         except TraceError as error:
@@ -59,14 +71,11 @@ class Editor(Reader):
         """Build the same op with some other arguments; the result types follow from them."""
         if not isinstance(op := node.op, AtenOp):
             raise op_error(op, f"'{kind_of(op)}' is no operator call, so it cannot be built again")
-        return self._built(type(op), (), op.args | self._unwrap(changes, op.operands))
+        return self._built(type(op), (), op.args | self._unwrap(changes, operands_of(op)))
 
     def _built(self, kind: str | type[AtenOp], args: Any, kwargs: dict[str, Any]) -> Any:
-        from ..runtime.values import plain_constant
-
-        constants = {name: plain_constant(value) for name, value in kwargs.items()}
         try:
-            results = self.stage.build(kind, *map(plain_constant, args), **constants)
+            results = self.stage.build(kind, *args, **kwargs)
         except (RuntimeError, IndexError, TypeError, ValueError) as error:
             raise ScopeIRError(f"cannot build '{getattr(kind, 'name', kind)}': {first_line(error)}") from None
         return self.wrap(results[0] if len(results) == 1 else list(results))
@@ -79,14 +88,16 @@ class Editor(Reader):
         tracer.devices = self.analyses.devices  # New weights are entered there.
         return tracer
 
-    def _unwrap(self, item: Any, tensors: Sequence[SSAValue]) -> Any:
+    def _unwrap(self, item: Any, tensors: Sequence[SSAValue], keeps_dtypes: bool = False) -> Any:
         if isinstance(item, Value):
             return item.ssa
         if type(item) is Expr and self._depends_on_data(item):
             return self.stage.number(item, [*tensors, *(value.ssa for value in self._values.values())])
         if hasattr(item, "data_ptr"):
             return self._weights.constant(item)  # pyright: ignore[reportArgumentType]
-        return mapped(item, lambda inner: self._unwrap(inner, tensors))
+        if type(item).__module__ == "torch" and not (keeps_dtypes or isinstance(item, tuple)):
+            return torch_values().plain_constant(item)
+        return mapped(item, lambda inner: self._unwrap(inner, tensors, keeps_dtypes))
 
     def _depends_on_data(self, size: Any) -> bool:
         return not names_in(size).issubset(self._input_sizes)
@@ -105,49 +116,53 @@ class Editor(Reader):
         `new` may be computed from the old value. The new ops stand for `origins`, `old`, and the ops left unused.
         Copies are added where later ops could tell other strides, unless you vouch for `same_strides`.
         """
-        olds = list(old.op.results) if isinstance(old, Node) else [old.ssa]
-        news = list(new) if isinstance(new, list | tuple) else [new]
-        owner = old.op if isinstance(old, Node) else olds[0].owner
-        if isinstance(owner, Operation) and owner.parent in (None, self.stage.block):
-            raise op_error(owner, "this op is not in the program; it is new, or has been replaced already")
-        is_computed = isinstance(owner, Operation) and is_computing(owner)
-        blamed: list[Any] = [owner] if is_computed else [user.op for user in self.wrap(olds[0]).users]
+        is_node = isinstance(old, Node)
+        olds = list(old.op.results) if is_node else [old.ssa]
+        producer = old.op if is_node else defining_op(olds[0])
+        if producer is not None and (producer.parent is None or producer.parent is self.stage.block):
+            raise op_error(producer, "this op is not in the program; it is new, or has been replaced already")
+        is_computed = producer is not None and is_computing(producer)
+        blamed: list[Any] = [producer] if is_computed else [user.op for user in self.wrap(olds[0]).users]
         if not blamed:
             return
-        if len(news) != len(olds) and not (
-            len(news) == 1 and all(value.first_use is None for value in olds[1:])
-        ):
-            raise op_error(blamed[0], f"the op has {len(olds)} results, but the replacement has {len(news)}")
-        pairs = [
-            (value, self._fitted(value, item, blamed[0], same_strides)) for value, item in zip(olds, news)
-        ]
-        anchor = owner if isinstance(owner, Operation) else owner.first_op
-        assert anchor is not None
-        edit = self.stage.place([new for _, new in pairs], anchor, [*(node.op for node in origins), *blamed])
-        # These ops compute the new value from the old one, and go on reading that.
-        wrappers = {op: operands_of(op) for op in edit.ops if not set(olds).isdisjoint(operands_of(op))}
-        pairs = [(old, self.stage.visible_read(new, anchor)) for old, new in pairs]
-        for value, replacement in pairs:
-            self.stage.hand_over(value, replacement)
-        for op, operands in wrappers.items():
-            set_operands(op, operands)
+        items = new if isinstance(new, (list, tuple)) else [new]
+        if len(items) != len(olds) and (len(items) != 1 or users_of(olds[1:])):
+            raise op_error(blamed[0], f"the op has {len(olds)} results, but the replacement has {len(items)}")
+        news = [self._fitted(value, item, blamed[0], same_strides) for value, item in zip(olds, items)]
+        anchor: Any = producer or cast(Block, olds[0].owner).first_op
+        edit = self.stage.place(news, anchor, [*[node.op for node in origins], *blamed])
+        news = [self.stage.visible_read(value, anchor) for value in news]
         edit.released += [*olds, *operands_of(anchor)]
-        if not wrappers and all(old is not new for old, new in pairs):
-            self.stage.pass_name(anchor, pairs[0][1] if pairs and is_computed else None)
-            self._replacements.update(pairs)
-            if isinstance(old, Node):
-                self.stage.retire(anchor)
+        if self._hand_over(olds, news, edit):
+            if is_computed and news and (successor := defining_op(news[0])) and is_computing(successor):
+                inherit_user_name(anchor, successor)
+            if is_node:
+                edit.released += [value for inner in nested_ops(anchor) for value in operands_of(inner)]
+                erase_op(anchor)
         self.stage.note_unused(edit.released)
+
+    def _hand_over(self, olds: list[SSAValue], news: list[SSAValue], edit: Edit) -> bool:
+        """False if an old value is still needed: the ops that compute the new one from it go on reading it."""
+        readers = {op: operands_of(op) for op in users_of(olds) if op in edit.ops}
+        for old, new in zip(olds, news):
+            self.stage.hand_over(old, new)
+        for op, operands in readers.items():
+            set_operands(op, operands)
+        if readers or any(map(is_, olds, news)):
+            return False
+        for old, new in zip(olds, news):
+            self.wrap(old).replacement = self.wrap(new)
+        return True
 
     def _fitted(self, old: SSAValue, new: Any, blamed: Operation, same_strides: bool) -> SSAValue:
         """The new value with the old one's type, and with memory of its own where sharing could be noticed."""
         value = self._unwrap(new, ())
-        if not isinstance(value, SSAValue) or not self._has_same_type(old, value):
-            found = self._described(value) if isinstance(value, SSAValue) else f"a {type(new).__name__}"
+        if not isinstance(value, SSA_VALUES) or not self._has_same_type(old, value):
+            found = self._described(value) if isinstance(value, SSA_VALUES) else f"a {type(new).__name__}"
             raise op_error(blamed, f"the replacement gives {found} in place of {self._described(old)}")
         if tensor_info(old.type) is None or value is old:
             return value
-        if value.type != old.type:
+        if tensor_info(value.type) != tensor_info(old.type):  # A size is dynamic in only one of them.
             value = self.stage.call("aten.alias", value, result=old.type)
         value = self.stage.kept_apart(old, value)
         if same_strides:
@@ -160,8 +175,10 @@ class Editor(Reader):
 
     def _has_same_type(self, old: SSAValue, new: SSAValue) -> bool:
         first, second = tensor_info(old.type), tensor_info(new.type)
-        if first is None or second is None or None not in (*first.shape, *second.shape):
-            return old.type is new.type or old.type == new.type
+        if first is None or second is None:
+            return old.type == new.type
+        if None not in first.shape and None not in second.shape:
+            return first == second
         sizes = self.analyses.sizes
         if (first.dtype, len(first.shape)) != (second.dtype, len(second.shape)):
             return False
@@ -199,5 +216,7 @@ class Editor(Reader):
         """Remove those of these weights that nothing reads when the pass ends."""
         self._weights.unread.update(names)
 
-    def finish(self) -> None:
+    def finish(self) -> bool:
+        """Returns whether an op or the data of a weight has changed."""
         self._weights.finish(self.stage.finish())
+        return self.stage.has_edits or self._weights.has_edits

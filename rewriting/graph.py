@@ -12,12 +12,13 @@ from ..analysis.manager import Analyses
 from ..core.errors import ScopeIRError
 from ..core.node import Node
 from ..core.sizes import Size
-from ..core.xdsl_private import operands_of
+from ..core.xdsl_private import defining_op, operands_of, users_of
 from ..dialects.aten.ops import AtenOp
 from ..dialects.aten.traits import is_elementwise
 from ..dialects.effects import effects_of
 from ..dialects.structure import is_computing
 from ..dialects.types import info_of, tensor_info
+from .state import torch_values
 
 if TYPE_CHECKING:
     import torch
@@ -54,8 +55,6 @@ class Graph(Protocol):
 
     def is_live(self, op: Operation) -> bool: ...
 
-    def current(self, value: SSAValue) -> SSAValue: ...
-
 
 class Value:
     """A tensor or a number that the program computes. Calling PyTorch on it builds ops, and gives Values.
@@ -66,31 +65,34 @@ class Value:
     def __init__(self, ssa: SSAValue, graph: Graph) -> None:
         self._ssa = ssa
         self._graph = graph
+        self._info = tensor_info(ssa.type)
+        self.replacement: Value | None = None
 
     @property
     def ssa(self) -> SSAValue:
         """The xDSL value; once that has been replaced, its replacement."""
-        return self._graph.current(self._ssa)
+        value = self
+        while value.replacement is not None:
+            value = value.replacement
+        return value._ssa
 
     @property
     def is_tensor(self) -> bool:
-        return tensor_info(self._ssa.type) is not None
+        return self._info is not None
 
     @property
     def shape(self) -> tuple[Size, ...]:
         """A dynamic size is an expression, such as `past + seq`, which can be computed with and passed to ops."""
-        shape: Any = info_of(self._ssa).shape
+        shape: Any = (self._info or info_of(self._ssa)).shape
         return self._graph.analyses.sizes.shape(self.ssa) if None in shape else shape
 
     @property
     def ndim(self) -> int:
-        return len(info_of(self._ssa).shape)
+        return len((self._info or info_of(self._ssa)).shape)
 
     @property
     def dtype(self) -> torch.dtype:
-        from ..runtime.values import TORCH_DTYPES
-
-        return TORCH_DTYPES[info_of(self._ssa).dtype]
+        return torch_values().TORCH_DTYPES[(self._info or info_of(self._ssa)).dtype]
 
     @property
     def device(self) -> str:
@@ -99,17 +101,13 @@ class Value:
     @property
     def producer(self) -> GraphNode | None:
         """None for an input or a weight."""
-        owner = self.ssa.owner
-        return (
-            GraphNode(owner, graph=self._graph)
-            if isinstance(owner, Operation) and is_computing(owner)
-            else None
-        )
+        op = defining_op(self.ssa)
+        return GraphNode(op, graph=self._graph) if op is not None and is_computing(op) else None
 
     @property
     def users(self) -> list[GraphNode]:
         """Each op of the program that reads it, once; `func.return` too."""
-        ops = dict.fromkeys(use.operation for use in self.ssa.uses)
+        ops = dict.fromkeys(users_of([self.ssa]))
         return [GraphNode(op, graph=self._graph) for op in ops if self._graph.is_live(op)]
 
     @classmethod
@@ -143,8 +141,7 @@ class Value:
     def __iter__(self) -> Any:
         return iter(self.unbind())
 
-    def __hash__(self) -> int:
-        return id(self)
+    __hash__ = object.__hash__
 
     def __repr__(self) -> str:
         return f"<scopeir.Value {self._ssa.type}>"
@@ -208,11 +205,11 @@ class GraphNode(Node):
 
     @property
     def operands(self) -> list[Value]:
-        return self.graph.wrap(list(operands_of(self.op)))
+        return list(map(self.graph.wrap, operands_of(self.op)))
 
     @property
     def results(self) -> list[Value]:
-        return self.graph.wrap(list(self.op.results))
+        return list(map(self.graph.wrap, self.op.results))
 
     @property
     def result(self) -> Value:

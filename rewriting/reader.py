@@ -14,15 +14,16 @@ from ..core.errors import ScopeIRError
 from ..core.layer_globs import LayerGlobs
 from ..core.names import kind_of
 from ..core.node import Node
+from ..core.performance import Memo
 from ..core.provenance import origins
 from ..core.weights import WeightStore
-from ..core.xdsl_private import nested_ops
+from ..core.xdsl_private import SSA_VALUES, nested_ops, users_of
 from ..dialects.aten.ops import suggest_op
 from ..dialects.aten.table import overloads_of, table_schema
 from ..dialects.effects import effects_of, written_by
 from ..dialects.model.control_flow import yielded
-from ..dialects.model.declarations import scopes_of
-from ..dialects.structure import computing_ops, module_of
+from ..dialects.model.declarations import GetOp, scopes_of
+from ..dialects.structure import is_computing, module_of
 from .graph import Graph, GraphNode, Value
 from .staging import Stage
 from .weight_edits import WeightEdits
@@ -49,7 +50,6 @@ class Reader:
         self._store = weights
         self._lower = lower
         self._values: dict[SSAValue, Value] = {}
-        self._replacements: dict[SSAValue, SSAValue] = {}
         self._searches: dict[Any, Search] = {}
 
     def nodes(self, *kinds: str, only: Globs = (), skip: Globs = ()) -> list[GraphNode]:
@@ -60,10 +60,16 @@ class Reader:
         for kind in kinds:
             if kind.startswith("aten.") and table_schema(kind) is None and not overloads_of(kind):
                 raise ScopeIRError(f"unknown op '{kind}'{suggest_op(kind)}")
-        ops = list(filter(self.is_live, computing_ops(self.analyses.function)))
+        ops = nested_ops(self.analyses.function)
         if kinds:
-            ops = [op for op in ops if (kind := kind_of(op)) in kinds or kind.rpartition(".")[0] in kinds]
-        return [GraphNode(op, graph=self._graph) for op in filter(self.layer_filter(only, skip), ops)]
+            is_wanted = Memo[str, bool](lambda kind: kind in kinds or kind.rpartition(".")[0] in kinds)
+            ops = [op for op in ops if is_wanted[kind_of(op)]]
+        is_chosen = self.layer_filter(only, skip)
+        return [
+            GraphNode(op, graph=self._graph)
+            for op in ops
+            if is_computing(op) and self.is_live(op) and is_chosen(op)
+        ]
 
     def layer_filter(self, only: Globs, skip: Globs) -> Callable[[Operation], bool]:
         wanted, unwanted = LayerGlobs(only), LayerGlobs(skip)
@@ -119,16 +125,18 @@ class Reader:
             return True
         if op.parent is not target.parent or op.regions:
             return False
-        if not all(
-            positions.is_visible(value, target) or self._weights.is_read(value) for value in op.operands
+        effects, is_down = effects_of(op), positions.precedes(op, target)
+        if is_down:
+            if any(self.is_live(user) and positions.precedes(user, target) for user in users_of(op.results)):
+                return False
+        elif not all(
+            positions.is_visible(value, target) or type(value.owner) is GetOp for value in op.operands
         ):
             return False
-        users = [user.op for result in self.wrap(list(op.results)) for user in result.users]
-        if any(positions.precedes(user, target) for user in users):
-            return False
-        effects, is_down = effects_of(op), positions.precedes(op, target)
+        if is_down and (op.next_op is target or (effects.is_pure and self.analyses.is_plain)):
+            return True
         if written_by(op) or effects.is_ordered:
-            return op.next_op is target
+            return False
         return not any(
             positions.may_write(other, op.operands) or (effects.is_random and effects_of(other).is_random)
             for other in positions.effects_between(op, target)
@@ -151,7 +159,9 @@ class Reader:
 
     def is_written(self, value: Value) -> bool:
         """Whether any op may write the value, through any alias."""
-        return bool(self.analyses.memory.flags(value.ssa) & (WRITTEN | VOLATILE))
+        return not self.analyses.is_plain and bool(
+            self.analyses.memory.flags(value.ssa) & (WRITTEN | VOLATILE)
+        )
 
     def weight(self, value: Value | str | None) -> torch.Tensor | None:
         """A copy of a weight, by name or as a value that reads or views it.
@@ -179,15 +189,10 @@ class Reader:
 
     def wrap(self, item: Any) -> Any:
         """The Value of an xDSL value, or of each in a list, tuple or dict."""
-        if isinstance(item, SSAValue):
-            if item not in self._values:
-                self._values[item] = Value(item, self._graph)
-            return self._values[item]
-        return mapped(item, self.wrap)
-
-    def current(self, value: SSAValue) -> SSAValue:
-        while value in self._replacements:
-            value = self._replacements[value]
+        if type(item) not in SSA_VALUES:
+            return mapped(item, self.wrap)
+        if (value := self._values.get(item)) is None:
+            value = self._values[item] = Value(item, self._graph)
         return value
 
     def is_live(self, op: Operation) -> bool:
@@ -197,7 +202,7 @@ class Reader:
 def mapped(item: Any, function: Callable[[Any], Any]) -> Any:
     if isinstance(item, dict):
         return {key: function(value) for key, value in item.items()}
-    if not isinstance(item, list | tuple):
+    if not isinstance(item, (list, tuple)):
         return item
-    items = list(map(function, item))
-    return type(item)(*items) if hasattr(item, "_fields") else type(item)(items) if items != [] else item
+    items = map(function, item)
+    return type(item)(*items) if hasattr(item, "_fields") else type(item)(items)

@@ -6,33 +6,36 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import is_not
 from typing import Any
 
 from xdsl.dialects.builtin import LocationAttr
-from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 
 from ..analysis.layout import is_strict_view
 from ..analysis.manager import Analyses
 from ..analysis.memory import EXTERNAL
 from ..analysis.positions import Positions
 from ..core.diagnostics import op_error
-from ..core.names import kind_of, set_name, user_name_of
+from ..core.names import kind_of
 from ..core.provenance import merge_locations
 from ..core.rewriter import OpT, inherit_location, inherit_user_name
 from ..core.xdsl_private import (
     block_ops,
+    defining_op,
     erase_op,
     insert_op,
     nested_ops,
     operands_of,
     replace_uses,
     set_operands,
+    users_of,
 )
 from ..dialects.aten.binding import Binding
 from ..dialects.aten.ops import AtenOp
 from ..dialects.effects import effects_of, written_by
 from ..dialects.model.declarations import GetOp
-from ..dialects.structure import is_computing
+from ..dialects.structure import is_computing, is_unused
 from .builder import Builder
 from .layout_repair import LayoutRepair
 
@@ -47,6 +50,8 @@ class Edit:
     """The new ops that it needs, which get those origins."""
     released: list[SSAValue] = field(default_factory=list)
     """Values that may be dead because of it."""
+    upstream: set[Edit] | None = None
+    """The edits that computed operands of its origins."""
 
 
 class Stage(Builder):
@@ -54,13 +59,13 @@ class Stage(Builder):
         super().__init__()
         self._function_analyses = analyses
         self.positions = Positions(analyses)
-        self.stand_ins: set[SSAValue] = set()
+        self._stand_ins: set[SSAValue] = set()
         """New values that have taken the place of an old one."""
         self.own_locations: set[Operation] = set()
         """New ops that know where they come from."""
-        self.dying: set[Any] = set()
+        self._dying: set[Operation] = set()
         """Ops that go at the end, unless the pass builds on them again."""
-        self._last_users: dict[Operation, Operation] = {}
+        self._last_users: dict[Operation | None, Operation] = {}
         """While that one lives, the other users of an op need no look."""
         self._doomed: list[Operation] = []
         self._edits: list[Edit] = []
@@ -104,50 +109,69 @@ class Stage(Builder):
     def place(self, values: Iterable[SSAValue], before: Operation, origins: Iterable[Operation]) -> Edit:
         """Insert the ops behind `values`, and all that have effects: before an op, or later if an operand is."""
         edit = Edit(dict.fromkeys(origins))
-        # What computed the old op's own operands does not stand for it.
-        upstream = {self._placed_by.get(value.owner) for op in edit.origins for value in operands_of(op)}  # pyright: ignore
-        pending = [*self._waiting_effects, *(value.owner for value in values if value not in self.stand_ins)]
-        self._waiting_effects, needed = [], {}
-        while pending:
-            op = pending.pop()
-            earlier = self._placed_by.get(op)
-            if op in needed or op not in self._build_order or (earlier is not None and earlier in upstream):
-                continue
-            needed[op] = self._build_order[op]
-            sources = [value.owner for value in operands_of(op) if value not in self.stand_ins]
-            pending += [op for op in sources if earlier is None or self._placed_by.get(op) is earlier]  # pyright: ignore
-        edit.ops = sorted(needed, key=needed.__getitem__)
+        edit.ops = self._needed_ops(values, edit)
+        location = next(iter(edit.origins)).location  # For now; more origins may die.
         for op in edit.ops:
             if op not in self._placed_by:
                 self._placed_by[op] = edit
-                inherit_location(op, next(iter(edit.origins)).location)  # For now; more origins may die.
+                inherit_location(op, location)
             if op.parent is self.block or not self.positions.is_visible(op.results[0], before):
                 before = self._insert(op, before)
         self._edits.append(edit)
         return edit
 
+    def _needed_ops(self, values: Iterable[SSAValue], edit: Edit) -> list[Operation]:
+        """The new ops that stand for the edit's origins, in the order in which they were built."""
+        placed_by, needed = self._placed_by, set()
+        pending, self._waiting_effects = [*self._waiting_effects, *self._new_producers(values)], []
+        while pending:
+            op = pending.pop()
+            earlier = placed_by.get(op)
+            if op in needed or (earlier is not None and self._feeds(earlier, edit)):
+                continue
+            needed.add(op)
+            sources = self._new_producers(operands_of(op))
+            pending += sources if earlier is None else [op for op in sources if placed_by.get(op) is earlier]
+        return sorted(needed, key=self._build_order.__getitem__)
+
+    def _new_producers(self, values: Iterable[SSAValue]) -> list[Operation]:
+        return [
+            op
+            for value in values
+            if (op := defining_op(value)) in self._build_order and value not in self._stand_ins
+        ]
+
+    def _feeds(self, earlier: Edit, edit: Edit) -> bool:
+        """What computed the old ops' own operands does not stand for them."""
+        if edit.upstream is None:
+            sources = (defining_op(value) for op in edit.origins for value in operands_of(op))
+            edit.upstream = {self._placed_by[op] for op in sources if op in self._placed_by}
+        return earlier in edit.upstream
+
     def _insert(self, op: Operation, before: Operation) -> Operation:
         """Returns the op before which it went."""
-        block, operands = before.parent, list(operands_of(op))
+        block, operands = before.parent, operands_of(op)
         assert block is not None and op.parent is not None
-        for value in operands:
-            is_later = not isinstance(owner := value.owner, GetOp | Block) and owner.parent is block
-            if is_later and not self.positions.precedes(owner, before):  # pyright: ignore
-                before = owner.next_op  # pyright: ignore[reportAssignmentType, reportAttributeAccessIssue]
-        if any(isinstance(value.owner, GetOp) for value in operands):
-            set_operands(op, [self.visible_read(value, before) for value in operands])
+        sources = list(map(defining_op, operands))
+        for source in sources:
+            is_computed_here = source is not None and source.parent is block and type(source) is not GetOp
+            if is_computed_here and source and not self.positions.precedes(source, before):
+                before = source.next_op or before
+        visible = tuple([self.visible_read(value, before) for value in operands])
+        if any(map(is_not, visible, operands)):
+            set_operands(op, visible)
         insert_op(op.parent.detach_op(op), block, before)
         self.positions.note_inserted(op)
-        self._revive(operands_of(op))
+        self._revive(sources)
         if is_strict_view(op):  # It was traced on a contiguous stand-in.
-            self.layouts.changed.add(op.operands[0])
+            self.layouts.changed.add(visible[0])
         for result, operand in effects_of(op).aliases:
-            self._share(op.operands[operand], op.results[result])
+            self._share(visible[operand], op.results[result])
         return before
 
     def visible_read(self, value: SSAValue, before: Operation) -> SSAValue:
         """A weight is read again where its first read comes too late. Any other value stays as it is."""
-        if not isinstance(read := value.owner, GetOp) or self.positions.is_visible(value, before):
+        if not isinstance(read := defining_op(value), GetOp) or self.positions.is_visible(value, before):
             return value
         assert before.parent is not None
         again = GetOp.read(read.symbol, value.type)
@@ -159,8 +183,8 @@ class Stage(Builder):
     def kept_apart(self, old: SSAValue, new: SSAValue) -> SSAValue:
         """`new`, or a copy of it if it shares memory that `old` did not, and a write or the caller could tell."""
         for source in self._sources_of_memory(new):
-            is_weight = isinstance(source.owner, GetOp)
-            if source.owner in self._build_order and not is_weight and source not in self._handed_over:
+            is_weight = isinstance(op := defining_op(source), GetOp)
+            if op in self._build_order and not is_weight and source not in self._handed_over:
                 continue
             memory = self.analyses.memory
             # The analysis does not know a new weight for one.
@@ -180,71 +204,73 @@ class Stage(Builder):
     def _sources_of_memory(self, value: SSAValue) -> list[SSAValue]:
         """Looks through the views that the pass has built."""
         found, pending = [], [value]
-        while pending:
-            value = pending.pop()
-            op: Any = value.owner
+        for value in pending:
+            op: Any = defining_op(value)
             aliases = (
-                effects_of(op).aliases if op in self._build_order and value not in self.stand_ins else ()
+                effects_of(op).aliases if op in self._build_order and value not in self._stand_ins else ()
             )
-            viewed = [op.operands[operand] for result, operand in aliases if op.results[result] is value]
-            pending += viewed
-            found += [] if viewed else [value]
+            if aliases and (
+                viewed := [operand for result, operand in aliases if op.results[result] is value]
+            ):
+                pending += [operands_of(op)[operand] for operand in viewed]
+            else:
+                found.append(value)
         return found
 
     def note_alike(self, old: SSAValue, new: SSAValue) -> None:
         """Tell the analyses that have been made so far of a replacement with the old strides."""
         self._share(old, new)
         for values in (self.layouts.changed, self.layouts.exact) if "layouts" in vars(self) else ():
-            values.update([new] if old in values else ())
+            if old in values:
+                values.add(new)
 
     def hand_over(self, old: SSAValue, new: SSAValue) -> None:
         """All users of `old` read `new`."""
         self._handed_over.update(self._sources_of_memory(new), [new])
-        if new.owner in self._build_order:
-            self.stand_ins.add(new)
-        self._revive([new])
-        self._last_users.pop(old.owner, None)  # pyright: ignore[reportArgumentType, reportCallIssue]
+        if (op := defining_op(new)) in self._build_order:
+            self._stand_ins.add(new)
+        self._revive([op])
+        self._last_users.pop(defining_op(old), None)
         replace_uses(old, new)
-
-    def pass_name(self, op: Operation, successor: SSAValue | None) -> None:
-        """A name that the user gave goes to the op that takes over."""
-        if successor is not None and isinstance(owner := successor.owner, Operation) and is_computing(owner):
-            inherit_user_name(op, owner)
-
-    def retire(self, op: Operation) -> None:
-        self._edits[-1].released += [value for inner in nested_ops(op) for value in operands_of(inner)]
-        erase_op(op)
 
     def is_live(self, op: Operation | None) -> bool:
         """It is in the program, and no replacement has left it unused."""
-        return op is not None and op.parent not in (None, self.block) and op not in self.dying
+        return (
+            op is not None and op.parent is not None and op.parent is not self.block and op not in self._dying
+        )
 
     def note_unused(self, values: Iterable[SSAValue]) -> None:
         """Their ops go only at the end, since the pass may yet build on one."""
         pending = list(values)
         while pending:
-            op: Any = pending.pop().owner
-            if type(op) in (Block, GetOp) or not self.is_live(op) or self.is_live(self._last_users.get(op)):
+            op = defining_op(pending.pop())
+            if (
+                op is None
+                or type(op) is GetOp
+                or not self.is_live(op)
+                or self.is_live(self._last_users.get(op))
+            ):
                 continue
-            if users := [
-                use.operation for result in op.results for use in result.uses if self.is_live(use.operation)
-            ]:
+            if users := list(filter(self.is_live, users_of(op.results))):
                 self._last_users[op] = max(users, key=lambda user: self.positions.index.get(user, 0))
             elif effects_of(op).is_pure:
-                self.dying.add(op)
+                self._dying.add(op)
                 pending += operands_of(op)
 
-    def _revive(self, values: Iterable[SSAValue]) -> None:
-        pending = list(values)
-        while pending:
-            if (op := pending.pop().owner) in self.dying:
-                self.dying.remove(op)
-                pending += operands_of(op)  # pyright: ignore
+    def _revive(self, ops: list[Operation | None]) -> None:
+        for op in ops:
+            if op in self._dying:
+                self._dying.remove(op)
+                ops += map(defining_op, operands_of(op))
+
+    @property
+    def has_edits(self) -> bool:
+        return bool(self._edits or self._doomed)
 
     def doom(self, op: Operation) -> None:
         """Have an op erased at the end, once its users are."""
         self._doomed.append(op)
-        self.dying.add(op)
+        self._dying.add(op)
 
     def finish(self) -> set[str]:
         """Drop what is unused, and give the rest its origins. Returns the weights of which a read went."""
@@ -258,46 +284,46 @@ class Stage(Builder):
         for op in sorted(self._doomed, key=self.positions.index.__getitem__, reverse=True):
             if op.parent is not None:
                 self._erase_doomed(op, unread)
-        locations: dict[Operation, list[LocationAttr]] = defaultdict(list)
-        for edit in self._edits:
-            location = merge_locations(origin.location for origin in edit.origins)
-            for op in edit.ops:
-                if is_computing(op) and op not in self.own_locations:
-                    locations[op].append(location)
-                    op.location = locations[op][0]  # A later edit may stand for this op.
-        for op, found in locations.items():
-            op.location = merge_locations(found) if len(found) > 1 else found[0]
+        self._set_locations()
         if "layouts" in vars(self):
             self.layouts.finish()
         return unread
 
+    def _set_locations(self) -> None:
+        shared: dict[Operation, list[LocationAttr]] = defaultdict(list)
+        for edit in self._edits:
+            location = merge_locations([origin.location for origin in edit.origins])
+            for op in edit.ops:
+                if is_computing(op) and op not in self.own_locations:
+                    shared[op].append(location)
+                    op.location = shared[op][0]  # A later edit may stand for this op.
+        for op, locations in shared.items():
+            if len(locations) > 1:
+                op.location = merge_locations(locations)
+
     def _erase_doomed(self, op: Operation, unread: set[str]) -> None:
-        if (use := next((result.first_use for result in op.results if result.first_use), None)) is not None:
+        if users := users_of(op.results):
             raise op_error(
-                op, f"cannot erase '{kind_of(op)}': '{kind_of(use.operation)}' reads it; replace it instead"
+                op, f"cannot erase '{kind_of(op)}': '{kind_of(users[0])}' reads it; replace it instead"
             )
         released = [value for member in (op, *nested_ops(op)) for value in operands_of(member)]
         erase_op(op)
         self._erase_dead(Edit({}, released=released), unread)
 
     def _erase_dead(self, edit: Edit, unread: set[str]) -> None:
-        pending = [*edit.released, *(result for op in edit.ops for result in op.results)]
+        pending = [*map(defining_op, edit.released), *edit.ops]
         while pending:
-            op = pending.pop().owner
-            if isinstance(op, Block) or op.parent is None or not _is_dead(op):
+            op = pending.pop()
+            if op is None or op.parent is None or not is_unused(op) or not effects_of(op).is_pure:
                 continue
-            sources: Sequence[SSAValue] = operands_of(op)
+            sources = list(map(defining_op, operands_of(op)))
             pending += sources
             if isinstance(op, GetOp):
                 unread.add(op.symbol)
             elif op not in self._build_order:
                 edit.origins[op] = None
-                if edit.ops and (name := user_name_of(op)) and user_name_of(edit.ops[-1]) is None:
-                    set_name(edit.ops[-1], name)
-            elif sources and isinstance(source := sources[0].owner, Operation) and is_computing(source):
-                inherit_user_name(op, source)
+                if edit.ops:
+                    inherit_user_name(op, edit.ops[-1])
+            elif sources and sources[0] is not None and is_computing(sources[0]):
+                inherit_user_name(op, sources[0])
             erase_op(op)
-
-
-def _is_dead(op: Operation) -> bool:
-    return all(result.first_use is None for result in op.results) and effects_of(op).is_pure

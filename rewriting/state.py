@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
-from functools import cached_property
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any
 
 from xdsl.dialects.builtin import LocationAttr, ModuleOp
-from xdsl.ir import Operation
+from xdsl.dialects.func import FuncOp
 
 from ..analysis.devices import functions_of
 from ..analysis.manager import Analyses
-from ..analysis.memory import PINNED, WRITTEN, MemoryUse
+from ..analysis.memory import PINNED, WRITTEN
+from ..core.provenance import enclosing_calls
 from ..core.strides import dense_strides, same_strides
 from ..core.weights import WeightStore
 from ..core.xdsl_private import block_ops, erase_op, insert_op, nested_ops
@@ -23,6 +24,14 @@ from ..dialects.types import tensor_info
 
 if TYPE_CHECKING:
     import torch
+
+
+@cache
+def torch_values() -> Any:
+    """The module `runtime.values`. It needs torch, and an import statement costs too much to run for each op."""
+    from ..runtime import values
+
+    return values
 
 
 def _written_back(module: ModuleOp) -> set[str]:
@@ -47,41 +56,48 @@ def retire_unread(module: ModuleOp, weights: WeightStore, names: Iterable[str]) 
 
 
 class State:
-    def __init__(self, module: ModuleOp, weights: WeightStore, known: Analyses | None = None) -> None:
+    def __init__(
+        self, module: ModuleOp, weights: WeightStore, analyses_for: Callable[[FuncOp], Analyses]
+    ) -> None:
         self.module = module
         self.weights = weights
         self.params = params_of(module)
-        self.memory = {
-            function: (known if known and known.function is function else Analyses(function)).memory
-            for function in functions_of(module)
-        }
-        changing = {self.original(name) for name in _written_back(module)}
-        for top in block_ops(module.body.block):
-            memory = self.memory.get(top)  # pyright: ignore[reportArgumentType]
-            for op in nested_ops(top):
-                if isinstance(op, GetOp) and (memory is None or memory.flags(op.results[0]) & WRITTEN):
-                    changing.add(self.original(op.symbol))
-        self._changing = changing
+        self.analyses = {function: analyses_for(function) for function in functions_of(module)}
+        self._changing = {self.original(name) for name in (*_written_back(module), *self._written())}
         # The caller's input may share the label, and is no constant.
-        inputs = [item for function in self.memory for item in read_signature(function).inputs]
-        self._changing_storages = {item.placement.storage for item in (*changing, *inputs)} - {None}
-        self._taken = {*scopes_of(module), *(op.sym_name.data for op in self.memory)}
-        for name in self.params:
-            parts = name.split(".")
-            self._taken.update(".".join(parts[:count]) for count in range(1, len(parts) + 1))
+        inputs = [item for function in self.analyses for item in read_signature(function).inputs]
+        self._changing_storages = {item.placement.storage for item in (*self._changing, *inputs)} - {None}
         self._next_suffix: dict[str, int] = {}
-        self._first_function: Operation | None = next(iter(self.memory), None)
+
+    def _written(self) -> Iterator[str]:
+        for top in block_ops(self.module.body.block):
+            analyses = self.analyses.get(top)  # pyright: ignore[reportArgumentType]
+            if top.regions and not (analyses and analyses.is_plain):
+                for op in nested_ops(top):
+                    if isinstance(op, GetOp) and (
+                        not analyses or analyses.memory.flags(op.results[0]) & WRITTEN
+                    ):
+                        yield op.symbol
+
+    @cached_property
+    def _taken(self) -> set[str]:
+        """The names of weights, of layers and of functions."""
+        owners = {name.rpartition(".")[0] for name in self.params}
+        layers = (path for owner in owners for path in enclosing_calls(owner))
+        return {*self.params, *layers, *scopes_of(self.module), *(op.sym_name.data for op in self.analyses)}
 
     def original(self, name: str) -> ParamOp:
-        return self.params[self.params[name].tied_to or name]
+        param = self.params[name]
+        return self.params[param.tied_to] if param.tied_to else param
 
-    def is_fixed(self, read: GetOp, memory: MemoryUse) -> bool:
+    def is_fixed(self, read: GetOp, analyses: Analyses) -> bool:
         """It is a tensor that no call changes, and of which only the elements are read."""
         param = self.original(read.symbol)
-        is_changing = param in self._changing or (
-            "storage" in param.properties and param.placement.storage in self._changing_storages
-        )
-        return not (is_changing or tensor_info(param.type) is None or memory.flags(read.results[0]) & PINNED)
+        if param in self._changing or tensor_info(param.type) is None:
+            return False
+        if "storage" in param.properties and param.placement.storage in self._changing_storages:
+            return False
+        return analyses.is_plain or not analyses.memory.flags(read.results[0]) & PINNED
 
     def has_weight(self, param: ParamOp) -> bool:
         weight = self.weights.get(param.symbol)
@@ -89,12 +105,9 @@ class State:
 
     def tensor(self, param: ParamOp) -> torch.Tensor:
         """On the CPU, laid out as declared. Writing to it changes no weight."""
-        from ..runtime.values import tensor_of
-
-        tensor = tensor_of(self.weights[param.symbol]).cpu()
-        placement = param.placement
-        strides = placement.strides_for(tuple(tensor.shape))
-        if placement.strides is None and not same_strides(tensor.shape, strides, tensor.stride()):
+        weight, placement = self.weights[param.symbol], param.placement
+        tensor, strides = torch_values().tensor_of(weight).cpu(), placement.strides_for(weight.shape)
+        if placement.strides is None and not same_strides(weight.shape, strides, tensor.stride()):
             return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
         return tensor
 
@@ -102,18 +115,16 @@ class State:
         self, wanted_name: str, tensor: torch.Tensor, kind: str, location: LocationAttr, device: str = "cpu"
     ) -> ParamOp:
         """Declare and store a new tensor, under a name that nothing has."""
-        from ..runtime.values import WeightMaker, observe, type_of
-
-        name = wanted_name
+        values, name = torch_values(), wanted_name
         while name in self._taken or name in self.weights:
             self._next_suffix[wanted_name] = self._next_suffix.get(wanted_name, 0) + 1
             name = f"{wanted_name}_{self._next_suffix[wanted_name]}"
         self._taken.add(name)
-        (placement,) = place([observe(name, tensor)._replace(device=device)])
-        param = self.params[name] = ParamOp.declare(name, type_of(tensor), kind, placement)
+        (placement,) = place([values.observe(name, tensor)._replace(device=device)])
+        param = self.params[name] = ParamOp.declare(name, values.type_of(tensor), kind, placement)
         param.location = location
-        insert_op(param, self.module.body.block, self._first_function)
-        weight = WeightMaker().weight(tensor)
+        insert_op(param, self.module.body.block, next(iter(self.analyses), None))
+        weight = values.WeightMaker().weight(tensor)
         assert weight is not None
         self.weights[name] = weight
         return param

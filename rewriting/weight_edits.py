@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from xdsl.ir import Operation, SSAValue
 
+from ..analysis.manager import Analyses
 from ..core.document import Document
 from ..core.errors import ScopeIRError, did_you_mean, warn
 from ..core.performance import Memo
 from ..core.weights import WeightStore
-from ..core.xdsl_private import UNKNOWN_LOCATION, nested_ops
+from ..core.xdsl_private import UNKNOWN_LOCATION, nested_ops, users_of
 from ..dialects.aten.ops import AtenOp
 from ..dialects.effects import effects_of
 from ..dialects.model.declarations import GetOp, ParamOp
@@ -42,11 +43,12 @@ class WeightEdits:
 
     @cached_property
     def state(self) -> State:
-        return State(self._module, self._store, self._stage.analyses)
-
-    @staticmethod
-    def is_read(value: SSAValue) -> bool:
-        return isinstance(value.owner, GetOp)
+        own = self._stage.analyses
+        return State(
+            self._module,
+            self._store,
+            lambda function: own if function is own.function else Analyses(function),
+        )
 
     def _find_source(self, value: SSAValue) -> tuple[ParamOp, list[tuple[AtenOp, int]]] | None:
         """The weight that no call changes, and the views that lead from it to the value, last first."""
@@ -58,8 +60,7 @@ class WeightEdits:
             value = op.operands[0]
         state = self.state
         if isinstance(op, GetOp) and op.symbol in state.params:
-            memory = state.memory[self._stage.analyses.function]
-            return (state.original(op.symbol), views) if state.is_fixed(op, memory) else None
+            return (state.original(op.symbol), views) if state.is_fixed(op, self._stage.analyses) else None
         return None
 
     def name(self, value: SSAValue) -> str | None:
@@ -67,8 +68,10 @@ class WeightEdits:
         return found and found[0].symbol
 
     def key(self, value: SSAValue) -> Hashable:
-        found = self._sources[value]
-        return value if found is None else (found[0], *((op.binding, index) for op, index in found[1]))
+        if (found := self._sources[value]) is None:
+            return value
+        param, views = found
+        return (param, *[(op.binding, index) for op, index in views]) if views else param
 
     @cached_property
     def _reads(self) -> dict[ParamOp, list[SSAValue]]:
@@ -82,7 +85,7 @@ class WeightEdits:
         found = self._sources[value]
         pending, users = list(self._reads[found[0]]) if found else [], {}
         for value in pending:
-            for op in (use.operation for use in value.uses if self._stage.is_live(use.operation)):
+            for op in filter(self._stage.is_live, users_of([value])):
                 if isinstance(op, AtenOp) and len(op.operands) == 1 and effects_of(op).aliases:
                     pending += op.results
                 else:
@@ -95,8 +98,6 @@ class WeightEdits:
         return self.state.original(name)
 
     def tensor(self, value: SSAValue | str) -> torch.Tensor | None:
-        from ..runtime.operators import run_op
-
         found = (self._declared(value), []) if isinstance(value, str) else self._sources[value]
         if found is None or ("device" in found[0].properties and found[0].placement.device == "meta"):
             return None
@@ -108,6 +109,8 @@ class WeightEdits:
             return None
         tensor = self.state.tensor(param)
         for op, index in reversed(views):
+            from ..runtime.operators import run_op
+
             tensor = tensor if "device" in op.binding.given else run_op(op, [tensor])[index]
         return tensor
 
@@ -115,10 +118,10 @@ class WeightEdits:
         self, name: str, tensor: torch.Tensor, like: SSAValue | None, kind: str = "parameter"
     ) -> SSAValue:
         location, device = UNKNOWN_LOCATION, str(tensor.device)
-        if like is not None:
+        if like is not None and (found := self._sources[like]) is not None:
+            kind, location, device = found[0].kind, found[0].location, found[0].placement.device
+        if like is not None and (self._sources[like] is None or not isinstance(like.owner, GetOp)):
             device = self._stage.analyses.devices.get(like, "cpu")
-            if (found := self._sources[like]) is not None:
-                kind, location = found[0].kind, found[0].location
         param = self.state.add(name, _compact(tensor), kind, location, device)
         self.unread.add(param.symbol)
         value = self._stage.insert(GetOp.read(param.symbol, param.type)).results[0]
@@ -142,6 +145,10 @@ class WeightEdits:
         self._retyped.setdefault(param.symbol, param.type)
         self.state.replace(param, tensor)
 
+    @property
+    def has_edits(self) -> bool:
+        return bool(self._retyped)
+
     def finish(self, unread: set[str]) -> None:
         retyped = {name for name, old in self._retyped.items() if old != self.state.params[name].type}
         builder = Builder()
@@ -163,8 +170,7 @@ def _read_as(builder: Builder, read: GetOp, param: ParamOp) -> None:
     """Read a weight that has a new dtype. A cast to that dtype goes, and other users get a cast to the old one."""
     old = read.results[0]
     new = builder.insert(GetOp.read(read.symbol, param.type)).results[0]
-    users: list[Operation] = [use.operation for use in old.uses]
-    for user in dict.fromkeys(users):
+    for user in dict.fromkeys(users_of([old])):
         is_plain_cast = user.name == "aten._to_copy" and user.properties.keys() == {"self", "dtype"}
         if is_plain_cast and user.results[0].type == new.type:
             builder.replace(user, [new])

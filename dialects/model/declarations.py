@@ -113,6 +113,8 @@ class ParamOp(PlainOp):
 
     @property
     def placement(self) -> Placement:
+        if self.properties.keys().isdisjoint(FIELDS):
+            return CONTIGUOUS
         info = tensor_info(self.type)
         return Placement.from_attributes(self.properties, len(info.shape) if info else 0)
 

@@ -11,7 +11,9 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from ...core.xdsl_private import Snapshot, erase_op
 from ...dialects.context import weights_of
+from ...dialects.model.declarations import params_of
 
 if TYPE_CHECKING:
     from ...core.document import Document
@@ -19,16 +21,28 @@ if TYPE_CHECKING:
 
 
 def edit(ctx: Context, module: ModuleOp, function: Callable[[Editor], object]) -> None:
-    """Give each of the module's functions to `function`. Autocast is written out first: new ops cannot see it."""
+    """Give each of the module's functions to `function`.
+
+    New ops cannot see autocast, so its casts are written out first. That is undone if no op changes.
+    """
     from ...analysis.devices import functions_of
     from ...rewriting.editor import Editor
-    from ..inline_autocast import inline_autocast
+    from ..inline_autocast import has_autocast, inline_autocast
 
-    inline_autocast(module, weights_of(ctx))
+    weights, with_regions = weights_of(ctx), Snapshot(module) if has_autocast(module) else None
+    if with_regions:
+        inline_autocast(module, weights)
+    has_changed = False
     for body in functions_of(module):
-        editor = Editor(body, weights_of(ctx), _lower)
+        editor = Editor(body, weights, _lower)
         function(editor)
-        editor.finish()
+        has_changed |= editor.finish()
+    if with_regions and not has_changed:
+        kept = params_of(module)
+        with_regions.restore()
+        for name, param in params_of(module).items():
+            if name not in kept:
+                erase_op(param)
 
 
 def _lower(document: Document, is_kept: Any) -> None:

@@ -1,4 +1,4 @@
-// RUN: opt-tool %s -p functionalize,inference | filecheck %s
+// RUN: opt-tool %s -p 'inference{decompose=false}' | filecheck %s
 
 // CHECK: func.func @forward
 // CHECK-NEXT: aten.silu(%x) {model.name = "a.silu"} : tensor<4xf32> loc(fused["a", "b"])

@@ -143,7 +143,11 @@ def test_a_norm_over_another_dimension_of_the_same_size_stays():
 def test_fuse_attention_in_models(name, attention, first):
     model, args, kwargs = case(name, attention)
     program = exact(model, args, first, "fuse-attention", kwargs=kwargs)
-    assert (count(program, "dot_product"), count(program, "softmax")) == (2, 0)
+    assert (count(program, "dot_product"), count(program, "softmax"), count(program, "mean")) == (
+        2,
+        0,
+        5 * (name == "llama"),
+    )
 
 
 @BEFORE_AND_AFTER
@@ -153,6 +157,10 @@ def test_fuse_attention_in_models(name, attention, first):
         (lambda s, m: (s / 2).masked_fill(m, -1e9).softmax(-1), True),
         (lambda s, m: torch.where(m, s * 30, torch.tensor(-1e4)).softmax(3), True),
         (lambda s, m: (m.float() + s).softmax(-1), True),
+        (lambda s, m: s.masked_fill(m, -torch.inf).softmax(-1), True),
+        (lambda s, m: (s + (~m).float().log()).softmax(-1), True),
+        (lambda s, m: (s + m * -3e38 + m * -3e38).softmax(-1), True),
+        (lambda s, m: (s.masked_fill(m.T, -1e4) + m * -1e30).softmax(-1), False),
         (lambda s, m: ((s + m) * 2).softmax(-1), False),
         (lambda s, m: s.masked_fill(m, -1).softmax(-1), False),
         (lambda s, m: s.softmax(-2), False),

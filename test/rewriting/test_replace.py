@@ -231,6 +231,20 @@ def test_under_autocast():
     assert_same(program.to_module()(*args), function(*args))
 
 
+def test_autocast_regions_stay_unless_an_op_changes():
+    def function(x, w):
+        with torch.autocast("cpu"):
+            return swish(x @ w)
+
+    program = scopeir.from_torch(function, args := random((2, 3), (3, 3)), capture="export")
+    before = str(program)
+    assert "model.autocast" in before
+    program.run_passes(Replace(torch.tanh, torch.relu, expect=0), "fuse-linear,remove-unused-weights")
+    assert str(program) == before
+    program.run_passes(Replace(swish, F.silu, expect=1), "verify-shapes")
+    assert_same(program.to_module()(*args), function(*args))
+
+
 def test_only_a_write_that_reaches_the_match_blocks_it():
     def function(x, reaches):
         x, other = x.exp(), x.cos()
