@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from ..core.dtypes import DTYPES
 from ..core.sizes import Expr, names_in
 from ..core.xdsl_private import nested_ops, operands_of
 from ..dialects.aten.ops import AtenOp
-from ..dialects.effects import aten_name, effects_of
+from ..dialects.effects import aten_name
 from ..dialects.model.control_flow import AutocastOp
 from ..dialects.model.input_sizes import size_names
 from ..dialects.model.signature import read_signature
 from ..dialects.types import tensor_info
+from .dtypes import usual_dtypes
 from .sizes import SizeAnalysis
 
 if TYPE_CHECKING:
     from xdsl.dialects.func import FuncOp
+    from xdsl.ir import Operation
 
 
 def has_suspect_types(function: FuncOp) -> bool:
@@ -56,23 +58,13 @@ def _has_suspect_shape(op: AtenOp, sizes: SizeAnalysis, inputs: set[str]) -> boo
 
 
 def _has_suspect_dtype(op: AtenOp) -> bool:
-    """Of the first result: it is the dtype asked for, or a view's operand's, or that of the floats that go in."""
     result = tensor_info(op.results[0].type) if op.results else None
-    operands = [info for value in operands_of(op) if (info := tensor_info(value.type))]
-    if result is None or isinstance(op.parent_op(), AutocastOp):
+    if result is None:
         return False
-    if asked := op.args.get("dtype") or op.args.get("out_dtype"):
-        return asked != result.dtype
-    floats = {info.dtype for info in operands if DTYPES[info.dtype].is_float and info.shape}
-    if aten_name(op) in ("type_as", "to", "copy", "real", "imag", "view_as_real", "view_as_complex"):
-        return False
-    if operands and effects_of(op).aliases:
-        return result.dtype not in {info.dtype for info in operands}
-    if floats and DTYPES[result.dtype].is_float:
-        is_widest = DTYPES[result.dtype].bytes == max(DTYPES[dtype].bytes for dtype in floats)
-        return result.dtype not in floats or not (is_widest or "norm" in op.stem)
-    return (
-        bool(floats)
-        and not DTYPES[result.dtype].is_complex
-        and result.dtype not in ("bool", "int64", "int32")
-    )
+    lowered = {parent.settings[1] for parent in _parents(op) if isinstance(parent, AutocastOp)}
+    return result.dtype not in usual_dtypes(op) | (lowered and lowered | {"float32"})
+
+
+def _parents(op: Operation) -> Iterator[Operation]:
+    while (parent := op.parent_op()) is not None:
+        yield (op := parent)

@@ -76,6 +76,9 @@ class WeightFile:
     def _damaged(self, reason: str) -> ScopeIRError:
         if bytes(self.file.view(0, 23)) == b"version https://git-lfs":
             return file_error(self.name, "this is a Git LFS pointer, not the weights", "run `git lfs pull`")
+        if bytes(self.file.view(0, 4)) == b"PK\x03\x04":
+            advice = "for a file of torch.save, call program.load_state_dict(torch.load(FILE))"
+            return file_error(self.name, "this is a zip archive, not a safetensors file", advice)
         return file_error(self.name, f"this is not a whole safetensors file: {reason}", _RESTORE)
 
     def _read_header(self) -> tuple[dict[str, Weight], str | None]:

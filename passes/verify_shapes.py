@@ -92,6 +92,8 @@ class _ShapeChecker:
             yield _wrong_count(op, count)
             return
         try:
+            if op.schema.namespace == "sym":  # Python's integers do not overflow, but ours have a limit.
+                self._sizes.facts.compute(op.stem, *op.binding.arguments(operands).values())
             outcome = infer(KernelCall.of(op, operands), self._context, autocast)
         except ScopeIRError:
             return
@@ -103,6 +105,8 @@ class _ShapeChecker:
             if self._reports_rejections and (not names or (always_runs and names <= self._examples.keys())):
                 message = f"torch rejects this call of '{op.name}': {first_line(error)}"
                 yield violation(op, message, "correct its operands, or the pass that made it")
+            return
+        if not all(map(_is_checkable, outcome.types)):  # torch.export declares quantized tensors as floats.
             return
         if len(outcome.results) != len(op.results):
             yield _wrong_count(op, len(outcome.results))

@@ -15,9 +15,10 @@ import torch
 
 from ..core.mapped_file import FileStorage, MappedFile
 from ..core.weights import Storage
-from .torch_private import address_of, copy_on_write, make_resizable
+from .torch_private import address_of, copy_at_once, copy_on_write, make_resizable
 
-_MAPPED_AT_LEAST_BYTES = 1 << 18
+_SHARED_AT_LEAST_BYTES = 1 << 16
+"""Less is copied as quickly as it is shared. And torch cannot grow shared memory, as quantization's observers do."""
 _PRIVATE_FILE_MAPPING = re.compile(rb"^(\w+)-(\w+) ...p (\w+) \S+ (\d+) +(/.*)$", re.MULTILINE)
 _PRESENT, _SWAPPED, _FROM_FILE = 0x80, 0x40, 0x20
 """Flags in the last byte of an entry of Linux's page map."""
@@ -55,10 +56,10 @@ def untyped_storage_of(storage: Storage) -> torch.UntypedStorage:
 
 
 def _lazy_copy(untyped: torch.UntypedStorage) -> torch.UntypedStorage:
-    try:
-        return copy_on_write(untyped)
-    except RuntimeError:  # Some allocators cannot copy on write.
-        return untyped.clone()
+    if untyped.nbytes() >= _SHARED_AT_LEAST_BYTES:
+        with suppress(RuntimeError):  # Some allocators cannot copy on write.
+            return copy_on_write(untyped)
+    return copy_at_once(untyped)
 
 
 class Snapshots:
@@ -68,15 +69,17 @@ class Snapshots:
         self._files: dict[bytes, MappedFile] = {}
 
     def take(self, untyped: torch.UntypedStorage) -> Storage:
+        if untyped.nbytes() < _SHARED_AT_LEAST_BYTES:
+            return TensorStorage(copy_at_once(untyped))
         make_resizable(untyped)
         # Memory that torch may not resize is not torch's alone: a numpy array or a file can write to it.
         if untyped.resizable() and (untyped.is_cuda or not untyped.is_shared()):
             return TensorStorage(_lazy_copy(untyped))
-        if untyped.device.type == "cpu" and untyped.nbytes() >= _MAPPED_AT_LEAST_BYTES:
+        if untyped.device.type == "cpu":
             with suppress(OSError):
                 if in_file := self._in_mapped_file(address_of(untyped), untyped.nbytes()):
                     return in_file
-        return TensorStorage(untyped.clone())
+        return TensorStorage(copy_at_once(untyped))
 
     @cached_property
     def _mappings(self) -> list[tuple[int, int, int, int, bytes]]:

@@ -102,6 +102,11 @@ def copy_on_write(untyped: torch.UntypedStorage) -> torch.UntypedStorage:
         return torch._lazy_clone(_as_bytes(untyped)).untyped_storage()
 
 
+def copy_at_once(untyped: torch.UntypedStorage) -> torch.UntypedStorage:
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+        return untyped.clone()
+
+
 def make_resizable(untyped: torch.UntypedStorage) -> None:
     """Move memory that `torch.load` allocated into an ordinary storage, if one tensor alone can see it."""
     is_private = torch._C._storage_Use_Count(untyped._cdata) == 2 and threading.active_count() == 1

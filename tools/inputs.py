@@ -104,7 +104,7 @@ def load_program(path: str, options: argparse.Namespace) -> Program:
     """Any file that we read."""
     from ..api.loading import load
 
-    return load(path, **script_options(options)._asdict())
+    return load("/dev/stdin" if path == "-" else path, **script_options(options)._asdict())
 
 
 def program_and_call(

@@ -7,6 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 from xdsl.passes import ModulePass
 
@@ -87,7 +88,8 @@ class Dumps:
     def _dump(self, moment: str, text: str) -> None:
         heading = f"// -----// IR Dump {moment} //----- //\n"
         if folder := self._options.print_ir_tree_dir:
-            os.makedirs(folder, exist_ok=True)
+            with suppress(OSError):  # The write says what is wrong.
+                os.makedirs(folder, exist_ok=True)
             stem = re.sub(r"[^\w-]", "_", moment.lower())
             write_text(os.path.join(folder, f"{self._index:03}_{stem}.mlir"), heading + text)
         elif type(text) is str:

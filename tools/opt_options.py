@@ -151,7 +151,7 @@ def _respelled(argv: Sequence[str], known: frozenset[str]) -> list[str]:
         elif flag in known or len(flag) == 3:
             words.append(flag[len(flag) == 3 :] + has_value + value)
         elif not (ignored := _IGNORED.fullmatch(flag)):
-            words.append(f"--pass-flag={flag[2:]}{{{value}}}")
+            words.append(f"--pass-flag={flag[2:]}" + (value and f"{{{value}}}"))
         elif ignored["takes_value"] and not has_value:
             next(rest, None)
     return words

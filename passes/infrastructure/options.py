@@ -82,6 +82,8 @@ def _converted(words: list[str] | None, hint: Any, subject: str) -> Any:
     choices = _TRUTH if item is bool else {str(choice).lower(): choice for choice in get_args(item)}
     if words is None:
         words = ["true"] if item is bool else []
+    elif len(words) == 1 and get_origin(hint) in _CONTAINERS:  # As in mlir-opt, a whole list may be quoted.
+        words = [word.strip() for word in words[0].split(",")]
     try:
         values = [choices[word.lower()] if choices else item(word) for word in words]
         if container := _CONTAINERS.get(get_origin(hint)):

@@ -28,6 +28,11 @@ def in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture
+def as_if_large(monkeypatch):
+    monkeypatch.setattr("scopeir.runtime.storages._SHARED_AT_LEAST_BYTES", 1)
+
+
 def net(seed=0):
     torch.manual_seed(seed)
     model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Tanh(), nn.Linear(4, 2)).eval()
@@ -67,7 +72,7 @@ EDITS = {
 
 @pytest.mark.parametrize("edit", EDITS)
 @pytest.mark.parametrize("route", ["trace", "export", "torchscript"])
-def test_the_model_the_program_and_a_module_are_independent(route, edit):
+def test_the_model_the_program_and_a_module_are_independent(route, edit, as_if_large):
     model, expected = net(), net()(X)
     if route == "torchscript":
         program = scopeir.from_torch(torch.jit.script(model), (X,))
@@ -93,13 +98,22 @@ def unpickled(tensor):
 @pytest.mark.parametrize(
     "make", [torch.clone, lambda t: torch.from_numpy(t.numpy()), torch.Tensor.share_memory_, unpickled]
 )
-def test_memory_that_others_can_write(make):
+def test_memory_that_others_can_write(make, as_if_large):
     table = make(torch.ones(4))
     earlier_view = table.numpy()
     program = scopeir.from_torch(Holder(lambda m, x: x + m.table, table=table), (X,))
     earlier_view[:] = 5
     assert table[0] == 5
     program.state_dict()["table"].add_(1)
+    assert_same(result(program), X + 1)
+
+
+def test_buffers_can_grow_after_capture():
+    model = Holder(lambda m, x: x + m.scale, scale=torch.ones(1), lowest=torch.ones(0))
+    program = scopeir.from_torch(model, (X,))
+    for owner in (model, program.to_module()):
+        for buffer in (owner.scale, owner.lowest):
+            buffer.resize_(8).fill_(5)
     assert_same(result(program), X + 1)
 
 

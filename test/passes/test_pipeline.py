@@ -56,6 +56,7 @@ def test_nesting(text, count):
         "skip={a.b},{*.norm},is-on=True",
         "skip = a.b, *.norm is-on",
         """skip="a.b",'*.norm' is-on""",
+        'skip="a.b, *.norm" is-on',
         "skip=a.b is-on skip=*.norm",
         "only= skip=a.b,*.norm is-on",
     ],

@@ -24,18 +24,32 @@ STALE = {
     "slice": text(f"%a = aten.slice.Tensor(%x, 1, 0, 2) : {T}", f"%y = aten.relu(%a) : {T}"),
     "cast": text(f"%a = aten.to.dtype(%x, f16) : {T}", f"%y = aten.relu(%a) : {T}"),
     "dtype": text("%a = aten.relu(%x) : tensor<2x4xf16>", f"%y = aten.to.dtype(%a, f32) : {T}"),
+    "comparison": text(f"%a = aten.gt.Scalar(%x, 0) : {T}", f"%y = aten.to.dtype(%a, f32) : {T}"),
+    "integers": text("%a = aten.relu(%x) : tensor<2x4xi64>", f"%y = aten.to.dtype(%a, f32) : {T}"),
+    "indices": text(f"%a = aten.argsort(%x) : {T}", f"%y = aten.to.dtype(%a, f32) : {T}"),
+    "too large to fold": text(
+        "%a = aten.ones([100000, 100000]) : tensor<4xf32>", f"%y = aten.mul.Tensor(%x, %a) : {T}"
+    ),
     "rank": text("%a = aten.t(%x) : tensor<4x2x1xf32>", f"%y = aten.relu(%x) : {T}"),
     "in place": text("%a = aten.relu_(%x) : tensor<5xf32>", f"%y = aten.relu(%x) : {T}"),
     "dynamic": text(f"%y = aten.relu(%x) : {T}", argument='tensor<?x4xf32> {model.dims = ["n"]}'),
 }
 
 
-@pytest.mark.parametrize("use", ["fold-views", "functionalize", "cse", "name-scopes,core-aten", "run"])
+@pytest.mark.parametrize(
+    "use", ["fold-views", "fold-constants", "functionalize", "cse", "name-scopes,core-aten", "run"]
+)
 @pytest.mark.parametrize("edit", STALE)
 def test_a_stale_type_is_found_before_it_is_relied_on(edit, use):
     program = scopeir.parse(STALE[edit]).run_passes("name-scopes")
     with pytest.raises(ScopeIRError, match=r"<string>:2:1: error: .* is declared as"):
         program.to_module() if use == "run" else program.run_passes(use)
+
+
+def test_a_quantized_result_that_torch_export_declares_as_float_is_no_edit():
+    quantized = f"%q = aten.quantize_per_tensor(%x, 0.5, 8, !aten.quint8) : {T}"
+    program = scopeir.parse(text(quantized, f"%y = aten.dequantize.self(%q) : {T}"))
+    assert torch.equal(program.to_module()(X), X)
 
 
 def test_results_are_counted_before_torch_makes_them():

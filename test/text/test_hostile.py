@@ -162,6 +162,8 @@ def test_sizes_cannot_grow_without_bound(step):
     body = f"%n0 = sym.constant(3) : i64\n{steps}\n%y = aten.add.Tensor(%x, %n60) : {T}"
     program = scopeir.parse(function(body)).run_passes("fold-constants")
     assert len(program.nodes()) == 62
+    with pytest.raises(ScopeIRError, match="too large for a size"):
+        program.run_passes("verify-shapes")
 
 
 def test_a_file_cannot_ask_for_a_huge_random_input(tmp_path, capsys):

@@ -1,0 +1,100 @@
+"""torch's rules for the dtype of a result, without torch."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from xdsl.ir import SSAValue
+
+from ..core.dtypes import DTYPES
+from ..dialects.aten.ops import AtenOp
+from ..dialects.aten.schema import Schema
+from ..dialects.aten.traits import is_elementwise
+from ..dialects.effects import aten_name, effects_of
+from ..dialects.types import scalar_kind, tensor_info
+
+BOOLEAN = {
+    *("eq", "ne", "lt", "le", "gt", "ge", "less", "less_equal", "greater", "greater_equal", "not_equal"),
+    *("logical_and", "logical_or", "logical_xor", "logical_not", "isnan", "isinf", "isposinf", "isneginf"),
+    *("signbit", "isin"),
+}
+INDICES = {"argmax", "argmin", "argsort", "nonzero", "count_nonzero", "multinomial", "linalg_matrix_rank"}
+KEEP_INTEGERS = {
+    *("add", "sub", "mul", "neg", "abs", "maximum", "minimum", "where"),
+    *("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not", "__and__", "__or__", "__xor__"),
+}
+JOINS = {"cat", "concat", "concatenate", "stack", "hstack", "vstack", "dstack", "row_stack", "column_stack"}
+OWN_PROMOTION = {"ldexp", "float_power", "polar", "complex", "angle", "frexp"}
+"""Their result's dtype follows rules of their own, which are plain only if all dtypes are the same real one."""
+_SUMS = {"sum", "nansum", "prod", "cumsum", "cumprod"}
+_WEAK = {"bool": "bool", "int": "int64", "float": "float32", "complex": "complex64"}
+
+
+def category(dtype: str) -> int:
+    return 3 if "complex" in dtype else 2 if "float" in dtype else int(dtype != "bool")
+
+
+def _promote(first: str, second: str) -> str:
+    low, high = sorted((first, second), key=lambda dtype: (category(dtype), DTYPES[dtype].bytes))
+    if low == high or (category(low) != category(high) and category(high) != 3):
+        return high
+    if category(high) == 3:
+        needed = DTYPES[low].bytes * 2 if category(low) == 2 else 0
+        return f"complex{8 * max(DTYPES[high].bytes, needed, 8 * (low == 'bfloat16'))}"
+    if DTYPES[low].bytes == DTYPES[high].bytes:
+        return "float32" if category(high) == 2 else f"int{min(16 * DTYPES[high].bytes, 64)}"
+    return high
+
+
+def promoted(values: Iterable[Any]) -> str | None:
+    """`torch.result_type`: a tensor without dimensions, or a number, counts only if it is of a higher kind."""
+    ranks: list[str | None] = [None, None, None]
+    for value in values:
+        if not isinstance(value, SSAValue):
+            rank, dtype = 2, _WEAK[type(value).__name__]
+        elif (info := tensor_info(value.type)) is None:
+            rank, dtype = 2, _WEAK[scalar_kind(value.type) or "bool"]
+        else:
+            rank, dtype = int(not info.shape), info.dtype
+        ranks[rank] = _promote(ranks[rank] or dtype, dtype)
+    result = None
+    for dtype in ranks:
+        if result is None or dtype is None:
+            result = result or dtype
+        elif category(dtype) > category(result):
+            result = _promote(result, "complex32") if category(result) == 2 else dtype
+    return result
+
+
+def promoted_arguments(schema: Schema, args: dict[str, Any]) -> list[Any]:
+    found = []
+    for argument in schema.arguments:
+        value = args.get(argument.name)
+        if argument.base == "Tensor" or (
+            argument.base == "Scalar" and not argument.is_keyword_only and argument.name != "alpha"
+        ):
+            found += value if isinstance(value, list) else [value]
+    return [value for value in found if value is not None]
+
+
+def usual_dtypes(op: AtenOp) -> set[str | None]:
+    """What the first result may have, outside autocast. Only torch can tell whether another dtype is right."""
+    name, args = aten_name(op), op.args
+    operands = [info.dtype for value in op.operands if (info := tensor_info(value.type))]
+    if asked := args.get("dtype") or args.get("out_dtype"):
+        return {asked}
+    if name in BOOLEAN or name in ("any", "all"):
+        return {"bool"}
+    if name in INDICES or (name in _SUMS and category(operands[0]) < 2):
+        return {"int64"}
+    if name in ("type_as", "to"):
+        return {operands[-1]} if operands else set()
+    if effects_of(op).aliases:
+        return {operands[operand] for _, operand in effects_of(op).aliases if operand < len(operands)}
+    if is_elementwise(op.schema) or name in JOINS:
+        common = promoted(promoted_arguments(op.schema, args))
+        keeps = common is None or category(common) > 1 or name in KEEP_INTEGERS | JOINS
+        return {common} if keeps else {common, "float32"}
+    if not operands:
+        numbers = promoted_arguments(op.schema, args)
+        return {promoted(numbers) if name in ("arange", "full") else "float32"}
+    return {next((dtype for dtype in operands if category(dtype) > 1), operands[0])}
