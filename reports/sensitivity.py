@@ -8,12 +8,11 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from rich.console import Console
 from rich.progress import track
-from xdsl.passes import ModulePass
 
 from ..api.program import aten_document
 from ..backends.table import check_choice
@@ -21,11 +20,13 @@ from ..core.document import Document
 from ..core.errors import Diagnostic, ScopeIRError
 from ..core.provenance import enclosing_calls, is_within, scope_of
 from ..dialects.effects import effects_of
+from ..dialects.functions import inlined
 from ..dialects.model.declarations import GetOp
 from ..dialects.structure import computing_ops
-from ..passes.infrastructure.manager import PassLike, resolve_passes, run_passes
+from ..passes.infrastructure.manager import PassLike, resolve_passes
 from ..runtime.interpreter import Interpreter
 from ..runtime.trees import put_together
+from .confined_passes import can_confine, changed_copy
 from .metrics import METRICS
 from .subjects import Arguments, Keywords, ProgramLike, as_program, call_for
 from .tables import TOP, at_depth, json_ready, shown_scope, table
@@ -86,16 +87,16 @@ def sensitivity(
     if budget is not None and not budget >= 0:
         raise ScopeIRError(f"the budget must be 0 or more, got {budget}")
     measure, steps = metric if callable(metric) else METRICS[metric], resolve_passes(passes)
-    if not any(map(_chooses_layers, steps)):
-        note = "convert-dtype and quantize-weights have them, and a pass of your own can give them to editor.nodes()"
+    if not any(map(can_confine, steps)):
+        note = "use convert-dtype, quantize-weights, a Replace, a function of an editor, or a pass with only and skip"
         raise ScopeIRError(
-            Diagnostic("sensitivity needs a pass with the options only and skip", notes=(note,))
+            Diagnostic("none of these passes can be applied to one layer alone", notes=(note,))
         )
     document = aten_document(as_program(program, args, kwargs))
     call = call_for(document, args, kwargs)
 
     def output_of(changed: Document) -> Any:
-        interpreter = Interpreter(changed, *call)
+        interpreter = Interpreter(inlined(changed), *call)
         for _ in interpreter.steps():
             pass
         return put_together(interpreter.signature.outputs, iter(interpreter.outputs))
@@ -105,19 +106,18 @@ def sensitivity(
         return math.inf if math.isnan(error) else error
 
     with torch.no_grad():
-        original, whole = output_of(document), _changed(document, steps)
-        total, scopes = error_of(whole), _changed_scopes(document, whole)
-        del whole
-        parents = {outer for scope in scopes for outer in ("", *enclosing_calls(scope))[:-1]}
-        layers = []
-        for scope in _with_progress(list(dict.fromkeys(at_depth(scope, depth) for scope in scopes))):
-            is_whole = scope not in parents or len(enclosing_calls(scope)) == depth
-            inside = () if is_whole else (f"{glob.escape(scope)}.*" if scope else "?*",)
-            layers.append(LayerSensitivity(scope, error_of(_changed(document, steps, (scope,), inside))))
+        original, whole = output_of(document), changed_copy(document, steps)
+        exact = changed_copy(document, [step for step in steps if not can_confine(step)])
+        total, scopes = error_of(whole), _changed_scopes(exact, whole)
+        del whole, exact
+        layers = [
+            LayerSensitivity(scope, error_of(changed_copy(document, steps, only, skip)))
+            for scope, only, skip in _with_progress(_trials(scopes, depth))
+        ]
         layers.sort(key=lambda layer: -layer.error)
         if budget is None:
             return Sensitivity(tuple(layers), total, None, None)
-        error_with = cache(lambda skip: error_of(_changed(document, steps, (), skip)) if skip else total)
+        error_with = cache(lambda skip: error_of(changed_copy(document, steps, (), skip)) if skip else total)
         skip = _fewest_to_skip([layer.scope for layer in layers], lambda skip: error_with(skip) <= budget)
         if (error := error_with(skip)) > budget:
             raise ScopeIRError(
@@ -126,43 +126,52 @@ def sensitivity(
         return Sensitivity(tuple(layers), total, skip, error)
 
 
-def _chooses_layers(step: ModulePass) -> bool:
-    return {"only", "skip"} <= {field.name for field in dataclasses.fields(step)}
+class _Trial(NamedTuple):
+    scope: str
+    only: tuple[str, ...]
+    skip: tuple[str, ...]
 
 
-def _changed(
-    document: Document, steps: Sequence[Any], only: tuple[str, ...] = (), skip: tuple[str, ...] = ()
-) -> Document:
-    changed = document.clone()
-    narrowed = [
-        dataclasses.replace(step, only=only or step.only, skip=(*step.skip, *skip))
-        if _chooses_layers(step)
-        else step
-        for step in steps
+def _trials(scopes: Sequence[str], depth: int | None) -> list[_Trial]:
+    """One for each layer at `depth`, with all inside it, and one for the own ops of each layer further up."""
+    groups: dict[str, list[str]] = {}
+    for scope in scopes:
+        groups.setdefault(at_depth(scope, depth), []).append(scope)
+    parents = {outer for scope in groups for outer in ("", *enclosing_calls(scope))[:-1]}
+    return [
+        _Trial(scope, tuple(members), (f"{glob.escape(scope)}.*" if scope else "?*",) * (scope in parents))
+        for scope, members in groups.items()
     ]
-    run_passes(changed, narrowed)
-    return changed
 
 
 def _changed_scopes(before: Document, after: Document) -> list[str]:
-    """The layers whose own arithmetic is no longer what it was."""
-
-    def ops_by_scope(document: Document) -> dict[str, list[Any]]:
-        found: dict[str, list[Any]] = {}
-        for op in computing_ops(document.module):
-            if not effects_of(op).aliases or effects_of(op).writes:  # A view computes nothing.
-                weights = [isinstance(value.owner, GetOp) for value in op.operands]
-                found.setdefault(scope_of(op) or "", []).append((op.name, weights, op.operand_types))
-        return found
-
-    new = ops_by_scope(after)
-    return [scope for scope, ops in ops_by_scope(before).items() if ops != new.get(scope)]
+    """The layers whose own arithmetic or weights are no longer what they were."""
+    old, new = _ops_by_scope(before), _ops_by_scope(after)
+    scopes = [scope for scope, ops in old.items() if ops != new.get(scope)]
+    for name, weight in before.weights.items():
+        other = after.weights.get(name, weight)
+        if other != weight and other.dtype == weight.dtype:
+            scopes.append(name.rpartition(".")[0])
+    return list(dict.fromkeys(scopes))
 
 
-def _with_progress(scopes: Sequence[str]) -> Iterable[str]:
+def _ops_by_scope(document: Document) -> dict[str, list[Any]]:
+    found: dict[str, list[Any]] = {}
+    for op in computing_ops(inlined(document).module):
+        if not effects_of(op).aliases or effects_of(op).writes:  # A view computes nothing.
+            weights = [
+                value.owner.symbol if isinstance(value.owner, GetOp) else None for value in op.operands
+            ]
+            found.setdefault(scope_of(op) or "", []).append(
+                (op.name, op.properties, weights, op.operand_types)
+            )
+    return found
+
+
+def _with_progress(trials: Sequence[_Trial]) -> Iterable[_Trial]:
     console = Console(stderr=True)
     is_seen = console.is_terminal or console.is_jupyter
-    return track(scopes, "trying each layer", console=console, transient=True, disable=not is_seen)
+    return track(trials, "trying each layer", console=console, transient=True, disable=not is_seen)
 
 
 def _fewest_to_skip(ranked: Sequence[str], is_enough: Callable[[tuple[str, ...]], bool]) -> tuple[str, ...]:

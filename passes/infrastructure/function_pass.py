@@ -86,13 +86,20 @@ def pass_from_function(function: Callable[..., object]) -> type[ModulePass]:
             )
             fields.append((option.name, _annotation(function, option), field))
 
-    def apply(self: ModulePass, ctx: Context, op: ModuleOp) -> None:
-        options = {name: getattr(self, name) for name, *_ in fields}
-        edit(ctx, op, lambda editor: function(editor, **options))
+    def run_on(self: ModulePass, editor: Editor) -> object:
+        return function(editor, **{name: getattr(self, name) for name, *_ in fields})
+
+    def apply(self: Any, ctx: Context, op: ModuleOp) -> None:
+        edit(ctx, op, self.run_on)
 
     named = getattr(function, "func", function)  # Inside a functools.partial.
     name = getattr(named, "__name__", type(named).__name__)
-    members = {"apply": apply, "sees_calls": False, "__doc__": inspect.getdoc(function) or ""}
+    members = {
+        "apply": apply,
+        "run_on": run_on,
+        "sees_calls": False,
+        "__doc__": inspect.getdoc(function) or "",
+    }
     made = dataclasses.make_dataclass(
         name, fields, bases=(ModulePass,), namespace=members, frozen=True, kw_only=True
     )

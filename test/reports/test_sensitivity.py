@@ -50,6 +50,46 @@ def test_depth_and_the_passes_own_options(case):
         scopeir.sensitivity(program, args, "quantize-weights", metric="relativ")
 
 
+def round_weights(editor):
+    for name in editor.weight_names:
+        step = editor.weight(name).abs().max() / 127
+        editor.set_weight(name, (editor.weight(name) / step).round() * step)
+
+
+def round_in_ops(editor):
+    for node in editor.nodes("aten.linear"):
+        weight = node.args["weight"]
+        step = weight.abs().max() / 127
+        editor.replace(node, editor.again(node, weight=(weight / step).round() * step))
+
+
+def rounded_linear(x, weight, bias):
+    step = weight.abs().max() / 127
+    return nn.functional.linear(x, (weight / step).round() * step, bias)
+
+
+@pytest.mark.parametrize(
+    "passes",
+    [
+        round_weights,
+        round_in_ops,
+        scopeir.Replace(lambda x, w, b: nn.functional.linear(x, w, b), rounded_linear, expect=3, skip="1.1"),
+        "core-aten,quantize-weights,outline{scopes=1}",
+    ],
+    ids=["weights", "ops", "replace", "pipeline"],
+)
+def test_any_pass_that_edits_is_tried_on_each_layer_alone(case, passes):
+    result = scopeir.sensitivity(*case[:2], passes, budget=0.02)
+    assert (result.skip, len(result.layers)) == (("1.0",), 3)
+    assert result.layers[0].error > 5 * result.layers[1].error > 0
+
+
+def test_each_pass_keeps_to_its_own_layers(case):
+    both = scopeir.sensitivity(*case[:2], "quantize-weights{only=2},convert-dtype{to=f16 only=1.0}", depth=1)
+    alone = scopeir.sensitivity(*case[:2], "convert-dtype{to=f16 only=1.0}")
+    assert {layer.scope: layer.error for layer in both.layers}["1"] == alone.error
+
+
 def test_the_command(case, tmp_path, capsys):
     case[0].save(path := str(tmp_path / "net.mlir"))
     command = ["sensitivity", path, "-p", "quantize-weights", "--budget", "0.02", "--top", "1"]
