@@ -169,6 +169,7 @@ class MemoryModel:
         if is_free and storage.long_ways > 2 and len(path) > _LONG_WAY and all(s.moves_only for s in path):
             positions = steps.positions_along(self.emit, path, storage.device)
             ends = path[0].parent_shape, path[-1].shape, path[-1].info
+            storage.shortened.setdefault(view, (view.parent, view.step))
             view.parent, view.step = (
                 top,
                 steps.Indexed("aten.index.Tensor", (positions,), *ends, view.geometry),
@@ -183,6 +184,8 @@ class MemoryModel:
         """From now on, views of the storage are true views of the returned value."""
         value = self.read(storage.root)
         self.reset(storage, value)
+        while storage.shortened:
+            view, (view.parent, view.step) = storage.shortened.popitem()
         return value
 
     def write(

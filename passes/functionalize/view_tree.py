@@ -52,6 +52,8 @@ class TrackedStorage:
         self.doubts: list[Doubt] = []
         self.long_ways = 0
         """How often a write has been carried up through a long chain of views."""
+        self.shortened: dict[View, tuple[View | None, Step | None]] = {}
+        """The views whose chain has become one indexing step, with the parent and the step that they had."""
 
     def link(self, op: Operation, sources: Iterable[TrackedStorage]) -> None:
         """It is made by `op`, and may be any of `sources`. That matters only once one of them is written."""

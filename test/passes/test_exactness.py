@@ -302,3 +302,17 @@ def test_batch_norm_trains_on_any_batch(passes):
     for x in (torch.randn(3, 2, 3), torch.ones(0, 2, 3), torch.randn(1, 2, 3), torch.full((2, 2, 3), -INF)):
         assert_same(module(x), eager(x))
         assert_same(dict(module.state_dict()), dict(eager.state_dict()))
+
+
+def test_an_output_at_the_end_of_a_long_chain_still_views_the_input():
+    def function(x):
+        part = x
+        for _ in range(40):
+            part = part.t().add_(x.sin())
+        return part[0]
+
+    x = torch.ones(3, 3)
+    assert_matches_eager(lambda: (function, (torch.ones(3, 3),)), "functionalize", calls=1).to_module()(
+        x
+    ).zero_()
+    assert not x[0].any() and x[1].all()
