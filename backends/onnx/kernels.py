@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cache
+from typing import Any
 
 from onnx import TensorProto, defs
 
@@ -60,7 +61,7 @@ class Operator:
 
     def __init__(self, op_type: str, opset: int) -> None:
         try:
-            schema = defs.get_schema(op_type, opset)
+            schema: Any = defs.get_schema(op_type, opset)
         except defs.SchemaError:
             raise Unsupported(f"opset {opset} has no operator {op_type}") from None
         if op_type.startswith("Random") and opset > 21:
@@ -68,7 +69,7 @@ class Operator:
         self.op_type = op_type
         self.inputs = [parameter.type_str for parameter in schema.inputs]
         self.outputs = [parameter.type_str for parameter in schema.outputs]
-        self.attributes = {name: attribute.type.value for name, attribute in schema.attributes.items()}
+        self.attributes = {name: int(attribute.type) for name, attribute in schema.attributes.items()}
         self.dtypes = {
             parameter.type_str: [_DTYPES[text] for text in parameter.types if text in _DTYPES]
             for parameter in (*schema.inputs, *schema.outputs)

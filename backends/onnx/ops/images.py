@@ -61,7 +61,10 @@ def _convolution(
     return result if bias is None else result + g.reshape(bias, [-1, *[1] * len(kernel)])
 
 
-translates("conv1d conv2d conv3d")(lambda g, *args: _convolution(g, *(*args[:6], False, [0], args[6])))
+@translates("conv1d conv2d conv3d")
+def _plain_convolution(g: GraphBuilder, *args: Any) -> Any:
+    x, weight, bias, stride, padding, dilation, groups = args
+    return _convolution(g, x, weight, bias, stride, padding, dilation, False, [0], groups)
 
 
 class _Window(NamedTuple):
