@@ -148,7 +148,7 @@ def _single_step(op: AtenOp, name: str, args: list[Any], index: int, view: ViewE
         case "select" | "slice" | "unfold":
             step_class = {"select": steps.Select, "slice": steps.Slice, "unfold": steps.Unfold}[name]
             return view.step(step_class, op.name, args[0] % (rank or 1), *args[1:])
-        case "narrow" if not isinstance(args[1], SSAValue):
+        case "narrow" if not any(isinstance(arg, SSAValue) for arg in args):
             dim, start, length = args
             start = compute("select", compute("lt", start, 0), start + view.before[dim], start)
             return view.slice(dim % rank, start, start + length)
