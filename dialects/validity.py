@@ -170,7 +170,7 @@ class _Checker:
         for region in op.regions:
             blocks = list(region.blocks)
             # Between blocks, dominance decides; that is left to the tools that own such IR.
-            shared = [] if len(blocks) == 1 else [each for block in blocks for each in _value_ids(block)]
+            shared = [] if len(blocks) == 1 else [value for block in blocks for value in _value_ids(block)]
             visible.update(shared)
             for block in blocks:
                 self._check_block(block, visible, depth + 1)

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import io
 import os
-import re
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr
@@ -30,20 +30,23 @@ from .reader import read_module
 
 UNSAVED = "unsaved"
 """The id of weights that no file holds."""
-_NEW_WEIGHTS = "// model.new_weights "
+_NEW_WEIGHTS = "\n// model.new_weights "
 """Then come the id of the file with the other weights, and a safetensors file in hexadecimal."""
-_NEW_WEIGHTS_LINE = re.compile(rf"^{_NEW_WEIGHTS}(\w*+):(\w*+)", re.MULTILINE | re.ASCII)
 
 
 def read_document(source: SourceText, text_path: PathLike | None, allow_unregistered: bool) -> Document:
     """Piped text has no path. Its weights are looked for in the current folder, and must be proved by their id."""
-    line = _NEW_WEIGHTS_LINE.search(source.content) if _NEW_WEIGHTS in source.content else None
-    module = read_module(source, allow_unregistered)
-    if line and line[1] and module_text_attribute(module, WEIGHTS_ID) == UNSAVED:
-        module.attributes[WEIGHTS_ID] = StringAttr(line[1])
+    text, _, comment = source.content.partition(_NEW_WEIGHTS)
+    file_id, _, digits = comment.partition(":")
+    digits, _, rest = digits.partition("\n")
+    module = read_module(
+        replace(source, content=f"{text}\n\n{rest}") if comment else source, allow_unregistered
+    )
+    if file_id and module_text_attribute(module, WEIGHTS_ID) == UNSAVED:
+        module.attributes[WEIGHTS_ID] = StringAttr(file_id)
     store = _open_weights(module, text_path)
-    if line:
-        store.unsaved = _new_weights(line[2], source.name)
+    if comment:
+        store.unsaved = _new_weights(digits, source.name)
     return Document(module, store, "none")
 
 
@@ -149,7 +152,7 @@ def piped_text(document: Document, generic: bool = False, max_digits: int = MAX_
         return text
     write_weights(file := io.BytesIO(), weights, weights_id(weights))
     file_id = module_text_attribute(module, WEIGHTS_ID) or ""
-    return f"{text}{_NEW_WEIGHTS}{file_id * file_id.isalnum()}:{file.getbuffer().hex().upper()}\n"
+    return f"{text.rstrip()}{_NEW_WEIGHTS}{file_id * file_id.isalnum()}:{file.getbuffer().hex().upper()}\n"
 
 
 def _unsaved_weights(document: Document) -> dict[str, Weight]:

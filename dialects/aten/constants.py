@@ -48,7 +48,7 @@ _INTEGERS = Memo[int, Attribute](
 _KEYWORDS = {"none": None, "None": None, "true": True, "True": True, "false": False, "False": False}
 _TYPED_NUMBER = re.compile(r"-?\d[\w.+-]*+\s*+:").match
 """As MLIR writes it: `0.5 : f16`, or the bit pattern `0xFF800000 : f32`."""
-_NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]')
+_NEEDS_ESCAPE = r'["\\\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]'  # Slow to compile, and seldom needed.
 
 
 def to_attribute(value: Any) -> Attribute:
@@ -106,7 +106,7 @@ def quoted(text: str) -> str:
             return "\\\\"
         return "".join(f"\\{byte:02X}" for byte in match[0].encode("utf-8", "replace"))
 
-    return f'"{_NEEDS_ESCAPE.sub(escape, text)}"'
+    return f'"{re.sub(_NEEDS_ESCAPE, escape, text)}"'
 
 
 def _float_text(value: float) -> str:
