@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import accumulate
 from math import prod
@@ -35,8 +36,8 @@ from .op_costs import Flops, Shape, flops_of
 from .sizes import SizeAnalysis
 
 _SUMMED = ("flops", "other_flops", "activation_bytes", "backward_flops", "saved_bytes")
-_TYPICAL_SIZES = (128, 224, 256, 192, 64)
-"""For a program without an example. At tiny sizes, every convolution would shrink its input to one pixel."""
+_TYPICAL_SIZES = (224, 256, 192, 128, 64)
+"""At tiny sizes, every convolution would shrink its input to one pixel."""
 
 
 class OpCost(NamedTuple):
@@ -141,10 +142,22 @@ def sizes_for_costs(signature: Signature, given: Mapping[str, int] | None = None
         if type(size) is not int or size < min(signature.ranges.get(name, (0,))[0], 0):
             raise ScopeIRError(f"the size '{name}' must be a whole number in its range, got {size!r}")
     is_recorded = all(name in signature.examples for name in names)
-    typical = None if is_recorded else sizes_near(signature, _TYPICAL_SIZES)
-    sizes = (typical or example_sizes(signature)) | dict(given or {})
+    sizes = (example_sizes(signature) if is_recorded else _typical_sizes(signature)) | dict(given or {})
     if given:
         check_sizes(signature, sizes)
+    return sizes
+
+
+def _typical_sizes(signature: Signature) -> dict[str, int]:
+    """For a program without an example: as small a batch as it takes, of inputs of an everyday size."""
+    sizes = sizes_near(signature, _TYPICAL_SIZES) or example_sizes(signature)
+    for item in signature.inputs:
+        info = tensor_info(item.type)
+        if info and len(info.shape) > 1 and info.shape[0] is None and (batch := str(item.sizes[0])) in sizes:
+            for size in (2, 1):
+                with suppress(ScopeIRError):
+                    check_sizes(signature, sizes | {batch: size})
+                    sizes[batch] = size
     return sizes
 
 

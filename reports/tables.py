@@ -21,9 +21,10 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], left: int = 1, t
     for row in rows[: top or None]:
         grid.add_row(*row)
     text = io.StringIO()
-    Console(file=text, width=10_000, markup=False, emoji=False, color_system=None, force_jupyter=False).print(
-        grid
+    console = Console(
+        file=text, width=10_000, markup=False, emoji=False, color_system=None, force_jupyter=False
     )
+    console.print(grid)
     rest = [f"... and {len(rows) - top:,} more; --top 0 shows all"] if top and len(rows) > top else []
     return "\n".join([*map(str.rstrip, text.getvalue().splitlines()), *rest])
 

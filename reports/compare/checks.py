@@ -183,6 +183,10 @@ class SideBySide:
         if len(expected.outputs) != len(found.outputs):
             counts = f"the number of outputs ({len(expected.outputs)} and {len(found.outputs)})"
             return [Check(RESULTS, None, INCOMPARABLE, math.inf, "", name=counts)]
+        if renamed := _renamed_output(expected.outputs, found.outputs):
+            return [
+                Check(RESULTS, None, INCOMPARABLE, math.inf, "", name=f"the name of the output '{renamed}'")
+            ]
         least_scale = _GRADIENT_NOISE * _largest_gradient(found) if self._run.has_gradients else 0.0
         for name, wanted in zip(names, expected.outputs.values()):
             checks.append(self._final_check(f"the output '{name}'", wanted, found.outputs[name], least_scale))
@@ -201,6 +205,12 @@ class SideBySide:
         error = error_between(expected.content, found.content, min(rounding, 1.0), least_scale)
         blamed = _to_blame(Side("", False), value) if value else ""
         return Check(RESULTS, value, error, self._excess(error, expected, found, rounding), blamed, name=name)
+
+
+def _renamed_output(expected: Mapping[str, Observed], found: Mapping[str, Observed]) -> str | None:
+    """Outputs go by position only where a format has lost their names, and then it has lost them all."""
+    is_named = any(name in found and not name.startswith("output") for name in expected)
+    return next((name for name in expected if is_named and name not in found), None)
 
 
 def _largest_gradient(results: Results) -> float:

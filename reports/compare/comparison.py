@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from functools import cache
 from typing import Any, Literal
 
 import torch
 from torch import nn
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
-from ...api.program import aten_document
+from ...api.program import Program, aten_document
 from ...api.pytorch import from_torch
 from ...core.errors import ScopeIRError
 from ...core.provenance import enclosing_calls, scope_of_call
@@ -20,7 +22,7 @@ from ..subjects import Arguments, Keywords, ProgramLike, as_program, call_for, i
 from ..tables import TOP, at_depth, json_ready, shown_scope, table
 from .boundaries import Side
 from .checks import RESULTS, Check, SideBySide
-from .errors import FULL_PRECISION
+from .errors import FULL_PRECISION, check_tolerance
 from .harmless import made_up_for, without_effect
 from .runs import Run, TorchRun, start_run
 
@@ -84,12 +86,10 @@ class Comparison:
         header = ("module", "status", "added", "relative", "max error", "cosine", "SQNR dB")
         if self.first_divergence is not None:
             verdict = f"first divergence: {shown_scope(self.first_divergence)}"
+        elif self.outputs_match:
+            verdict = "no divergence"
         else:
-            verdict = (
-                "no divergence"
-                if self.outputs_match
-                else "no layer adds more than rounding, but that adds up"
-            )
+            verdict = "no layer adds more than rounding, but that adds up"
         return "\n".join([table(header, rows, 2, top), *self.mismatches[: top or None], verdict])
 
     def __str__(self) -> str:
@@ -110,8 +110,7 @@ def compare(
     The reference may be the eager model; `backend` runs the candidate. `tolerance` bounds a tensor's largest error
     over its largest magnitude: by default 1e-4, 1e-2 behind float16, 5e-2 behind bfloat16 and 0 for integers.
     """
-    if tolerance is not None and not tolerance >= 0:
-        raise ScopeIRError(f"the tolerance must be 0 or more, got {tolerance}")
+    check_tolerance(tolerance)
     document = aten_document(as_program(candidate, args, kwargs))
     call = call_for(document, args, kwargs)
     if isinstance(reference, torch.jit.ScriptModule | torch.export.ExportedProgram):
@@ -124,7 +123,6 @@ def compare(
     own_call = in_precision_of(document, call)
 
     first_run = start_run(document, own_call, backend)
-    function = first_run.function
 
     def follow(run: Run, isolates: bool, harmless: Collection[SSAValue] = ()) -> list[Check]:
         side_by_side = SideBySide(run, tolerance, isolates, harmless)
@@ -132,26 +130,40 @@ def compare(
             return side_by_side.follow_model(model, in_precision_of(document, call, model))
         return side_by_side.follow_program(TorchRun(model, in_precision_of(model, call)))
 
+    @cache
+    def isolate(harmless: frozenset[SSAValue]) -> list[Check]:
+        """Inherited error can grow. So run again, giving each layer the same inputs on both sides."""
+        return follow(first_run.again(), True, harmless)
+
     with torch.inference_mode(False), torch.no_grad():
-        checks, isolated = follow(first_run, False), []
-        harmless: Collection[SSAValue] = ()
-        if suspects := without_effect(function, checks):
-            isolated = follow(first_run.again(), True)
-            harmless = made_up_for(function, suspects, isolated)
-        checks = [check for check in checks if check.value not in harmless]
-        if any(check.excess > 1 or check.error.relative > FULL_PRECISION for check in checks):
-            # Inherited error can grow. So run again, giving each layer the same inputs on both sides.
-            if harmless or not isolated:
-                isolated = follow(first_run.again(), True, harmless)
-            reordered = without_effect(function, isolated, only_reordered=True)
-            isolated = [check for check in isolated if check.value not in reordered]
-        else:
-            isolated = []
+        checks, isolated = _without_false_alarms(first_run.function, follow(first_run, False), isolate)
     adding = _adding_error(checks, isolated, tolerance)
     failed = [check for check in checks if check.side is RESULTS and check.excess > 1]
     mismatches = tuple(map(_described, sorted(failed, key=lambda check: -check.excess)))
     first = scope_of_call(adding[0].blamed) if adding else None
+    if isinstance(model, nn.Module) and first_run.has_gradients and adding and adding[0].side is RESULTS:
+        # A model shows only its parameters' gradients, so it takes a program to tell where they went wrong.
+        with suppress(ScopeIRError):
+            args, kwargs = in_precision_of(document, call, model)
+            traced = from_torch(model, args, kwargs, gradients=True)
+            inside = compare(traced, Program(document), *call, tolerance=tolerance, backend=backend)
+            if inside.first_divergence is not None:
+                return dataclasses.replace(inside, outputs_match=not failed, mismatches=mismatches)
     return Comparison(first, not failed, _layers(checks, isolated or checks, adding), mismatches)
+
+
+def _without_false_alarms(
+    function: Operation, checks: list[Check], isolate: Callable[[frozenset[SSAValue]], list[Check]]
+) -> tuple[list[Check], list[Check]]:
+    """The checks of the plain run and, if it has any error to explain, those of each layer alone."""
+    harmless: frozenset[SSAValue] = frozenset()
+    if suspects := without_effect(function, checks):
+        harmless = frozenset(made_up_for(function, suspects, isolate(harmless)))
+    checks = [check for check in checks if check.value not in harmless]
+    if not any(check.excess > 1 or check.error.relative > FULL_PRECISION for check in checks):
+        return checks, []
+    reordered = without_effect(function, isolate(harmless), only_reordered=True)
+    return checks, [check for check in isolate(harmless) if check.value not in reordered]
 
 
 def _described(check: Check) -> str:

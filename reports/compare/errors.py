@@ -9,11 +9,14 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ...core.errors import ScopeIRError
+
 FULL_PRECISION = 1e-4
 ROUNDING = {"float16": 1e-2, "bfloat16": 5e-2}
 """The relative error that rounding to a dtype may explain."""
 
-_LEAST_MASK = 2.0**9
+_LEAST_MASK = 2.0**6
+_LEAST_SURE_MASK = 2.0**9
 _LEAST_POSITIVE_MASK = 2.0**13
 _MASK_GAP_BITS = 5
 _LOWEST_IN_ANY_DTYPE = -6e4
@@ -35,6 +38,11 @@ class Error(NamedTuple):
 
 SAME = Error(0.0, 0.0, 1.0, math.inf)
 INCOMPARABLE = Error(math.inf, math.inf, 0.0, -math.inf)
+
+
+def check_tolerance(tolerance: float | None) -> None:
+    if tolerance is not None and not tolerance >= 0:
+        raise ScopeIRError(f"the tolerance must be 0 or more, got {tolerance}")
 
 
 def as_numbers(tensor: torch.Tensor) -> torch.Tensor:
@@ -84,6 +92,8 @@ def _rounded_error(wanted: torch.Tensor, found: torch.Tensor, tolerance: float, 
     is_mask = _masks_in(wanted)
     if is_mask is None:
         return _plain_error(wanted, found, tolerance, least_scale)
+    if wanted.abs().max() < _LEAST_SURE_MASK:  # These may be log-probabilities, with the rest near 0.
+        least_scale = max(least_scale, 1.0)
     error = _plain_error(wanted[~is_mask], found[~is_mask], tolerance, least_scale)
     wanted, found = wanted[is_mask], found[is_mask]
     agree = (wanted == found) | (wanted.isnan() & found.isnan())
@@ -108,8 +118,11 @@ def _masks_in(numbers: torch.Tensor) -> torch.Tensor | None:
     counts = torch.bincount(sizes[sizes.isfinite()].clamp(min=1).log2().long())
     levels = counts.nonzero().flatten().tolist()
     gaps = (high for low, high in pairwise(levels) if high - low >= _MASK_GAP_BITS)
-    least = next((2.0**level for level in gaps if 2.0**level >= _LEAST_MASK), 1e30)
-    return ~((numbers > -min(least, 1e30)) & (numbers < min(max(least, _LEAST_POSITIVE_MASK), 1e30)))
+    least = min(next((2.0**level for level in gaps if 2.0**level >= _LEAST_MASK), 1e30), 1e30)
+    # Language models have a few huge activations of their own, but those are not all equal.
+    large = numbers[numbers >= least]
+    is_filled = len(large) > 1 and bool(large.min() == large.max())
+    return ~((numbers > -least) & (numbers < (least if is_filled else max(least, _LEAST_POSITIVE_MASK))))
 
 
 def _plain_error(wanted: torch.Tensor, found: torch.Tensor, tolerance: float, least_scale: float) -> Error:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .errors import error_between
+from .errors import check_tolerance, error_between
 from .runs import Run
 
 
 def mismatches_with(run: Run, expected: Mapping[str, Any], tolerance: float | None = None) -> list[str]:
     """A sentence for each recorded value that the finished run does not give."""
+    check_tolerance(tolerance)
     results = run.named_results()
     found = [] if expected else ["the file of expected values is empty"]
     for name, wanted in expected.items():

@@ -80,7 +80,7 @@ def made_up_for(
     faults = {
         check.value
         for check in isolated
-        if check.value in suspects and may_be_fault(check, suspects[check.value])
+        if check.value and check.value in suspects and may_be_fault(check, suspects[check.value])
     }
     return {value for value in suspects if value not in faults or is_made_up_for(value)}
 

@@ -46,9 +46,8 @@ class Diff:
         alike: dict[tuple[str, ...], dict[str, None]] = {}
         for path in self.changed:
             shown = at_depth(path, depth)
-            alike.setdefault(tuple(self.details[path]) if shown == path else ("in the modules inside",), {})[
-                shown
-            ] = None
+            details = tuple(self.details[path]) if shown == path else ("in the modules inside",)
+            alike.setdefault(details, {})[shown] = None
         lines = [f"added    {paths}" for paths in fold_names(self.added)]
         lines += [f"removed  {paths}" for paths in fold_names(self.removed)]
         for details, paths in sorted(alike.items(), key=lambda entry: -len(entry[1]))[: top or None]:
@@ -57,9 +56,8 @@ class Diff:
         if top and len(alike) > top:
             lines.append(f"... and {len(alike) - top:,} more changes; --top 0 shows all")
         for run in fold_names(self.renumbered):
-            lines.append(
-                f"moved    {run} to {' … '.join(self.renumbered.get(old, old) for old in run.split(' … '))}"
-            )
+            new_run = " … ".join(self.renumbered.get(old, old) for old in run.split(" … "))
+            lines.append(f"moved    {run} to {new_run}")
         return "\n".join(lines) or "no difference"
 
     def __str__(self) -> str:

@@ -36,7 +36,7 @@ def describe_program(document: Document, sizes: Mapping[str, int] | None) -> dic
     used_sizes = sizes_for_costs(signature, sizes)
     if guessed := [name for name in used_sizes if name not in {**signature.examples, **(sizes or {})}]:
         warnings.append(
-            f"The program records no example, so {', '.join(guessed)} is assumed; give --size NAME=N."
+            f"The program records no example, so it takes --size NAME=N to set {', '.join(guessed)}."
         )
     try:
         flops = flops_by_lowering(document)

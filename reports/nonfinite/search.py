@@ -56,13 +56,9 @@ def as_real(value: Any) -> torch.Tensor:
     tensor = torch.as_tensor(value)
     if tensor.is_complex():
         return torch.view_as_real(tensor.resolve_conj())
-    return (
-        tensor.dequantize()
-        if tensor.is_quantized
-        else tensor.float()
-        if tensor.element_size() == 1
-        else tensor
-    )
+    if tensor.is_quantized:
+        return tensor.dequantize()
+    return tensor.float() if tensor.element_size() == 1 else tensor
 
 
 def _faults(values: list[Any]) -> set[str]:
@@ -134,15 +130,15 @@ class Search:
             elif (source := self._source_of(value)) is not None:
                 cause, culprit, kind = source
                 suspect = Suspect(op, step, cause, culprit, is_mask=kind in ("constant", "transient"))
-                if kind == "parameter" or _faults([content]) - (
-                    {"+inf", "-inf"} if kind == "constant" else {"-inf"}
-                ):
+                allowed = {"+inf", "-inf"} if kind == "constant" else {"-inf"}
+                if kind == "parameter" or _faults([content]) - allowed:
                     return suspect, True
                 earlier.append(suspect)
         first = min(earlier, key=lambda suspect: (suspect.is_mask, suspect.step), default=None)
         if first is not None and is_backward(op) and not is_backward(first.op) and "nan" in faults:
             # The forward pass discarded or masked it, so it is the gradient that first goes wrong.
-            return Suspect(op, step, is_guarded=(is_guarded := _is_discarded_on_its_line(op))), not is_guarded
+            is_guarded = _is_discarded_on_its_line(op)
+            return Suspect(op, step, is_guarded=is_guarded), not is_guarded
         if first is not None and first.is_guarded:
             return first, name in _SELECTS
         inherited = _faults([content for _, content in bad])

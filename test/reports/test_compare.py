@@ -334,6 +334,20 @@ def test_a_table_that_the_model_returns_is_left_as_it_was():
     assert torch.equal(table, before)
 
 
+@pytest.mark.parametrize("fill", [-100, 1000])
+def test_a_small_mask_hides_no_difference_in_half_precision(fill):
+    args, mask = (torch.linspace(-2, 2, 8).bfloat16(),), torch.arange(8) > 3
+    program = scopeir.from_torch(lambda x: (x * 1.5).masked_fill(mask, fill), args)
+    assert not scopeir.compare(lambda x: x.masked_fill(mask, fill), program, args).outputs_match
+
+
+def test_a_renamed_output_is_a_difference():
+    args = (torch.ones(2),)
+    program = scopeir.from_torch(lambda x: {"a": x + 1, "c": x * 3}, args)
+    result = scopeir.compare(lambda x: {"a": x + 1, "b": x * 3}, program, args)
+    assert result.mismatches == ("the name of the output 'b' differs",)
+
+
 def test_the_table_is_ranked_and_cut():
     model, args, kwargs = models.llama(4)
     path = "model.layers.2.mlp.up_proj"

@@ -166,3 +166,14 @@ def test_quantizing_changes_neither_parameters_nor_flops(options):
     program = scopeir.from_torch(*models.llama(1))
     before, after = total(program), total(program.run_passes(f"quantize-weights{options}"))
     assert (after["parameters"], after["flops"]) == (before["parameters"], before["flops"])
+
+
+def test_a_file_without_an_example_is_costed_at_everyday_sizes():
+    text = """func.func @forward(%x: tensor<?x?x4xf32> {model.dims = ["batch", "seq"]},
+        %w: tensor<4x4xf32>) -> tensor<?x?x4xf32> {
+      %y = aten.matmul(%x, %w) : tensor<?x?x4xf32> loc("fc")
+      func.return %y : tensor<?x?x4xf32>
+    }"""
+    info = scopeir.model_info(scopeir.parse(text))
+    assert (info["sizes"], info["modules"][0]["total"]["flops"]) == ({"batch": 1, "seq": 224}, 224 * 32)
+    assert "--size" in info["warnings"][0]

@@ -133,3 +133,22 @@ def test_a_healthy_language_model_raises_no_alarm():
     )
     assert scopeir.model_info(step)["graph"]["ops_without_cost_rule"] == {}
     assert "layers.7 … layers." in step.show()
+
+
+def test_a_wrong_backward_pass_is_named_against_the_eager_model():
+    class Scaled(nn.Module):
+        def __init__(self, factor):
+            super().__init__()
+            self.factor = factor
+
+        def forward(self, x):
+            return x.detach() + (x - x.detach()) * self.factor
+
+    class Loss(nn.Module):
+        def forward(self, x):
+            return x.square().sum()
+
+    first, last, args = nn.Linear(4, 4), nn.Linear(4, 4), (torch.randn(3, 4),)
+    right, wrong = (nn.Sequential(first, Scaled(factor), last, Loss()) for factor in (1.0, 2.0))
+    result = scopeir.compare(right, scopeir.from_torch(wrong, args, gradients=True), args)
+    assert (result.first_divergence, result.outputs_match) == ("1", False)

@@ -11,7 +11,7 @@ from xdsl.ir import SSAValue
 from ...core.layer_globs import LayerGlobs
 from ...core.numbered import starred, steps_between
 from .spelling import fill
-from .tree import Item, Tree
+from .tree import Item, Tree, as_variable
 
 Names = Mapping[SSAValue, str]
 INDENT = "  "
@@ -41,7 +41,9 @@ def _line(target: str, call: str, types: Sequence[str], *notes: str) -> str:
     counted = [(text, len(list(group))) for text, group in groupby(types)]
     shown = _listed([text if count == 1 else f"{count} x {text}" for text, count in counted])
     note = "; ".join(filter(None, notes))
-    return f"{target} = " * bool(target) + call + f": {shown}" * bool(shown) + f"  # {note}" * bool(note)
+    line = f"{target} = {call}" if target else call
+    line = f"{line}: {shown}" if shown else line
+    return f"{line}  # {note}" if note else line
 
 
 def _folded_list(entries: Sequence[str]) -> list[str]:
@@ -89,9 +91,11 @@ class Lines:
         ):
             if is_wanted:
                 yield from self._body(list(run), names, "", self._depth, prefix)
-            for child in () if is_wanted else run:
-                inner = f"{prefix}{child.name}." if child.role == "layer" else prefix
-                yield from self._selected(child, names, wanted, inner) if child.children else ()
+                continue
+            for child in run:
+                if child.children:
+                    inner = f"{prefix}{child.name}." if child.role == "layer" else prefix
+                    yield from self._selected(child, names, wanted, inner)
 
     def _parameters(self, item: Item) -> list[str]:
         return [f"{item.names[value]}: {self._tree.types[value]}" for value in item.parameters]
@@ -106,12 +110,14 @@ class Lines:
             if item.role == "layer":
                 yield from self._layers(items[start : start + count], names, indent, depth, prefix)
             elif item.callee == "return" and len(item.operands) > _MAX_LISTED:
-                yield from _wrapped("return (", op_line(item, names, {})[7:].split(", "), ")", indent)
+                returned = op_line(item, names, {}).removeprefix("return ").split(", ")
+                yield from _wrapped("return (", returned, ")", indent)
             else:
                 yield indent + op_line(item, names, self._tree.types)
                 for region in item.children:
                     parameters = ", ".join(self._parameters(region))
-                    yield f"{indent}{INDENT}{region.name}" + f"({parameters})" * bool(parameters) + ":"
+                    heading = f"{region.name}({parameters})" if parameters else region.name
+                    yield f"{indent}{INDENT}{heading}:"
                     yield from self._body(
                         region.children, names_inside(region, names), indent + 2 * INDENT, depth
                     )
@@ -122,7 +128,7 @@ class Lines:
     ) -> Iterator[str]:
         first, types = run[0], self._tree.types
         labels = [prefix + layer.name for layer in (first, run[-1])]
-        target = " … ".join(dict.fromkeys("self." * label[:1].isdigit() + label for label in labels))
+        target = " … ".join(dict.fromkeys(map(as_variable, labels)))
         inside, given = _folded_inputs(run, names)
         count = f"{len(run)} layers" if len(run) > 1 else ""
         only = first.children[0]

@@ -177,16 +177,7 @@ class Tree:
 
     def _finish(self, item: Item, exact: Hashable = None) -> Item:
         """Names what the item defines, and finds its inputs and its key."""
-        taken = dict.fromkeys(item.names.values(), 0)
-        for value in item.parameters:
-            if value not in item.names:
-                item.names[value] = _unique(
-                    (value.name_hint or "arg") if item.role == "function" else "arg", taken
-                )
-        for child in item.children:
-            name = "self." * child.name[:1].isdigit() + child.name
-            name = _unique(name, taken) if child.outputs else name
-            item.names.update(zip(child.outputs, output_names(child, name)))
+        _name_values(item)
         numbers = {value: index for index, value in enumerate(item.names)}
         outside: dict[SSAValue, int] = {}
 
@@ -207,7 +198,24 @@ class Tree:
         return item
 
 
-def output_names(item: Item, name: str) -> list[str]:
+def _name_values(item: Item) -> None:
+    taken = dict.fromkeys(item.names.values(), 0)
+    for value in item.parameters:
+        if value not in item.names:
+            hint = value.name_hint if item.role == "function" else None
+            item.names[value] = _unique(hint or "arg", taken)
+    for child in item.children:
+        if child.outputs:
+            name = _unique(as_variable(child.name), taken)
+            item.names.update(zip(child.outputs, _output_names(child, name)))
+
+
+def as_variable(layer_name: str) -> str:
+    """A layer of a Sequential is named by a number, which would read as one."""
+    return f"self.{layer_name}" if layer_name[:1].isdigit() else layer_name
+
+
+def _output_names(item: Item, name: str) -> list[str]:
     if len(item.outputs) == 1:
         return [name]
     if item.role == "layer":

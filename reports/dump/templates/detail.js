@@ -106,7 +106,7 @@ function opsPart(wanted) {
   for (const op of inside) counts.set(op.kind, (counts.get(op.kind) ?? 0) + 1);
   const chips = [...counts].sort((a, b) => b[1] - a[1])
     .map(([kind, times]) => element("span", {}, kind.replace(/^aten\./, ""), " ", muted(exact(times))));
-  const columns = [["Name"], ["Result", 22], ["FLOPs", "number"], ["Source", 22]];
+  const columns = [["Name"], ["Result", 28], ["FLOPs", "number"], ["Source", 22]];
   return [
     part("Ops", inside.length, pagedTable(columns, inside, opRow, Math.max(0, inside.indexOf(wanted)))),
     part("Op counts", 0, element("div", { class: "chips" }, chips)),
