@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -57,11 +58,12 @@ class Program:
         """
         with collector_paused():
             snapshot, weights = Snapshot(self.module), self._document.weights.copy()
+            kept_gradients = self._document.keeps_gradients
             try:
                 run_passes(self._document, passes)
             except BaseException:
                 snapshot.restore()
-                self._document.weights = weights
+                self._document.weights, self._document.keeps_gradients = weights, kept_gradients
                 raise
             del snapshot  # Or the collector would go through it when it resumes.
         return self
@@ -106,6 +108,7 @@ class Program:
 
         document = aten_document(self, marks_calls=bool(functions))
         if functions:
+            document = dataclasses.replace(document, keeps_gradients=False)
             delegate(document, functions)
         return build_module(document, objects)
 

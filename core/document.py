@@ -20,6 +20,8 @@ class Document:
     weights: WeightStore = field(default_factory=WeightStore)
     types_checked: Literal["none", "by rules", "by torch"] = "by torch"
     """How far the result types have been checked. Those of text, which anyone may edit, start at "none"."""
+    keeps_gradients: bool = False
+    """Autograd through its ops is known to give the model's gradients."""
 
     def clone(self) -> Document:
         with collector_paused():
@@ -27,4 +29,4 @@ class Document:
             module = clone_op(self.module, values)
             calls = layer_calls_of(self.module)
             set_layer_calls(module, {label: call.mapped(values) for label, call in calls.items()})
-            return Document(module, self.weights.copy(), self.types_checked)
+            return Document(module, self.weights.copy(), self.types_checked, self.keeps_gradients)

@@ -56,6 +56,9 @@ class Runner:
         self.refusals = {mode: _mode_refusal(document, mode) for mode in (True, False)}
         """Why the module cannot be put in training mode, and in eval mode."""
         self.read_names = [op.symbol for op in reads]
+        self.keeps_gradients = document.keeps_gradients
+        params = params_of(document.module)
+        self.buffer_names = [name for name in self.read_names if params[name].kind != "parameter"]
         values = [op.results[0] for op in reads]
         self.graph_module = graph_module(function.body.block, values, scopes_of(document.module))
         self._quick_forward = quick_forward(self.graph_module)
@@ -143,7 +146,10 @@ class ProgramModule(nn.Module):
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         runner = self._scopeir_runner
         inputs, state = runner.checker.flat_inputs(args, kwargs), self._current_state()
-        sources = gradient_sources(inputs, state, runner.boundary.written)
+        is_differentiable = runner.keeps_gradients and not any(
+            getattr(state[name], "requires_grad", False) for name in runner.buffer_names
+        )
+        sources = [] if is_differentiable else gradient_sources(inputs, state, runner.boundary.written)
         outputs = (
             run_without_gradients(runner.run, inputs, state, sources)
             if sources

@@ -1,4 +1,4 @@
-"""A program lacks its model's autograd rules, so a gradient that reaches one is refused, and not lost or wrong."""
+"""Where a program may lack its model's autograd rules, a gradient that reaches it is refused, not lost or wrong."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from ..core.errors import ScopeIRError
 
 def refuse_gradients() -> NoReturn:
     raise ScopeIRError(
-        "a program does not record no_grad blocks, hooks or custom backward functions, so autograd cannot go "
-        'through it; use from_torch(..., gradients=True) or torch.compile(model, backend="scopeir"), or run it '
-        "under torch.no_grad()"
+        "autograd cannot go through this program, which may lack the model's no_grad blocks, hooks or custom "
+        'backward functions; use from_torch(..., gradients=True) or torch.compile(model, backend="scopeir"), '
+        "or run it under torch.no_grad()"
     )
 
 
@@ -32,9 +32,11 @@ def gradient_sources(
     inputs: Sequence[Any], state: Mapping[str, Any], written_inputs: Iterable[Any]
 ) -> list[torch.Tensor]:
     """The tensors to which autograd expects a way back from this call."""
-    if not torch.is_grad_enabled() or torch.compiler.is_exporting():
+    if not torch.is_grad_enabled():
         return []
     sources = [value for value in (*inputs, *state.values()) if getattr(value, "requires_grad", False)]
+    if torch.compiler.is_exporting() and any(type(value).__name__ == "FakeTensor" for value in sources):
+        return []
     if sources and any(type(index) is int and inputs[index].requires_grad for index in written_inputs):
         refuse_gradients()
     return sources

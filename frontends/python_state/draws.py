@@ -13,6 +13,7 @@ from typing import Any
 import numpy.random
 
 from ..pytorch.sources import position_of, user_path
+from .clock import WatchedClock, is_clock
 from .patches import Patches
 from .unknown import Unknown, refuse_unknown
 
@@ -43,10 +44,14 @@ def _generator_of(value: Any) -> Any:
 
 
 def is_stream(value: Any) -> bool:
-    """A random generator, one of its methods, or an iterator."""
+    """A random generator, one of its methods, a clock or an iterator."""
     kind = type(value)
     is_iterator = kind.__module__ in ("builtins", "itertools") and hasattr(kind, "__next__")
-    return is_iterator or _generator_of(value) is not None
+    return is_iterator or is_clock(value) or _generator_of(value) is not None
+
+
+def hidden(stream: Any) -> Any:
+    return WatchedClock(stream) if is_clock(stream) else HiddenStream(stream)
 
 
 class HiddenStream:

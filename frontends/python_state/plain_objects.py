@@ -69,6 +69,11 @@ def is_plain_object(value: Any) -> bool:
     )
 
 
+def is_library_object(value: Any) -> bool:
+    """Of a plain object."""
+    return type(value) is not types.SimpleNamespace and not _IS_PROJECT_MODULE[type(value).__module__]
+
+
 def attributes_of(value: Any) -> MutableMapping[str, Any]:
     """Of a plain object."""
     if not (slots := _slots_of(type(value))):

@@ -91,7 +91,7 @@ class _Numbering:
                 self._numbers[op.results[result]] = self._numbers[operands[operand]]
 
 
-def _starts_call(op: Operation) -> bool:
+def starts_call(op: Operation) -> bool:
     info = tensor_info(op.results[0].type) if len(op.results) == 1 and not op.operands else None
     return info is not None and info.shape == CALL_MARK
 
@@ -108,7 +108,7 @@ def calls_agree(document: Document, state_key: Callable[[GetOp], Hashable]) -> b
     for position, op in enumerate(nested_ops(function)):
         if op.parent is not function.body.block:
             continue
-        if _starts_call(op) or op.next_op is None:
+        if starts_call(op) or op.next_op is None:
             if has_started:
                 tree, values = next(outputs)
                 summaries.append((tree, *map(numbering.of, values), numbering.effects()))

@@ -12,14 +12,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .draws import is_stream
-from .plain_objects import CODE, TABLES, attributes_of, is_module, is_plain_object, reached_by
+from .plain_objects import (
+    CODE,
+    TABLES,
+    attributes_of,
+    is_library_object,
+    is_module,
+    is_plain_object,
+    reached_by,
+)
 
-MAX_ATTRIBUTE_DEPTH = 4
-"""Of objects in objects. A container counts a third."""
-_MAX_DEPTH = 3 * MAX_ATTRIBUTE_DEPTH
+_MAX_DEPTH = 256
+"""Of containers and objects in each other."""
+_LIBRARY_OBJECT_DEPTH = _MAX_DEPTH // 5
+"""What an object of an installed library counts. Through a trainer, a model reaches the whole process."""
+_MAX_COMPARED_DEPTH = 12
 SCALARS = frozenset({bool, int, float, str, type(None)})
 _SEQUENCES = (list, collections.deque)
-_MUTABLE = (dict, *_SEQUENCES, set, *TABLES)
+_CONTAINERS = (*TABLES, *_SEQUENCES, set, tuple)
 _VALUES = (int, float, complex, str, bytes, np.generic, enum.Enum)
 _EMPTY_TYPES = {dict, collections.OrderedDict, set}
 _MAX_OUTSIDE_ARRAY_BYTES = 1 << 24
@@ -30,6 +40,13 @@ class Place(NamedTuple):
     name: str
     container: Any
     key: Any
+
+
+class _Reached(NamedTuple):
+    value: Any
+    name: str
+    depth: int
+    is_own: bool
 
 
 class _Saved(NamedTuple):
@@ -52,42 +69,47 @@ class Snapshot:
         self._saved: list[_Saved] = []
         self._empty: list[Any] = []
         """Most containers are a module's tables of hooks, so these get a quicker check."""
-        self._depths = {id(module): 0 for _, module in modules}
-        """A value is walked again only if a shorter path to it brings more of it within reach."""
+        self._seen = {id(module) for _, module in modules}
         self._code: list[Any] = list({type(module): None for _, module in modules})
         self.streams: list[Place] = []
-        """Where the random generators and the iterators are, which cannot be put back."""
-        for path, module in modules:
-            self._remember(vars(module), path, 0, True)
+        """Where the random generators, the clocks and the iterators are, which cannot be put back."""
+        self._walk([(path, vars(module)) for path, module in modules], is_own=True)
         searched = set()
         for code in self._code:  # It grows on the way.
             if id(code) not in searched:
                 searched.add(id(code))
-                for name, value in reached_by(code):
-                    self._remember(value, name, 0, False)
+                self._walk(reached_by(code), is_own=False)
 
-    def _remember(self, value: Any, name: str, depth: int, is_own: bool) -> None:
-        if depth >= self._depths.get(id(value), _MAX_DEPTH + 1):
-            return
-        if isinstance(value, _MUTABLE):
-            self._saved.append(_Saved(value, _contents(value), name, is_own))
-        elif not isinstance(value, tuple):
-            return self._remember_object(value, name, depth, is_own)
-        self._depths[id(value)] = depth
-        for key, item in value.items() if isinstance(value, TABLES) else enumerate(value):
+    def _walk(self, roots: Iterable[tuple[str, Any]], is_own: bool) -> None:
+        """Breadth first, so that each value has its shortest name."""
+        pending = [_Reached(value, name, 0, is_own) for name, value in roots]
+        for reached in pending:  # It grows on the way.
+            value = reached.value
+            if id(value) not in self._seen and reached.depth <= _MAX_DEPTH:
+                is_container = isinstance(value, _CONTAINERS)
+                pending += self._open_container(*reached) if is_container else self._open_object(*reached)
+
+    def _open_container(self, container: Any, name: str, depth: int, is_own: bool) -> list[_Reached]:
+        self._seen.add(id(container))  # Something else holds each tuple, so its id stays its own.
+        if not isinstance(container, tuple):
+            self._saved.append(_Saved(container, _contents(container), name, is_own))
+        inner: list[_Reached] = []
+        for key, item in container.items() if isinstance(container, TABLES) else enumerate(container):
             kind = type(item)
-            if kind in SCALARS:
-                continue
             if kind in _EMPTY_TYPES and not item and is_own:
                 self._empty.append(item)
-            elif self._depths.get(id(item)) != 0 and not isinstance(item, self._tensor_class):
-                inner = f"{name}.{key}" if name else str(key)
-                if is_stream(item) and not isinstance(value, tuple | set):
-                    self.streams.append(Place(inner, value, key))
+            elif (
+                kind not in SCALARS
+                and id(item) not in self._seen
+                and not isinstance(item, self._tensor_class)
+            ):
+                if kind is not dict and is_stream(item) and not isinstance(container, tuple | set):
+                    self.streams.append(Place(_joined(name, key), container, key))
                 else:
-                    self._remember(item, inner, depth + 1, is_own)
+                    inner.append(_Reached(item, _joined(name, key), depth + 1, is_own))
+        return inner
 
-    def _remember_object(self, value: Any, name: str, depth: int, is_own: bool) -> None:
+    def _open_object(self, value: Any, name: str, depth: int, is_own: bool) -> list[_Reached]:
         if isinstance(value, np.ndarray):
             is_state = is_own or value.nbytes <= _MAX_OUTSIDE_ARRAY_BYTES
             if is_state and value.flags.writeable and not isinstance(value, np.memmap):
@@ -95,13 +117,15 @@ class Snapshot:
         elif isinstance(value, CODE):
             self._code.append(value)
         elif is_module(value) or is_plain_object(value):
-            self._depths[id(value)] = depth = 0 if is_module(value) else depth + 2
+            self._seen.add(id(value))
             self._code.append(type(value))
-            for table in (
-                attributes_of(value),
-                getattr(value, "__dict__", ()),
-            ):  # They differ if it has slots.
-                self._remember(table, name, depth, is_own or is_module(value))
+            if is_module(value):
+                depth, is_own = 0, True
+            elif is_library_object(value):
+                depth += _LIBRARY_OBJECT_DEPTH
+            tables = attributes_of(value), getattr(value, "__dict__", ())  # They differ if it has slots.
+            return [_Reached(table, name, depth, is_own) for table in tables]
+        return []
 
     def _changed(self) -> list[_Saved]:
         filled = [_Saved(container, {}, "", True) for container in filter(None, self._empty)]
@@ -124,7 +148,7 @@ class Snapshot:
                     if not is_equal(before.get(key), container.get(key))
                 ]
                 keys += (before.keys() ^ container.keys()).difference(keys)
-                places += [Place(f"{name}.{key}" if name else str(key), container, key) for key in keys]
+                places += [Place(_joined(name, key), container, key) for key in keys]
             elif not is_equal(before, _contents(container)):
                 whole[id(container)] = Place(name, None, None)
         places += [place for place in holders if id(place.container[place.key]) in whole]
@@ -135,7 +159,7 @@ class Snapshot:
             if isinstance(container, (*TABLES, *_SEQUENCES)):
                 for key, item in container.items() if isinstance(container, TABLES) else enumerate(container):
                     if id(item) in identities:
-                        yield Place(f"{name}.{key}" if name else str(key), container, key)
+                        yield Place(_joined(name, key), container, key)
 
     def tensors_outside(self) -> list[Place]:
         """The places in closures, globals and classes that hold a tensor."""
@@ -168,6 +192,10 @@ def attributes_restored(modules: Iterable[tuple[str, Any]], tensor_class: type) 
         snapshot.restore()()
 
 
+def _joined(name: str, key: Any) -> str:
+    return f"{name}.{key}" if name else str(key)
+
+
 def _contents(container: Any) -> Any:
     if isinstance(container, np.ndarray):
         return container.copy()
@@ -198,14 +226,14 @@ def _is_identical(container: Any, before: Any) -> bool:
         return container.shape != before.shape or container.tobytes() == before.tobytes()
     if len(container) != len(before):
         return False
-    if isinstance(container, TABLES) and not all(map(operator.is_, container.values(), before.values())):
+    if type(before) is dict and not all(map(operator.is_, container.values(), before.values())):
         return False
     return all(map(operator.is_, container, before))
 
 
 def is_equal(old: Any, new: Any, depth: int = 0) -> bool:
     """By value, down to tensors and other objects, which must be the very same."""
-    if old is new or type(old) is not type(new) or depth > _MAX_DEPTH:
+    if old is new or type(old) is not type(new) or depth > _MAX_COMPARED_DEPTH:
         return old is new
     if is_plain_object(old):
         old, new = attributes_of(old), attributes_of(new)

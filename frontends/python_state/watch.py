@@ -7,23 +7,27 @@ row: first as it is, and then with an `Unknown` in each place that keeps changin
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from ...core.document import Document
 from ...core.errors import Diagnostic, Position, ScopeIRError
 from ...dialects.model.declarations import GetOp
-from .draws import HiddenStream, draws_hidden
+from .clock import ClockReads, clock_watched
+from .draws import draws_hidden, hidden
 from .plain_objects import TABLES
 from .repeated_calls import calls_agree
 from .snapshot import Place, Snapshot
 from .unknown import FREEZE_ADVICE, Unknown, refusals_raised, refuse_unknown
 
 _MAX_CALLS = 12
+_CLOCK = "the clock"
 
 
-def changes_state(names: Iterable[str]) -> str:
+def changes_state(names: Collection[str]) -> str:
+    if list(names) == [_CLOCK]:
+        return "forward depends on the clock, which a program cannot read; pass the time as an input"
     shown = (
         ", ".join([repr(re.sub(r"\b_buffers\.", "", name)) for name in names if name][:5]) or "Python state"
     )
@@ -42,8 +46,7 @@ class PythonState:
         self._snapshot = lambda: Snapshot(modules, tensor_class)
         self._is_frozen = freeze_first_call
         self.changed: dict[str, None] = {}
-        self._sizes: set[str] = set()
-        """The places in which the model keeps a dynamic size."""
+        self._clock = ClockReads()
         self.change_outside: Callable[[], None] | None = None
         """Repeats what the first call did to closures, globals and classes."""
 
@@ -60,9 +63,9 @@ class PythonState:
             else [(*place[1:], place.container[place.key]) for place in snapshot.streams]
         )
         try:
-            with refusals_raised(), draws_hidden(not self._is_frozen):
+            with refusals_raised(), draws_hidden(not self._is_frozen), clock_watched(self._clock):
                 for container, key, stream in streams:
-                    container[key] = HiddenStream(stream)
+                    container[key] = hidden(stream)
                 try:
                     yield
                 finally:
@@ -70,39 +73,34 @@ class PythonState:
                         container[key] = stream
             for place in snapshot.changes():
                 self.note_change(place.name)
-                if any(type(item).__name__ == "SymInt" for item in _items(_value_at(place))):
-                    self._sizes.add(place.name)
+            if self._clock.count:
+                self.note_change(_CLOCK)
         finally:
+            self._clock = ClockReads()
             change_outside = snapshot.restore()
             self.change_outside = self.change_outside or change_outside
 
     def call_repeatedly(self, call: Callable[[], Any]) -> list[Any]:
         """Inside `restored()`. Each `call` makes a tensor of the shape CALL_MARK, and then copies its inputs."""
-        snapshot = self._snapshot()
         outputs = [call()]
-        kept = [(place, _value_at(place)) for place in snapshot.changes() if place.name in self._sizes]
-        for step in (1, -1) if kept else ():  # As if the call before had been at other sizes.
-            for (_, container, key), value in kept:
-                others = [item + step if type(item) is int else item for item in _items(value)]
-                container[key] = type(value)(others) if _items(value) is value else others[0]
-            outputs.append(call())
-        hidden: dict[Hashable, Place] = {}
+        self._clock.does_leap = True
+        unknown: dict[Hashable, Place] = {}
         for _ in range(_MAX_CALLS):
             for _, container, key in self._snapshot().streams:
-                container[key] = HiddenStream(container[key])
+                container[key] = hidden(container[key])
             snapshot = self._snapshot()
             outputs.append(call())
             changes = [place for place in snapshot.changes() if place.container is not None]
             found = {
-                (place.name, place.key): place for place in changes if (place.name, place.key) not in hidden
+                (place.name, place.key): place for place in changes if (place.name, place.key) not in unknown
             }
             if not found:
                 return outputs
             # Code tests None and booleans with `is`, which no placeholder can see.
-            hidden |= {
+            unknown |= {
                 key: place for key, place in found.items() if not isinstance(_value_at(place), bool | None)
             }
-            for name, container, key in hidden.values():
+            for name, container, key in unknown.values():
                 container[key] = Unknown(changes_state([name]))
         refuse_unknown(Unknown(changes_state(self.changed)))
         return outputs
@@ -132,7 +130,3 @@ class PythonState:
 def _value_at(place: Place) -> Any:
     _, container, key = place
     return container.get(key) if isinstance(container, TABLES) else container and container[key]
-
-
-def _items(value: Any) -> Sequence[Any]:
-    return value if type(value) in (tuple, list) or type(value).__name__ == "Size" else [value]

@@ -19,7 +19,6 @@ from ..python_state.patches import interrupts_deferred
 from .gradients.step import training_step
 from .live.dynamic_shapes import for_export
 from .live.example_call import FunctionModule, carries_own_scopes
-from .live.quantized import has_quantized_layers
 from .live.watched import WatchedModel
 from .live.wrapped_weights import with_plain_weights
 from .trace.module_capture import capture_by_trace
@@ -94,21 +93,24 @@ def _capture_live(
     watched: WatchedModel, dynamic_shapes: Any, input_names: Sequence[str] | None, route: str
 ) -> Document:
     needs_export = route == "export"
-    is_quantized = has_quantized_layers(watched.modules)
-    if is_quantized and (needs_export or dynamic_shapes is not None):
+    if watched.is_quantized and (needs_export or dynamic_shapes is not None):
         raise ScopeIRError(
             "an eager-mode quantized model can only be traced, at its example's sizes; "
             'drop capture="export" and dynamic_shapes'
         )
-    must_trace = is_quantized or watched.has_gradients
+    must_trace = watched.is_quantized or watched.has_gradients
     if not needs_export and (route == "trace" or must_trace or not carries_own_scopes(watched.modules[0][1])):
         try:
             with collector_paused():
                 return watched.checked(
                     lambda: capture_by_trace(watched, input_names, dynamic_shapes),
                     lambda: capture_by_trace(watched),
+                    dynamic_shapes,
                 )
         except UntraceableError as error:
+            if not must_trace and dynamic_shapes is None and "quantize" in str(error):
+                watched.is_quantized = True  # torch.export would take its results for floats.
+                return _capture_live(watched, None, input_names, route)
             if must_trace:
                 (fault,) = error.diagnostics
                 notes = tuple(note for note in fault.notes if note != TRY_EXPORT)
@@ -124,6 +126,7 @@ def _capture_live(
                 capture_by_export(watched, for_export(watched.call, dynamic_shapes), input_names)
             ),
             lambda: capture_by_export(watched),
+            dynamic_shapes,
         )
 
 

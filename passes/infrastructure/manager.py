@@ -101,6 +101,7 @@ def run_passes(document: Document, passes: PassLike, after_each: Sequence[AfterP
         for step, following in zip_longest(steps, steps[1:]):
             name, start = _name_of(step), time.process_time()
             check_types_for_pass(document, name)
+            document.keeps_gradients = document.keeps_gradients and _keeps_gradients(step, document.module)
             _apply(step, name, context, document.module)
             unchecked.append(name)
             if after_each or not (_is_ours(step) and _is_ours(following)):
@@ -109,6 +110,14 @@ def run_passes(document: Document, passes: PassLike, after_each: Sequence[AfterP
             seconds = time.process_time() - start
             for observe in after_each:
                 observe(name, seconds)
+
+
+def _keeps_gradients(step: ModulePass, module: ModuleOp) -> bool:
+    """Any other pass keeps only the values."""
+    name = _name_of(step) if _is_ours(step) else ""
+    if name in ("functionalize", "cse", "dce"):
+        return not any(op.name.startswith(("aten.detach", "aten.data")) for op in computing_ops(module))
+    return name.startswith("verify-") or name.endswith(("-scopes", "-names")) or name in ("outline", "inline")
 
 
 def _is_ours(step: ModulePass | None) -> bool:

@@ -92,11 +92,81 @@ def test_a_wrong_option_is_named():
         torch.compile(nn.ReLU(), backend="scopeir", options={"pass": "cse"})(torch.ones(1))
 
 
-def test_no_gradient_goes_through_a_module_unnoticed():
-    x = torch.randn(3, requires_grad=True)
-    module = scopeir.from_torch(lambda x: Halving.apply(x) + x, (x,)).to_module()
-    assert_same(result := module(x), x.sign() + x)
+class Layers(nn.Module):
+    def __init__(self, body):
+        super().__init__()
+        self.body, self.first, self.second = body, nn.Linear(4, 4), nn.Linear(4, 4)
+        self.register_buffer("scale", torch.rand(4))
+
+    def forward(self, x):
+        return self.second(self.body(self, self.first(x))).square().sum()
+
+
+def table_without_grad(self, x):
+    with torch.no_grad():
+        table = (self.scale * torch.arange(x.shape[-1])).cos()
+    return x * table
+
+
+def hook_if_needed(self, x):
+    if x.requires_grad:
+        x.register_hook(lambda gradient: gradient * 2)
+    return x
+
+
+def mode_off(self, x):
+    with torch.set_grad_enabled(False):
+        return x * 2
+
+
+def hooked_layer():
+    model = Layers(lambda self, x: x)
+    model.second.register_full_backward_hook(lambda module, inputs, outputs: (inputs[0] * 2,))
+    return model
+
+
+def hooked_weight():
+    model = Layers(lambda self, x: x)
+    model.first.weight.register_hook(lambda gradient: gradient * 2)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("body", "passes"),
+    [
+        (lambda self, x: x.relu_(), "name-scopes,functionalize,cse,dce"),
+        (lambda self, x: x * x.detach() + x.data, "name-scopes"),
+        (table_without_grad, ""),
+    ],
+)
+def test_autograd_goes_through_a_module_that_lost_no_rule(body, passes):
+    model, x = Layers(body), torch.randn(3, 4, requires_grad=True)
+    module = scopeir.from_torch(model, (x,)).run_passes(passes).to_module().requires_grad_()
+    assert_same(*(torch.autograd.grad(net(x), [x, *net.parameters()]) for net in (module, model)))
+
+
+halving = Halving.apply
+
+
+@pytest.mark.parametrize(
+    ("build", "passes"),
+    [
+        (lambda: Layers(lambda self, x: halving(x) + x), ""),
+        (lambda: Layers(lambda self, x: x * torch.no_grad()(torch.sin)(x)), ""),
+        (lambda: Layers(lambda self, x: x * 1 if torch.is_grad_enabled() else x.detach()), ""),
+        (lambda: Layers(hook_if_needed), ""),
+        (lambda: Layers(mode_off), ""),
+        (hooked_layer, ""),
+        (hooked_weight, ""),
+        (lambda: Layers(lambda self, x: x * x.detach()), "functionalize"),
+        (lambda: Layers(lambda self, x: x), "core-aten"),
+    ],
+)
+def test_no_gradient_goes_through_any_other_unnoticed(build, passes):
+    model, x = build(), torch.randn(3, 4)
+    module = scopeir.from_torch(model, (x,)).run_passes(passes).to_module().requires_grad_()
+    assert_same(result := module(x), model(x))
     with pytest.raises(scopeir.ScopeIRError, match="gradients=True"):
-        result.sum().backward()
-    with pytest.raises(scopeir.ScopeIRError, match="gradients=True"):
-        scopeir.from_torch(nn.Linear(3, 1), (x,)).to_module().requires_grad_()(x.detach()).backward()
+        result.backward()
+    with pytest.raises(scopeir.ScopeIRError, match="autograd cannot go through"):
+        scopeir.from_torch(module, (x,), gradients=True)

@@ -1,4 +1,4 @@
-"""Autograd splits composite ops in C++. These cannot be split so with symbolic sizes, and get Python in their place."""
+"""Autograd splits composite ops in C++. For these, a program could not hold the parts, so Python splits them."""
 
 from __future__ import annotations
 
@@ -37,6 +37,16 @@ def _lstm(x: torch.Tensor, state: Any, weights: Any, *settings: Any) -> Any:
     return x.transpose(0, 1) if is_batch_first else x, *map(torch.cat, zip(*last))
 
 
+def _dense(embed: Callable[..., Any], position: int) -> Callable[..., Any]:
+    """A program has no sparse tensors. `position` is that of the argument `sparse`."""
+
+    def dense(*args: Any, **kwargs: Any) -> Any:
+        args = tuple(False if at == position else value for at, value in enumerate(args))
+        return embed(*args, **{name: value for name, value in kwargs.items() if name != "sparse"})
+
+    return dense
+
+
 def _under_autograd(replacement: Callable[..., Any], original: Callable[..., Any]) -> Callable[..., Any]:
     def either(*args: Any, **kwargs: Any) -> Any:
         return (replacement if getattr(THIS_THREAD.recorder, "has_autograd", False) else original)(
@@ -50,5 +60,7 @@ def replacements() -> Iterator[tuple[Any, str, Any]]:
     for name in vars(NN_FUNCTIONS):
         if name.lstrip("_").startswith("upsample_"):
             yield NN_FUNCTIONS, name, _under_autograd(_resize(name), getattr(NN_FUNCTIONS, name))
+    for name, position in (("embedding", 4), ("embedding_bag", 5)):
+        yield torch, name, _under_autograd(_dense(getattr(torch, name), position), getattr(torch, name))
     # Its own kernel also passes an opaque workspace to the backward pass, which no pass could lower.
     yield RNN_FUNCTIONS, "lstm", _under_autograd(_lstm, RNN_FUNCTIONS.lstm)

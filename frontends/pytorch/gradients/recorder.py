@@ -139,9 +139,7 @@ class GradientRecorder(Recorder):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is _aten._sparse_coo_tensor_with_dims_and_tensors.default:
-            self.refuse(
-                "a program cannot give a sparse gradient; build this layer with sparse=False", is_final=True
-            )
+            self.refuse("a program cannot give a sparse gradient; drop sparse_grad=True", is_final=True)
         # Dropout fills such a tensor in the order of its memory, which passes must know to draw the same.
         if func is _aten.empty_like.default and not (kwargs or {}).get("memory_format"):
             geometry = self.slot_of(args[0]).geometry

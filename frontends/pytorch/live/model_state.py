@@ -19,10 +19,12 @@ from ....runtime.torch_private import (
 )
 from ....runtime.values import WeightMaker, observe, type_of
 from ...python_state.plain_objects import TABLES, attributes_of, is_plain_object
-from ...python_state.snapshot import MAX_ATTRIBUTE_DEPTH, SCALARS
+from ...python_state.snapshot import SCALARS
 from ..records.state_records import State
 
 _MODULE_INTERNALS = frozenset(vars(nn.Module()))
+_MAX_NAMED_DEPTH = 4
+"""A tensor that lies deeper in an attribute is read as a global one is."""
 
 
 class StateEntry(NamedTuple):
@@ -118,7 +120,7 @@ def constants_in(
         yield StateEntry(name, "constant", value, holder, keys)
         return
     items = _items_of(value)
-    if not items or len(keys) > MAX_ATTRIBUTE_DEPTH or id(value) in seen:
+    if not items or len(keys) > _MAX_NAMED_DEPTH or id(value) in seen:
         return
     if items is not value:
         seen.add(id(value))

@@ -34,8 +34,8 @@ _CONVOLUTION = re.compile(r"quantized\.Conv([23])dPackedParamsBase")
 def has_quantized_layers(modules: Iterable[tuple[str, nn.Module]]) -> bool:
     return any(
         _QUANTIZED_LAYERS.match(cls.__module__) and "FloatFunctional" not in cls.__name__
-        for _, module in modules
-        for cls in type(module).__mro__
+        for layer_class in {type(module) for _, module in modules}
+        for cls in layer_class.__mro__
     )
 
 

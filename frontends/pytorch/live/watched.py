@@ -11,19 +11,21 @@ import torch
 from torch import nn
 
 from ....core.document import Document
-from ....core.errors import Position, ScopeIRError
+from ....core.errors import Diagnostic, Position, ScopeIRError
 from ....dialects.aten.constants import to_attribute
 from ....dialects.model.declarations import GetOp
 from ....dialects.model.modes import TRAINING
 from ...python_state.repeated_calls import CALL_MARK
-from ...python_state.unknown import refuse_unknown
-from ...python_state.watch import PythonState
+from ...python_state.unknown import FREEZE_ADVICE, refuse_unknown
+from ...python_state.watch import PythonState, changes_state
 from ..sources import user_path
 from .assignments import Assignments, Route
 from .caches import with_plain_caches
 from .example_call import ExampleCall, describe_call
 from .input_changes import InputChanges
 from .model_state import StateEntry, model_state, module_paths
+from .other_sizes import Rebuild, last_calls_agree, other_calls
+from .quantized import has_quantized_layers
 from .torch_guards import torch_guarded
 from .training_mode import depends_on_training
 
@@ -48,8 +50,10 @@ class WatchedModel:
         self.python = PythonState([*modules, *other_state], torch.Tensor, freeze_first_call)
         self._inputs = InputChanges(call, freeze_first_call)
         self._assignments = Assignments(state)
-        self._is_repeating = False
+        self._calls: Callable[[Callable[..., Any]], Any] | None = None
+        """While later calls are checked: what makes those calls, given a function that makes one."""
         self.has_gradients = False
+        self.is_quantized = has_quantized_layers(modules)
         self._had_grad = torch.is_grad_enabled()
 
     @staticmethod
@@ -60,40 +64,63 @@ class WatchedModel:
         call = describe_call(model.forward, args, kwargs)
         return WatchedModel(model, call, modules, model_state(modules), freeze_first_call)
 
-    def checked(self, capture: Callable[[], Document], capture_again: Callable[[], Document]) -> Document:
-        """The program of `capture`, unless later calls would differ. `capture_again` may use static sizes."""
+    def checked(
+        self,
+        capture: Callable[[], Document],
+        capture_again: Callable[[], Document],
+        dynamic_shapes: Any = None,
+    ) -> Document:
+        """The program of `capture`, unless later calls would differ. `capture_again` uses static sizes."""
         document = capture()
         self._assignments.check_aliases(document)
         self._inputs.record_updates(document)
         if depends_on_training(self.modules, document):
             document.module.attributes[TRAINING] = to_attribute(True)
         if self.python.changed:
-            self._is_repeating = True
+            at = self._line_of(next(iter(self.python.changed)))
             try:
-                self.python.check_later_calls(
-                    capture_again, self._state_key, self._line_of(next(iter(self.python.changed)))
-                )
+                self._calls = self.python.call_repeatedly
+                self.python.check_later_calls(capture_again, self._state_key, at)
+                if dynamic_shapes is not None:
+                    self._check_other_sizes(capture_again, dynamic_shapes, at)
             except ScopeIRError as error:
                 raise self._assignments.explain(error) from error.__cause__
             finally:
-                self._is_repeating = False
+                self._calls = None
         return document
+
+    def _check_other_sizes(
+        self, capture: Callable[[], Document], dynamic_shapes: Any, at: Position | None
+    ) -> None:
+        def after_call_at(rebuild: Rebuild) -> Document:
+            self._calls = lambda call: [call(rebuild), call()][1:]
+            return capture()
+
+        expected = after_call_at(self.call.with_leaves)
+        for rebuild in other_calls(self.call, dynamic_shapes):
+            try:
+                agrees = last_calls_agree(expected, after_call_at(rebuild))
+            except (ScopeIRError, RuntimeError, IndexError):  # Eager fails too, and so has no other result.
+                continue
+            if not agrees:
+                note = "what it keeps depends on the sizes of the first call; make it anew when they change"
+                raise ScopeIRError(Diagnostic(changes_state(self.python.changed), at, (note, FREEZE_ADVICE)))
 
     def run(self, args: Sequence[Any], kwargs: Mapping[str, Any], route: Route) -> Any:
         """The outputs. Assignments to the model's state have become writes, and all attributes are as before."""
         with self.python.restored(), torch_guarded(self._had_grad or self.has_gradients):
             self._assignments.start()
-            if not self._is_repeating:
+            if self._calls is None:
                 return self._call(args, kwargs, route)
             leaves = self.call.leaves_of(args, kwargs)
 
-            def call_on_copies() -> Any:
+            def call_on_copies(rebuild: Rebuild = self.call.with_leaves) -> Any:
                 mark = torch.zeros(CALL_MARK)
                 copies = [leaf.clone() if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
-                outputs = self._call(*self.call.with_leaves(copies), route)
+                outputs = self._call(*rebuild(copies), route)
                 return outputs, [copy for copy in copies if isinstance(copy, torch.Tensor)], mark
 
-            return self.python.call_repeatedly(call_on_copies)
+            return self._calls(call_on_copies)
 
     def _call(self, args: Sequence[Any], kwargs: Mapping[str, Any], route: Route) -> Any:
         inputs = self._inputs.watch(args, kwargs)

@@ -11,9 +11,11 @@ from typing import Any
 
 from torch import nn
 
+from ....core.performance import Memo
 
-def is_wrapper(cls: type) -> bool:
-    return hasattr(cls, "__tensor_flatten__") and hasattr(cls, "__tensor_unflatten__")
+is_wrapper = Memo[type, bool](
+    lambda cls: hasattr(cls, "__tensor_flatten__") and hasattr(cls, "__tensor_unflatten__"), 100
+).__getitem__
 
 
 def with_plain_weights(model: nn.Module) -> nn.Module:

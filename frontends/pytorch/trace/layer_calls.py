@@ -29,7 +29,10 @@ _ACTIVE = _Active()
 
 def logged_call(layer: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     """Takes the place of `nn.Module.__call__`, so it adds no frame to those of a deep model."""
-    if (log := _ACTIVE.log) is None:
+    log = _ACTIVE.log
+    if log is not None and (runner := vars(layer).get("_scopeir_runner")) and not runner.keeps_gradients:
+        log.recorder.loses_autograd_rules = True
+    if log is None or id(layer) not in log.paths:
         return module_call(layer)(*args, **kwargs)
     previous_op = log.recorder.builder.block.last_op
     is_simple = len(args) == 1 and not kwargs and isinstance(args[0], torch.Tensor)
@@ -52,7 +55,10 @@ class CallLog:
     def __init__(self, recorder: Recorder, modules: Iterable[tuple[str, nn.Module]]) -> None:
         self.recorder = recorder
         self.calls: dict[str, LayerCall] = {}
-        self._layers = {path: id(module) for path, module in modules}
+        self.paths: dict[int, set[str]] = {}
+        for path, module in modules:
+            if path:  # The root's call has no label.
+                self.paths.setdefault(id(module), set()).add(path)
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -88,10 +94,10 @@ class CallLog:
 
     def label(self, layer: nn.Module, previous_op: Operation | None) -> str | None:
         """The label that the ops after `previous_op` give the call; None if the layer has made none."""
-        op = self.recorder.builder.block.last_op
+        op, paths = self.recorder.builder.block.last_op, self.paths[id(layer)]
         while op is not None and op is not previous_op:
             for label in reversed(enclosing_calls(origin.call)) if (origin := origin_of(op)) else ():
-                if self._layers.get(scope_of_call(label)) == id(layer):
+                if scope_of_call(label) in paths:
                     return label
             op = op.prev_op
         return None

@@ -19,9 +19,10 @@ from ..gradients.recorder import GradientRecorder
 from ..live.call_stack import StackWatcher, scope_table
 from ..live.dynamic_shapes import with_dynamic_shapes
 from ..live.example_call import ExampleCall, carries_own_scopes
-from ..live.quantized import QuantizedRecorder, has_quantized_layers
+from ..live.quantized import QuantizedRecorder
 from ..live.watched import WatchedModel
 from ..sources import user_path
+from .autograd_rules import keeps_gradients
 from .dynamic_sizes import trace_dynamic
 from .graph_scopes import GraphLocator
 from .layer_calls import CallLog
@@ -52,13 +53,14 @@ def _trace(
     watcher = StackWatcher(modules)
     scopes = {} if carries_own_scopes(modules[0][1]) else scope_table(modules)
     locate = watcher.location if scopes else GraphLocator(scopes, watcher.location)
-    recorder_class = QuantizedRecorder if has_quantized_layers(modules) else Recorder
+    recorder_class = QuantizedRecorder if watched.is_quantized else Recorder
     recorder_class = GradientRecorder if watched.has_gradients else recorder_class
     session = TraceSession(call, watched.state, locate, input_names, recorder_class)
     if not is_kept:
         session.recorder.locate_op = lambda: UNKNOWN_LOCATION
     try:
         _run(watched, session, is_kept)
+        session.keeps_gradients = is_kept and keeps_gradients(session.recorder, modules, watcher.user_code)
     except Exception as error:
         _let_go_of_variables(error)
         if isinstance(error, ScopeIRError | ScopeIRWarning):  # A filter may make warnings errors.

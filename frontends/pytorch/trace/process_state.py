@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from ...python_state.patches import Patches
+from . import autograd_rules
 from .layer_calls import logged_call
 from .refusal import higher_order, reads_values
 from .stand_ins import THIS_THREAD, stand_in_slot
@@ -71,6 +72,7 @@ def _replacements() -> list[tuple[Any, str, Any]]:
         *((cls, "__call__", _guarded_script_call(cls.__call__)) for cls in _SCRIPT_CLASSES),
         (torch.nn.Parameter, "__new__", _guarded_parameter(torch.nn.Parameter.__new__)),
         (torch.nn.Module, "__call__", logged_call),
+        *autograd_rules.replacements(),
         (torch, "compile", _guarded_compile(torch.compile)),
     ]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ from ....runtime.symbolic import PLAIN_VALUES, SYMBOLIC
 from ....runtime.torch_private import HigherOrderOperator
 from ...python_state.unknown import Unknown
 from ..live.wrapped_weights import is_wrapper
+from ..sources import user_path
 from .recorder import Recorder
 from .refusal import USES_AUTOGRAD, higher_order, reads_values
 from .stand_ins import TensorSlot, stand_in_slot
@@ -132,6 +134,7 @@ class PythonCalls(TorchFunctionMode):
         return func(*args)
 
     def _set_data(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self.recorder.loses_autograd_rules = True
         self.recorder.rebind(*args)
 
     def _index(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -145,10 +148,13 @@ class PythonCalls(TorchFunctionMode):
         """No stand-in has a history, so code that asks for one, as `jacobian` does, would compute zeros."""
         if torch.is_grad_enabled() and stand_in_slot(args[0]) is not None and not self.recorder.has_autograd:
             self.recorder.refuse(USES_AUTOGRAD)
+        if stand_in_slot(args[0]) is not None and user_path(sys._getframe(2).f_code.co_filename) is not None:
+            self.recorder.loses_autograd_rules = True
         return func(*args)
 
     def _set_autograd_state(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """No program depends on it, and the model's own tensors must keep theirs."""
+        self.recorder.loses_autograd_rules = True
         if stand_in_slot(args[0]) is not None:
             return func(*args, **kwargs)
         wanted = (*args[1:], *kwargs.values(), True)[0]

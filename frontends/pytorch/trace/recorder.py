@@ -71,6 +71,9 @@ class Recorder(TracedValues, DispatchMode):
         super().__init__(builder, state, locate)
         self.locate_op = locate
         self.steps: list[tuple[Plan, AtenOp]] = []
+        self.no_grad_blocks: list[tuple[int, int]] = []
+        """Ranges of `steps`."""
+        self.loses_autograd_rules = False
         self._default_dtype = torch.get_default_dtype()
         self._plans: dict[Any, Plan] = {}
         self._hides_casts: dict[Any, bool] = {}

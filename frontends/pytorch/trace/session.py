@@ -23,6 +23,7 @@ from ....runtime.values import type_of
 from ..live.assignments import Route
 from ..live.example_call import ExampleCall
 from ..live.model_state import StateEntry
+from ..live.other_sizes import resized
 from ..records.program_import import renamed_inputs
 from .process_state import GATE
 from .python_calls import PythonCalls
@@ -56,6 +57,7 @@ class TraceSession(Route):
         self.outputs: tuple[Tree, list[SSAValue]] = LEAF, []
         self.layer_calls: dict[str, LayerCall] = {}
         self.user_code: set[CodeType] = set()
+        self.keeps_gradients = False
         self.guards = self.recorder.sizes.guards
         self.examples = {name: size.example for name, size in call.sizes.items()}
         for name, (low, high, example, may_be_fixed) in call.sizes.items():
@@ -130,7 +132,7 @@ class TraceSession(Route):
         """The example inputs and the state, by their values in the program."""
         shapes = map_nested(lambda size: substitute(size, self.recorder.sizes.examples), self._shapes)
         return (
-            dict(zip(self.builder.inputs, map(_resized, self.call.leaves, shapes)))
+            dict(zip(self.builder.inputs, map(resized, self.call.leaves, shapes)))
             | self.recorder.reads.sources
         )
 
@@ -152,6 +154,7 @@ class TraceSession(Route):
         document = self.builder.finish(values, signature, route)
         self.recorder.drop_idle_ops()
         set_layer_calls(document.module, self.layer_calls)
+        document.keeps_gradients = self.keeps_gradients
         return document
 
 
@@ -163,15 +166,3 @@ def _dims(shape: Any) -> tuple[str, ...]:
     if type(shape) is tuple:
         return tuple(size.text for size in shape if type(size) is Expr)
     return () if shape is None else (str(shape),)
-
-
-def _resized(leaf: Any, shape: Any) -> Any:
-    """An example at the sizes of the trace, which may be others: cut off, or repeated."""
-    if type(shape) is not tuple:
-        return leaf if shape is None else shape
-    if leaf.numel() == 0:
-        return leaf.new_zeros(shape)
-    for dim, size in enumerate(shape):
-        if size != leaf.shape[dim]:
-            leaf = leaf.index_select(dim, torch.arange(size, device=leaf.device) % leaf.shape[dim])
-    return leaf

@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -20,6 +20,8 @@ _Key = torch._C.DispatchKey
 COMPILER_FLAGS = ("_is_compiling_flag", "_is_exporting_flag")
 """In `torch.compiler`."""
 SET_DATA = torch._C.TensorBase.data.__set__
+FUNCTION_BASE = torch.autograd.function._SingleLevelFunction
+"""Each `apply` of a custom function passes through it, even one that was bound earlier."""
 
 swap_contents = torch._C._swap_tensor_impl
 function_modes_off = torch._C.DisableTorchFunction
@@ -42,6 +44,16 @@ def lazy_bits_on() -> Iterator[None]:
 def module_call(module: torch.nn.Module) -> Callable[..., Any]:
     """What `nn.Module.__call__` hands its arguments to."""
     return module._compiled_call_impl or module._call_impl
+
+
+def has_backward_hooks(modules: Iterable[torch.nn.Module], tensors: Iterable[Any]) -> bool:
+    everywhere = torch.nn.modules.module
+    with function_modes_off():
+        return (
+            bool(everywhere._global_backward_hooks or everywhere._global_backward_pre_hooks)
+            or any(module._backward_hooks or module._backward_pre_hooks for module in modules)
+            or any(getattr(tensor, "_backward_hooks", None) for tensor in tensors)
+        )
 
 
 def as_parameter(tensor: torch.Tensor) -> torch.Tensor:

@@ -137,6 +137,15 @@ def test_tied_frozen_and_hooked_parameters():
     assert list(module(*calls(3)[0])[1]) == ["first.weight", "second.bias"]
 
 
+@pytest.mark.parametrize("layer", [nn.Embedding, nn.EmbeddingBag])
+def test_a_sparse_gradient_comes_dense(layer):
+    model, ids = Net(lambda self, ids: self.table(ids)), torch.tensor([[1, 3, 1]])
+    model.table = layer(5, 2, sparse=True)
+    _, gradients = scopeir.from_torch(model, (ids,), gradients=True).to_module()(ids)
+    model(ids).backward()
+    torch.testing.assert_close(gradients["table.weight"], model.table.weight.grad.to_dense())
+
+
 def test_gradients_share_no_memory():
     program = scopeir.from_torch(Net(lambda self, x: (self.a + self.b).sum()), calls(3)[0], gradients=True)
     gradients = program.to_module()(*calls(3)[0])[1]

@@ -8,6 +8,7 @@ import signal
 import threading
 import time
 from random import uniform
+from time import monotonic
 
 import numpy as np
 import pytest
@@ -144,6 +145,19 @@ def generator_made_on_first_use(self, x):
     return x * (2 if self.state.random() < 0.01 else 1)
 
 
+class Link:
+    def __init__(self, length):
+        self.calls, self.next = 0, Link(length - 1) if length else None
+
+
+def end_of_a_chain(self, x):
+    link = self.state
+    while link.next is not None:
+        link = link.next
+    link.calls += 1
+    return x * link.calls
+
+
 STATE, DRAW = "a later call depends", "random numbers"
 REFUSED = {
     "counter": (counter, lambda: 0, STATE),
@@ -162,6 +176,9 @@ REFUSED = {
     "closure": (closure(), lambda: None, STATE),
     "array": (array, lambda: np.zeros(1), STATE),
     "deeply nested": (deeply_nested, lambda: ([[[[[{"calls": 0}]]]]],), STATE),
+    "deep object": (end_of_a_chain, lambda: Link(30), STATE),
+    "clock": (lambda self, x: x * time.time(), lambda: None, "clock"),
+    "deadline": (lambda self, x: x * (monotonic() < self.state + 3600), time.monotonic, "clock"),
     "formatted": (formatted, lambda: 0, STATE),
     "late generator": (generator_made_on_first_use, lambda: None, DRAW),
     "iterator": (lambda self, x: x * next(self.state), itertools.count, "iterator"),
@@ -248,7 +265,15 @@ def seeded(self, x):
     return x[np.random.permutation(4).tolist()] * random.Random(1).random()
 
 
+def timed(self, x):
+    start = time.perf_counter()
+    x = x + 1
+    self.state.append("%.3f" % (time.perf_counter() - start))
+    return x
+
+
 ACCEPTED = {
+    "timed": (timed, list),
     "table": (table, lambda: None),
     "table in a buffer": (table_in_a_buffer, lambda: False),
     "table by length": (table_by_length, dict),
@@ -288,6 +313,27 @@ def test_a_kept_dynamic_size_may_say_when_to_make_a_table_again():
     assert_same(module(torch.zeros(5)), torch.arange(5.0))
     with pytest.raises(scopeir.ScopeIRError, match="changes 'rows'"):
         scopeir.from_torch(model_of(first, rows=0), **options)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_table_must_not_depend_on_the_first_calls_size(route):
+    def capture(make, use):
+        def forward(self, x):
+            if self.table is None:
+                self.table = make(x.shape[0])
+            return x + use(self.table, x.shape[0])
+
+        shapes = ({0: "rows >= 2"},)
+        return scopeir.from_torch(
+            model_of(forward, table=None), (torch.ones(4),), None, shapes, capture=route
+        )
+
+    module = capture(lambda rows: torch.arange(rows).cos(), lambda table, rows: table[:rows]).to_module()
+    assert_same(module(torch.zeros(5)), torch.arange(5).cos())
+    with pytest.raises(scopeir.ScopeIRError, match="sizes of the first call"):
+        capture(lambda rows: torch.arange(rows) / rows, lambda table, rows: table[:rows])
+    with pytest.raises(scopeir.ScopeIRError, match="sizes of the first call"):
+        capture(torch.arange, lambda table, rows: table.sum())
 
 
 @pytest.mark.parametrize("route", ROUTES)

@@ -1,0 +1,67 @@
+"""The clock. A model may time itself, so it gets true times; in the calls that check it, years pass between them."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ..pytorch.sources import is_project_file
+from .patches import Patches
+
+_CLOCKS = [
+    getattr(time, name + unit)
+    for name in ("time", "perf_counter", "monotonic", "process_time")
+    for unit in ("", "_ns")
+]
+_LEAP_SECONDS = 40_000_001
+
+
+class ClockReads:
+    def __init__(self) -> None:
+        self.count = 0
+        self.does_leap = False
+
+
+class _ThisThread(threading.local):
+    reads: ClockReads | None = None
+
+
+_THIS_THREAD = _ThisThread()
+
+
+def is_clock(value: Any) -> bool:
+    return type(value) is type(time.sleep) and value in _CLOCKS
+
+
+class WatchedClock:
+    """Takes a clock's place. Only the reads of the user's own code count."""
+
+    def __init__(self, clock: Any) -> None:
+        self._clock, self.__name__ = clock, getattr(clock, "__name__", "")
+
+    def __call__(self) -> Any:
+        reads = _THIS_THREAD.reads
+        if reads is None or not is_project_file(sys._getframe(1).f_code.co_filename):
+            return self._clock()
+        reads.count += 1
+        seconds = _LEAP_SECONDS * reads.count + reads.count**2 // 3 if reads.does_leap else 0
+        return self._clock() + seconds * (10**9 if self.__name__.endswith("_ns") else 1)
+
+
+_PATCHES = Patches(
+    lambda: [(time, clock.__name__, WatchedClock(getattr(time, clock.__name__))) for clock in _CLOCKS]
+)
+
+
+@contextmanager
+def clock_watched(reads: ClockReads) -> Iterator[None]:
+    outer, _THIS_THREAD.reads = _THIS_THREAD.reads, reads
+    try:
+        with _PATCHES:
+            yield
+    finally:
+        _THIS_THREAD.reads = outer
