@@ -127,6 +127,9 @@ class Snapshot:
             return [_Reached(table, name, depth, is_own) for table in tables]
         return []
 
+    def is_intact(self) -> bool:
+        return not self._changed()
+
     def _changed(self) -> list[_Saved]:
         filled = [_Saved(container, {}, "", True) for container in filter(None, self._empty)]
         return filled + [saved for saved in self._saved if not _is_identical(saved.container, saved.contents)]

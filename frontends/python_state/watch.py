@@ -56,28 +56,23 @@ class PythonState:
 
     @contextmanager
     def restored(self) -> Iterator[None]:
-        snapshot = self._snapshot()
-        streams = (
-            []
-            if self._is_frozen
-            else [(*place[1:], place.container[place.key]) for place in snapshot.streams]
-        )
+        snapshot, is_intact = self._snapshot(), False
+        self._clock = ClockReads()
         try:
-            with refusals_raised(), draws_hidden(not self._is_frozen), clock_watched(self._clock):
-                for container, key, stream in streams:
-                    container[key] = hidden(stream)
-                try:
-                    yield
-                finally:
-                    for container, key, stream in streams:
-                        container[key] = stream
-            for place in snapshot.changes():
+            with (
+                refusals_raised(),
+                draws_hidden(not self._is_frozen),
+                clock_watched(self._clock),
+                _streams_hidden([] if self._is_frozen else snapshot.streams),
+            ):
+                yield
+            is_intact = snapshot.is_intact()
+            for place in () if is_intact else snapshot.changes():
                 self.note_change(place.name)
             if self._clock.count:
                 self.note_change(_CLOCK)
         finally:
-            self._clock = ClockReads()
-            change_outside = snapshot.restore()
+            change_outside = (lambda: None) if is_intact else snapshot.restore()
             self.change_outside = self.change_outside or change_outside
 
     def call_repeatedly(self, call: Callable[[], Any]) -> list[Any]:
@@ -125,6 +120,18 @@ class PythonState:
         if not calls_agree(document, lambda op: state_key(document, op)):
             raise ScopeIRError(fault)
         self.change_outside = change_outside
+
+
+@contextmanager
+def _streams_hidden(places: Sequence[Place]) -> Iterator[None]:
+    streams = [(container, key, container[key]) for _, container, key in places]
+    try:
+        for container, key, stream in streams:
+            container[key] = hidden(stream)
+        yield
+    finally:
+        for container, key, stream in streams:
+            container[key] = stream
 
 
 def _value_at(place: Place) -> Any:

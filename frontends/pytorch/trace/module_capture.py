@@ -59,8 +59,7 @@ def _trace(
     if not is_kept:
         session.recorder.locate_op = lambda: UNKNOWN_LOCATION
     try:
-        _run(watched, session, is_kept)
-        session.keeps_gradients = is_kept and keeps_gradients(session.recorder, modules, watcher.user_code)
+        _run(watched, session, watcher, is_kept)
     except Exception as error:
         _let_go_of_variables(error)
         if isinstance(error, ScopeIRError | ScopeIRWarning):  # A filter may make warnings errors.
@@ -82,11 +81,14 @@ def _trace(
     return session
 
 
-def _run(watched: WatchedModel, session: TraceSession, is_kept: bool) -> None:
+def _run(watched: WatchedModel, session: TraceSession, watcher: StackWatcher, is_kept: bool) -> None:
     args, kwargs = session.inputs()
     log = CallLog(session.recorder, watched.modules)
     with session.recording(), log.recording() if is_kept else nullcontext():
         session.set_outputs(watched.run(args, kwargs, session))
+        session.keeps_gradients = is_kept and keeps_gradients(
+            session.recorder, watched.modules, watcher.user_code
+        )
     session.layer_calls = log.calls
 
 

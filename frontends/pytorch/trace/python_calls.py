@@ -19,6 +19,7 @@ from ..live.wrapped_weights import is_wrapper
 from ..sources import user_path
 from .recorder import Recorder
 from .refusal import USES_AUTOGRAD, higher_order, reads_values
+from .repeats import FUNCTIONS, Repeats
 from .stand_ins import TensorSlot, stand_in_slot
 from .symbolic_arguments import as_list, holds, read_item, tensor_of, without_symbolic_integers
 from .torch_private import SET_DATA, innermost_transform, is_differentiating, modes_off
@@ -56,6 +57,8 @@ class PythonCalls(TorchFunctionMode):
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()
         self.recorder = recorder
+        self._repeats = Repeats(recorder)
+        self._repeated = FUNCTIONS if type(recorder) is Recorder else set()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if types and any(map(is_wrapper, types)):
@@ -64,6 +67,8 @@ class PythonCalls(TorchFunctionMode):
         if handler is not None:
             return handler(self, func, args, kwargs or {})
         self._check(func, types)
+        if func in self._repeated:
+            return self._repeats.call(func, args, kwargs or {})
         return func(*args, **kwargs) if kwargs else func(*args)
 
     def _check(self, func: Any, types: Any) -> None:
@@ -142,7 +147,8 @@ class PythonCalls(TorchFunctionMode):
         if type(index) is tuple and any(type(item) is list and holds(item, torch.Tensor) for item in index):
             self.recorder.refuse(reads_values("indexing with a list of tensors (use torch.stack)"))
         self._check(func, ())
-        return func(*without_symbolic_integers(args[0], index), *args[2:])
+        args = (*without_symbolic_integers(args[0], index), *args[2:])
+        return self._repeats.call(func, args, {}) if func in self._repeated else func(*args)
 
     def _get_autograd_state(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """No stand-in has a history, so code that asks for one, as `jacobian` does, would compute zeros."""

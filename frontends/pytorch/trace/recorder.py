@@ -71,6 +71,8 @@ class Recorder(TracedValues, DispatchMode):
         super().__init__(builder, state, locate)
         self.locate_op = locate
         self.steps: list[tuple[Plan, AtenOp]] = []
+        self.last_simple_call: tuple[Any, list[TensorSlot]] | None = None
+        """Its key among the plans, and its operands."""
         self.no_grad_blocks: list[tuple[int, int]] = []
         """Ranges of `steps`."""
         self.loses_autograd_rules = False
@@ -157,6 +159,7 @@ class Recorder(TracedValues, DispatchMode):
             is_constant = self._constants.add(op, map(self.sizes.example_of, plan.call.operands))
         memory = TracedMemory(is_constant, depends_on_sizes)
         if plan.is_simple:
+            self.last_simple_call = key, slots
             return self._result(
                 plan.outcome.returned, op.results[0], plan.geometry_ids[0], memory, operands, slots
             )

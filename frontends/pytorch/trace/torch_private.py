@@ -26,6 +26,7 @@ FUNCTION_BASE = torch.autograd.function._SingleLevelFunction
 swap_contents = torch._C._swap_tensor_impl
 function_modes_off = torch._C.DisableTorchFunction
 is_any_autocast_enabled = torch._C._is_any_autocast_enabled
+dispatch_mode_count = torch._C._len_torch_dispatch_stack
 innermost_transform = torch._C._functorch.peek_interpreter_stack
 keys_of_the_caller = torch._C._RestorePythonTLSSnapshot
 """In a dispatch mode: dispatch as at the call that reached the mode, so with its autocast."""

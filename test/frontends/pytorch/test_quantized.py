@@ -76,3 +76,12 @@ def test_the_qnnpack_engine(tmp_path):
         assert_same(module(*args), model(*args), rtol=0, atol=0)
     finally:
         torch.backends.quantized.engine = engine
+
+
+def test_a_function_that_quantizes():
+    def rounded(x):
+        return torch.quantize_per_tensor(x, 0.1, 3, torch.quint8).dequantize() + x
+
+    x = torch.randn(4)
+    program = scopeir.from_torch(rounded, (x,)).run_passes("inference")
+    torch.testing.assert_close(program.to_module()(x), rounded(x))

@@ -450,3 +450,15 @@ def test_a_callable_runs_on_real_tensors_under_the_callers_locations():
     actual = program.to_module()(x.clone())
     torch.set_rng_state(before[1])
     assert_same(actual, run(x))
+
+
+def test_a_repeated_call_gives_the_op_of_its_own_arguments():
+    def forward(x, y):
+        calls = [
+            (x - x, x - y, y - x, x * 1, x * 1.0, x * True, x * 0.0, x * -0.0, x[:1], x[1:], x[[1]], x[1,])
+        ]
+        with torch.autocast("cpu"):
+            calls.append(x @ y)
+        return *calls, x @ y, torch.vmap(torch.sum)(x), torch.sum(x[0]), x.long() * 1, x.long() * 1.0
+
+    assert_matches_eager(lambda: (lambda x, y: (forward(x, y), forward(y, x)), tuple(torch.randn(2, 2, 2))))
