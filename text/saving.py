@@ -162,17 +162,19 @@ def _stage_weights(
             f"{text_path.name} cannot be run: it lacks the values of {len(absent)} tensors, such as '{absent[0]}'"
         )
     weights_path, is_in_place = _weights_path(text_path, existing, source)
-    if isinstance(source, WeightFile) and (is_in_place or source.weights() == weights):
-        file_id = source.id  # It need not be hashed again.
-    else:
-        file_id = weights_id(weights)
+    same = source if isinstance(source, WeightFile) and (is_in_place or source.weights() == weights) else None
+    file_id = same.id if same else weights_id(weights)
     tie = {VERSION: FORMAT_VERSION, WEIGHTS: weights_path.name, WEIGHTS_ID: file_id}
     document.module.attributes |= {name: to_attribute(value) for name, value in tie.items()}
     if is_in_place:
         return weights_path, file_id, None
     pending = pending_path(weights_path, file_id)
-    with atomic_output(pending, shown_as=weights_path) as scratch, open(scratch, "wb") as file:
-        write_weights(file, weights, file_id)
+    with atomic_output(pending, shown_as=weights_path) as scratch:
+        if same and same.stored_id and same.file.is_at(same.name):
+            shutil.copyfile(same.name, scratch)  # Twice as fast.
+        else:
+            with open(scratch, "wb") as file:
+                write_weights(file, weights, file_id)
         if weights_path.exists():
             shutil.copymode(weights_path, scratch)
     return weights_path, file_id, pending

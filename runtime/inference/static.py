@@ -107,7 +107,9 @@ def infer_static(call: KernelCall) -> Outcome:
             return run_real_kernel(call)
         spatial = _PER_CHANNEL.fullmatch(name)
         if spatial and [len(operand.shape) for operand in call.operands] == [int(spatial[1]) + 2]:
-            return _from_few_channels(call)
+            window = max(call.constants.get("kernel_size") or [1]) ** int(spatial[1])
+            if math.prod(call.operands[0].shape[2:]) * window <= _SMALL << 9:
+                return _from_few_channels(call)
         if name in _STATIC_PRODUCTS and math.prod(map(_elements, call.operands)) <= _SMALL << 6:
             return run_real_kernel(call)
     return _from_meta(call, device)

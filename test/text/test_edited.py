@@ -52,6 +52,12 @@ def test_a_quantized_result_that_torch_export_declares_as_float_is_no_edit():
     assert torch.equal(program.to_module()(X), X)
 
 
+def test_a_type_is_checked_without_running_a_slow_kernel():
+    image, pooled = "tensor<1x1x4000x4000xf32>", "tensor<1x1x2001x2001xf32>"
+    line = f"%y = aten.max_pool2d(%x, [2000, 2000], [1, 1]) : {pooled}"
+    assert scopeir.parse(text(line, argument=image, result=pooled)).run_passes("verify-shapes").nodes()
+
+
 def test_results_are_counted_before_torch_makes_them():
     source = text(
         "%a = aten.tensor_split.sections(%x, 100000) : tensor<1x4xf32>", f"%y = aten.relu(%x) : {T}"
