@@ -55,6 +55,8 @@ class Sensitivity:
         return json_ready(dataclasses.asdict(self))
 
     def table(self, top: int = TOP) -> str:
+        if not self.layers and not self.error:
+            return "the passes change no layer"
         rows = [[shown_scope(layer.scope), f"{layer.error:.3g}"] for layer in self.layers]
         lines = [table(("layer", "error alone"), rows, top=top), f"all layers: {self.error:.3g}"]
         if self.skip:
@@ -86,6 +88,8 @@ def sensitivity(
         check_choice("metric", metric, METRICS)
     if budget is not None and not budget >= 0:
         raise ScopeIRError(f"the budget must be 0 or more, got {budget}")
+    if depth is not None and depth < 0:
+        raise ScopeIRError(f"the depth must be 0 or more, got {depth}")
     measure, steps = metric if callable(metric) else METRICS[metric], resolve_passes(passes)
     if not any(map(can_confine, steps)):
         note = "use convert-dtype, quantize-weights, a Replace, a function of an editor, or a pass with only and skip"
@@ -102,7 +106,13 @@ def sensitivity(
         return put_together(interpreter.signature.outputs, iter(interpreter.outputs))
 
     def error_of(changed: Document) -> float:
-        error = float(measure(original, output_of(changed)))
+        result = measure(original, output_of(changed))
+        try:
+            error = float(result)
+        except (TypeError, ValueError, RuntimeError):
+            raise ScopeIRError(
+                "the metric must return one number; reduce it with .mean() or .max()"
+            ) from None
         return math.inf if math.isnan(error) else error
 
     with torch.no_grad():

@@ -46,6 +46,9 @@ def test_depth_and_the_passes_own_options(case):
     assert sorted(layer.scope for layer in result.layers) == ["0", "1"]
     with pytest.raises(scopeir.ScopeIRError, match="only and skip"):
         scopeir.sensitivity(program, args, "cse")
+    with pytest.raises(scopeir.ScopeIRError, match="one number"):
+        scopeir.sensitivity(program, args, "quantize-weights", metric=torch.sub)
+    assert str(scopeir.sensitivity(program, args, scopeir.Replace(torch.cos, torch.sin))).endswith("no layer")
     with pytest.raises(scopeir.ScopeIRError, match="did you mean 'relative'"):
         scopeir.sensitivity(program, args, "quantize-weights", metric="relativ")
 
