@@ -67,13 +67,14 @@ class _ExistingText(NamedTuple):
         return self.names(weights_path) and file_id is not None and self.attribute(WEIGHTS_ID) == file_id
 
     def owns(self, weights_path: Path) -> bool:
-        """Whether the file was saved with this text, or holds nothing but the text's tensors."""
+        """Whether the file holds nothing but this text's tensors."""
         if self.names(weights_path) and not protection_of(weights_path):
             with suppress(OSError, ScopeIRError):
                 file, wanted_id = WeightFile(MappedFile(weights_path)), self.attribute(WEIGHTS_ID)
                 unprotect(weights_path)
-                if self.ties(weights_path, file.stored_id):
-                    return True
+                is_unedited = self.content.count("model.param") >= len(file.weights())
+                if is_unedited and self.ties(weights_path, file.stored_id):
+                    return True  # Without parsing the text.
                 declared = params_of(read_module(SourceText("", self.content), allow_unregistered=True))
                 return declared.keys() >= file.weights().keys() and wanted_id in (None, file.id)
         return False

@@ -112,6 +112,14 @@ def test_an_edit_in_place_loses_no_tensor_of_a_checkpoint(passes):
     assert_same(result("net.mlir"), net()(X))
 
 
+def test_an_edit_in_place_loses_no_tensor_whose_declaration_was_removed():
+    lines = Path("net.mlir").read_text().splitlines(keepends=True)
+    Path("net.mlir").write_text("".join(line for line in lines if "num_batches_tracked" not in line))
+    assert run("opt-tool -p fuse-batch-norm net.mlir -o net.mlir") == 0
+    assert "1.num_batches_tracked" in safetensors.torch.load_file("net.safetensors")
+    assert_same(result("net.mlir"), net()(X))
+
+
 def test_a_megengine_dump_to_an_open_file_keeps_a_checkpoint():
     traced, before = trace(M.Linear(4, 4)), Path("net.safetensors").read_bytes()
     expected = traced(X.numpy()).numpy()
