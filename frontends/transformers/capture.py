@@ -110,7 +110,7 @@ def _capture_decoder(model: Any) -> Document:
     prompt = text_inputs(model, has_positions=True)
     name = next((name for name in CACHE_NAMES if name in parameters_of(model)), None)
     if name is not None:
-        with suppress(ScopeIRError, AttributeError, TypeError):  # The usual shape of a cache saves a trace.
+        with suppress(Exception):  # The usual shape of a cache saves a trace.
             return _capture_with_cache(model, name, usual_cache(model))
         try:
             cache = _cache_after(model, {key: example.value for key, example in prompt.items()})

@@ -49,16 +49,19 @@ def infer_dynamic(
     if shapes is None and not depends_on_data(call):
         shapes = _shapes_from_meta_kernel(call, sizes)
     sizes.note_call(call.schema, call.binding.arguments(described), shapes or [])
-    failure = None
+    failure = found = None
     for values in chain(_larger_examples(call, sizes, shapes), _sample_values(call, sizes)):
         lifter = _Lifter(call, sizes, values)
         try:
-            sample = infer_concrete(lifter.sample)
+            found = lifter, infer_concrete(lifter.sample)
         except Exception as error:
-            failure = failure or error
+            failure = error if failure is None or values == sizes.examples else failure
             continue
-        return lifter.outcome(sample, shapes), lifter.is_repeatable
-    raise failure or AssertionError
+        if shapes is None or lifter.fits(found[1], shapes):
+            break
+    if found is None:
+        raise failure or AssertionError
+    return found[0].outcome(found[1], shapes), found[0].is_repeatable
 
 
 def sample_of(call: KernelCall, sizes: SizeContext) -> KernelCall:
@@ -139,6 +142,16 @@ class _Lifter:
     def _at(self, number: Any) -> Any:
         value = substitute(self._sizes.facts.simplify(number), self._values)
         return _NUMBER_CLASSES[number.kind](value) if type(number) is Expr and type(value) is int else value
+
+    def fits(self, sample: Outcome, shapes: Sequence[Any]) -> bool:
+        """Made-up sizes may break a guard that the rule counted on, for a rank or a number of results."""
+        results = sample.results
+        if len(results) != len(shapes) and self._call.schema.results[0].is_list:
+            return False
+        tensors = [
+            (item.geometry.shape, shape) for item, shape in zip(results, shapes) if type(item) is TensorResult
+        ]
+        return all(len(found) == len(shape) for found, shape in tensors)
 
     def outcome(self, sample: Outcome, shapes: Sequence[Any] | None) -> Outcome:
         remaining = iter(shapes or ())

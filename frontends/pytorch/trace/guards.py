@@ -83,7 +83,7 @@ class TraceSizes(SizeContext):
         value = self.example_of(number)
         if value is None:
             self._refuse(reads_values("using a tensor's value as a plain number"))
-        self._keep(compute("eq", number, value), is_branch=True)
+        self._keep(_as_bound(compute("eq", number, value)), is_branch=True)
         return value
 
     def fix_argument(self, number: Expr) -> Any:
@@ -165,11 +165,13 @@ def _is_threshold(condition: Expr) -> bool:
 
 
 def _as_bound(condition: Expr) -> Any:
-    """`min(n, 512) == n`, which a slice of a table gives, is `n <= 512`."""
+    """`min(n, 512) == n`, which a slice of a table gives, is `n <= 512`; `max(n, 1) == 2` is `n == 2`."""
     for term, other in (condition.args, condition.args[::-1]) if condition.op == "eq" else ():
         if type(term) is Expr and term.op in ("min", "max") and other in term.args:
             limit = term.args[term.args[0] == other]
             return compute("le" if term.op == "min" else "ge", other, limit)
+        if type(term) is Expr and term.op in ("min", "max") and type(other) is type(term.args[1]) is int:
+            return compute("eq", term.args[0], other)
     return condition
 
 

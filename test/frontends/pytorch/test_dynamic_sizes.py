@@ -91,6 +91,7 @@ FIXED = {
     "int": lambda x: x * int(x.shape[0]),
     "loop": lambda x: sum(row for row in x),
     "broadcast": lambda x: x + torch.ones(5, 4),
+    "split": lambda x: x.split(1)[-1],
     "view": lambda x: x.view(20),
 }
 
@@ -190,6 +191,13 @@ def test_a_decoder_that_masks_only_a_prompt_and_takes_its_position():
     for length, start in ((4, 0), (1, 4), (2, 5), (1, 0)):
         x = torch.randn(length, 4)
         assert_same(module(x, start), model(x, start))
+
+
+def test_the_number_of_parts_is_the_examples():
+    def last(x):
+        return x.split(2)[-1] * 2
+
+    assert_right_at(last, module_of(last, size=3), (3, 4))
 
 
 def test_a_pooling_window_may_be_a_size():
