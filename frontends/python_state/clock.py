@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import random
 import sys
 import threading
 import time
@@ -9,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ..pytorch.sources import is_project_file
+from ..pytorch.sources import is_project_file, user_caller
 from .patches import Patches
 
 _CLOCKS = [
@@ -52,8 +54,21 @@ class WatchedClock:
         return self._clock() + seconds * (10**9 if self.__name__.endswith("_ns") else 1)
 
 
+def _urandom(count: int) -> bytes:
+    """`uuid` and `secrets` call it. Its bytes differ from call to call by themselves."""
+    reads, caller = _THIS_THREAD.reads, user_caller()
+    if reads is not None and caller is not None and is_project_file(caller.f_code.co_filename):
+        reads.count += 1
+    return _URANDOM(count)
+
+
+_URANDOM = os.urandom
 _PATCHES = Patches(
-    lambda: [(time, clock.__name__, WatchedClock(getattr(time, clock.__name__))) for clock in _CLOCKS]
+    lambda: [
+        *((time, clock.__name__, WatchedClock(getattr(time, clock.__name__))) for clock in _CLOCKS),
+        (os, "urandom", _urandom),
+        (random, "_urandom", _urandom),
+    ]
 )
 
 

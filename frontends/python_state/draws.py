@@ -44,13 +44,17 @@ def _generator_of(value: Any) -> Any:
 
 
 def is_stream(value: Any) -> bool:
-    """A random generator, one of its methods, a clock or an iterator."""
+    """A random generator, one of its methods, a clock or an iterator; or a tuple that holds one."""
     kind = type(value)
+    if kind is tuple:
+        return any(map(is_stream, value))
     is_iterator = kind.__module__ in ("builtins", "itertools") and hasattr(kind, "__next__")
     return is_iterator or is_clock(value) or _generator_of(value) is not None
 
 
 def hidden(stream: Any) -> Any:
+    if type(stream) is tuple:
+        return tuple(hidden(item) if is_stream(item) else item for item in stream)
     return WatchedClock(stream) if is_clock(stream) else HiddenStream(stream)
 
 
@@ -62,7 +66,7 @@ class HiddenStream:
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self._stream, name)
-        return HiddenStream(found) if is_stream(found) else found
+        return hidden(found) if is_stream(found) else found
 
     def __iter__(self) -> HiddenStream:
         return self

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import argparse
 import dis
 import enum
 import functools
 import inspect
 import sys
 import types
+from collections import ChainMap, UserDict, UserList
 from collections.abc import Iterator, MutableMapping
 from typing import Any
 
@@ -48,6 +50,7 @@ class Variables(MutableMapping[str, Any]):
 
 
 TABLES = (dict, Variables)
+_STANDARD_HOLDERS = {types.SimpleNamespace, argparse.Namespace, UserDict, UserList, ChainMap}
 
 
 def is_module(value: Any) -> bool:
@@ -58,7 +61,7 @@ def is_module(value: Any) -> bool:
 def is_plain_object(value: Any) -> bool:
     """An instance of one of the user's classes, such as a cache or a configuration."""
     kind = type(value)
-    if kind is types.SimpleNamespace:
+    if kind in _STANDARD_HOLDERS:
         return True
     return (
         _IS_USER_MODULE[kind.__module__]
@@ -71,7 +74,7 @@ def is_plain_object(value: Any) -> bool:
 
 def is_library_object(value: Any) -> bool:
     """Of a plain object."""
-    return type(value) is not types.SimpleNamespace and not _IS_PROJECT_MODULE[type(value).__module__]
+    return type(value) not in _STANDARD_HOLDERS and not _IS_PROJECT_MODULE[type(value).__module__]
 
 
 def attributes_of(value: Any) -> MutableMapping[str, Any]:
@@ -102,7 +105,8 @@ def reached_by(code: Any) -> Iterator[tuple[str, Any]]:
         }
         global_names, attributes = _NAMES[code.__code__]
         variables = Variables({name: (code.__globals__, name) for name in global_names} | cells)
-        yield from (("", variables), (code.__name__, vars(code)), (code.__name__, code.__defaults__))
+        yield "", variables
+        yield from ((code.__name__, held) for held in (vars(code), code.__defaults__, code.__kwdefaults__))
         for name, value in variables.items():
             if inspect.ismodule(value) and _IS_PROJECT_MODULE[value.__name__]:
                 yield name, Variables({attribute: (vars(value), attribute) for attribute in attributes})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import collections
 import enum
 import operator
@@ -29,8 +30,9 @@ _LIBRARY_OBJECT_DEPTH = _MAX_DEPTH // 5
 _MAX_COMPARED_DEPTH = 12
 SCALARS = frozenset({bool, int, float, str, type(None)})
 _SEQUENCES = (list, collections.deque)
+_BUFFERS = (bytearray, array.array)
 _CONTAINERS = (*TABLES, *_SEQUENCES, set, tuple)
-_VALUES = (int, float, complex, str, bytes, np.generic, enum.Enum)
+_VALUES = (int, float, complex, str, bytes, *_BUFFERS, np.generic, enum.Enum)
 _EMPTY_TYPES = {dict, collections.OrderedDict, set}
 _MAX_OUTSIDE_ARRAY_BYTES = 1 << 24
 """A larger array in a global is a data set, not state."""
@@ -93,20 +95,21 @@ class Snapshot:
         self._seen.add(id(container))  # Something else holds each tuple, so its id stays its own.
         if not isinstance(container, tuple):
             self._saved.append(_Saved(container, _contents(container), name, is_own))
-        inner: list[_Reached] = []
+        is_subclass = type(container) not in _CONTAINERS and is_plain_object(container)
+        inner = [_Reached(attributes_of(container), name, depth + 1, is_own)] if is_subclass else []
         for key, item in container.items() if isinstance(container, TABLES) else enumerate(container):
             kind = type(item)
             if kind in _EMPTY_TYPES and not item and is_own:
                 self._empty.append(item)
-            elif (
-                kind not in SCALARS
-                and id(item) not in self._seen
-                and not isinstance(item, self._tensor_class)
+            elif not (
+                kind in SCALARS
+                or id(item) in self._seen
+                or isinstance(item, self._tensor_class)
+                or (kind is tuple and SCALARS.issuperset(map(type, item)))
             ):
+                inner.append(_Reached(item, _joined(name, key), depth + 1, is_own))
                 if kind is not dict and is_stream(item) and not isinstance(container, tuple | set):
-                    self.streams.append(Place(_joined(name, key), container, key))
-                else:
-                    inner.append(_Reached(item, _joined(name, key), depth + 1, is_own))
+                    self.streams.append(Place(inner[-1].name, container, key))
         return inner
 
     def _open_object(self, value: Any, name: str, depth: int, is_own: bool) -> list[_Reached]:
@@ -114,9 +117,11 @@ class Snapshot:
             is_state = is_own or value.nbytes <= _MAX_OUTSIDE_ARRAY_BYTES
             if is_state and value.flags.writeable and not isinstance(value, np.memmap):
                 self._saved.append(_Saved(value, value.copy(), name, is_own))
-        elif isinstance(value, CODE):
+        elif isinstance(value, _BUFFERS):
+            self._saved.append(_Saved(value, value[:], name, is_own))
+        elif isinstance(value, CODE) and not is_stream(value):
             self._code.append(value)
-        elif is_module(value) or is_plain_object(value):
+        elif is_module(value) or (is_plain_object(value) and not is_stream(value)):
             self._seen.add(id(value))
             self._code.append(type(value))
             if is_module(value):
@@ -169,7 +174,7 @@ class Snapshot:
         outside = [
             saved.contents
             for saved in self._saved
-            if not saved.is_own and type(saved.contents) is not np.ndarray
+            if not saved.is_own and type(saved.contents) in (dict, list)
         ]
         items = (
             item
@@ -202,6 +207,8 @@ def _joined(name: str, key: Any) -> str:
 def _contents(container: Any) -> Any:
     if isinstance(container, np.ndarray):
         return container.copy()
+    if isinstance(container, _BUFFERS):
+        return container[:]
     return dict(container) if isinstance(container, TABLES) else list(container)
 
 
@@ -209,6 +216,8 @@ def _refill(pairs: list[tuple[Any, Any]]) -> None:
     for container, contents in pairs:
         if isinstance(container, np.ndarray):
             container[...] = contents
+        elif isinstance(container, _BUFFERS):
+            container[:] = contents
         elif isinstance(container, TABLES):
             # Emptied only to restore the order, since another thread may be reading.
             is_in_order = not isinstance(container, dict) or list(container)[: len(contents)] == list(
@@ -227,6 +236,8 @@ def _refill(pairs: list[tuple[Any, Any]]) -> None:
 def _is_identical(container: Any, before: Any) -> bool:
     if isinstance(container, np.ndarray):
         return container.shape != before.shape or container.tobytes() == before.tobytes()
+    if isinstance(container, _BUFFERS):
+        return container == before
     if len(container) != len(before):
         return False
     if type(before) is dict and not all(map(operator.is_, container.values(), before.values())):

@@ -27,7 +27,7 @@ _CLOCK = "the clock"
 
 def changes_state(names: Collection[str]) -> str:
     if list(names) == [_CLOCK]:
-        return "forward depends on the clock, which a program cannot read; pass the time as an input"
+        return "forward depends on the clock or on os.urandom, which a program cannot read; pass the value as an input"
     shown = (
         ", ".join([repr(re.sub(r"\b_buffers\.", "", name)) for name in names if name][:5]) or "Python state"
     )

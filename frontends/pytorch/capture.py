@@ -16,6 +16,7 @@ from ...core.performance import collector_paused
 from ...dialects.model.modes import record_mode
 from ...dialects.validity import check_module
 from ..python_state.patches import interrupts_deferred
+from .errors import TRY_COMPILE
 from .gradients.step import training_step
 from .live.dynamic_shapes import for_export
 from .live.example_call import FunctionModule, carries_own_scopes
@@ -26,6 +27,7 @@ from .trace.process_state import GATE
 from .trace.refusal import TRY_EXPORT, UntraceableError
 
 ROUTES = ("auto", "trace", "export")
+_NO_EXPORT = f"gradients=True needs the tracer; use plain ops such as torch.where, {TRY_COMPILE}"
 
 
 def capture_model(
@@ -113,7 +115,8 @@ def _capture_live(
                 return _capture_live(watched, None, input_names, route)
             if must_trace:
                 (fault,) = error.diagnostics
-                notes = tuple(note for note in fault.notes if note != TRY_EXPORT)
+                advice = (_NO_EXPORT,) if watched.has_gradients and "higher-order" in fault.message else ()
+                notes = tuple(note for note in fault.notes if note != TRY_EXPORT) + advice
                 raise ScopeIRError(dataclasses.replace(fault, notes=notes)) from error
             if route == "trace":
                 raise

@@ -37,6 +37,21 @@ def _lstm(x: torch.Tensor, state: Any, weights: Any, *settings: Any) -> Any:
     return x.transpose(0, 1) if is_batch_first else x, *map(torch.cat, zip(*last))
 
 
+def _max_pool1d(
+    input: torch.Tensor,
+    kernel_size: Any,
+    stride: Any = (),
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+) -> torch.Tensor:
+    def pair(first: int, second: Any) -> list[int]:
+        return [first, *(second if isinstance(second, list | tuple) else [second])]
+
+    settings = pair(1, kernel_size), pair(1, stride or kernel_size), pair(0, padding), pair(1, dilation)
+    return torch.max_pool2d(input.unsqueeze(-2), *settings, ceil_mode).squeeze(-2)
+
+
 def _dense(embed: Callable[..., Any], position: int) -> Callable[..., Any]:
     """A program has no sparse tensors. `position` is that of the argument `sparse`."""
 
@@ -62,5 +77,6 @@ def replacements() -> Iterator[tuple[Any, str, Any]]:
             yield NN_FUNCTIONS, name, _under_autograd(_resize(name), getattr(NN_FUNCTIONS, name))
     for name, position in (("embedding", 4), ("embedding_bag", 5)):
         yield torch, name, _under_autograd(_dense(getattr(torch, name), position), getattr(torch, name))
+    yield torch, "max_pool1d", _under_autograd(_max_pool1d, torch.max_pool1d)
     # Its own kernel also passes an opaque workspace to the backward pass, which no pass could lower.
     yield RNN_FUNCTIONS, "lstm", _under_autograd(_lstm, RNN_FUNCTIONS.lstm)

@@ -93,6 +93,7 @@ BODIES = {
     "mask": lambda self, x: (y := self.first(x))[y > 0],
     "resize": lambda self, x: functional.interpolate(self.first(x).t()[None], scale_factor=2, mode="linear"),
     "layer drop": layer_drop,
+    "pool": lambda self, x: functional.max_pool1d(self.first(x).t(), 3, 2, 1),
 }
 
 

@@ -1,5 +1,6 @@
 """On every route, Python state that can reach a result is refused, and any other is captured."""
 
+import argparse
 import collections
 import itertools
 import logging
@@ -7,6 +8,7 @@ import random
 import signal
 import threading
 import time
+import uuid
 from random import uniform
 from time import monotonic
 
@@ -158,6 +160,16 @@ def end_of_a_chain(self, x):
     return x * link.calls
 
 
+class Settings(dict):
+    def __init__(self):
+        self.calls = 0
+
+
+def counter_in_an_object(self, x):
+    self.state.calls += 1
+    return x * self.state.calls
+
+
 STATE, DRAW = "a later call depends", "random numbers"
 REFUSED = {
     "counter": (counter, lambda: 0, STATE),
@@ -177,6 +189,12 @@ REFUSED = {
     "array": (array, lambda: np.zeros(1), STATE),
     "deeply nested": (deeply_nested, lambda: ([[[[[{"calls": 0}]]]]],), STATE),
     "deep object": (end_of_a_chain, lambda: Link(30), STATE),
+    "namespace": (counter_in_an_object, lambda: argparse.Namespace(calls=0), STATE),
+    "attribute of a dict": (counter_in_an_object, Settings, STATE),
+    "keyword default": (lambda self, x, *, seen=[]: x * (seen.append(1) or len(seen)), lambda: None, STATE),
+    "bytes": (array, lambda: bytearray(1), STATE),
+    "generator in a tuple": (lambda self, x: x * self.state[0].random(), lambda: (random.Random(0),), DRAW),
+    "uuid": (lambda self, x: x * (uuid.uuid4().int % 2**40), lambda: None, "urandom"),
     "clock": (lambda self, x: x * time.time(), lambda: None, "clock"),
     "deadline": (lambda self, x: x * (monotonic() < self.state + 3600), time.monotonic, "clock"),
     "formatted": (formatted, lambda: 0, STATE),
