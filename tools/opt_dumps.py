@@ -15,7 +15,7 @@ from ..core.document import Document
 from ..core.errors import ScopeIRError, did_you_mean
 from ..core.files import write_text
 from ..dialects.structure import computing_ops
-from ..passes.infrastructure.manager import resolve_passes
+from ..passes.infrastructure.manager import pass_name, resolve_passes
 from ..text.linked_weights import document_text
 from ..text.printer import print_module
 from .running import write_output
@@ -31,7 +31,7 @@ class Dumps:
         ends: list[tuple[int, str]] = []
         for named in passes:
             starts.append((len(self._steps), named.name))
-            self._steps += [step.name for step in resolve_passes(named)]
+            self._steps += map(pass_name, resolve_passes(named))
             ends.append((len(self._steps) - 1, named.name))
         after_all = options.print_ir_after_all or (
             options.print_ir_after_change and not options.print_ir_after

@@ -50,7 +50,7 @@ class _Patterns(ModulePass):
         PatternRewriteWalker(applier).rewrite_module(op)
 
 
-def _name_of(step: ModulePass) -> str:
+def pass_name(step: ModulePass) -> str:
     if isinstance(step, _Patterns):
         return "+".join(type(pattern).__name__ for pattern in step.patterns)
     return getattr(step, "name", type(step).__name__)
@@ -99,11 +99,11 @@ def run_passes(document: Document, passes: PassLike, after_each: Sequence[AfterP
     steps = resolve_passes(passes)
     context = ProgramContext(document.weights, allow_unregistered=True)
     with collector_paused():
-        only_renames = all(_is_ours(step) and step.name in _RENAMING for step in steps)
+        only_renames = all(_is_ours(step) and pass_name(step) in _RENAMING for step in steps)
         has_scope = {} if only_renames else _scoped_ops(document.module)
         unchecked: list[str] = []
         for step, following in zip_longest(steps, steps[1:]):
-            name, start = _name_of(step), time.process_time()
+            name, start = pass_name(step), time.process_time()
             check_types_for_pass(document, name)
             document.keeps_gradients = document.keeps_gradients and _keeps_gradients(step, document.module)
             _apply(step, name, context, document.module)
@@ -118,7 +118,7 @@ def run_passes(document: Document, passes: PassLike, after_each: Sequence[AfterP
 
 def _keeps_gradients(step: ModulePass, module: ModuleOp) -> bool:
     """Any other pass keeps only the values."""
-    name = _name_of(step) if _is_ours(step) else ""
+    name = pass_name(step) if _is_ours(step) else ""
     if name in ("functionalize", "cse", "dce"):
         return not any(op.name.startswith(("aten.detach", "aten.data")) for op in computing_ops(module))
     return name.startswith("verify-") or name.endswith(("-scopes", "-names")) or name in ("outline", "inline")

@@ -149,4 +149,4 @@ def test_functions_and_rewrites_in_a_plugin_are_passes(run):
     assert re.search(r"scale-relus.*\n +options: factor, skip", run(*command, "--list-passes"))
     assert re.search(r"aten.mul.Tensor\(%\S+, 3\)", run(*command, "--scale-relus=factor=3"))
     assert "aten.relu" in run(*command, "-p", "scale_relus{skip={0,1}}")
-    assert "aten.sin" in run(*command, "-p", "to-sine")
+    assert "aten.sin" in run(*command, "-p", "to-sine", "--print-ir-after-all")
