@@ -38,7 +38,8 @@ class PlainOp(Operation, metaclass=_PlainMeta):
     property_names: ClassVar[tuple[str, ...]] = ()
     """The properties that the custom syntax shows among the attributes."""
 
-    __hash__, __eq__ = object.__hash__, object.__eq__  # By identity, as xDSL's, but not in Python.
+    # By identity, as xDSL's, but not in Python.
+    __hash__, __eq__ = object.__hash__, object.__eq__  # pyright: ignore[reportAssignmentType]
 
     def required(self, name: str, attribute_class: type[AttributeT]) -> AttributeT:
         value = self.properties.get(name)

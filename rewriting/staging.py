@@ -138,14 +138,14 @@ class Stage(Builder):
         return [
             op
             for value in values
-            if (op := defining_op(value)) in self._build_order and value not in self._stand_ins
+            if (op := defining_op(value)) and op in self._build_order and value not in self._stand_ins
         ]
 
     def _feeds(self, earlier: Edit, edit: Edit) -> bool:
         """What computed the old ops' own operands does not stand for them."""
         if edit.upstream is None:
             sources = (defining_op(value) for op in edit.origins for value in operands_of(op))
-            edit.upstream = {self._placed_by[op] for op in sources if op in self._placed_by}
+            edit.upstream = {self._placed_by[op] for op in sources if op and op in self._placed_by}
         return earlier in edit.upstream
 
     def _insert(self, op: Operation, before: Operation) -> Operation:
@@ -259,7 +259,7 @@ class Stage(Builder):
 
     def _revive(self, ops: list[Operation | None]) -> None:
         for op in ops:
-            if op in self._dying:
+            if op and op in self._dying:
                 self._dying.remove(op)
                 ops += map(defining_op, operands_of(op))
 

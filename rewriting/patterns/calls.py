@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import string
 from typing import Any, NamedTuple
 
 from xdsl.ir import Block, Operation, SSAValue
@@ -37,6 +38,7 @@ _COMMUTATIVE = {
     *("add", "mul", "maximum", "minimum", "eq", "ne", "logaddexp"),
     *(f"{family}_{name}" for family in ("logical", "bitwise") for name in ("and", "or", "xor")),
 }
+_VARIANCES = ("var", "std", "var_mean", "std_mean")
 _DIMENSIONS = ("dim", "dims", "dim0", "dim1", "dim2")
 
 
@@ -100,17 +102,27 @@ def call_of(op: AtenOp) -> Call:
     args = {name: given[key] for key, name in _ARGUMENT_NAMES[binding]}
     if op.name == "aten.square":
         args["exponent"] = 2
+    elif op.stem in _VARIANCES:
+        correction = args.pop("unbiased", args.get("correction"))
+        args = (
+            {"dim": None, "keepdim": False} | args | {"correction": 1 if correction is None else correction}
+        )
+    elif op.name == "aten.einsum":
+        args["equation"] = _with_letters_in_order(args["equation"].replace(" ", ""))
     return Call(op, NAMES[type(op)], args)
 
 
+def _with_letters_in_order(equation: str) -> str:
+    if "->" not in equation:  # Then the letters themselves order the result.
+        return equation
+    letters = "".join(dict.fromkeys(filter(str.isalpha, equation)))
+    return equation.translate(str.maketrans(letters, string.ascii_letters[: len(letters)]))
+
+
 def _loose_name(op_class: type[Any]) -> str:
-    return (
-        ""
-        if not issubclass(op_class, AtenOp)
-        else "add"
-        if op_class.name == "aten.addmm"
-        else NAMES[op_class]
-    )
+    if not issubclass(op_class, AtenOp):
+        return ""
+    return "add" if op_class.name == "aten.addmm" else NAMES[op_class]
 
 
 LOOSE_NAMES = Memo(_loose_name)

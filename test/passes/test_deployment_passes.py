@@ -161,6 +161,7 @@ def test_fuse_attention_in_models(name, attention, first):
         (lambda s, m: (s + (~m).float().log()).softmax(-1), True),
         (lambda s, m: (s + m * -3e38 + m * -3e38).softmax(-1), True),
         (lambda s, m: (s.masked_fill(m.T, -1e4) + m * -1e30).softmax(-1), False),
+        (lambda s, m: s.div_(torch.tensor(3.0).sqrt()).masked_fill_(m, -1e9).add_(m).softmax(-1), True),
         (lambda s, m: ((s + m) * 2).softmax(-1), False),
         (lambda s, m: s.masked_fill(m, -1).softmax(-1), False),
         (lambda s, m: s.softmax(-2), False),
@@ -172,6 +173,26 @@ def test_fuse_attention(weights, is_fused, first):
     args = tuple(item.clone() for item in args)
     program = exact(lambda q, k, v, m: weights(q @ k.mT, m) @ v, args, first, "fuse-attention")
     assert count(program, "dot_product") == is_fused
+
+
+@pytest.mark.parametrize(
+    ("function", "is_fused"),
+    [
+        (lambda q, k, v: torch.baddbmm(q[0, :, :3], q, k.mT, alpha=0.5).softmax(-1) @ v, True),
+        (lambda q, k, v: (q @ k[:1].mT).softmax(-1) @ v[0], True),
+        (
+            lambda q, k, v: torch.einsum(
+                "n a b, n b c -> n a c", torch.einsum("nac,nbc->nab", q, k).softmax(-1), v
+            ),
+            True,
+        ),
+        (lambda q, k, v: torch.einsum("nac,nbc->nba", q, k).softmax(-1) @ v, False),
+        (lambda q, k, v: ((s := q @ k.mT)[0], s.mul_(2).softmax(-1) @ v), False),
+    ],
+)
+def test_other_spellings_of_attention(function, is_fused):
+    program = exact(function, tuple(torch.randn(2, 3, 4) for _ in range(3)), "fuse-attention")
+    assert (count(program, "dot_product"), count(program, "softmax")) == (is_fused, not is_fused)
 
 
 def test_attention_whose_weights_are_returned_stays():

@@ -221,6 +221,12 @@ def test_inside_regions():
     assert kinds(replaced(function, random(3), Replace(swish, F.silu, expect=2))).count("silu") == 2
 
 
+def test_both_spellings_of_a_variance_match():
+    program = scopeir.from_torch(lambda x: x.var(-1, unbiased=False) + x.var(-1), random((2, 3)))
+    for correction in (0, 1):
+        program.run_passes(Replace(lambda x: x.var(-1, correction=correction), lambda x: x[:, 0], expect=1))  # noqa: B023
+
+
 def test_under_autocast():
     def function(x, w):
         with torch.autocast("cpu"):
