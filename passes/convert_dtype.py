@@ -78,13 +78,14 @@ class _Converter:
         is_narrowing = self._dtype.itemsize < 4
         is_precise = is_narrowing and all(map(self._is_precise, floats))
         meets_statistic = not self._statistics.isdisjoint(floats)
+        is_scaling = meets_statistic and name in ("mul", "div")  # Only its result is back in range.
         if is_chosen and not is_precise and self._can_convert(node):
             if is_narrowing and not self._fits_half(node, name):
                 is_precise = meets_statistic = True
-            elif not (
-                meets_statistic and name in ("mul", "div")
-            ):  # The scaling itself brings it back in range.
-                return self._convert(node) if any(value.dtype != self._dtype for value in values) else None
+            elif not is_scaling:
+                if any(value.dtype != self._dtype for value in values):
+                    self._convert(node)
+                return
         if is_precise:
             self._precise.update(node.results)
             self._statistics.update(node.results if meets_statistic else ())
@@ -148,9 +149,8 @@ class _Converter:
         if isinstance(item, list):
             return [self._argument(inner, user) for inner in item]
         if self._overflows(item) and isinstance(item, float):
-            return math.copysign(
-                self._largest / 2, item
-            )  # Adding a score or another mask cannot overflow that.
+            # Adding a score or another mask cannot overflow half of the range.
+            return math.copysign(self._largest / 2, item)
         if not _is_float(item) or item.dtype == self._dtype:
             return item
         if item in self._converted:

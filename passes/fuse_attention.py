@@ -52,7 +52,8 @@ def fuse_attention(editor: Editor, only: tuple[str, ...] = (), skip: tuple[str, 
             weights = [node for node in match.nodes if node.result.shape == value.shape and node != last]
             writers = [node for node in scores.nodes if not node.is_pure]
             private = {node.result for node in (*weights, *(scores.nodes if writers else ()))}
-            if any(user not in nodes for item in private if item is not v for user in item.users):
+            is_needed = any(user not in nodes for item in private if item is not v for user in item.users)
+            if is_needed or any(mask in private for mask, _ in scores.masks):
                 continue
             reads = [(item, node) for node in scores.nodes for item in node.operands if item not in private]
             if all(editor.is_unchanged(item, node, last) for item, node in reads):

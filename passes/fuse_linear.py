@@ -20,22 +20,21 @@ def fuse_linear(editor: Editor, only: tuple[str, ...] = (), skip: tuple[str, ...
         layer = node.affine
         if layer is None or editor.weight(layer.weight) is None or not editor.can_replace(node.result):
             continue
-        if layer.bias is None or (
-            editor.weight(layer.bias) is not None and layer.bias.shape == node.result.shape[-1:]
-        ):
-            groups[_unshaped(layer.input), layer.input.shape, layer.weight.dtype, node.op.parent].append(
-                layer
-            )
+        bias = layer.bias
+        if bias is None or (editor.weight(bias) is not None and bias.shape == node.result.shape[-1:]):
+            key = _unshaped(layer.input), layer.input.shape, layer.weight.dtype, node.op.parent
+            groups[key].append(layer)
     merges: dict[Any, list[list[Affine]]] = defaultdict(list)
     for (source, *_), layers in groups.items():
-        layers = [layer for layer in layers if editor.is_unchanged(source, layers[0].node, layer.node)]
+        first = layers[0].node
         layers = [
-            layer for layer in layers if layer.input is source or _is_reshaped_in_time(editor, layer, source)
+            layer
+            for layer in layers
+            if editor.is_unchanged(source, first, layer.node) and _is_reshaped_in_time(editor, layer, source)
         ]
         if len(layers) > 1:
-            merges[
-                tuple((editor.weight_key(layer.weight), editor.weight_key(layer.bias)) for layer in layers)
-            ].append(layers)
+            weights = (value for layer in layers for value in (layer.weight, layer.bias))
+            merges[tuple(map(editor.weight_key, weights))].append(layers)
     for calls in merges.values():  # The calls of one set of layers share the merged weights.
         members = {layer.node for layers in calls for layer in layers}
         kept = [

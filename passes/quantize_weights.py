@@ -30,12 +30,10 @@ def quantize_weights(
         weight = editor.weight(value)
         if weight is None or not weight.is_floating_point() or weight.element_size() < 2:
             continue
-        is_alike = (
-            weight.ndim < 4 or weight.permute(order).is_contiguous()
-        )  # Or it steers a convolution's layout.
-        if not (is_alike or editor.can_replace(node.result)) or not skipped.isdisjoint(
-            editor.weight_users(value)
-        ):
+        # The strides of a weight decide the layout of a convolution's result.
+        is_alike = weight.ndim < 4 or weight.permute(order).is_contiguous()
+        is_skipped = not skipped.isdisjoint(editor.weight_users(value))
+        if is_skipped or not (is_alike or editor.can_replace(node.result)):
             continue
         name, channels = editor.weight_name(value), weight.permute(order)
         key = name, channels.shape, channels.stride(), channels.storage_offset()

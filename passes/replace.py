@@ -70,10 +70,8 @@ class Replace(ModulePass):
         report = self.report
         report.matches, report.misses = [], []
         edit(ctx, op, self._rewrite)
-        count, notes = (
-            len(report.matches),
-            tuple(f"no match {miss}" for miss in report.misses[:_LISTED_MISSES]),
-        )
+        count = len(report.matches)
+        notes = tuple(f"no match {miss}" for miss in report.misses[:_LISTED_MISSES])
         if self.expect is not None and count != self.expect:
             raise ScopeIRError(Diagnostic(f"Replace found {count} matches, not {self.expect}", notes=notes))
         if self.expect is None and not count:
@@ -134,10 +132,8 @@ def _samples(editor: Editor, args: list[Any]) -> list[Any]:
     """Weights as they are, and random data for other values, at the sizes of the captured call."""
     import torch
 
-    known, generator = (
-        example_sizes(read_signature(editor.analyses.function)),
-        torch.Generator().manual_seed(0),
-    )
+    known = example_sizes(read_signature(editor.analyses.function))
+    generator = torch.Generator().manual_seed(0)
 
     def size(number: Any) -> Any:
         return evaluate(number, dict.fromkeys(names_in(number), 2) | known)

@@ -55,11 +55,11 @@ class Editor(Reader):
         Returns what the function does, with Values for tensors. A tensor among the arguments becomes a constant.
         """
         given = [item.ssa for item in (*args, *kwargs.values()) if isinstance(item, Value)]
+        args, kwargs = self._unwrap((args, kwargs), given)
         if isinstance(function, str):
-            return self._built(function, *self._unwrap((args, kwargs), given))
+            return self._built(function, args, kwargs)
         from .templates.template import TraceError
 
-        args, kwargs = self._unwrap((args, kwargs), given, keeps_dtypes=True)
         try:
             return self.wrap(self._tracer.insert(self.stage, function, *args, **kwargs))
         except TraceError as error:
@@ -74,8 +74,11 @@ class Editor(Reader):
         return self._built(type(op), (), op.args | self._unwrap(changes, operands_of(op)))
 
     def _built(self, kind: str | type[AtenOp], args: Any, kwargs: dict[str, Any]) -> Any:
+        plain = torch_values().plain_constant
         try:
-            results = self.stage.build(kind, *args, **kwargs)
+            results = self.stage.build(
+                kind, *map(plain, args), **dict(zip(kwargs, map(plain, kwargs.values())))
+            )
         except (RuntimeError, IndexError, TypeError, ValueError) as error:
             raise ScopeIRError(f"cannot build '{getattr(kind, 'name', kind)}': {first_line(error)}") from None
         return self.wrap(results[0] if len(results) == 1 else list(results))
@@ -88,16 +91,14 @@ class Editor(Reader):
         tracer.devices = self.analyses.devices  # New weights are entered there.
         return tracer
 
-    def _unwrap(self, item: Any, tensors: Sequence[SSAValue], keeps_dtypes: bool = False) -> Any:
+    def _unwrap(self, item: Any, tensors: Sequence[SSAValue]) -> Any:
         if isinstance(item, Value):
             return item.ssa
         if type(item) is Expr and self._depends_on_data(item):
             return self.stage.number(item, [*tensors, *(value.ssa for value in self._values.values())])
         if hasattr(item, "data_ptr"):
             return self._weights.constant(item)  # pyright: ignore[reportArgumentType]
-        if type(item).__module__ == "torch" and not (keeps_dtypes or isinstance(item, tuple)):
-            return torch_values().plain_constant(item)
-        return mapped(item, lambda inner: self._unwrap(inner, tensors, keeps_dtypes))
+        return mapped(item, lambda inner: self._unwrap(inner, tensors))
 
     def _depends_on_data(self, size: Any) -> bool:
         return not names_in(size).issubset(self._input_sizes)
@@ -117,7 +118,7 @@ class Editor(Reader):
         Copies are added where later ops could tell other strides, unless you vouch for `same_strides`.
         """
         is_node = isinstance(old, Node)
-        olds = list(old.op.results) if is_node else [old.ssa]
+        olds: list[SSAValue] = list(old.op.results) if is_node else [old.ssa]
         producer = old.op if is_node else defining_op(olds[0])
         if producer is not None and (producer.parent is None or producer.parent is self.stage.block):
             raise op_error(producer, "this op is not in the program; it is new, or has been replaced already")

@@ -52,7 +52,7 @@ def _static(size: Any) -> int | None:
 
 def plain_constant(value: Any) -> Any:
     """A dtype, device, layout or memory format as the string that `op.args` holds; anything else as it is."""
-    if isinstance(value, torch.dtype | torch.device | torch.layout | torch.memory_format):
+    if isinstance(value, (torch.dtype, torch.device, torch.layout, torch.memory_format)):
         return str(value).removeprefix("torch.")
     return value
 

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
+from xdsl.ir import Operation, OpResult, SSAValue
 
 from ...core.names import kind_of
-from ...core.xdsl_private import operands_of
+from ...core.xdsl_private import SSA_VALUES, operands_of
 from ...dialects.aten.ops import AtenOp
 from ...dialects.effects import effects_of
 from ...dialects.model.declarations import GetOp
@@ -22,9 +22,6 @@ from ...runtime.values import tensor_of
 from .calls import NAMES, Call, acts_as_functional, call_of, loose_call, loose_name, normalised, same_constant
 from .pattern import PatternGraph
 from .rearrangement import Rearrangements
-
-_VALUES = (OpResult, BlockArgument)
-"""Comparing classes is much faster than `isinstance` of the abstract SSAValue."""
 
 
 class Difference(NamedTuple):
@@ -124,14 +121,11 @@ class Matcher:
 
 def _spelled(item: Any) -> str:
     if isinstance(item, SSAValue):
-        kind = (
-            "a weight"
-            if isinstance(item.owner, GetOp)
-            else "a tensor"
-            if tensor_info(item.type)
-            else "a number"
-        )
-        return kind if isinstance(item, OpResult) else "an input"
+        if isinstance(item.owner, GetOp):
+            return "a weight"
+        if not isinstance(item, OpResult):
+            return "an input"
+        return "a tensor" if tensor_info(item.type) else "a number"
     return f"[{', '.join(map(_spelled, item))}]" if type(item) is list else repr(item)
 
 
@@ -140,7 +134,7 @@ class LooseMatcher(Matcher):
 
     def argument(self, wanted: Any, given: Any, name: str, user: Call, found: Found) -> Iterator[Found]:
         graph = self.graph
-        if type(wanted) in _VALUES:
+        if type(wanted) in SSA_VALUES:
             wanted = graph.rearrangements.chain(wanted, True)[-1]
             indices = [graph.parameters[wanted]] if wanted in graph.parameters else []
             if not indices and wanted in graph.variable:
@@ -161,13 +155,13 @@ class LooseMatcher(Matcher):
         if indices and isinstance(given, SSAValue | int | float):
             more = {index: [*found.operands.get(index, ()), (given, user.op)] for index in indices}
             found = Found(found.operands | more, found.pairs)
-        elif indices and type(wanted) in _VALUES:
+        elif indices and type(wanted) in SSA_VALUES:
             self.fail(found, user.op, lambda: f"{user.op.name} has no tensor for '{name}'")
             return
         yield found
 
     def _computed(self, pattern: Call, result: Any, given: Any, user: Call, found: Found) -> Iterator[Found]:
-        if type(given) in _VALUES:
+        if type(given) in SSA_VALUES:
             given = self.program.chain(given, True)[-1]
         call = given if type(given) is Call else None
         if type(given) is OpResult and (op := given.op) and op.parent is user.op.parent:
@@ -194,16 +188,16 @@ class ExactMatcher(Matcher):
 
     def argument(self, wanted: Any, given: Any, name: str, user: Call, found: Found) -> Iterator[Found]:
         pattern = self.graph.rearrangements
-        if type(wanted) in _VALUES and tensor_info(wanted.type):
-            if type(given) in _VALUES and tensor_info(given.type):
+        if type(wanted) in SSA_VALUES and tensor_info(wanted.type):
+            if type(given) in SSA_VALUES and tensor_info(given.type):
                 yield from self._tensor(wanted, given, user, found)
                 return
-        elif type(wanted) in _VALUES and wanted in self.graph.parameters and type(given) in _VALUES:
+        elif type(wanted) in SSA_VALUES and wanted in self.graph.parameters and type(given) in SSA_VALUES:
             index = self.graph.parameters[wanted]
             if wanted.type == given.type and found.operands.get(index, [given]) == [given]:
                 yield Found(found.operands | {index: [given]}, found.pairs, found.chains)
                 return
-        elif not (type(given) in _VALUES and tensor_info(given.type)):
+        elif not (type(given) in SSA_VALUES and tensor_info(given.type)):
             wanted, given = pattern.number(wanted), self.program.number(given)
             if same_constant(wanted, given):
                 yield found

@@ -118,9 +118,7 @@ class Pattern:
         write_signature(
             entry_function(document.module), replace(Signature.flat(inputs, len(results)), **known)
         )
-        if (
-            writer := next((op for op in block_ops(builder.body) if effects_of(op).writes), None)
-        ) is not None:
+        if writer := next((op for op in block_ops(builder.body) if effects_of(op).writes), None):
             raise ScopeIRError(
                 f"the pattern calls {writer.name}; write it without in-place ops, and run functionalize first"
             )
@@ -148,7 +146,10 @@ class Pattern:
         if not whole.ops or any(result in whole.parameters for result in whole.results):
             raise ScopeIRError("each result of a pattern must be computed by at least one op")
         schemas = {op.schema for op in whole.ops if whole.is_literal or not may_rearrange(op)}
-        kept = {level: {schema for schema in schemas if self._is_kept(schema, level)} for level in (1, 2)}
+        kept = {
+            level: {schema for schema in schemas if self._is_kept(schema, level)}
+            for level in (LIKE_PROGRAM, LOWERED)
+        }
         levels = [WHOLE] + [level for level in kept if kept[level] != kept.get(level - 1, schemas)]
         graphs = [(level, self.graph(arguments, level)) for level in levels]
         return [(level, graph) for level, graph in graphs if not isinstance(graph, str) and graph.ops]
@@ -186,11 +187,7 @@ class Pattern:
 
     def _variations(self, arguments: list[Any]) -> Iterator[list[Any]]:
         free = [index for index, parameter in enumerate(self.parameters) if number_kind(parameter) is None]
-        cubes = [_cube(rank) for rank in (2, 1, 4, 3, 5)] + [
-            _cube(1, "bool"),
-            _cube(4, "int64"),
-            _cube(1, "int64"),
-        ]
+        cubes = [*map(_cube, (2, 1, 4, 3, 5)), _cube(1, "bool"), _cube(4, "int64"), _cube(1, "int64")]
         for choice in (*cubes, float, int, *self._program_types):
             for index in reversed(free):
                 item = _made_up_number(choice, index) if choice in (float, int) else choice

@@ -72,11 +72,8 @@ class Search:
         differences.sort(key=lambda item: -item.progress)
         near = [item for item in differences if item.progress >= 0.5] or ([] if matches else differences[:3])
         if not anchors:
-            return [], [
-                Miss(
-                    "", None, f"the chosen layers have no {_anchors(self.pattern.sketches[0][1])[0].op.name}"
-                )
-            ]
+            last = _anchors(self.pattern.sketches[0][1])[0].op
+            return [], [Miss("", None, f"the chosen layers have no {last.name}")]
         return matches, [Miss.at(item.op, item.explain()) for item in near]
 
     def _anchors_worth_trying(self, is_chosen: Callable[[Operation], bool]) -> list[AtenOp]:
