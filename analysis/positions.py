@@ -38,6 +38,8 @@ class Positions:
         assert op.next_op is not None
         following = self.index[op.next_op]
         self.index[op] = following - 0.5 if following % 1 == 0 else following
+        if op.regions:
+            self.index.update(dict.fromkeys(nested_ops(op), self.index[op]))
         if "_effects" in vars(self) and _has_effects(op):
             insort(self._effects, op, key=self.index.__getitem__)
 

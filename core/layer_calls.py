@@ -22,6 +22,8 @@ class LayerCall(NamedTuple):
     unread: frozenset[str]
     outputs: dict[str, Any]
     """The values in the result, and those that the call put into its arguments."""
+    is_idle: bool = False
+    """It made no op, and so has no label; it goes by its layer's path."""
 
     def mapped(self, values: Mapping[SSAValue, SSAValue]) -> LayerCall:
         """For a copy of the program, which has these values in place of the original's."""
@@ -43,7 +45,7 @@ def latest(value: SSAValue, is_present: Callable[[SSAValue], bool]) -> SSAValue 
 
 
 def layer_calls_of(module: ModuleOp) -> Mapping[str, LayerCall]:
-    """By the label of the call. One that takes just a tensor and gives just a tensor is left out."""
+    """By the label of the call. One that just reads a tensor and gives a tensor is left out."""
     return vars(module).get("layer_calls", {})
 
 

@@ -35,7 +35,7 @@ from ..dialects.aten.binding import Binding
 from ..dialects.aten.ops import AtenOp
 from ..dialects.effects import effects_of, written_by
 from ..dialects.model.declarations import GetOp
-from ..dialects.structure import is_computing, is_unused
+from ..dialects.structure import is_computing, is_unused, used_from_outside
 from .builder import Builder
 from .layout_repair import LayoutRepair
 
@@ -130,7 +130,7 @@ class Stage(Builder):
             if op in needed or (earlier is not None and self._feeds(earlier, edit)):
                 continue
             needed.add(op)
-            sources = self._new_producers(operands_of(op))
+            sources = self._new_producers(_values_read(op))
             pending += sources if earlier is None else [op for op in sources if placed_by.get(op) is earlier]
         return sorted(needed, key=self._build_order.__getitem__)
 
@@ -152,7 +152,7 @@ class Stage(Builder):
         """Returns the op before which it went."""
         block, operands = before.parent, operands_of(op)
         assert block is not None and op.parent is not None
-        sources = list(map(defining_op, operands))
+        sources = list(map(defining_op, _values_read(op)))
         for source in sources:
             is_computed_here = source is not None and source.parent is block and type(source) is not GetOp
             if is_computed_here and source and not self.positions.precedes(source, before):
@@ -306,7 +306,7 @@ class Stage(Builder):
             raise op_error(
                 op, f"cannot erase '{kind_of(op)}': '{kind_of(users[0])}' reads it; replace it instead"
             )
-        released = [value for member in (op, *nested_ops(op)) for value in operands_of(member)]
+        released = list(_values_read(op))
         erase_op(op)
         self._erase_dead(Edit({}, released=released), unread)
 
@@ -316,7 +316,7 @@ class Stage(Builder):
             op = pending.pop()
             if op is None or op.parent is None or not is_unused(op) or not effects_of(op).is_pure:
                 continue
-            sources = list(map(defining_op, operands_of(op)))
+            sources = list(map(defining_op, _values_read(op)))
             pending += sources
             if isinstance(op, GetOp):
                 unread.add(op.symbol)
@@ -327,3 +327,8 @@ class Stage(Builder):
             elif sources and sources[0] is not None and is_computing(sources[0]):
                 inherit_user_name(op, sources[0])
             erase_op(op)
+
+
+def _values_read(op: Operation) -> Sequence[SSAValue]:
+    """Also by the ops in its regions."""
+    return used_from_outside([op, *nested_ops(op)]) if op.regions else operands_of(op)

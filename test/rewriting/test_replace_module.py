@@ -188,3 +188,61 @@ def test_an_error_changes_nothing(passes, message):
     with pytest.raises(scopeir.ScopeIRError, match=message):
         program.run_passes(passes)
     assert (str(program), list(program.state_dict())) == before
+
+
+class Caller(nn.Module):
+    def __init__(self, function, layer):
+        super().__init__()
+        self.function, self.layer = function, layer
+
+    def forward(self, x):
+        return self.function(self.layer, x)
+
+
+def hooked(module):
+    module.register_forward_hook(lambda _, args, result: result * 2)
+    return module
+
+
+@pytest.mark.parametrize(
+    ("function", "old", "new"),
+    [
+        (lambda f, x: f(x.sin()) + x, Caller(lambda _, x: torch.ones(3), None), hooked(nn.ReLU())),
+        (lambda f, x: (y := f(x.sin())) * y.cos(), nn.ReLU(inplace=True), nn.Tanh()),
+        (
+            lambda f, x: f(x),
+            nn.Tanh(),
+            Caller(lambda _, x: torch.cond(x[0] > 0, torch.sin, torch.cos, (x * 2,)), None),
+        ),
+    ],
+    ids=["unread argument", "in place", "regions"],
+)
+def test_unusual_layers(function, old, new):
+    model, x = Caller(function, old), torch.randn(3)
+    program = scopeir.from_torch(model, (x,)).run_passes(ReplaceModule("layer", new))
+    assert_same(program.to_module()(x), function(new, x))
+
+
+@pytest.mark.parametrize(
+    ("function", "old", "new", "message"),
+    [
+        (lambda f, x: f(x) + x.cos(), nn.Dropout().eval(), torch.tanh, "also reach otherwise"),
+        (
+            lambda f, x: torch.sub(*f(x, -x)),
+            Pair(lambda x, y, _: (x * y, y)),
+            lambda x, y: (x, y * 2),
+            "also reach",
+        ),
+        (
+            lambda f, x: torch.sub(*f(x, x)),
+            Pair(lambda x, y, _: (x * y,) * 2),
+            lambda x, y: (x, y * 2),
+            "also reach",
+        ),
+        (lambda f, x: f(x.sin()), nn.Identity(), torch.tanh, "'layer' computes nothing"),
+    ],
+)
+def test_a_tensor_with_two_names_is_never_guessed(function, old, new, message):
+    program = scopeir.from_torch(Caller(function, old), (torch.randn(3),))
+    with pytest.raises(scopeir.ScopeIRError, match=message):
+        program.run_passes(ReplaceModule("layer", new))

@@ -36,7 +36,8 @@ class FunctionModule(nn.Module):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
         if isinstance(owner := getattr(function, "__self__", None), nn.Module):
-            self.__dict__ = vars(owner).copy()
+            hooks = {name: value for name, value in vars(self).items() if "_hook" in name}
+            self.__dict__ = vars(owner) | hooks  # Calling a method runs none of its module's hooks.
         else:
             own_children(self).update(_named_modules(function))
         # torch.export needs a Python signature, which a builtin such as torch.matmul lacks.

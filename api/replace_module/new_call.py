@@ -10,18 +10,18 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..core.document import Document
-from ..core.errors import ScopeIRError
-from ..core.sizes import Expr, compute, evaluate, names_in, parse_size, substitute
-from ..dialects.model.input_sizes import example_sizes
-from ..dialects.model.signature import read_signature
-from ..dialects.structure import entry_function
-from ..frontends.pytorch.live.example_call import FunctionModule
-from ..frontends.pytorch.live.layer_arguments import Describer, rebuilt
-from ..rewriting.editor import Editor
-from ..rewriting.graph import Value
-from .program import document_of
-from .pytorch import from_torch
+from ...core.document import Document
+from ...core.errors import ScopeIRError
+from ...core.sizes import Expr, compute, evaluate, names_in, parse_size, substitute
+from ...dialects.model.input_sizes import example_sizes
+from ...dialects.model.signature import read_signature
+from ...dialects.structure import entry_function
+from ...frontends.pytorch.live.example_call import FunctionModule
+from ...frontends.pytorch.live.layer_arguments import Describer, rebuilt
+from ...rewriting.editor import Editor
+from ...rewriting.graph import Value
+from ..program import document_of
+from ..pytorch import from_torch
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 Inputs = Mapping[str, Value | Expr]
