@@ -22,11 +22,12 @@ class LayerCall(NamedTuple):
     unread: frozenset[str]
     outputs: dict[str, Any]
     """The values in the result, and those that the call put into its arguments."""
-    is_idle: bool = False
-    """It made no op, and so has no label; it goes by its layer's path."""
 
     def mapped(self, values: Mapping[SSAValue, SSAValue]) -> LayerCall:
         """For a copy of the program, which has these values in place of the original's."""
+
+        if self is IDLE_CALL:
+            return self
 
         def copied(item: Any) -> Any:
             if not isinstance(item, SSAValue):
@@ -37,6 +38,10 @@ class LayerCall(NamedTuple):
             {path: copied(item) for path, item in table.items()} for table in (self.inputs, self.outputs)
         )
         return self._replace(inputs=inputs, outputs=outputs)
+
+
+IDLE_CALL = LayerCall(type(None), ((), {}), {}, frozenset(), {})
+"""One that made no op. It has no label, and goes by its layer's path."""
 
 
 def latest(value: SSAValue, is_present: Callable[[SSAValue], bool]) -> SSAValue | None:

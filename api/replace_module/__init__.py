@@ -16,7 +16,7 @@ from xdsl.passes import ModulePass
 from ...core.diagnostics import op_error
 from ...core.document import Document
 from ...core.errors import ScopeIRError, first_line
-from ...core.layer_calls import LayerCall, layer_calls_of, set_layer_calls
+from ...core.layer_calls import IDLE_CALL, LayerCall, layer_calls_of, set_layer_calls
 from ...core.layer_globs import LayerGlobs
 from ...core.provenance import inside_call, is_backward, name_location, origins, scope_of, scope_of_call
 from ...core.xdsl_private import block_ops, clone_op, nested_ops, operands_of
@@ -98,7 +98,7 @@ class _Swap:
                         node.op, "the program has gradients; swap the layer in the model, and capture that"
                     )
         for path, record in self._records.items():
-            is_skipped = record.is_idle and globs.layer_of(path) == path
+            is_skipped = record is IDLE_CALL and globs.layer_of(path) == path
             if is_skipped and type(self._for_layer(path)) is not nn.Identity:
                 raise ScopeIRError(
                     f"'{path}' computes nothing, so the program has no place for the new call; "
@@ -110,7 +110,8 @@ class _Swap:
 
     def _replace_call(self, path: str, label: str, ops: list[Operation]) -> None:
         editor = self._editor
-        old = OldCall(editor, self._state, path, ops, self._records.get(label))
+        record = self._records.get(label)
+        old = OldCall(editor, self._state, path, ops, None if record is IDLE_CALL else record)
         if path not in self._chosen:
             self._chosen[path] = self._for_layer(path)
         new = self._new_call(old)

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from xdsl.ir import Operation, SSAValue
 
-from ....core.layer_calls import LayerCall
+from ....core.layer_calls import IDLE_CALL, LayerCall
 from ....core.provenance import enclosing_calls, origin_of, scope_of_call
 from ....runtime.symbolic import unwrap
 from ..live.layer_arguments import Describer
@@ -35,12 +35,17 @@ def logged_call(layer: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     if log is None or id(layer) not in log.paths:
         return module_call(layer)(*args, **kwargs)
     previous_op = log.recorder.builder.block.last_op
-    is_simple = len(args) == 1 and not kwargs and isinstance(args[0], torch.Tensor)
-    start = None if is_simple else log.start(layer, args, kwargs)
+    # Most layers read one tensor and give one, and need no record.
+    slot = stand_in_slot(args[0]) if len(args) == 1 and not kwargs else None
+    value, last_use = (slot.value, slot.value.first_use) if slot else (None, None)
+    start = None if slot else log.start(layer, args, kwargs)
     result = module_call(layer)(*args, **kwargs)
-    if not (is_simple and isinstance(result, torch.Tensor)) and (label := log.label(layer, previous_op)):
+    if log.recorder.builder.block.last_op is previous_op:
+        log.calls |= dict.fromkeys(log.paths[id(layer)], IDLE_CALL)
+    elif value is None or value.first_use is last_use or not isinstance(result, torch.Tensor):
         start = start or log.start(layer, args, kwargs)._replace(last_uses={})
-        log.calls[label] = log.finish(layer, start, (args, kwargs, result))
+        if label := log.label(layer, previous_op):
+            log.calls[label] = log.finish(layer, start, (args, kwargs, result))
     return result
 
 
