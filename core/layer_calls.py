@@ -22,6 +22,8 @@ class LayerCall(NamedTuple):
     unread: frozenset[str]
     outputs: dict[str, Any]
     """The values in the result, and those that the call put into its arguments."""
+    is_reused: bool = False
+    """It returned its first argument, which the caller also reads by its old name."""
 
     def mapped(self, values: Mapping[SSAValue, SSAValue]) -> LayerCall:
         """For a copy of the program, which has these values in place of the original's."""

@@ -13,7 +13,7 @@ from ...core.document import Document
 from ...core.errors import ScopeIRError
 from ...core.layer_calls import LayerCall, latest
 from ...core.provenance import is_within, scope_of
-from ...core.xdsl_private import nested_ops
+from ...core.xdsl_private import nested_ops, users_of
 from ...dialects.aten.traits import CONVERSIONS, DROPOUTS
 from ...dialects.effects import aten_name, effects_of
 from ...dialects.model.control_flow import yielded
@@ -137,7 +137,8 @@ class OldCall:
             source = node.operands[0]
         parent = self.path.rpartition(".")[0]
         is_temporary = node and is_within(scope_of(node.op) or "", parent) and not self._users(source)
-        return not is_temporary and len(self._users(output)) > 1
+        is_reused = not is_temporary or (self.record is not None and self.record.is_reused)
+        return is_reused and sum(op not in self._members for op in users_of([output.ssa])) > 1
 
     def _parts_recorded_tensor(self, record: LayerCall, results: dict[str, SSAValue]) -> bool:
         first_paths: dict[Any, str] = {}

@@ -239,6 +239,7 @@ def test_unusual_layers(function, old, new):
             lambda x, y: (x, y * 2),
             "also reach",
         ),
+        (lambda f, x: f(y := x.sin()) + y, nn.ReLU(True), torch.tanh, "also reach otherwise"),
         (lambda f, x: f(x.sin()), nn.Identity(), torch.tanh, "'layer' computes nothing"),
     ],
 )

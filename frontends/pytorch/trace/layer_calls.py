@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import dis
+import re
+import sys
 import threading
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +18,7 @@ from torch import nn
 from xdsl.ir import Operation, SSAValue
 
 from ....core.layer_calls import IDLE_CALL, LayerCall
+from ....core.performance import Memo
 from ....core.provenance import enclosing_calls, origin_of, scope_of_call
 from ....runtime.symbolic import unwrap
 from ..live.layer_arguments import Describer
@@ -40,13 +47,40 @@ def logged_call(layer: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     value, last_use = (slot.value, slot.value.first_use) if slot else (None, None)
     start = None if slot else log.start(layer, args, kwargs)
     result = module_call(layer)(*args, **kwargs)
+    is_reused = bool(args) and result is args[0] and _is_read_again(sys._getframe(1), result)
     if log.recorder.builder.block.last_op is previous_op:
         log.calls |= dict.fromkeys(log.paths[id(layer)], IDLE_CALL)
-    elif value is None or value.first_use is last_use or not isinstance(result, torch.Tensor):
+    elif value is None or value.first_use is last_use or is_reused or not isinstance(result, torch.Tensor):
         start = start or log.start(layer, args, kwargs)._replace(last_uses={})
         if label := log.label(layer, previous_op):
-            log.calls[label] = log.finish(layer, start, (args, kwargs, result))
+            log.calls[label] = log.finish(layer, start, (args, kwargs, result))._replace(is_reused=is_reused)
     return result
+
+
+def _is_read_again(caller: FrameType, argument: Any) -> bool:
+    names = _READ_TWICE[caller.f_code, caller.f_lasti]
+    return bool(names) and any(value is argument and name in names for name, value in caller.f_locals.items())
+
+
+def _read_twice(place: tuple[CodeType, int]) -> set[str]:
+    """The variables that the code reads more than once between the assignments around this offset."""
+    code, offset = place
+    reads, assigned_later = Counter[str](), set()
+    for previous, instruction in pairwise(dis.get_instructions(code)):
+        if instruction.opname.startswith(("LOAD_FAST", "LOAD_DEREF", "STORE_FAST", "STORE_DEREF")):
+            names = instruction.argval if type(instruction.argval) is tuple else (instruction.argval,)
+            # Python 3.13 has instructions for two variables, such as STORE_FAST_LOAD_FAST.
+            for name, action in zip(names, re.findall("LOAD|STORE", instruction.opname)):
+                if action == "LOAD":
+                    reads[name] += name not in assigned_later
+                elif instruction.offset > offset:
+                    assigned_later.add(name)
+                else:
+                    reads[name] = int(previous.opname == "COPY")  # `:=` also passes the value on.
+    return {name for name, count in reads.items() if count > 1}
+
+
+_READ_TWICE = Memo(_read_twice)
 
 
 class _Start(NamedTuple):
