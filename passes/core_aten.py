@@ -13,7 +13,7 @@ from .verify_core_aten import VerifyCoreAten
 class CoreAten(Pipeline):
     """Lowers to named, functional, contiguous Core ATen, or lists the ops that stand in the way.
 
-    Runs `decompose` (which functionalizes first and removes dead code last), `make-contiguous`, `name-scopes`
+    Runs `decompose{checked=true}`, which functionalizes first, then `make-contiguous`, `name-scopes`
     and `verify-core-aten`. `keep` names ops to leave whole, as for `decompose`; the final check allows them.
     """
 
@@ -23,4 +23,4 @@ class CoreAten(Pipeline):
 
     def steps(self) -> list[ModulePass]:
         allowed = op_names(self.keep)
-        return [Decompose(allowed), MakeContiguous(), NameScopes(), VerifyCoreAten(allowed)]
+        return [Decompose(allowed, checked=True), MakeContiguous(), NameScopes(), VerifyCoreAten(allowed)]

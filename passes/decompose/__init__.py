@@ -27,6 +27,9 @@ from .views import mend_views
 
 Rules = Mapping[Any, Callable[..., Any]]
 
+_NEED_CHECKS = ("aten.view.dtype", "aten.imag")
+"""Core ATen can read neither the bits of a NaN, nor the imaginary part beside a real one that is not finite."""
+
 
 def is_core(schema: Schema) -> bool:
     return "core" in schema.tags or schema.namespace == "sym"
@@ -49,6 +52,9 @@ def decompose(
     def find_rule(schema: Schema) -> Callable[..., Any] | None:
         return next((by_name[name] for name in _names_of(schema) if name in by_name), None)
 
+    def needs_no_builtin(schema: Schema) -> bool:
+        return is_kept(schema) or find_rule(schema) is not None
+
     inline_autocast(module, weights)
     calls = _distinct_calls(module)
     if any(effects_of(op).writes for op in calls):
@@ -59,9 +65,13 @@ def decompose(
         return {}
     from .complex_numbers import convert_by_arithmetic, lower_complex  # These import torch.
     from .lowering import Lowering
-    from .pinning import pin_layouts
+    from .pinning import EXACT_RESIZES, lower_channels_last_resizes, pin_layouts
 
-    frozen = {op for function in functions_of(module) for op in pin_layouts(function, is_kept)}
+    frozen: set[Operation] = set()
+    for function in functions_of(module):
+        frozen |= pin_layouts(function, needs_no_builtin)
+        if any(op.name.startswith(EXACT_RESIZES) for op in calls):
+            lower_channels_last_resizes(function, needs_no_builtin)
     lowering = Lowering(module, weights, is_kept, find_rule, frozen, set(forced))
     lowering.run()
     eliminate_dead_code(module)
@@ -101,18 +111,19 @@ def _names_of(schema: Schema) -> tuple[str, str]:
 class Decompose(ModulePass):
     """Lowers each op that has an exact decomposition to Core ATen, and leaves the others.
 
-    It first inlines autocast and functionalizes, and last removes dead ops. `keep` names ops to leave whole:
-    `aten.linear` for every overload, `aten.add.Tensor` for one. From Python, `rules` maps ops to PyTorch functions,
-    which come before the built-in ones.
+    It first inlines autocast and functionalizes. `keep` names ops to leave whole: `aten.linear` for every overload,
+    `aten.add.Tensor` for one. From Python, `rules` maps ops to PyTorch functions, which come first.
+    `checked` also lowers bit casts and `imag`, with run-time checks.
     """
 
     name = "decompose"
 
     keep: tuple[str, ...] = ()
     rules: Rules | None = None
+    checked: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        kept = set(op_names(self.keep))
+        kept = {*op_names(self.keep), *(() if self.checked else _NEED_CHECKS)}
 
         def is_kept(schema: Schema) -> bool:
             return is_core(schema) or not kept.isdisjoint(_names_of(schema))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -22,12 +23,12 @@ from ...runtime.operators import bound_call
 from ...runtime.torch_private import pytree
 from ...runtime.values import TORCH_DTYPES
 from ..dce import eliminate_dead_code
-from .rules.table import aten, holds, is_negative, require
+from .rules.table import aten, holds, is_negative, positions, require
 
 _PARTS = {"complex64": "float32", "complex128": "float64"}
 _NOT_FINITE = (
-    "Core ATen cannot join or part a complex number that is not finite; "
-    "lower with keep=aten.complex,aten.real,aten.imag"
+    "Core ATen cannot read the imaginary part of a number whose real part is infinite or NaN; "
+    "lower with keep=aten.imag"
 )
 
 
@@ -141,28 +142,10 @@ _RULES: dict[str, Callable[..., Any]] = {
     "_fft_c2c": _transform,
 }
 _ON_EACH_PART = {
-    *(
-        "alias",
-        "clone",
-        "contiguous",
-        "view",
-        "permute",
-        "expand",
-        "unsqueeze",
-        "squeeze.dim",
-        "squeeze.dims",
-    ),
-    *("slice.Tensor", "select.int", "diagonal", "split_with_sizes", "flip", "repeat", "gather", "embedding"),
-    *(
-        "index.Tensor",
-        "index_select",
-        "index_put",
-        "slice_scatter",
-        "select_scatter",
-        "scatter.src",
-        "scatter_add",
-    ),
-    *("neg", "sum.dim_IntList", "mean", "mean.dim", "cumsum"),
+    *("alias", "clone", "contiguous", "view", "permute", "expand", "unsqueeze", "squeeze.dim"),
+    *("squeeze.dims", "slice.Tensor", "select.int", "diagonal", "split_with_sizes", "flip", "repeat"),
+    *("gather", "embedding", "index.Tensor", "index_select", "index_put", "slice_scatter"),
+    *("select_scatter", "scatter.src", "scatter_add", "neg", "sum.dim_IntList", "mean", "mean.dim", "cumsum"),
 }
 
 
@@ -275,8 +258,19 @@ def _imaginary_part(z: torch.Tensor, is_spectrum: bool) -> torch.Tensor:
 
 
 def _join(real: torch.Tensor, imag: torch.Tensor) -> torch.Tensor:
-    require(~(real.isinf() | imag.isinf()), _NOT_FINITE)
-    return torch.where(is_negative(imag), -(-real + -imag * 1j), real + imag * 1j)
+    """`add` multiplies by its alpha, which would mix the parts. Each term has -0.0 for its other part."""
+    first = torch.where(real > 0, real * -1 * complex(-1, 0.0), real * -1 * complex(-1, -0.0))
+    second = torch.where(imag > 0, imag * complex(-0.0, 1), imag * complex(0.0, 1))
+    for number in (0.0, -0.0, math.inf, -math.inf, math.nan):
+        first = torch.where(_is(real, number), complex(number, -0.0), first)
+        second = torch.where(_is(imag, number), complex(-0.0, number), second)
+    return first.unsqueeze(0).index_put([positions(1, real)], second, accumulate=True).squeeze(0)
+
+
+def _is(x: torch.Tensor, number: float) -> torch.Tensor:
+    if math.isnan(number):
+        return x.isnan()
+    return x == number if number else (x == 0) & (x.reciprocal() == math.copysign(math.inf, number))
 
 
 def convert_by_arithmetic(

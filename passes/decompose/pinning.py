@@ -8,7 +8,7 @@ from collections.abc import Callable
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from ...analysis.layout import keeps_storage_layout, laid_out, value_depends_on_strides
+from ...analysis.layout import format_order, keeps_storage_layout, laid_out, value_depends_on_strides
 from ...core.diagnostics import op_error
 from ...core.rewriter import Sweep
 from ...core.xdsl_private import nested_ops, operands_of, set_operands
@@ -23,7 +23,9 @@ from ...rewriting.templates.functions import FunctionTracer
 from ...runtime.inference import KernelCall, infer
 from ...runtime.inference.layouts import EagerLayouts
 from .rules.indexing import scatter_into_dense
+from .rules.resizing import resize_nearest_exact
 
+EXACT_RESIZES = ("aten._upsample_nearest_exact2d", "aten._upsample_nearest_exact3d")
 _COPYING_WHEN_DECOMPOSED = ("aten.unfold", "aten.diagonal_scatter")
 
 
@@ -65,6 +67,20 @@ def pin_layouts(function: FuncOp, is_kept: Callable[[Schema], bool]) -> set[Oper
                 sweep.before = op.next_op
                 sweep.replacements[root] = _pinned_root(sweep, root, layouts.of(root).dim_order, roots[root])
     return {op for op in between if op.name in _COPYING_WHEN_DECOMPOSED}
+
+
+def lower_channels_last_resizes(function: FuncOp, is_kept: Callable[[Schema], bool]) -> None:
+    """Eager has a kernel of its own for these, which may take the other pixel. A template knows no layout."""
+    layouts, sweep, tracer = EagerLayouts(function), Sweep(), FunctionTracer(module_of(function), None)
+    images = {
+        op: layouts.of(op.operands[0]) for op in nested_ops(function) if op.name.startswith(EXACT_RESIZES)
+    }
+    for op in sweep.walk(function):
+        if op not in images or not isinstance(op, AtenOp) or is_kept(op.schema) or "backward" in op.name:
+            continue
+        shape, order = images[op].shape, images[op].dim_order
+        if order == format_order("channels_last", len(shape)) and shape[1] not in (1, 2, 3):
+            sweep.replace(op, [tracer.insert(sweep, resize_nearest_exact, False, *op.args.values())])
 
 
 def _observes_layout(op: AtenOp) -> bool:

@@ -110,8 +110,8 @@ def _make_template(call: OpCall) -> Template | str:
         for shown in _SHOWN_DEVICES
     ]
     for function in rule.functions:
-        if "result_count" in getattr(function, "__annotations__", ()):
-            function = partial(function, result_count=len(call.result_types))
+        if "call" in getattr(function, "__annotations__", ()):
+            function = partial(function, call=call)
         try:
             return traced_template(call, function, settings)
         except TraceError as error:

@@ -12,6 +12,7 @@ from ....dialects.aten.schema import Schema
 from ....rewriting.templates.torch_private import composite_kernel, core_decompositions, further_decomposition
 from ....runtime.torch_private import find_operator, pytree
 from . import (  # noqa: F401  (they fill OWN_RULES)
+    attention,
     bits,
     elementwise,
     factories,
@@ -37,7 +38,7 @@ class Rule(NamedTuple):
 
 
 NEEDLESS_SPECIAL_CASES = {
-    *("nll_loss_nd", "cross_entropy_loss", "addmv", "channel_shuffle", "lerp", "feature_dropout"),
+    *("nll_loss_nd", "cross_entropy_loss", "channel_shuffle", "lerp", "feature_dropout"),
     *("logsumexp", "max_unpool2d", "max_unpool3d", "tensordot", "trapezoid", "trapz", "squeeze_copy"),
 }
 """Their rules branch on a size being 0 or 1, but the general path is right there too, as the sweep checks."""

@@ -31,9 +31,13 @@ def _add_relu(x: torch.Tensor, other: Any, alpha: Any = 1) -> Any:
 
 @rule("var_mean.correction")
 def _var_mean(x: torch.Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
-    """The kernel keeps a running mean, which an infinity turns into NaN."""
-    mean = aten.mean.dim(x, dim, keepdim)
-    return aten.var.correction(x, dim, correction=correction, keepdim=keepdim), mean + mean * 0
+    """The kernel keeps a running mean, which turns into NaN at the element after an infinity."""
+    last = x
+    for reduced in (dim or range(x.dim())) if x.dim() else ():
+        last = aten.slice.Tensor(last, reduced, -1)
+    everywhere, at_the_end = (part.isinf().sum(dim, keepdim) for part in (x, last))
+    mean = torch.where(everywhere > at_the_end, torch.nan, aten.mean.dim(x, dim, keepdim))
+    return aten.var.correction(x, dim, correction=correction, keepdim=keepdim), mean
 
 
 # `complex_numbers.py` has these. torch's rules forget that a tensor may be conjugated lazily.

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .table import as_tensor, aten, holds, rule, torchs_rule
+from .table import aten, either, rule, torchs_rule
 
 rule("_efficientzerotensor")(lambda size, **options: torch.zeros(size, **options))
 
@@ -47,7 +47,7 @@ def _cosine_window(
         length, dtype=options.get("dtype") or torch.get_default_dtype(), device=options.get("device")
     )
     window = (counted * (2 * math.pi / period)).cos() * -beta + alpha
-    return window if holds(length != 1) else torch.where(as_tensor(length == 1, window), 1, window)
+    return either(length == 1, torch.ones_like(window), window, window)
 
 
 rule(*(f"hamming_window{name}" for name in ("", ".periodic", ".periodic_alpha", ".periodic_alpha_beta")))(

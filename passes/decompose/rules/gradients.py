@@ -1,4 +1,4 @@
-"""The backward ops for which torch has no rule. Those of resizing and pooling are beside their forward ops."""
+"""The backward ops for which torch has no rule. Those of attention, resizing and pooling are in those files."""
 
 from __future__ import annotations
 
@@ -7,9 +7,8 @@ from typing import Any
 
 import torch
 
-from .products import attention_scale, attention_scores
 from .resizing import Taps, cubic_weight, scatter_taps
-from .table import aten, positions, rule, widened
+from .table import positions, rule, widened
 
 _MEAN, _MAX = 1, 2
 _NEAREST, _BICUBIC = 1, 2
@@ -45,33 +44,6 @@ def _weight_norm_backward(
     products = widened(gradient) * v
     along = (products.sum(others, keepdim=True) if others else products) / norms
     return (g / norms * (gradient - v * along / norms)).to(v.dtype), along.to(g.dtype)
-
-
-@rule("_scaled_dot_product_flash_attention_for_cpu_backward")
-def _attention_backward(
-    gradient: torch.Tensor,
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-    output: torch.Tensor,
-    log_sums: torch.Tensor,
-    dropout: float,
-    is_causal: bool,
-    *,
-    attn_mask: Any = None,
-    scale: Any = None,
-) -> Any:
-    dtype, heads = query.dtype, key.shape[1]
-    scale = attention_scale(query, scale)
-    # Each head of the keys serves a group of the queries' heads.
-    gradient, query, output = (widened(x).unflatten(1, (heads, -1)) for x in (gradient, query, output))
-    key, value = widened(key).unsqueeze(2), widened(value).unsqueeze(2)
-    if attn_mask is not None:
-        attn_mask = attn_mask.expand(*log_sums.shape, key.shape[-2]).unflatten(1, (heads, -1))
-    weights = aten._safe_softmax(attention_scores(query, key, attn_mask, is_causal, scale, is_fused=True), -1)
-    scores = weights * (gradient @ value.mT - (gradient * output).sum(-1, keepdim=True)) * scale
-    results = (scores @ key).flatten(1, 2), (scores.mT @ query).sum(2), (weights.mT @ gradient).sum(2)
-    return [result.to(dtype) for result in results]
 
 
 @rule("_cdist_backward")

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from ..shortcuts import OpCall
 from .table import aten, broadcast, holds, is_static, positions, require, rule, torchs_rule
 
 
@@ -96,13 +97,14 @@ def _pad_circular(x: torch.Tensor, amounts: Any) -> Any:
 
 
 @rule("split.Tensor", "unsafe_split.Tensor")
-def _split(x: torch.Tensor, size: Any, dim: int = 0, *, result_count: int) -> Any:
-    return x.split_with_sizes([size] * (result_count - 1) + [x.shape[dim] - size * (result_count - 1)], dim)
+def _split(x: torch.Tensor, size: Any, dim: int = 0, *, call: OpCall) -> Any:
+    whole = len(call.result_types) - 1
+    return x.split_with_sizes([size] * whole + [x.shape[dim] - size * whole], dim)
 
 
 @rule("chunk", "unsafe_chunk")
-def _chunk(x: torch.Tensor, chunks: int, dim: int = 0, *, result_count: int) -> Any:
-    return _split(x, (x.shape[dim] + chunks - 1) // chunks, dim, result_count=result_count)
+def _chunk(x: torch.Tensor, chunks: int, dim: int = 0, *, call: OpCall) -> Any:
+    return _split(x, (x.shape[dim] + chunks - 1) // chunks, dim, call=call)
 
 
 @rule("squeeze")

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .table import as_tensor, aten, holds, rule, torchs_rule
+from .table import aten, either, rule, torchs_rule
 
 _MEAN, _SUM = 1, 2
 
@@ -27,8 +27,7 @@ def _cross_entropy(
             x, target.expand(x.shape[0], *x.shape[2:]) if x.dim() > 1 else target, weight, reduction, *rest
         )
     found = loss(x, target.expand(x.shape), weight, reduction, *rest)
-    may_be_empty = reduction == _MEAN and not holds(x.numel() > 0)
-    return torch.where(as_tensor(x.numel() == 0, x), torch.nan, found) if may_be_empty else found
+    return either(reduction == _MEAN and x.numel() == 0, torch.full_like(found, torch.nan), found, x)
 
 
 @rule("multi_margin_loss")

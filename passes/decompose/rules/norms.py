@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .table import as_tensor, aten, holds, rule, torchs_rule, widened
+from .table import aten, either, holds, rule, torchs_rule, widened
 
 
 @rule("batch_norm")
@@ -36,10 +36,8 @@ def _batch_norm_with_statistics(
     *results, new_mean, new_variance = torchs_rule(operator)(x, weight, bias, mean, variance, *rest)
     if rest[0]:  # torch's rule takes `var_mean`, in which an infinite mean is NaN.
         new_mean = (mean * (1 - rest[1]) + widened(x).mean([0, *range(2, x.dim())]) * rest[1]).to(mean.dtype)
-    if holds(x.numel() > 0):
-        return *results, new_mean, new_variance
-    is_empty = as_tensor(x.numel() == 0, x)
-    return *results, torch.where(is_empty, mean, new_mean), torch.where(is_empty, variance, new_variance)
+    is_empty = x.numel() == 0
+    return *results, either(is_empty, mean, new_mean, x), either(is_empty, variance, new_variance, x)
 
 
 @rule("group_norm")

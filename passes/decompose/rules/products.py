@@ -1,16 +1,17 @@
-"""Matrix products, attention and triangular systems."""
+"""Matrix products and triangular systems."""
 
 from __future__ import annotations
 
 import math
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 
-from .table import as_tensor, aten, broadcast, holds, is_static, positions, rule, torchs_rule, widened
+from ..shortcuts import OpCall
+from .table import aten, broadcast, either, is_static, positions, rule, torchs_rule, widened
 
 _LARGEST_SYSTEM = 256
+_SMALLEST_FOR_BLAS = 400
 
 
 @rule("matmul")
@@ -28,24 +29,29 @@ def _matmul(left: torch.Tensor, right: torch.Tensor) -> Any:
     return torch.bmm(first, second).view(*batch, left.shape[-2], right.shape[-1])
 
 
+@rule("addbmm")
 def _addbmm(x: torch.Tensor, left: torch.Tensor, right: torch.Tensor, **factors: Any) -> Any:
     return torch.addmm(x, left.transpose(0, 1).flatten(1), right.flatten(0, 1), **factors)
 
 
-def _scaled_product(decomposition: Any, *tensors: torch.Tensor, **factors: Any) -> Any:
-    """With alpha=0, some kernels skip the product and some multiply it, NaNs and all."""
-    if holds(factors.get("alpha", 1) == 0):
-        return NotImplemented
-    return decomposition(*tensors, **factors)
+@rule("addmv")
+def _addmv(x: torch.Tensor, matrix: torch.Tensor, vector: torch.Tensor, **factors: Any) -> Any:
+    """With alpha=0, the kernel skips a product of real numbers where that of `addmm` does."""
+    if matrix.is_complex():
+        return torchs_rule(aten.addmv.default)(x, matrix, vector, **factors)
+    return torch.addmm(x.unsqueeze(-1), matrix, vector.unsqueeze(1), **factors).squeeze(1)
 
 
-rule("addbmm")(partial(_scaled_product, _addbmm))
-rule("addmv")(
-    partial(_scaled_product, lambda *args, **kwargs: torchs_rule(aten.addmv.default)(*args, **kwargs))
-)
-rule("baddbmm")(
-    partial(_scaled_product, lambda *args, **kwargs: torchs_rule(aten.baddbmm.default)(*args, **kwargs))
-)
+@rule("baddbmm")
+def _baddbmm(
+    x: torch.Tensor, left: torch.Tensor, right: torch.Tensor, *, call: OpCall, **factors: Any
+) -> Any:
+    """With alpha=0, BLAS skips the product, NaNs and all. The CPU's own loops, for small or half matrices, do not."""
+    is_skipped = factors.get("alpha", 1) == 0
+    if call.device == "cpu" and is_skipped is not False:
+        is_skipped &= left.itemsize > 2 and math.prod(left.shape[1:]) * right.shape[2] >= _SMALLEST_FOR_BLAS
+    left, right = (either(is_skipped, torch.zeros_like(part), part, x) for part in (left, right))
+    return torchs_rule(aten.baddbmm.default)(x, left, right, **factors)
 
 
 @rule("cdist")
@@ -81,75 +87,6 @@ def _trilinear(*args: Any) -> Any:
         "".join(c for dim, c in enumerate(letters) if dim not in dims) for dims in (*lacking, summed)
     )
     return torch.einsum(f"{','.join(inputs)}->{result}", *map(widened, tensors)).to(tensors[0].dtype)
-
-
-@rule("scaled_dot_product_attention")
-def _attention(
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-    mask: Any = None,
-    dropout: float = 0.0,
-    is_causal: bool = False,
-    *,
-    scale: Any = None,
-    enable_gqa: bool = False,
-) -> Any:
-    dtype = query.dtype
-    query, key, value = map(widened, (query, key, value))
-    if enable_gqa:
-        key, value = (_repeat_heads(x, query.shape[-3]) for x in (key, value))
-    scale = attention_scale(query, scale)
-    is_fused = query.dim() == 4 and dropout == 0 and holds(query.shape[-1] == value.shape[-1])
-    weights = aten._safe_softmax(attention_scores(query, key, mask, is_causal, scale, is_fused), -1)
-    return ((torch.dropout(weights, dropout, True) if dropout else weights) @ value).to(dtype)
-
-
-@rule("_scaled_dot_product_flash_attention_for_cpu")
-def _fused_attention(
-    query: Any,
-    key: Any,
-    value: Any,
-    dropout: float = 0.0,
-    is_causal: bool = False,
-    *,
-    attn_mask: Any = None,
-    scale: Any = None,
-) -> Any:
-    """Also gives the logarithm of each softmax's denominator, for the backward pass."""
-    keys, values = (_repeat_heads(widened(x), query.shape[-3]) for x in (key, value))
-    scores = attention_scores(widened(query), keys, attn_mask, is_causal, attention_scale(query, scale), True)
-    log_sums = scores.logsumexp(-1)
-    return (aten._safe_softmax(scores, -1) @ values).to(query.dtype), torch.where(
-        log_sums == -math.inf, 0, log_sums
-    )
-
-
-def attention_scale(query: torch.Tensor, scale: Any) -> Any:
-    return 1 / torch.sym_sqrt(torch.sym_max(query.shape[-1], 1)) if scale is None else scale
-
-
-def attention_scores(
-    query: Any, key: Any, mask: Any, is_causal: Any, scale: Any, is_fused: bool
-) -> torch.Tensor:
-    """A fused causal kernel never looks at a later key, so that a NaN there does no harm."""
-    scores = (query * scale) @ key.transpose(-1, -2)
-
-    def as_bias(allowed: torch.Tensor) -> torch.Tensor:
-        return torch.where(allowed, scores.new_zeros(()), -math.inf)
-
-    if is_causal is not False:
-        allowed = positions(query.shape[-2], query).unsqueeze(1) >= positions(key.shape[-2], key)
-        if is_causal is not True:
-            allowed = allowed | ~as_tensor(is_causal, key)
-        scores = torch.where(allowed, scores, -math.inf) if is_fused else scores + as_bias(allowed)
-    return scores if mask is None else scores + (as_bias(mask) if mask.dtype == torch.bool else mask)
-
-
-def _repeat_heads(x: torch.Tensor, heads: Any) -> torch.Tensor:
-    if holds(x.shape[-3] == heads):
-        return x
-    return x.unsqueeze(-3).expand(*x.shape[:-2], heads // x.shape[-3], -1, -1).flatten(-4, -3)
 
 
 class _Blocks(NamedTuple):

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
-from .table import as_tensor, holds, is_static, positions, rule, widened
+from ..shortcuts import OpCall
+from .table import either, holds, positions, rule, widened
+
+_LARGEST_SMALL_IMAGE = 128
+"""Up to this sum of the new height and width, the CPU resizes any image as one that is channels-last."""
 
 
 class Taps(NamedTuple):
@@ -47,9 +50,8 @@ class Axis(NamedTuple):
 
     def unless_same(self, changed: torch.Tensor, same: Any) -> torch.Tensor:
         """Most kernels ignore a scale that is too small to change the size."""
-        if holds(self.before != self.after):
-            return changed
-        return torch.where(as_tensor(self.before == self.after, self.like), same, changed)
+        same = torch.zeros_like(changed) + same if holds(self.before == self.after) else same
+        return either(self.before == self.after, same, changed, changed)
 
 
 def _linear(axis: Axis) -> Taps:
@@ -90,39 +92,39 @@ def _antialiased(weigh: Callable[[torch.Tensor], torch.Tensor], reach: int, axis
 
 
 def _nearest_places(axis: Axis, offset: float) -> torch.Tensor:
-    single = axis._replace(like=axis.like.float())
-    step = single.like.new_full((), axis.before) / axis.after if axis.scale is None else axis.step
-    return (single.counted(offset) * step).long().clamp(max=axis.before - 1)
+    centres = axis._replace(like=axis.like.float()).counted(offset)
+    return (centres * axis.step).long().clamp(max=axis.before - 1)
 
 
 def _nearest(axis: Axis) -> Taps:
     places = _nearest_places(axis, 0)
     if axis.scale is not None:
         counted = positions(axis.after, places).unsqueeze(1)
-        places = torch.where(as_tensor(axis.after == 2 * axis.before, places), counted // 2, places)
-        places = axis.unless_same(places, counted)
+        places = axis.unless_same(
+            either(axis.after == 2 * axis.before, counted // 2, places, places), counted
+        )
     return Taps(places)
 
 
-def _nearest_exact(axis: Axis) -> Taps | None:
-    """Where a point lies halfway between two, rounding decides, and eager's kernels do not all round alike."""
-    before, after, scale = axis[:3]
-    if type(scale) is not float or not (scale.is_integer() or math.log2(scale).is_integer()):
-        if not is_static(before, after) or axis.like.dtype == torch.float64:
-            return None
-        step = np.float32(1 / scale) if scale else np.float32(before) / np.float32(after)
-        centres = np.arange(after, dtype=np.float32) + np.float32(0.5)
-        fused = (centres.astype(np.float64) * step - 0.5).astype(np.float32) + np.float32(0.5)
-        if not np.array_equal(np.floor(fused), np.floor(centres * step)):
-            return None
+def _nearest_exact(axis: Axis) -> Taps:
     return Taps(_nearest_places(axis, 0.5))
+
+
+def _general_nearest_exact(axis: Axis) -> torch.Tensor:
+    """The CPU's general kernel takes 0.5 off in a fused multiply-add, and adds it again: it rounds twice."""
+    dtype = torch.float64 if axis.like.dtype == torch.float64 else torch.float32
+    centres = axis._replace(like=axis.like.double()).counted(0.5)
+    sources = (centres * centres.new_full((), axis.step, dtype=dtype) - 0.5).to(dtype)
+    return (sources + 0.5).float().long().clamp(max=axis.before - 1)
 
 
 def gather_taps(x: torch.Tensor, dim: int, taps: Taps) -> torch.Tensor:
     if taps.weights is None:
         return x.index_select(dim, taps.places.flatten())
     windows = x.index_select(dim, taps.places.flatten()).unflatten(dim, taps.places.shape)
-    return _weighted(windows, dim, taps).sum(dim + 1)
+    products = _weighted(windows, dim, taps)
+    # `sum` starts from 0.0, and so loses the sign of -0.0.
+    return reduce(torch.add, products.unbind(dim + 1)) if taps.is_used is None else products.sum(dim + 1)
 
 
 def scatter_taps(gradient: torch.Tensor, dim: int, size: Any, taps: Taps) -> torch.Tensor:
@@ -143,53 +145,64 @@ def _weighted(windows: torch.Tensor, dim: int, taps: Taps) -> torch.Tensor:
     return products if taps.is_used is None else torch.where(taps.is_used.view(shape), products, 0)
 
 
-def _taps_by_dim(find: Any, like: torch.Tensor, before: Any, after: Any, options: Sequence[Any]) -> Any:
-    """`options` has align_corners, unless the op lacks it, and then the scales that were given."""
-    align_corners, *scales = options if find not in (_nearest, _nearest_exact) else (False, *options)
-    axes = (
-        Axis(*sizes, align_corners, like) for sizes in zip(before[2:], after, (*scales, None, None, None))
-    )
-    return list(enumerate(map(find, axes), 2))[::-1]
+def _axes(like: torch.Tensor, before: Any, after: Any, align_corners: bool, *scales: Any) -> Any:
+    """Pairs of a dimension and its axis, from the last."""
+    sizes = zip(before[2:], after, (*scales, None, None, None))
+    return list(enumerate((Axis(*size, align_corners, like) for size in sizes), 2))[::-1]
 
 
-def _resize(find: Any, x: torch.Tensor, sizes: Any, *options: Any) -> Any:
-    wide = x if find is _nearest_exact else widened(x)
-    found = _taps_by_dim(find, wide, x.shape, sizes, options)
-    if not (x.is_floating_point() or find is _nearest_exact) or any(taps is None for _, taps in found):
+def _spelled_out(x: torch.Tensor, sizes: Any, *options: Any) -> tuple[Any, ...]:
+    """The arguments after `x` of the plain overload, from those of either. `vec` ends with a list of scales."""
+    if not options or not isinstance(scales := options[-1], Sequence):
+        return sizes, *options
+    sizes = [
+        size * int(scale) if holds(scale == torch.sym_int(scale)) else torch.sym_int(size * scale)
+        for size, scale in zip(x.shape[2:], scales, strict=True)
+    ]
+    return sizes, *options[:-1], *scales
+
+
+def _resize(find: Any, x: torch.Tensor, *args: Any) -> Any:
+    if not x.is_floating_point():
         return NotImplemented
-    for dim, taps in found:
-        wide = gather_taps(wide, dim, taps)
+    wide = widened(x)
+    for dim, axis in _axes(wide, x.shape, *_spelled_out(x, *args)):
+        wide = gather_taps(wide, dim, find(axis))
     return wide.to(x.dtype)
 
 
-def _resize_by_size_or_scale(find: Any, x: torch.Tensor, sizes: Any, *options: Any) -> Any:
-    *options, scales = options  # pyright: ignore[reportAssignmentType]
-    if sizes is None:
-        sizes = [
-            size * int(scale) if holds(scale == torch.sym_int(scale)) else torch.sym_int(size * scale)
-            for size, scale in zip(x.shape[2:], scales, strict=True)
-        ]
-    return _resize(find, x, sizes, *options, *(scales or ()))
+def resize_nearest_exact(is_general: bool, x: torch.Tensor, *args: Any) -> Any:
+    """Halfway between two pixels, rounding decides. `is_general` is false for a GPU or a channels-last image."""
+    sizes, *scales = _spelled_out(x, *args)
+    uses_general = is_general and (len(sizes) != 2 or sum(sizes) > _LARGEST_SMALL_IMAGE)
+    for dim, axis in _axes(x, x.shape, sizes, False, *scales):
+        places = either(uses_general, _general_nearest_exact(axis), _nearest_places(axis, 0.5), x)
+        x = gather_taps(x, dim, Taps(places))
+    return x
+
+
+@rule(*(f"_upsample_nearest_exact{rank}d{overload}" for rank in (1, 2, 3) for overload in ("", ".vec")))
+def _resize_nearest_exact(*args: Any, call: OpCall) -> Any:
+    return resize_nearest_exact(call.device == "cpu", *args)
 
 
 def _resize_backward(find: Any, gradient: torch.Tensor, sizes: Any, shape: Any, *options: Any) -> Any:
     wide = widened(gradient)
-    for dim, taps in _taps_by_dim(find, wide, shape, sizes, options):
-        if taps is None:
-            return NotImplemented
-        wide = scatter_taps(wide, dim, shape[dim], taps)
+    options = (False, *options) if find in (_nearest, _nearest_exact) else options
+    for dim, axis in _axes(wide, shape, sizes, *options):
+        wide = scatter_taps(wide, dim, shape[dim], find(axis))
     return wide.to(gradient.dtype)
 
 
+for _rank in (1, 2, 3):
+    rule(f"upsample_nearest{_rank}d_backward")(partial(_resize_backward, _nearest))
+    rule(f"_upsample_nearest_exact{_rank}d_backward")(partial(_resize_backward, _nearest_exact))
+
 for _name, _find in {
     **dict.fromkeys(("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"), _linear),
-    **dict.fromkeys((f"upsample_nearest{rank}d" for rank in (1, 2, 3)), _nearest),
-    **dict.fromkeys((f"_upsample_nearest_exact{rank}d" for rank in (1, 2, 3)), _nearest_exact),
     "upsample_bicubic2d": _cubic,
     "_upsample_bilinear2d_aa": partial(_antialiased, lambda distance: (1 - distance).clamp(min=0), 1),
     "_upsample_bicubic2d_aa": partial(_antialiased, partial(cubic_weight, a=-0.5), 2),
 }.items():
+    rule(_name, f"{_name}.vec")(partial(_resize, _find))
     rule(f"{_name}_backward")(partial(_resize_backward, _find))
-    if _find is not _nearest:  # torch's rule for these is exact.
-        rule(_name)(partial(_resize, _find))
-        rule(f"{_name}.vec")(partial(_resize_by_size_or_scale, _find))

@@ -1,6 +1,6 @@
 """The table of our own rules, and what they share. A rule takes an op's arguments, as tensors without data.
 
-One that has the parameter `result_count` also learns how many results the op has in the program.
+One that has the parameter `call` is also given the `OpCall`, which has the device and the types of the results.
 """
 
 from __future__ import annotations
@@ -69,6 +69,13 @@ def positions(count: Any, like: torch.Tensor) -> torch.Tensor:
 def as_tensor(condition: Any, like: torch.Tensor) -> torch.Tensor:
     """A condition on sizes, for `torch.where`."""
     return torch.full((), condition, dtype=torch.bool, device=like.device)
+
+
+def either(condition: Any, yes: Any, no: Any, like: torch.Tensor) -> Any:
+    """Chooses by a condition on sizes: now if that is settled, or else when the program runs."""
+    if type(known := unwrap(condition)) is bool:
+        return yes if known else no
+    return torch.where(as_tensor(condition, like), yes, no)
 
 
 def widened(x: torch.Tensor) -> torch.Tensor:

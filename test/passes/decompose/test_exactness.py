@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from eager import assert_matches_eager, assert_same
+from eager import assert_matches_eager, assert_same, through_files
 from torch import nn
 from torch.nn import functional as F
 
@@ -38,17 +38,22 @@ def test_a_dropout_of_everything_draws_nothing(dropout):
     assert_matches_eager(lambda: (function, (torch.randn(1, 2, 3, 4),)), CHECKED)
 
 
-@pytest.mark.parametrize("size", [2, 32])
-def test_a_product_times_zero_stays_whole(size):
+def lowered(function, args, shapes=None, passes=CHECKED):
+    return scopeir.from_torch(function, args, dynamic_shapes=shapes).run_passes(passes).to_module()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_product_times_zero_has_nans_where_the_kernel_has(dtype):
     def products(junk, a):
         batch = junk.unsqueeze(0)
         return torch.addmv(a[0], junk, junk[0], alpha=0), *(
             add(a, batch, batch, alpha=0) for add in (torch.baddbmm, torch.addbmm)
         )
 
-    arguments = torch.full((size, size), math.nan), torch.randn(size, size)
-    program = assert_matches_eager(lambda: (products, arguments), "decompose")
-    assert {"aten.addmv", "aten.baddbmm", "aten.addbmm"} <= {node.kind for node in program.nodes()}
+    cases = [(torch.full((n, n), math.nan, dtype=dtype), torch.randn(n, n, dtype=dtype)) for n in (7, 8, 32)]
+    dynamic = lowered(products, cases[0], [{0: "n", 1: "n"}] * 2)
+    for args in cases:
+        assert_same([dynamic(*args), lowered(products, args)(*args)], [products(*args)] * 2)
 
 
 @pytest.mark.parametrize("passes", [CHECKED, "decompose{keep=aten.real,aten.imag,aten.conj}"])
@@ -77,14 +82,83 @@ def test_causal_attention_ignores_a_later_key_that_is_not_finite():
     assert_matches_eager(make, CHECKED)
 
 
-def test_nearest_exact_stays_whole_where_rounding_would_choose_the_pixel():
-    kept = []
-    for before, after in ((2, 41), (2, 47), (4, 41), (8, 82), (5, 9), (6, 4), (2, 161), (2, 183), (2, 197)):
-        x = torch.arange(float(before)).view(1, 1, -1)
-        case = lambda x, after=after: F.interpolate(x, after, mode="nearest-exact"), (x,)
-        program = assert_matches_eager(lambda case=case: case, "decompose", calls=1)
-        kept.append(any("nearest" in node.kind for node in program.nodes()))
-    assert any(kept) and not all(kept)
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_attention_with_a_nan_query(is_causal):
+    def attend(query, key):
+        return F.scaled_dot_product_attention(query, key, key, is_causal=is_causal)
+
+    cases = [tuple(torch.randn(2, 1, 2, length, 4)) for length in (3, 1, 8, 17)]
+    dynamic = lowered(attend, cases[0], [{2: "seq"}] * 2)
+    for args in cases:
+        args[0][0, 0, 0, 0] = math.nan
+        assert_same([dynamic(*args), lowered(attend, args)(*args)], [attend(*args)] * 2)
+
+
+@pytest.mark.parametrize(
+    ("rank", "dtype", "layout"),
+    [
+        (1, torch.float32, torch.contiguous_format),
+        (1, torch.float64, torch.contiguous_format),
+        (2, torch.uint8, torch.contiguous_format),
+        (2, torch.float32, torch.channels_last),
+        (3, torch.float32, torch.channels_last_3d),
+    ],
+)
+def test_nearest_exact_takes_the_pixel_that_eager_takes(rank, dtype, layout):
+    def resize(x, like):
+        return F.interpolate(x, [3] * (rank - 1) + [like.shape[0]], mode="nearest-exact")
+
+    def case(before, after):
+        x = torch.arange(before).to(dtype).expand(2, 4, *[2] * (rank - 1), before)
+        return x.contiguous(memory_format=layout), torch.empty(after)
+
+    dynamic = lowered(resize, case(5, 9), [{rank + 1: "before"}, {0: "after"}])
+    for before, after in ((2, 41), (2, 47), (8, 164), (6, 4), (1, 3), (3, 1), *((2, n) for n in range(121, 200, 2))):
+        assert_same(dynamic(*case(before, after)), resize(*case(before, after)))
+    assert_same(lowered(resize, case(8, 164))(*case(8, 164)), resize(*case(8, 164)))
+
+
+def test_the_mean_of_var_mean_survives_only_a_last_infinity():
+    def statistics(x):
+        return torch.var_mean(x, 1), torch.var_mean(x), torch.std_mean(x[:1].T, (1, 0), keepdim=True)
+
+    x = torch.tensor([[1, 2, math.inf], [1, -math.inf, 2], [1, 2, 3], [1, math.inf, math.inf]])
+    assert_matches_eager(lambda: (statistics, (x,)), CHECKED)
+
+
+def test_a_complex_output_has_exactly_its_parts(tmp_path):
+    numbers = torch.tensor([0.0, -0.0, 1.5, -3e38, math.inf, -math.inf, math.nan])
+    parts = tuple(torch.cartesian_prod(numbers, numbers).T.contiguous())
+    program = scopeir.from_torch(lambda a, b: torch.complex(a, b), parts).run_passes(CHECKED)
+    found = torch.view_as_real(through_files(program, tmp_path).to_module()(*parts))
+    assert repr(found.T.tolist()) == repr([part.tolist() for part in parts])
+
+
+def test_only_core_aten_lowers_what_needs_a_check():
+    def read(x, z):
+        return x.view(torch.int32) + 0, z.imag + 0
+
+    x, z = torch.tensor([math.nan]), torch.tensor([complex(math.inf, 2)])
+    assert_same(lowered(read, (x, z), passes="decompose")(x, z), read(x, z))
+    for args in ((x, torch.ones_like(z)), (torch.ones_like(x), z)):
+        with pytest.raises(RuntimeError, match=r"Core ATen cannot read.*keep="):
+            lowered(read, args)(*args)
+
+
+def test_resizing_keeps_the_sign_of_zero():
+    def resize(x):
+        return F.interpolate(x, 5, mode="linear").reciprocal()
+
+    assert_matches_eager(lambda: (resize, (torch.full((1, 1, 3), -0.0),)), CHECKED)
+
+
+def test_an_integer_range_to_a_fraction():
+    def count(x):
+        return torch.ones(torch.arange(x.shape[0] / 2, dtype=torch.int64).shape)
+
+    module = lowered(count, (torch.ones(4),), [{0: "n"}])
+    for n in (0, 1, 5):
+        assert_same(module(torch.ones(n)), count(torch.ones(n)))
 
 
 def test_a_reshape_that_is_given_its_strides():
