@@ -166,6 +166,14 @@ def follows_operands(schema: Schema) -> bool:
     )
 
 
+def _casts_expanded_operand(op: AtenOp, operands: Sequence[Geometry]) -> bool:
+    """The CPU casts into a dense copy, which then has a say in the order of the result's dimensions."""
+    if not any(0 in operand.strides for operand in operands) or not traits.is_elementwise(op.schema):
+        return False
+    dtypes = {info_of(value).dtype for value in filter(is_tensor, (*operands_of(op), *op.results))}
+    return len(dtypes) > 1 and not effects_of(op).writes
+
+
 def _is_plainly_contiguous(geometry: Geometry) -> bool:
     if has_ambiguous_format(geometry.shape):
         return geometry.strides == dense_strides(geometry.shape)
@@ -267,7 +275,8 @@ class Layouts:
                 self._by_call[key] = [shape if shape is None else Geometry.unknown(shape) for shape in shapes]
         for result, geometry in zip(op.results, self._by_call[key]):
             if geometry is not None:
-                self.define(result, geometry)
+                is_unsure = _casts_expanded_operand(op, sources) and not geometry.is_contiguous
+                self.define(result, Geometry.unknown(geometry.shape) if is_unsure else geometry)
 
     def _results(
         self, op: AtenOp, is_view: bool | None, sources: Sequence[Geometry], shapes: Sequence[Any]

@@ -49,10 +49,6 @@ UNDEFINED = {
     ("dynamic", "nn.BatchNorm*"): "eager takes an empty input with the wrong number of channels",
     ("dynamic", "bincount"): "eager's dtype changes for an empty input",
     ("extreme", "*[sS]oftshrink"): "the sign of a zero depends on its place in a vector register",
-    (
-        "extreme",
-        "*.scaled_dot_product_attention",
-    ): "a NaN query gives NaN or 0, by the width of a vector register",
 }
 """Where eager has no one result to compare with."""
 left_whole = collections.defaultdict(set)
@@ -137,7 +133,8 @@ def _assert_strides(program, args):
         operands = [values[each] for each in op.operands]
         values.update(zip(op.results, [state[op.symbol]] if isinstance(op, GetOp) else run_op(op, operands)))
         for result in op.results:
-            if isinstance(values[result], torch.Tensor) and layouts.of(result).has_known_strides:
+            is_static = isinstance(values[result], torch.Tensor) and not layouts.of(result).names
+            if is_static and layouts.of(result).has_known_strides:
                 shape, strides, _ = layouts.of(result)
                 real = values[result].stride()
                 assert same_strides(shape, strides, real), f"{op.name} has strides {real}, not {strides}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -51,6 +52,18 @@ def scatter_into_dense(
     ordered = x.permute(order)
     written = ordered.reshape(-1).index_put((places.reshape(-1),), source.reshape(-1).to(x.dtype))
     return written.view(ordered.shape).permute([order.index(dim) for dim in range(x.dim())])
+
+
+def _triangle_indices(name: str, rows: Any, columns: Any, offset: Any = 0, **options: Any) -> Any:
+    """torch's rules branch on the sizes."""
+    if is_static(rows, columns, offset):
+        return torchs_rule(getattr(aten, f"{name}_indices").default)(rows, columns, offset, **options)
+    is_inside = getattr(aten, name)(torch.ones(rows, columns, device=options.get("device")), offset)
+    return is_inside.nonzero().T.to(options.get("dtype") or torch.int64)
+
+
+rule("tril_indices")(partial(_triangle_indices, "tril"))
+rule("triu_indices")(partial(_triangle_indices, "triu"))
 
 
 @rule("isin.Tensor_Tensor")

@@ -113,7 +113,15 @@ def test_nearest_exact_takes_the_pixel_that_eager_takes(rank, dtype, layout):
         return x.contiguous(memory_format=layout), torch.empty(after)
 
     dynamic = lowered(resize, case(5, 9), [{rank + 1: "before"}, {0: "after"}])
-    for before, after in ((2, 41), (2, 47), (8, 164), (6, 4), (1, 3), (3, 1), *((2, n) for n in range(121, 200, 2))):
+    for before, after in (
+        (2, 41),
+        (2, 47),
+        (8, 164),
+        (6, 4),
+        (1, 3),
+        (3, 1),
+        *((2, n) for n in range(121, 200, 2)),
+    ):
         assert_same(dynamic(*case(before, after)), resize(*case(before, after)))
     assert_same(lowered(resize, case(8, 164))(*case(8, 164)), resize(*case(8, 164)))
 
@@ -159,6 +167,26 @@ def test_an_integer_range_to_a_fraction():
     module = lowered(count, (torch.ones(4),), [{0: "n"}])
     for n in (0, 1, 5):
         assert_same(module(torch.ones(n)), count(torch.ones(n)))
+
+
+def test_a_reshape_after_a_product_that_casts_an_expanded_operand():
+    def function(mask, x):
+        return (mask.expand(4, 3) * x.T).T.reshape(-1) + 1
+
+    assert_matches_eager(lambda: (function, (torch.rand(3) > 0.5, torch.randn(3, 4))), CHECKED)
+
+
+def test_the_indices_of_a_triangle_of_dynamic_size():
+    def pairs(x):
+        return (
+            torch.triu_indices(x.shape[0], x.shape[0], 1),
+            torch.tril_indices(x.shape[0], 3),
+            torch.tril_indices(2, 3),
+        )
+
+    module = lowered(pairs, (torch.ones(4),), [{0: "n"}])
+    for n in (0, 1, 5):
+        assert_same(module(torch.ones(n)), pairs(torch.ones(n)))
 
 
 def test_a_reshape_that_is_given_its_strides():
