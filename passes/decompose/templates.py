@@ -12,14 +12,14 @@ from xdsl.ir import Attribute, OpResult, SSAValue
 from ...analysis.layout import reads_storage
 from ...core.performance import Memo
 from ...core.xdsl_private import block_ops, set_type
-from ...dialects.aten.ops import AtenOp
+from ...dialects.aten.ops import AtenOp, op_class
 from ...dialects.aten.schema import Schema
 from ...dialects.builder import ProgramBuilder
 from ...dialects.effects import effects_of
 from ...dialects.model.control_flow import types_agree, yielded
 from ...dialects.model.signature import Input, Signature, read_signature
 from ...dialects.structure import entry_function
-from ...dialects.types import BOOL, NONE
+from ...dialects.types import BOOL, NONE, tensor_info
 from ...rewriting.templates.recorder import Recorder, Setting, record
 from ...rewriting.templates.template import Declined, Template, TraceError, template_of
 from ...runtime.inference import forget_inferred
@@ -116,7 +116,20 @@ def _make_template(call: OpCall) -> Template | str:
             return traced_template(call, function, settings)
         except TraceError as error:
             reasons.append(str(error))
-    return f"its decomposition cannot be used: {reasons[0]}"
+    return _without_elements(call) or f"its decomposition cannot be used: {reasons[0]}"
+
+
+def _without_elements(call: OpCall) -> Template | None:
+    """For a call whose results are all empty. Many of torch's rules reject those, although the kernels do not."""
+    if not (effects := effects_of(call.op)).is_pure or effects.aliases:
+        return None
+    builder, results = ProgramBuilder(call.operands.types), []
+    for wanted in call.result_types:
+        if (info := tensor_info(wanted)) is None or None in info.shape or 0 not in info.shape:
+            return None
+        options = {"dtype": info.dtype, "device": call.device}
+        results += builder.call(op_class("aten.full"), [list(info.shape), 0], options, [wanted]).results
+    return template_of(builder.body, results, builder.weights)
 
 
 _TEMPLATES = Memo(_make_template, _CAPACITY)

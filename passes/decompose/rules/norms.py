@@ -28,16 +28,17 @@ def _batch_norm(x: torch.Tensor, weight: Any, bias: Any, mean: Any, variance: An
 
 
 @rule("_native_batch_norm_legit_functional")
-def _batch_norm_with_statistics(
-    x: torch.Tensor, weight: Any, bias: Any, mean: Any, variance: Any, *rest: Any
-) -> Any:
-    """An empty batch leaves the running statistics as they are."""
-    operator = aten._native_batch_norm_legit_functional.default
-    *results, new_mean, new_variance = torchs_rule(operator)(x, weight, bias, mean, variance, *rest)
-    if rest[0]:  # torch's rule takes `var_mean`, in which an infinite mean is NaN.
-        new_mean = (mean * (1 - rest[1]) + widened(x).mean([0, *range(2, x.dim())]) * rest[1]).to(mean.dtype)
-    is_empty = x.numel() == 0
-    return *results, either(is_empty, mean, new_mean, x), either(is_empty, variance, new_variance, x)
+def _batch_norm_with_statistics(x: torch.Tensor, *args: Any) -> Any:
+    """An empty batch leaves the running statistics as they are. Unlike `var_mean`, the kernel keeps an infinite mean."""
+    _, _, old_mean, old_variance, is_training, momentum, _ = args
+    results = torchs_rule(aten._native_batch_norm_legit_functional.default)(x, *args)
+    if not is_training:
+        return results
+    y, saved, scale, _, variance = results
+    mean, is_empty = widened(x).mean([0, *range(2, x.dim())]), x.numel() == 0
+    running = (momentum * mean + (1 - momentum) * old_mean).to(old_mean.dtype)
+    statistics = either(is_empty, old_mean, running, x), either(is_empty, old_variance, variance, x)
+    return y, mean.to(saved.dtype), scale, *statistics
 
 
 @rule("group_norm")

@@ -192,7 +192,7 @@ def _unique_consecutive(x: torch.Tensor, inverse: bool = False, counts: bool = F
 
 @rule("_unique2")
 def _unique(x: torch.Tensor, is_sorted: bool = True, inverse: bool = False, counts: bool = False) -> Any:
-    """Each NaN is a value of its own, and the first zero gives its sign."""
-    ordered, indices = x.reshape(-1).sort(stable=x.is_floating_point())
+    """The kernel calls the same `sort`, which orders NaNs and zeros as it likes."""
+    ordered, indices = x.reshape(-1).sort()
     values, runs, lengths = _unique_consecutive(ordered, inverse, counts)
     return values, runs.scatter(0, indices, runs).view(x.shape) if inverse else runs, lengths

@@ -189,6 +189,27 @@ def test_the_indices_of_a_triangle_of_dynamic_size():
         assert_same(module(torch.ones(n)), pairs(torch.ones(n)))
 
 
+def test_a_norm_of_no_rows():
+    assert_matches_eager(lambda: (lambda x: x.norm(math.inf, dim=-1), (torch.ones(2, 0, 4),)), CHECKED)
+
+
+def test_unique_floats():
+    def unique(x):
+        values, inverse, counts = x.unique(return_inverse=True, return_counts=True)
+        return values.reciprocal(), inverse, counts
+
+    module = lowered(unique, (torch.randn(5),), [{0: "n"}])
+    for count in (0, 1, 7, 40, 3000, 50_000):
+        x = torch.tensor([0.0, -0.0, 1, math.nan, 2])[torch.arange(count) ** 2 % 11 % 5]
+        assert_same(module(x), unique(x))
+
+
+def test_a_running_mean_that_becomes_infinite():
+    assert_matches_eager(
+        lambda: (nn.BatchNorm1d(2), (torch.tensor([[math.inf, 1], [2, 3]]),)), CHECKED, calls=1
+    )
+
+
 def test_a_reshape_that_is_given_its_strides():
     def function(x):
         return aten._reshape_alias(F.silu(x), [6], [1]) + 0
