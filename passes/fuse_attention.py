@@ -41,9 +41,9 @@ def fuse_attention(editor: Editor, only: tuple[str, ...] = (), skip: tuple[str, 
         return
     equations = [f"{b}ij,{b}jd->{b}id" for b in _BATCH_LETTERS] if editor.nodes("aten.einsum") else []
     patterns = [_weighted_sum(softmax, equation) for equation in ("", *equations) for softmax in _SOFTMAXES]
-    for pattern in (*patterns, _safe_weighted_sum):
+    for pattern in (*patterns, _safe_weighted_sum, _short_weighted_sum, _dynamic_weighted_sum):
         for match in editor.find(pattern, only=only, skip=skip):
-            value, v = match.args.values()
+            value, v, *_ = match.args.values()
             scores, last = _scores(editor, value), match.results[0].producer
             if scores is None or last is None or not _fits(scores, v, value):
                 continue
@@ -57,7 +57,7 @@ def fuse_attention(editor: Editor, only: tuple[str, ...] = (), skip: tuple[str, 
                 continue
             reads = [(item, node) for node in scores.nodes for item in node.operands if item not in private]
             if all(editor.is_unchanged(item, node, last) for item, node in reads):
-                keeps_nan = pattern is not _safe_weighted_sum and _may_hide_a_row(editor, scores)
+                keeps_nan = pattern in patterns and _may_hide_a_row(editor, scores)
                 match.replace(_attention(editor, scores, v, value.shape[:-2], keeps_nan), origins=nodes)
                 for node in writers:
                     editor.erase(node)
@@ -76,6 +76,16 @@ def _safe_weighted_sum(scores: Any, v: Any) -> Any:
     import torch
 
     return torch.ops.aten._safe_softmax(scores, -1) @ v
+
+
+def _short_weighted_sum(scores: Any, v: Any) -> Any:
+    return _dynamic_weighted_sum(scores, v, None)
+
+
+def _dynamic_weighted_sum(scores: Any, v: Any, is_short: Any) -> Any:
+    from .decompose.rules.attention import short_softmax
+
+    return short_softmax(scores, is_short) @ v
 
 
 def _scores(editor: Editor, value: Any, depth: int = 0) -> _Scores | None:

@@ -41,6 +41,13 @@ def _batch_norm_with_statistics(x: torch.Tensor, *args: Any) -> Any:
     return y, mean.to(saved.dtype), scale, *statistics
 
 
+@rule("_batch_norm_with_update_functional")
+def _batch_norm_with_update(*args: Any) -> Any:
+    reserve = torchs_rule(aten._batch_norm_with_update_functional.default)(*args)[3]
+    results = _batch_norm_with_statistics(*args[:5], True, *args[5:])
+    return *results[:3], reserve, *results[3:]
+
+
 @rule("group_norm")
 def _group_norm(
     x: torch.Tensor, groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5, *_: Any

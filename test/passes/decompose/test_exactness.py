@@ -94,6 +94,16 @@ def test_attention_with_a_nan_query(is_causal):
         assert_same([dynamic(*args), lowered(attend, args)(*args)], [attend(*args)] * 2)
 
 
+@pytest.mark.parametrize("shapes", [None, [{2: "seq"}]])
+def test_short_attention_can_be_fused_again(shapes):
+    def attend(x):
+        return F.scaled_dot_product_attention(x, x.sin(), x.cos())
+
+    case = attend, (torch.randn(1, 2, 3, 4),)
+    program = assert_matches_eager(lambda: case, "decompose,fuse-attention", dynamic_shapes=shapes)
+    assert "aten.scaled_dot_product_attention" in [node.kind for node in program.nodes()]
+
+
 @pytest.mark.parametrize(
     ("rank", "dtype", "layout"),
     [
