@@ -139,9 +139,8 @@ class _Specializer(Builder):
             self.replace(op, [self.call("sym.constant", number, result=op.results[0].type)])
             return False
         if not all(isinstance(operand, SSAValue) for operand in operands):
-            with contextlib.suppress(
-                ScopeIRError
-            ):  # An argument that takes no constant keeps its `sym.constant`.
+            # An argument that takes no constant keeps its `sym.constant`.
+            with contextlib.suppress(ScopeIRError):
                 binding, remaining = bind(op.schema, (), op.binding.arguments(operands))
                 op.properties = binding.properties.copy()
                 set_operands(op, remaining)

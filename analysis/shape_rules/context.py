@@ -92,9 +92,9 @@ class ShapeContext:
                     continue
                 if a == 1 or self.facts.equal(a, b):
                     result[dim] = b if a == 1 else a
-                elif (a_is_fixed := self.facts.proves("ne", a, 1)) | (
-                    b_is_fixed := self.facts.proves("ne", b, 1)
-                ):
+                    continue
+                a_is_fixed, b_is_fixed = (self.facts.proves("ne", size, 1) for size in (a, b))
+                if a_is_fixed or b_is_fixed:
                     result[dim] = self.same(a, b) if a_is_fixed and b_is_fixed else a if a_is_fixed else b
                 else:
                     result[dim] = self.broadcast_sizes(a, b)

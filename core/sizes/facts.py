@@ -230,9 +230,8 @@ class Facts:
                 return 0, min(other_high - 1, high if low >= 0 else math.inf)
             case "floordiv" if other_low >= 0 and other_high > 0:
                 least = max(other_low, 1)
-                return _divide(low, other_high if low >= 0 else least), _divide(
-                    high, least if high >= 0 else other_high
-                )
+                lowest = _divide(low, other_high if low >= 0 else least)
+                return lowest, _divide(high, least if high >= 0 else other_high)
         return _ANY
 
     def _is_not_negative(self, number: Any) -> bool:
@@ -270,9 +269,8 @@ def _split(size: Expr, factor: Expr) -> tuple[Any, Any] | None:
     slope = {
         tuple(f for f in factors if f is not factor): n for factors, n in terms.items() if factor in factors
     }
-    return from_terms(slope), from_terms(
-        {factors: n for factors, n in terms.items() if factor not in factors}
-    )
+    offset = {factors: n for factors, n in terms.items() if factor not in factors}
+    return from_terms(slope), from_terms(offset)
 
 
 def _divide(a: float, b: float) -> float:

@@ -23,7 +23,7 @@ from ...dialects.effects import effects_of
 from ..dce import eliminate_dead_code
 from ..functionalize import functionalize
 from ..inline_autocast import inline_autocast
-from .views import mend_views
+from .views import repair_views
 
 Rules = Mapping[Any, Callable[..., Any]]
 
@@ -80,7 +80,7 @@ def decompose(
         Lowering(module, weights, is_kept, frozen=frozen).run()
         eliminate_dead_code(module)
     contiguous = table_schema("aten.contiguous")
-    mend_views(module, lowering.sizes, keeps_contiguous=contiguous is not None and is_kept(contiguous))
+    repair_views(module, lowering.sizes, keeps_contiguous=contiguous is not None and is_kept(contiguous))
     return lowering.left_whole
 
 

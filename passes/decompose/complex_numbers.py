@@ -76,12 +76,8 @@ def _divide(left: Any, right: Any) -> Pair:
     scale = _scale_of(right)
     c, d = right.real / scale, right.imag / scale
     size = (c * c + d * d) * scale
-    return Pair(
-        *(
-            torch.where(size == 0, old, new) / size
-            for old, new in zip(_pair(left), _multiply(left, Pair(c, -d)))
-        )
-    )
+    parts = zip(_pair(left), _multiply(left, Pair(c, -d)))
+    return Pair(*(torch.where(size == 0, old, new) / size for old, new in parts))
 
 
 def _polar(size: torch.Tensor, angle: torch.Tensor) -> Pair:
@@ -193,7 +189,7 @@ def lower_complex(
     Where a tensor must be complex (an input, an output, that of an FFT), `aten.real`, `aten.imag` and
     `aten.complex` convert. The new ops are not decomposed. Returns whether there was anything to do.
     """
-    stays = Memo[type[AtenOp], bool](lambda op: is_kept(op.schema) or op.stem in ("contiguous",))
+    stays = Memo[type[AtenOp], bool](lambda op: is_kept(op.schema) or op.stem == "contiguous")
     calls = [op for op in nested_ops(module) if isinstance(op, AtenOp)]
     if not any(not stays[type(op)] and _has_rule(op) for op in calls):
         return False
@@ -282,16 +278,14 @@ def convert_by_arithmetic(
         if not isinstance(op, AtenOp) or op.stem not in ("real", "imag", "complex") or is_kept(op.schema):
             continue
         users = {use.operation.name for use in op.results[0].uses}
+        source = op.operands[0]
         if op.stem == "complex" and _part_dtype(op.results[0]) and users <= {"aten._fft_c2r", ReturnOp.name}:
             value = tracer.insert(builder, _join, *op.operands)
-        elif op.stem != "complex" and _part_dtype(source := op.operands[0]):
+        elif op.stem == "real" and _part_dtype(source):
+            value = tracer.insert(builder, _real_part, source)
+        elif op.stem == "imag" and _part_dtype(source):
             is_spectrum = getattr(source.owner, "name", "") == "aten._fft_r2c"
-            is_real = op.stem == "real"
-            value = (
-                tracer.insert(builder, _real_part, source)
-                if is_real
-                else tracer.insert(builder, _imaginary_part, source, is_spectrum)
-            )
+            value = tracer.insert(builder, _imaginary_part, source, is_spectrum)
         else:
             continue
         set_type(value, op.results[0].type)

@@ -155,7 +155,7 @@ class Lowering(Builder):
         schema = op_class.schema
         if self._find_rule(schema) is not None:
             return False
-        # `mend_views` settles `contiguous`, once the strides are known.
+        # `repair_views` settles `contiguous`, once the strides are known.
         return self._is_kept(schema) or schema.kind == "aten.contiguous" or not has_decomposition(schema)
 
     def _template_for(self, call: OpCall) -> Template | None:

@@ -39,7 +39,9 @@ def pin_layouts(function: FuncOp, is_kept: Callable[[Schema], bool]) -> set[Oper
     observers = [op for op in calls if op.binding in observing]
     draws = {op for op in observers if effects_of(op).is_random}
     scatters = {
-        op: order for op in observers if not is_kept(op.schema) and (order := _dense_target(op, layouts))
+        op: order
+        for op in observers
+        if not is_kept(op.schema) and (order := _dense_target(op, layouts)) is not None
     }
     seen: set[SSAValue] = set()
     roots: dict[SSAValue, Operation] = {}
@@ -55,7 +57,7 @@ def pin_layouts(function: FuncOp, is_kept: Callable[[Schema], bool]) -> set[Oper
             continue
         if op in scatters:
             target, source, *window = op.args.values()
-            result = tracer.insert(sweep, scatter_into_dense, target, source, scatters[op][0], *window)
+            result = tracer.insert(sweep, scatter_into_dense, target, source, scatters[op], *window)
             sweep.replace(op, [result])
             continue
         if op in draws:
@@ -110,7 +112,7 @@ def _new_root(value: SSAValue, layouts: EagerLayouts, seen: set[SSAValue]) -> li
     return []
 
 
-def _dense_target(op: AtenOp, layouts: EagerLayouts) -> tuple[tuple[int, ...]] | None:
+def _dense_target(op: AtenOp, layouts: EagerLayouts) -> tuple[int, ...] | None:
     """For an `as_strided_scatter` into a tensor that fills its storage, the order of that tensor's dimensions."""
     if op.name != "aten.as_strided_scatter":
         return None
@@ -119,7 +121,7 @@ def _dense_target(op: AtenOp, layouts: EagerLayouts) -> tuple[tuple[int, ...]] |
         root = source
     whole, part = layouts.of(root), layouts.of(target)
     fills = whole.dim_order is not None and whole.numel == part.numel and whole.dtype == part.dtype
-    return (order,) if fills and part.offset == 0 and (order := part.dim_order) is not None else None
+    return part.dim_order if fills and part.offset == 0 else None
 
 
 def _pinned_root(sweep: Sweep, root: SSAValue, order: tuple[int, ...] | None, reader: Operation) -> SSAValue:

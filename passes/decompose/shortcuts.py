@@ -60,7 +60,7 @@ def _identity(call: OpCall, builder: ProgramBuilder, args: dict[str, Any]) -> Se
 
 
 def _reshape(call: OpCall, builder: ProgramBuilder, args: dict[str, Any]) -> Sequence[SSAValue]:
-    """`mend_views` adds the copy where the strides call for one."""
+    """`repair_views` adds the copy where the strides call for one."""
     source, size, *_ = args.values()
     if not call.operands.bounds and source.type == call.result_types[0]:
         return [source]
@@ -76,18 +76,15 @@ def _convert(call: OpCall, builder: ProgramBuilder, args: dict[str, Any]) -> Seq
         changes["dtype"] = dtype
     if call.device != call.source_device:
         changes["device"] = call.device
-    layout = (
-        {} if (asked := args.get("memory_format")) in (None, "preserve_format") else {"memory_format": asked}
-    )
+    asked = args.get("memory_format")
+    layout = {} if asked in (None, "preserve_format") else {"memory_format": asked}
     if changes:
         return _emit(call, builder, "aten._to_copy", source, **changes, **layout)
     if args.get("copy"):
         return _emit(call, builder, "aten.clone", source, **layout)
-    return (
-        _emit(call, builder, "aten.contiguous", source, **layout)
-        if layout
-        else _identity(call, builder, args)
-    )
+    if layout:
+        return _emit(call, builder, "aten.contiguous", source, **layout)
+    return _identity(call, builder, args)
 
 
 def _dropout(call: OpCall, builder: ProgramBuilder, args: dict[str, Any]) -> Sequence[SSAValue] | None:
@@ -140,8 +137,7 @@ SHORTCUTS: dict[str, Shortcut] = {
         (("detach", "lift", "lift_fresh", "data"), _identity),
         (("reshape", "_unsafe_view"), _reshape),
         (("_reshape_alias",), lambda call, builder, args: _emit(call, builder, "aten.as_strided", **args)),
-        (("_reshape_alias_copy",), _strided_copy),
-        (("as_strided_copy",), _strided_copy),
+        (("_reshape_alias_copy", "as_strided_copy"), _strided_copy),
         (("batch_norm",), _batch_norm),
         (("max_pool2d", "max_pool3d"), _max_pool),
         (("conv1d", "conv2d", "conv3d"), _convolution),

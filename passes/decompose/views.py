@@ -22,7 +22,7 @@ from ...rewriting.builder import Builder
 from ...rewriting.layout_repair import can_view, made_contiguous
 
 
-def mend_views(module: ModuleOp, sizes: Mapping[FuncOp, SizeAnalysis], keeps_contiguous: bool) -> None:
+def repair_views(module: ModuleOp, sizes: Mapping[FuncOp, SizeAnalysis], keeps_contiguous: bool) -> None:
     """Copy the operand of each `view` that is not sure to be possible.
 
     Unless `keeps_contiguous`, each `contiguous` goes too: it becomes a copy, or nothing.

@@ -45,9 +45,8 @@ class _Path(SizeContext):
 
 def _is_rejection(error: Exception) -> bool:
     """Whether the function itself refuses these sizes, as opposed to the trace failing to follow it."""
-    return not isinstance(error, TraceError | ScopeIRError | NotImplementedError) and "symbolic" not in str(
-        error
-    )
+    is_ours = isinstance(error, TraceError | ScopeIRError | NotImplementedError)
+    return not is_ours and "symbolic" not in str(error)
 
 
 def on_only_path(

@@ -97,11 +97,8 @@ class Recorder(DispatchMode):
         """An SSA value for a tensor or a symbolic number; anything else as it is."""
         if isinstance(item, torch.Tensor):
             if id(item) not in self._tensors:
-                self._tensors[id(item)] = (
-                    item,
-                    self._constant(item),
-                    object() if item.is_inference() else _CONSTANT,
-                )
+                memory = object() if item.is_inference() else _CONSTANT
+                self._tensors[id(item)] = item, self._constant(item), memory
             return self._tensors[id(item)][1]
         return self._size_values.value_of(self._without_errors(unwrap(item)))
 
@@ -133,9 +130,8 @@ class Recorder(DispatchMode):
         # torch cannot make an inference tensor a view of one that the function closes over.
         with torch.inference_mode(False) if memory is _CONSTANT else nullcontext():
             tensor = geometry.stand_in(self._sizes)
-        if (
-            self._setting.keeps_idle_ops
-        ):  # The method returns a contiguous tensor before the dispatcher sees it.
+        if self._setting.keeps_idle_ops:
+            # The method returns a contiguous tensor before the dispatcher sees it.
             tensor.contiguous = partial(torch.ops.aten.contiguous.default, tensor)
         self._tensors[id(tensor)] = tensor, value, memory
         return tensor
@@ -170,9 +166,7 @@ class Recorder(DispatchMode):
         if name == "aten.detach_":  # `torch.tensor` ends with it.
             return args[0]
         if name == "aten.empty.memory_format" and self.device == META and kwargs.get("device") == CPU:
-            return func(
-                *args, **kwargs
-            )  # C++ fills it behind the dispatcher's back; it is read as a constant.
+            return func(*args, **kwargs)  # C++ fills it unseen, so it is read as a constant.
         if name == "aten._reshape_alias":  # How C++ reshapes, with strides that hold only for the stand-in.
             return self.__torch_dispatch__(torch.ops.aten.view.default, types, args[:2])
         if name.startswith("aten.as_strided"):
@@ -227,11 +221,9 @@ class Recorder(DispatchMode):
 
     def _unchanged(self, source: torch.Tensor, result: TensorResult) -> torch.Tensor:
         value = self.value_of(source)
-        return (
-            source
-            if result.is_operand
-            else self._stand_in(result.geometry, value, self._tensors[id(source)][2])
-        )
+        if result.is_operand:
+            return source
+        return self._stand_in(result.geometry, value, self._tensors[id(source)][2])
 
     def _explicit_size(self, asked: Any, found: Any) -> Any:
         """A -1 is ambiguous where a dynamic size beside it turns out to be 0."""

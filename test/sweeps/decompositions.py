@@ -130,7 +130,7 @@ def _assert_strides(program, args):
     function, state = entry_function(program.module), state_tensors(document_of(program))
     values, layouts = dict(zip(function.args, args)), Analyses(function).layouts
     for op in list(function.body.block.ops)[:-1]:
-        operands = [values[each] for each in op.operands]
+        operands = [values[operand] for operand in op.operands]
         values.update(zip(op.results, [state[op.symbol]] if isinstance(op, GetOp) else run_op(op, operands)))
         for result in op.results:
             is_static = isinstance(values[result], torch.Tensor) and not layouts.of(result).names
@@ -169,7 +169,7 @@ def check_dynamic(model, args):
     _compare(model, args, program, lowered)
     inputs = read_signature(entry_function(program.module)).inputs
     dynamic = {
-        n for each, x in zip(inputs, args) for n, size in zip(x.shape, each.type.get_shape()) if size < 0
+        n for item, x in zip(inputs, args) for n, size in zip(x.shape, item.type.get_shape()) if size < 0
     }
     for old, new in [(size, new) for size in sorted(dynamic)[:3] for new in (size + 3, 1, 0)]:
         try:
@@ -186,7 +186,7 @@ def check_dynamic(model, args):
 def _changed_programs(model, args, note=""):
     program = _attempt(scopeir.from_torch, model, args)
     lowered = _lowered(program, note)
-    before, after = ([node.kind for node in each.nodes()] for each in (program, lowered))
+    before, after = ([node.kind for node in version.nodes()] for version in (program, lowered))
     if before == after or any("linalg" in kind for kind in after):
         raise NotApplicable  # Nothing changed, or LAPACK may not return.
     return program, lowered
@@ -241,8 +241,8 @@ def _assert_as_exact(model, args, program, lowered):
                 f"it overflows in {ours.dtype}, and eager does not"
             )
             error, allowed, scale = (
-                each.nan_to_num(0, 0, 0)[theirs.isfinite()].abs().sum().item()
-                for each in (ours - truth, theirs - truth, truth)
+                values.nan_to_num(0, 0, 0)[theirs.isfinite()].abs().sum().item()
+                for values in (ours - truth, theirs - truth, truth)
             )
             assert error <= 2 * allowed + scale * 2**-6, f"off by {error:.3g}, eager by {allowed:.3g}"
 
@@ -270,9 +270,9 @@ def check_count(model, args):
     theirs = [node.target for node in exported.graph.nodes if node.op == "call_function"]
     ours = _lowered(_attempt(scopeir.from_torch, model, args)).nodes()
     if any(
-        torch.Tag.core not in each.tags and "assert" not in str(each)
-        for each in theirs
-        if hasattr(each, "tags")
+        torch.Tag.core not in target.tags and "assert" not in str(target)
+        for target in theirs
+        if hasattr(target, "tags")
     ):
         raise NotApplicable
     assert len(ours) <= len(theirs), f"{len(ours)} ops, torch has {len(theirs)}"
@@ -310,7 +310,7 @@ def main():
                 except NotApplicable:
                     counts[check]["not applicable"] += 1
                 except Exception as error:
-                    if any(check == each and fnmatch.fnmatchcase(name, known) for each, known in UNDEFINED):
+                    if any(check == where and fnmatch.fnmatchcase(name, known) for where, known in UNDEFINED):
                         counts[check]["undefined"] += 1
                         continue
                     counts[check]["failed"] += 1

@@ -31,7 +31,7 @@ def _attention(
     if enable_gqa:
         key, value = (_repeat_heads(x, query.shape[-3]) for x in (key, value))
     scale = _scale(query, scale)
-    is_fused = query.dim() == 4 and dropout == 0 and holds(query.shape[-1] == value.shape[-1])
+    is_fused = query.dim() == 4 and dropout == 0 and _fits_fused_kernel(query, key, value)
     scores = _scores(query, key, mask, is_causal, scale, is_fused)
     weights = _weights(scores, is_fused and mask is None and call.device == "cpu")
     return ((torch.dropout(weights, dropout, True) if dropout else weights) @ value).to(dtype)
@@ -53,6 +53,13 @@ def _fused_attention(
     scores = _scores(widened(query), keys, attn_mask, is_causal, _scale(query, scale), True)
     weights, log_sums = _weights(scores, attn_mask is None), scores.logsumexp(-1)
     return (weights @ values).to(query.dtype), torch.where(weights.any(-1), log_sums, 0)
+
+
+def _fits_fused_kernel(query: torch.Tensor, *others: torch.Tensor) -> bool:
+    """It does not broadcast, and takes one width of head."""
+    return all(
+        x.dim() == 4 and not any(holds(x.shape[dim] != query.shape[dim]) for dim in (0, 1, 3)) for x in others
+    )
 
 
 def _weights(scores: torch.Tensor, is_unmasked_cpu_kernel: bool) -> torch.Tensor:

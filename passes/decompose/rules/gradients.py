@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .resizing import Taps, cubic_weight, scatter_taps
-from .table import positions, rule, widened
+from .table import count_into, positions, rule, widened
 
 _MEAN, _MAX = 1, 2
 _NEAREST, _BICUBIC = 1, 2
@@ -62,9 +62,8 @@ def _cdist_backward(gradient: torch.Tensor, left: Any, right: Any, p: float, dis
 def _pdist_backward(gradient: torch.Tensor, x: torch.Tensor, p: float, distances: torch.Tensor) -> Any:
     rows = positions(x.shape[0], x)
     low, high = rows.minimum(rows.unsqueeze(1)), rows.maximum(rows.unsqueeze(1))
-    places = torch.where(
-        low == high, 0, low * (2 * x.shape[0] - 3 - low) // 2 + high
-    )  # After a padded element.
+    # The place of each pair, after one element of padding.
+    places = torch.where(low == high, 0, low * (2 * x.shape[0] - 3 - low) // 2 + high)
     gradient, distances = (torch.nn.functional.pad(pairs, (1, 0))[places] for pairs in (gradient, distances))
     return _cdist_backward(gradient, x, x, p, distances)
 
@@ -72,11 +71,7 @@ def _pdist_backward(gradient: torch.Tensor, x: torch.Tensor, p: float, distances
 def _bags(indices: torch.Tensor, offsets: torch.Tensor, count: Any) -> torch.Tensor:
     """The bag of each index."""
     starts = offsets[1:count].long()
-    return (
-        starts.new_zeros([indices.shape[0] + 1])
-        .scatter_add(0, starts, torch.ones_like(starts))[:-1]
-        .cumsum(0)
-    )
+    return count_into(starts, indices.shape[0] + 1)[:-1].cumsum(0)
 
 
 @rule("_embedding_bag_backward")
@@ -87,9 +82,7 @@ def _embedding_bag_backward(
     if scales_by_frequency or is_sparse:
         return NotImplemented
     bags, is_used = _bags(indices, offsets, gradient.shape[0]), indices != padding
-    sizes = (
-        gradient.new_zeros([gradient.shape[0]]).scatter_add(0, bags, is_used.to(gradient.dtype)).unsqueeze(1)
-    )
+    sizes = count_into(bags, gradient.shape[0], is_used.to(gradient.dtype)).unsqueeze(1)
     table = gradient.new_zeros([rows, gradient.shape[1]])
     if mode == _MAX:
         return table.scatter_add(0, chosen.long().clamp(min=0), torch.where(sizes > 0, gradient, 0))

@@ -20,11 +20,7 @@ def _masked_select(x: torch.Tensor, mask: torch.Tensor) -> Any:
 @rule("take")
 def _take(x: torch.Tensor, index: torch.Tensor) -> Any:
     """torch's rule reads an index without dimensions into Python."""
-    return (
-        aten.index.Tensor(x.reshape(-1), [index.reshape(1)]).view(())
-        if index.dim() == 0
-        else x.reshape(-1)[index]
-    )
+    return aten.index.Tensor(x.reshape(-1), [index.reshape(-1)]).view(index.shape)
 
 
 @rule("put")
@@ -36,9 +32,9 @@ def _put(x: torch.Tensor, index: torch.Tensor, source: torch.Tensor, accumulate:
 def _diagonal_scatter(
     x: torch.Tensor, source: torch.Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1
 ) -> Any:
-    steps = torch.arange(source.shape[-1], device=x.device)
-    positions = [steps + max(-offset, 0), steps + max(offset, 0)]
-    moved = aten.index_put(x.movedim((dim1, dim2), (0, 1)), positions, source.movedim(-1, 0).to(x.dtype))
+    steps = positions(source.shape[-1], x)
+    places = [steps + max(-offset, 0), steps + max(offset, 0)]
+    moved = aten.index_put(x.movedim((dim1, dim2), (0, 1)), places, source.movedim(-1, 0).to(x.dtype))
     return moved.movedim((0, 1), (dim1, dim2))
 
 
@@ -141,11 +137,8 @@ def _take_along_dim(x: torch.Tensor, indices: torch.Tensor, dim: int | None = No
         return x.reshape(-1).gather(0, indices.reshape(-1))
     x, indices = x.movedim(dim, -1), indices.movedim(dim, -1)
     batch = broadcast(x.shape[:-1], indices.shape[:-1])
-    return (
-        x.expand(*batch, -1)
-        .gather(-1, (indices % torch.sym_max(x.shape[-1], 1)).expand(*batch, -1))
-        .movedim(-1, dim)
-    )
+    indices = indices % torch.sym_max(x.shape[-1], 1)
+    return x.expand(*batch, -1).gather(-1, indices.expand(*batch, -1)).movedim(-1, dim)
 
 
 @rule("diff")

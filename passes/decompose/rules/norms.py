@@ -29,7 +29,7 @@ def _batch_norm(x: torch.Tensor, weight: Any, bias: Any, mean: Any, variance: An
 
 @rule("_native_batch_norm_legit_functional")
 def _batch_norm_with_statistics(x: torch.Tensor, *args: Any) -> Any:
-    """An empty batch leaves the running statistics as they are. Unlike `var_mean`, the kernel keeps an infinite mean."""
+    """An empty batch leaves the running statistics as they are. Unlike in `var_mean`, a mean may be infinite."""
     _, _, old_mean, old_variance, is_training, momentum, _ = args
     results = torchs_rule(aten._native_batch_norm_legit_functional.default)(x, *args)
     if not is_training:

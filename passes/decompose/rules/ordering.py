@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.nn.functional import pad
 
-from .table import aten, doublings, holds, is_static, positions, require, rule, torchs_rule
+from .table import aten, count_into, doublings, holds, is_static, positions, require, rule, torchs_rule
 
 Tensors = list[torch.Tensor]
 
@@ -35,20 +35,16 @@ def _cumprod(x: torch.Tensor, dim: int, *, dtype: Any = None) -> Any:
     x = x.to(dtype or (x.dtype if x.is_floating_point() or x.is_complex() else torch.int64))
     if x.is_complex() or x.dtype == torch.float64:
         return NotImplemented
-    wide = x.double() if x.is_floating_point() else x
+    if not x.is_floating_point():
+        return _scan(lambda earlier, later: [earlier[0] * later[0]], [x], dim)[0]
     # A zero stays one, however large the product of the elements after it.
-    limit = torch.finfo(torch.float64).max
-    is_finite = (
-        _scan(lambda a, b: [a[0] & b[0]], [wide.isfinite()], dim)[0] if x.is_floating_point() else None
-    )
+    limit, is_finite = torch.finfo(torch.float64).max, (~x.isfinite()).cumsum(dim) == 0
 
     def multiply(earlier: Tensors, later: Tensors) -> Tensors:
         product = earlier[0] * later[0]
-        return [
-            product if is_finite is None else torch.where(is_finite, product.clamp(-limit, limit), product)
-        ]
+        return [torch.where(is_finite, product.clamp(-limit, limit), product)]
 
-    return _scan(multiply, [wide], dim)[0].to(x.dtype)
+    return _scan(multiply, [x.double()], dim)[0].to(x.dtype)
 
 
 def _running_extreme(replaces: Any, x: torch.Tensor, dim: int) -> Any:
@@ -127,11 +123,6 @@ def _bucketize(values: Any, boundaries: torch.Tensor, **options: Any) -> Any:
     return _searchsorted(boundaries, values, **options)
 
 
-def _count(places: torch.Tensor, size: Any, weights: torch.Tensor | None = None) -> torch.Tensor:
-    weights = torch.ones_like(places) if weights is None else weights
-    return weights.new_zeros([size]).scatter_add(0, places, weights)
-
-
 @rule("histc")
 def _histc(x: torch.Tensor, bins: int = 100, low: Any = 0, high: Any = 0) -> Any:
     if x.dtype in (torch.float16, torch.bfloat16) or not (holds(low != high) or holds(low == high)):
@@ -153,7 +144,7 @@ def _histc(x: torch.Tensor, bins: int = 100, low: Any = 0, high: Any = 0) -> Any
         (wide - low) * bins, high - low, rounding_mode="trunc" if not x.is_floating_point() else None
     )
     places = torch.where(is_inside, places, 0).long().clamp(max=bins - 1)
-    return _count(places, bins, is_inside.long()).to(x.dtype)
+    return count_into(places, bins, is_inside.long()).to(x.dtype)
 
 
 @rule("bincount")
@@ -162,7 +153,7 @@ def _bincount(x: torch.Tensor, weights: Any = None, minlength: Any = 0) -> Any:
     torch._check(size >= 0)
     if weights is not None and weights.dtype != torch.float32:
         weights = weights.double()
-    return _count(x.long(), size, weights)
+    return count_into(x.long(), size, weights)
 
 
 @rule("repeat_interleave.Tensor")
@@ -173,7 +164,7 @@ def _repeat_interleave(repeats: torch.Tensor, *, output_size: Any = None) -> Any
         torch._check(output_size >= 0)
     else:
         require(repeats.sum() == output_size, "repeat_interleave: output_size is not the sum of the repeats")
-    return _count(repeats.cumsum(0), output_size + 1)[:-1].cumsum(0).to(repeats.dtype)
+    return count_into(repeats.cumsum(0), output_size + 1)[:-1].cumsum(0).to(repeats.dtype)
 
 
 @rule("unique_consecutive")
@@ -186,7 +177,7 @@ def _unique_consecutive(x: torch.Tensor, inverse: bool = False, counts: bool = F
     return (
         values,
         runs.view(x.shape) if inverse else nothing,
-        _count(runs, values.shape[0]) if counts else nothing,
+        count_into(runs, values.shape[0]) if counts else nothing,
     )
 
 

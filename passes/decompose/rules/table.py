@@ -66,6 +66,12 @@ def positions(count: Any, like: torch.Tensor) -> torch.Tensor:
     return torch.arange(count, device=like.device)
 
 
+def count_into(places: torch.Tensor, size: Any, weights: torch.Tensor | None = None) -> torch.Tensor:
+    """How often each of `size` places occurs, or the sum of its weights."""
+    weights = torch.ones_like(places) if weights is None else weights
+    return weights.new_zeros([size]).scatter_add(0, places, weights)
+
+
 def as_tensor(condition: Any, like: torch.Tensor) -> torch.Tensor:
     """A condition on sizes, for `torch.where`."""
     return torch.full((), condition, dtype=torch.bool, device=like.device)
