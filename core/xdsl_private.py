@@ -168,7 +168,12 @@ def erase_op(op: Operation) -> None:
     """Unlink an op and drop its operands, without checking that its results are unused."""
     if op.parent is not None:
         op.parent.detach_op(op)
-    op.drop_all_references()
+    if op.regions or op._successors:
+        op.drop_all_references()
+        return
+    for operand, use in zip(op._operands, op._operand_uses):
+        operand.remove_use(use)
+    op._operand_uses = ()
 
 
 def block_ops(block: Block) -> list[Operation]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING, TypeGuard
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
@@ -87,11 +88,11 @@ def is_computing(op: Operation) -> bool:
     return not (is_terminator or op.successors or op.get_attr_or_prop("sym_name") is not None)
 
 
+_FIRST_USE = attrgetter("first_use")
+
+
 def is_unused(op: Operation) -> bool:
-    results = op.results
-    return (
-        results[0].first_use is None if len(results) == 1 else not any(value.first_use for value in results)
-    )
+    return not any(map(_FIRST_USE, op.results))
 
 
 def computing_ops(root: Operation) -> list[Operation]:

@@ -36,7 +36,7 @@ def fuse_batch_norm(editor: Editor) -> None:
 
 
 def _can_fuse(editor: Editor, layer: Affine, norm: GraphNode, args: dict[str, Any]) -> bool:
-    result = layer.node.result
+    result, (normalized, *statistics) = layer.node.result, norm.results
     # Batch norm scales dimension 1, which holds the output channels only at the weight's own rank.
     return (
         not args.get("training")
@@ -44,9 +44,9 @@ def _can_fuse(editor: Editor, layer: Affine, norm: GraphNode, args: dict[str, An
         and type(args["eps"]) is float
         and result.ndim == layer.weight.ndim
         and (layer.bias is None or layer.bias.shape == result.shape[1:2])
-        and layer.weight.dtype == result.dtype == norm.result.dtype
-        and all(user == norm or user.kind == "aten.sym_size.int" for user in result.users)
-        and not any(other.users for other in norm.results[1:])
+        and layer.weight.dtype == result.dtype == normalized.dtype
+        and all(user.op is norm.op or user.kind == "aten.sym_size.int" for user in result.users)
+        and not any(value.users for value in statistics)
         and editor.can_move(layer.node, norm)
     )
 

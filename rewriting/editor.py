@@ -27,7 +27,7 @@ from ..core.xdsl_private import (
 from ..dialects.aten.ops import AtenOp
 from ..dialects.model.input_sizes import size_names
 from ..dialects.model.signature import read_signature
-from ..dialects.structure import is_computing
+from ..dialects.structure import is_computing, used_from_outside
 from ..dialects.types import tensor_info
 from .graph import Value
 from .reader import Reader, mapped
@@ -138,7 +138,7 @@ class Editor(Reader):
             if is_computed and news and (successor := defining_op(news[0])) and is_computing(successor):
                 inherit_user_name(anchor, successor)
             if is_node:
-                edit.released += [value for inner in nested_ops(anchor) for value in operands_of(inner)]
+                edit.released += used_from_outside(nested_ops(anchor)) if anchor.regions else ()
                 erase_op(anchor)
         self.stage.note_unused(edit.released)
 
@@ -161,9 +161,9 @@ class Editor(Reader):
         if not isinstance(value, SSA_VALUES) or not self._has_same_type(old, value):
             found = self._described(value) if isinstance(value, SSA_VALUES) else f"a {type(new).__name__}"
             raise op_error(blamed, f"the replacement gives {found} in place of {self._described(old)}")
-        if tensor_info(old.type) is None or value is old:
+        if (info := tensor_info(old.type)) is None or value is old:
             return value
-        if tensor_info(value.type) != tensor_info(old.type):  # A size is dynamic in only one of them.
+        if tensor_info(value.type) != info:  # A size is dynamic in only one of them.
             value = self.stage.call("aten.alias", value, result=old.type)
         value = self.stage.kept_apart(old, value)
         if same_strides:

@@ -127,7 +127,7 @@ class Stage(Builder):
         while pending:
             op = pending.pop()
             earlier = placed_by.get(op)
-            if op in needed or (earlier is not None and self._feeds(earlier, edit)):
+            if op in needed or (earlier is not None and (type(op) is GetOp or self._feeds(earlier, edit))):
                 continue
             needed.add(op)
             sources = self._new_producers(_values_read(op))
@@ -241,9 +241,9 @@ class Stage(Builder):
 
     def note_unused(self, values: Iterable[SSAValue]) -> None:
         """Their ops go only at the end, since the pass may yet build on one."""
-        pending = list(values)
+        pending = list(map(defining_op, values))
         while pending:
-            op = defining_op(pending.pop())
+            op = pending.pop()
             if (
                 op is None
                 or type(op) is GetOp
@@ -255,7 +255,7 @@ class Stage(Builder):
                 self._last_users[op] = max(users, key=lambda user: self.positions.index.get(user, 0))
             elif effects_of(op).is_pure:
                 self._dying.add(op)
-                pending += operands_of(op)
+                pending += map(defining_op, operands_of(op))
 
     def _revive(self, ops: list[Operation | None]) -> None:
         for op in ops:
