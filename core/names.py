@@ -77,6 +77,16 @@ def assign_unique_names(wanted: Mapping[Operation, str], reserved: frozenset[str
         set_name(op, name)
 
 
+def claim_name(wanted: str, taken: dict[str, int]) -> str:
+    """The first of `wanted`, `wanted_1`, ... that is free. `taken` has the last suffix tried for each name in use."""
+    name = wanted
+    while name in taken:
+        taken[wanted] += 1
+        name = f"{wanted}_{taken[wanted]}"
+    taken[name] = 0
+    return name
+
+
 def ssa_name(name: str) -> str:
     """The nearest valid SSA name: `0.conv[1]` becomes `_0.conv_1`."""
     name = name[:_MAX_SSA_NAME_LENGTH].removesuffix("]").replace("[", "_").replace("]", "_")

@@ -23,7 +23,7 @@ from xdsl.printer import Printer
 
 from ..core.errors import ScopeIRError
 from ..core.limits import MAX_NESTING
-from ..core.names import NAME, generated_name, name_of, ssa_name, stem_of
+from ..core.names import NAME, claim_name, generated_name, name_of, ssa_name, stem_of
 from ..core.performance import collector_paused
 from ..core.provenance import origins, scope_of
 from ..core.xdsl_private import block_ops, operands_of, types_of
@@ -145,12 +145,7 @@ class ProgramPrinter(Printer):
         return " " + self._text_of(location)
 
     def _claim(self, value: SSAValue, wanted: str) -> str:
-        taken, name = self._ssa_names[-1], wanted
-        while name in taken:
-            taken[wanted] += 1
-            name = f"{wanted}_{taken[wanted]}"
-        taken[name] = 0
-        self._names[id(value)] = name
+        name = self._names[id(value)] = claim_name(wanted, self._ssa_names[-1])
         return name
 
     def _name_of(self, value: SSAValue) -> str:

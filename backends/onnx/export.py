@@ -12,7 +12,7 @@ from ...core.diagnostics import op_diagnostic
 from ...core.document import Document
 from ...core.errors import Diagnostic, ScopeIRError
 from ...core.files import PathLike
-from ...core.names import kind_of
+from ...core.names import claim_name, kind_of
 from ...core.provenance import origin_of, scope_of
 from ...core.xdsl_private import nested_ops
 from ...dialects.aten.table import overloads_of
@@ -31,7 +31,7 @@ from ..values import stateless_copy
 from .files import write_model
 from .graph import GraphBuilder
 from .kernels import Unsupported
-from .naming import UniqueNames, assign_names
+from .naming import assign_names
 from .ops import RULES, TRANSLATIONS
 from .ops.spectra import TAKES_PAIRS
 from .translator import Translator
@@ -86,13 +86,13 @@ def build_graph(document: Document, opset: int, translations: Translations | Non
             advice = "pass and return only numbers, and tensors of the usual dtypes"
             raise ScopeIRError(Diagnostic(f"cannot export '{name}': {reason}", notes=(advice,))) from None
     graph.finish(translator.results)
-    names = UniqueNames()
+    names: dict[str, int] = {}
     for value, name, item in zip(graph.body.inputs, input_names, signature.inputs):
-        value.name, sizes = names.take(name), iter(item.sizes)
+        value.name, sizes = claim_name(name, names), iter(item.sizes)
         if item.dims and (info := tensor_info(item.type)):
             value.shape = tuple(next(sizes) if size is None else size for size in info.shape)
     for value, name in zip(graph.body.outputs, output_names):
-        value.name = names.take(name)
+        value.name = claim_name(name, names)
     name_scopes(document.module)
     assign_names(graph, names)
     return graph

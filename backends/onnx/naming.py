@@ -4,21 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...core.names import name_of
+from ...core.names import claim_name, name_of
 from .graph import Body, GraphBuilder, Node, Value
-
-
-class UniqueNames:
-    def __init__(self) -> None:
-        self._counts: dict[str, int] = {}
-
-    def take(self, wanted: str) -> str:
-        name = wanted
-        while name in self._counts:
-            self._counts[wanted] += 1
-            name = f"{wanted}_{self._counts[wanted]}"
-        self._counts[name] = 0
-        return name
 
 
 def bodies_of(node: Node) -> list[Body]:
@@ -46,7 +33,7 @@ def prune(body: Body, needed: set[Value]) -> None:
     body.nodes = kept[::-1]
 
 
-def assign_names(graph: GraphBuilder, value_names: UniqueNames) -> None:
+def assign_names(graph: GraphBuilder, value_names: dict[str, int]) -> None:
     """The last node of an op has the op's name, and each other one `<op>/<operator>`. A result is named as its node.
 
     The inputs and outputs have their names, which `value_names` holds.
@@ -56,19 +43,20 @@ def assign_names(graph: GraphBuilder, value_names: UniqueNames) -> None:
     graph.weights = {value: weight for value, weight in graph.weights.items() if value in needed}
     graph.constants = {value: data for value, data in graph.constants.items() if value in needed}
     for value in graph.weights:
-        value.name = value_names.take(value.name)
+        value.name = claim_name(value.name, value_names)
     for value, data in graph.constants.items():
-        value.name = value_names.take(f"{value.dtype}({str(data).replace(' ', '')[:40]})")
+        value.name = claim_name(f"{value.dtype}({str(data).replace(' ', '')[:40]})", value_names)
 
-    nodes, node_names = list(all_nodes(graph.body)), UniqueNames()
+    nodes = list(all_nodes(graph.body))
+    node_names: dict[str, int] = {}
     for op, node in {node.op: node for node in nodes if node.check is None}.items():
         if op is not None:
-            node.name = node_names.take(name_of(op) or op.name)
+            node.name = claim_name(name_of(op) or op.name, node_names)
     for node in nodes:
         owner = "outputs" if node.op is None else name_of(node.op)
-        node.name = node.name or node_names.take(f"{owner}/{node.check or node.op_type}")
+        node.name = node.name or claim_name(f"{owner}/{node.check or node.op_type}", node_names)
         for index, value in enumerate(node.outputs):
-            value.name = value.name or value_names.take(f"{node.name}:{index}" if index else node.name)
+            value.name = value.name or claim_name(f"{node.name}:{index}" if index else node.name, value_names)
         for body in bodies_of(node):
             for index, value in enumerate(body.inputs):
-                value.name = value_names.take(f"{node.name}/input:{index}")
+                value.name = claim_name(f"{node.name}/input:{index}", value_names)

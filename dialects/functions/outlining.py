@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import count
 
 from xdsl.dialects.builtin import DictionaryAttr, ModuleOp
 from xdsl.ir import Block, Operation, OpResult, Region, SSAValue
 
-from ...core.names import NAME, name_of, ssa_name, user_name_of
+from ...core.names import NAME, claim_name, name_of, ssa_name, user_name_of
 from ...core.provenance import common_prefix, make_location, origin_of, origins, relative_to, scope_of_call
 from ...core.xdsl_private import (
     block_ops,
@@ -78,15 +77,10 @@ def outline_marked(module: ModuleOp) -> None:
 class SymbolNames:
     def __init__(self, module: ModuleOp) -> None:
         names = (op.properties.get("sym_name") for op in block_ops(module.body.block))
-        self._taken = {getattr(name, "data", None) for name in names}
-        self._suffixes: dict[str, Iterator[int]] = defaultdict(lambda: count(1))
+        self._taken = {getattr(name, "data", ""): 0 for name in names}
 
     def fresh(self, wanted: str) -> str:
-        name = wanted
-        while name in self._taken:
-            name = f"{wanted}_{next(self._suffixes[wanted])}"
-        self._taken.add(name)
-        return name
+        return claim_name(wanted, self._taken)
 
 
 class _Body:

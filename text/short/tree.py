@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...core.document import Document
-from ...core.names import kind_of, stem_of, user_name_of
+from ...core.names import claim_name, kind_of, stem_of, user_name_of
 from ...core.performance import Memo
 from ...core.provenance import enclosing_calls, is_backward, origin_of, origins, scope_of_call
 from ...core.xdsl_private import block_ops, nested_ops, operands_of
@@ -203,10 +203,10 @@ def _name_values(item: Item) -> None:
     for value in item.parameters:
         if value not in item.names:
             hint = value.name_hint if item.role == "function" else None
-            item.names[value] = _unique(hint or "arg", taken)
+            item.names[value] = claim_name(hint or "arg", taken)
     for child in item.children:
         if child.outputs:
-            name = _unique(as_variable(child.name), taken)
+            name = claim_name(as_variable(child.name), taken)
             item.names.update(zip(child.outputs, _output_names(child, name)))
 
 
@@ -221,15 +221,6 @@ def _output_names(item: Item, name: str) -> list[str]:
     if item.role == "layer":
         return [f"{name}.{item.names[value]}" for value in item.outputs]
     return [f"{name}[{index}]" for index in range(len(item.outputs))]
-
-
-def _unique(wanted: str, taken: dict[str, int]) -> str:
-    name = wanted
-    while name in taken:
-        taken[wanted] += 1
-        name = f"{wanted}_{taken[wanted]}"
-    taken[name] = 0
-    return name
 
 
 def _short_name(op: Operation) -> str:
