@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Operation
 
-from .provenance import scope_of
+from .provenance import join_path, scope_of
 from .xdsl_private import string_attribute
 
 NAME = "model.name"
@@ -47,8 +47,7 @@ def set_name(op: Operation, name: str) -> None:
 
 def generated_name(op: Operation) -> str:
     """`<scope>.<op>`, before any suffix."""
-    scope = scope_of(op)
-    return f"{scope}.{stem_of(op)}" if scope else stem_of(op)
+    return join_path(scope_of(op), stem_of(op))
 
 
 def is_generated(name: str, generated: str) -> bool:

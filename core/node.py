@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Operation
 
 from .names import kind_of, name_of, user_name_of
-from .provenance import Origin, origin_of, origins
+from .provenance import Origin, join_path, origin_of, origins
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Node:
         if name is None or own is None or user_name_of(self.op) is not None:
             return name
         call = self._origins[0].call.removesuffix(own.call).rstrip(".")
-        return f"{call}.{name}" if call else name
+        return join_path(call, name)
 
     @property
     def source(self) -> str | None:

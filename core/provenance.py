@@ -81,6 +81,11 @@ def scope_of_call(call: str) -> str:
     return _CALL_INDEX.sub("", call) if "@" in call else call
 
 
+def join_path(parent: str | None, name: object) -> str:
+    """The path of a child or an attribute; the root's path is empty."""
+    return f"{parent}.{name}" if parent else str(name)
+
+
 def is_within(scope: str, ancestor: str) -> bool:
     """Whether `scope` is `ancestor` or lies below it."""
     return not ancestor or scope == ancestor or scope.startswith(ancestor + ".")

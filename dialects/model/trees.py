@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, StringAttr, UnitAtt
 from xdsl.ir import Attribute
 from xdsl.utils.exceptions import VerifyException
 
+from ...core.provenance import join_path
 from ..aten.constants import from_attribute, to_attribute
 
 CONSTANT_KINDS = ("constant", "dtype", "device")
@@ -50,9 +51,7 @@ class Tree:
             return [prefix]
         keys = range(len(self.items)) if self.keys is None else self.keys
         return [
-            name
-            for key, item in zip(keys, self.items)
-            for name in item.leaf_names(f"{prefix}.{key}" if prefix else str(key))
+            name for key, item in zip(keys, self.items) for name in item.leaf_names(join_path(prefix, key))
         ]
 
     def to_entries(self) -> dict[str, Attribute]:

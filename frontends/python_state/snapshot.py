@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...core.provenance import join_path
 from .draws import is_stream
 from .plain_objects import (
     CODE,
@@ -107,7 +108,7 @@ class Snapshot:
                 or isinstance(item, self._tensor_class)
                 or (kind is tuple and SCALARS.issuperset(map(type, item)))
             ):
-                inner.append(_Reached(item, _joined(name, key), depth + 1, is_own))
+                inner.append(_Reached(item, join_path(name, key), depth + 1, is_own))
                 if kind is not dict and is_stream(item) and not isinstance(container, tuple | set):
                     self.streams.append(Place(inner[-1].name, container, key))
         return inner
@@ -156,7 +157,7 @@ class Snapshot:
                     if not is_equal(before.get(key), container.get(key))
                 ]
                 keys += (before.keys() ^ container.keys()).difference(keys)
-                places += [Place(_joined(name, key), container, key) for key in keys]
+                places += [Place(join_path(name, key), container, key) for key in keys]
             elif not is_equal(before, _contents(container)):
                 whole[id(container)] = Place(name, None, None)
         places += [place for place in holders if id(place.container[place.key]) in whole]
@@ -167,7 +168,7 @@ class Snapshot:
             if isinstance(container, (*TABLES, *_SEQUENCES)):
                 for key, item in container.items() if isinstance(container, TABLES) else enumerate(container):
                     if id(item) in identities:
-                        yield Place(_joined(name, key), container, key)
+                        yield Place(join_path(name, key), container, key)
 
     def tensors_outside(self) -> list[Place]:
         """The places in closures, globals and classes that hold a tensor."""
@@ -198,10 +199,6 @@ def attributes_restored(modules: Iterable[tuple[str, Any]], tensor_class: type) 
         yield
     finally:
         snapshot.restore()()
-
-
-def _joined(name: str, key: Any) -> str:
-    return f"{name}.{key}" if name else str(key)
 
 
 def _contents(container: Any) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ....core.errors import ScopeIRError, warn
+from ....core.provenance import join_path
 from ..tensor import Parameter, Tensor
 from ..tracing.recording import active_recording
 
@@ -32,10 +33,6 @@ def members_of(key: str, value: Any) -> Iterator[tuple[str, Tensor | Module]]:
             yield from members_of(f"{key}.{inner}", item)
 
 
-def _joined(prefix: str | None, key: str) -> str:
-    return f"{prefix}.{key}" if prefix else key
-
-
 def adopt(member: Tensor | Module, prefix: str, key: str) -> None:
     """A member keeps its first key. Stored again under that key, it takes the new parent's path."""
     if isinstance(member, Tensor):
@@ -45,7 +42,7 @@ def adopt(member: Tensor | Module, prefix: str, key: str) -> None:
     member._key, member._prefix = key, prefix
     if isinstance(member, Module):
         for inner, child in member._members():
-            adopt(child, _joined(prefix, key), inner)
+            adopt(child, join_path(prefix, key), inner)
 
 
 class _Hook:
@@ -94,7 +91,7 @@ class Module:
 
     def __setattr__(self, name: str, value: Any) -> None:
         for key, member in members_of(name, value):
-            adopt(member, _joined(self._prefix, self._key) or self.name or "", key)
+            adopt(member, join_path(self._prefix, self._key) or self.name or "", key)
         super().__setattr__(name, value)
 
     def register_forward_pre_hook(self, hook: Callable[..., Any]) -> _Hook:
@@ -119,9 +116,9 @@ class Module:
         for key, member in self._members():
             if id(member) not in seen:
                 seen.add(id(member))
-                yield _joined(prefix, key), member
+                yield join_path(prefix, key), member
                 if recursive and isinstance(member, Module):
-                    yield from member._walk(_joined(prefix, key), recursive, seen)
+                    yield from member._walk(join_path(prefix, key), recursive, seen)
 
     def named_tensors(
         self, prefix: str | None = None, recursive: bool = True

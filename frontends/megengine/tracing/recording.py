@@ -13,7 +13,7 @@ from typing import Any
 from xdsl.dialects.builtin import LocationAttr
 
 from ....core.errors import Diagnostic, Position
-from ....core.provenance import CallLabels, make_location
+from ....core.provenance import CallLabels, join_path, make_location
 from ....dialects.mge.specs import Spec
 from ...pytorch.sources import user_path
 from ..graph.records import CONSTANT, INPUT, Array, Operator, Var, make_source, sort_operands
@@ -83,7 +83,7 @@ class Recording:
     @contextmanager
     def scope(self, name: str, module_class: type) -> Iterator[None]:
         outer = self._path
-        self._path = f"{outer}.{name}" if outer else name
+        self._path = join_path(outer, name)
         package = module_class.__module__
         package = "megengine.module" if ".frontends.megengine." in package else package
         self.scope_classes.setdefault(self._path, f"{package}.{module_class.__qualname__}")

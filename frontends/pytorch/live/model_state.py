@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from ....core.errors import ScopeIRError
+from ....core.provenance import join_path
 from ....runtime.torch_private import (
     own_buffers,
     own_children,
@@ -77,7 +78,7 @@ def module_paths(model: nn.Module) -> list[tuple[str, nn.Module]]:
         found.append((path, module))
         for name, child in own_children(module).items():
             if child is not None and id(child) not in ancestors:
-                visit(f"{path}.{name}" if path else name, child, (*ancestors, id(child)))
+                visit(join_path(path, name), child, (*ancestors, id(child)))
 
     visit("", model, (id(model),))
     return found

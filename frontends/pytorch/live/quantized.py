@@ -12,7 +12,7 @@ from torch import nn
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Attribute, SSAValue
 
-from ....core.provenance import origins
+from ....core.provenance import join_path, origins
 from ....dialects.builder import ProgramBuilder
 from ....dialects.types import PACKED
 from ....runtime.operators import op_class_of
@@ -118,7 +118,7 @@ class QuantizedRecorder(RealRecorder):
 
     def _in_this_layer(self, name: str) -> str:
         scope = next((origin.scope for origin in origins(self.locate())), "")
-        return f"{scope}.{name}" if scope else name
+        return join_path(scope, name)
 
     def _call(self, operator: Any, *args: Any, result: Attribute = PACKED) -> SSAValue:
         self.builder.location = self.locate()

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ....core.errors import ScopeIRError
+from ....core.provenance import join_path
 from ....runtime.torch_private import own_children
 from ..live.model_state import constants_in, model_state
 from ..live.quantized import QuantizedRecorder, is_packed
@@ -35,21 +36,21 @@ class Attributes:
         seen: set[int] = set()
         for path, module in modules:
             for name in attribute_names(module):
-                if (full := _joined(ModuleRef(module, path), name)) not in self._current:
+                if (full := join_path(path, name)) not in self._current:
                     self._current[full] = value = script_attribute(module, name)
                     self.state += constants_in(full, value, self._current, (full,), seen)
 
     def child(self, owner: ModuleRef, key: str | int) -> ModuleRef:
         children = own_children(owner.module)
         name = list(children.keys())[key] if isinstance(key, int) else key
-        return ModuleRef(children[name], _joined(owner, name))
+        return ModuleRef(children[name], join_path(owner.path, name))
 
     def get(self, owner: Any, name: str) -> Any:
         if not isinstance(owner, ModuleRef):
             return getattr(owner, name)
         if name in own_children(owner.module):
             return self.child(owner, name)
-        return self._current[_joined(owner, name)]
+        return self._current[join_path(owner.path, name)]
 
     def name_constant(self, value: Any, name: str) -> None:
         """Give a tensor or packed weight that is no parameter its name, before an op makes one up."""
@@ -63,14 +64,10 @@ class Attributes:
 
     def set(self, owner: Any, name: str, value: Any) -> None:
         if isinstance(owner, ModuleRef):
-            self._current[_joined(owner, name)] = value
+            self._current[join_path(owner.path, name)] = value
         elif isinstance(owner, SimpleNamespace):
             setattr(owner, name, value)
         else:
             raise ScopeIRError(
                 f"forward assigns '{name}' of an object that outlives it; keep that state in a buffer"
             )
-
-
-def _joined(owner: ModuleRef, name: str) -> str:
-    return f"{owner.path}.{name}" if owner.path else name
