@@ -125,7 +125,7 @@ def peak_bytes(call: Callable[[], Any]) -> int:
     recorded: Any = profile.profiler
     events = [event for event in recorded.kineto_results.events() if event.name() == "[memory]"]
     return max(
-        itertools.accumulate(event.nbytes() for event in sorted(events, key=lambda each: each.start_ns()))
+        itertools.accumulate(event.nbytes() for event in sorted(events, key=lambda event: event.start_ns()))
     )
 
 

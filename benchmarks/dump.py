@@ -115,7 +115,7 @@ def page(folder: Path) -> None:
                 tab.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
                 seconds.append(time.perf_counter() - start)
                 metrics = session.send("Performance.getMetrics")["metrics"]
-                renderer_seconds += [each["value"] for each in metrics if each["name"] == "ProcessTime"]
+                renderer_seconds += [metric["value"] for metric in metrics if metric["name"] == "ProcessTime"]
                 assert tab.locator("tr.op").count()
                 tab.close()
             print(

@@ -103,7 +103,9 @@ def main() -> None:
             )
             for step in options.steps or steps:
                 steps[step](tiny.clone())
-                short, long = (cpu_seconds(steps[step], each.clone, repeats=1) for each in (small, large))
+                short, long = (
+                    cpu_seconds(steps[step], program.clone, repeats=1) for program in (small, large)
+                )
                 print(f"{shape:15} {step:22} {short:7.2f} s {long:7.2f} s {long / short:5.1f}x", flush=True)
 
 

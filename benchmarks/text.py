@@ -25,7 +25,7 @@ def main() -> None:
         )
         naming = [tool("opt-tool"), "--pass=name-scopes"]
         start_up, their_start_up = in_turns(
-            *(process_seconds([tool(each), folder / "empty.mlir"]) for each in ("opt-tool", "xdsl-opt")),
+            *(process_seconds([tool(name), folder / "empty.mlir"]) for name in ("opt-tool", "xdsl-opt")),
             rounds=21,
         )
         custom, generic, large, theirs = in_turns(

@@ -52,7 +52,7 @@ class _Bases:
         """The contiguous tensor at whose first element the op's offset starts."""
         args, value = op.args, op.operands[0]
         shape, has_offset = info_of(value).shape, args["storage_offset"] is not None
-        is_static = all(type(each) is int for each in (*args["size"], *args["stride"], *shape))
+        is_static = all(type(number) is int for number in (*args["size"], *args["stride"], *shape))
         if not has_offset and is_static and self._layouts.of(value).is_contiguous:  # noqa: SIM102
             if extent(args["size"], args["stride"]) <= prod(size or 0 for size in shape):
                 return value

@@ -31,7 +31,7 @@ class CallChecker:
     def __init__(self, signature: Signature) -> None:
         self._signature = signature
         self._conditions = size_conditions(signature)
-        self._positional = [each for each in signature.parameters if each.passing != "keyword"]
+        self._positional = [parameter for parameter in signature.parameters if parameter.passing != "keyword"]
         self._by_keyword: dict[str, Parameter] = {}
         inputs = iter(signature.inputs)
         for parameter in signature.parameters:
@@ -118,14 +118,15 @@ class CallChecker:
         return given
 
     def _usage(self) -> str:
-        return f"({', '.join(each.name for each in self._signature.parameters if not each.is_optional)})"
+        required = [parameter.name for parameter in self._signature.parameters if not parameter.is_optional]
+        return f"({', '.join(required)})"
 
     def check(self, leaves: Sequence[Any]) -> None:
         """Check flat inputs against their types, and their dynamic sizes against each other."""
         dynamic: list[tuple[Size, Any, str]] = []
-        for each, value in zip(self._signature.inputs, leaves):
-            sizes = _check_type(each, value)
-            dynamic += [(wanted, size, place) for wanted, (size, place) in zip(each.sizes, sizes)]
+        for declared, value in zip(self._signature.inputs, leaves):
+            sizes = _check_type(declared, value)
+            dynamic += [(wanted, size, place) for wanted, (size, place) in zip(declared.sizes, sizes)]
         # While the module is being exported, sizes are symbols, and comparing them would fix them.
         found = [size for _, size, _ in dynamic]
         if found and all(isinstance(size, int) for size in found) and not self._accepts(found):
@@ -153,37 +154,42 @@ def _for_each_row(value: Any, first: Any) -> Any:
     return value.expand(first.shape[0], *value.shape[1:]) if is_one_row else value
 
 
-def _check_type(each: Input, value: Any) -> list[tuple[Any, str]]:
+def _check_type(declared: Input, value: Any) -> list[tuple[Any, str]]:
     """Returns the value's dynamic sizes, each with a description of its place."""
-    info = tensor_info(each.type)
+    info = tensor_info(declared.type)
     if info is None:
-        kind = scalar_kind(each.type)
-        if isinstance(each.type, ObjectType) and script_class_name(value) == each.type.class_name.data:
+        kind = scalar_kind(declared.type)
+        if (
+            isinstance(declared.type, ObjectType)
+            and script_class_name(value) == declared.type.class_name.data
+        ):
             return []
         if kind is None or not isinstance(value, _SCALARS[kind]):
             raise ScopeIRError(
-                f"the input '{each.name}' must be {kind or each.type}, got a {type(value).__name__}"
+                f"the input '{declared.name}' must be {kind or declared.type}, got a {type(value).__name__}"
             )
-        return [(value, f"the input '{each.name}'")]
+        return [(value, f"the input '{declared.name}'")]
     if not isinstance(value, torch.Tensor):
-        raise ScopeIRError(f"the input '{each.name}' must be a torch.Tensor, got a {type(value).__name__}")
+        raise ScopeIRError(
+            f"the input '{declared.name}' must be a torch.Tensor, got a {type(value).__name__}"
+        )
     if DTYPE_NAMES.get(value.dtype) != info.dtype:
         found = DTYPE_NAMES.get(value.dtype)
         raise ScopeIRError(
-            f"the input '{each.name}' must have dtype {info.dtype}, got {found}; convert it with .to()"
+            f"the input '{declared.name}' must have dtype {info.dtype}, got {found}; convert it with .to()"
         )
     shape = value.shape
     if len(shape) != len(info.shape) or any(a is not None and a != b for a, b in zip(info.shape, shape)):
-        names = iter(each.dims)
+        names = iter(declared.dims)
         wanted = ", ".join(next(names, "?") if size is None else str(size) for size in info.shape)
         raise ScopeIRError(
-            f"the input '{each.name}' must have shape [{wanted}], got {list(shape)}; "
+            f"the input '{declared.name}' must have shape [{wanted}], got {list(shape)}; "
             "to allow other sizes, capture with dynamic_shapes"
         )
-    if not each.dims:
+    if not declared.dims:
         return []
     return [
-        (shape[dim], f"size {dim} of the input '{each.name}'")
+        (shape[dim], f"size {dim} of the input '{declared.name}'")
         for dim, size in enumerate(info.shape)
         if size is None
     ]

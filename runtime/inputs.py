@@ -22,7 +22,7 @@ from .values import TORCH_DTYPES, torch_device
 
 def call_with(signature: Signature, flat: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """The args and kwargs of the call whose flat inputs these are."""
-    leaves = iter(_placed(each, value) for each, value in zip(signature.inputs, flat))
+    leaves = iter(_placed(declared, value) for declared, value in zip(signature.inputs, flat))
     args: list[Any] = []
     kwargs: dict[str, Any] = {}
     is_positional = True
@@ -35,25 +35,27 @@ def call_with(signature: Signature, flat: Sequence[Any]) -> tuple[tuple[Any, ...
     return tuple(args), kwargs
 
 
-def _placed(each: Input, value: Any) -> Any:
+def _placed(declared: Input, value: Any) -> Any:
     """A file of inputs has no layouts, devices or Python numbers, so these come from the signature."""
-    info = tensor_info(each.type)
+    info = tensor_info(declared.type)
     if not isinstance(value, torch.Tensor):
         return value
     if info is None:
         return value.item() if value.numel() == 1 else value
-    if each.placement.dim_order is not None and value.dim() == len(info.shape):
+    if declared.placement.dim_order is not None and value.dim() == len(info.shape):
         value = value.new_empty_strided(
-            value.shape, dense_strides(value.shape, each.placement.dim_order)
+            value.shape, dense_strides(value.shape, declared.placement.dim_order)
         ).copy_(value)
     return (
-        value if each.placement.device in ("cpu", "meta") else value.to(torch_device(each.placement.device))
+        value
+        if declared.placement.device in ("cpu", "meta")
+        else value.to(torch_device(declared.placement.device))
     )
 
 
 def inputs_by_name(signature: Signature, tensors: Mapping[str, Any]) -> list[Any]:
     """The flat inputs. Unnamed arrays (`arr_0`, ...) go in order, and a lone one goes to a lone input."""
-    names = [each.name for each in signature.inputs]
+    names = [declared.name for declared in signature.inputs]
     fixed = {parameter.name for parameter in signature.parameters if not parameter.tree.leaf_count}
     for name in [*(fixed & tensors.keys()), f"arr_{len(names)}"]:
         if name in tensors and name not in names:
@@ -87,15 +89,15 @@ def random_inputs(signature: Signature, seed: int = 0) -> list[Any]:
     generator = torch.Generator().manual_seed(seed)
     sizes = example_sizes(signature)
     flat: list[Any] = []
-    for each in signature.inputs:
-        dynamic = iter([evaluate(size, sizes) for size in each.sizes])
-        if (info := tensor_info(each.type)) is not None:
+    for declared in signature.inputs:
+        dynamic = iter([evaluate(size, sizes) for size in declared.sizes])
+        if (info := tensor_info(declared.type)) is not None:
             shape = [next(dynamic, 2) if size is None else size for size in info.shape]
             flat.append(random_tensor(shape, info.dtype, generator))
-        elif (kind := scalar_kind(each.type)) is not None:
+        elif (kind := scalar_kind(declared.type)) is not None:
             flat.append({"int": next(dynamic, 2), "float": 1.0, "bool": True, "complex": 1j}[kind])
         else:
             raise ScopeIRError(
-                f"cannot make up a value for the input '{each.name}' ({each.type}); call it from Python"
+                f"cannot make up a value for the input '{declared.name}' ({declared.type}); call it from Python"
             )
     return flat

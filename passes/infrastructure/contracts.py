@@ -17,5 +17,5 @@ def violation(op: Operation, message: str, remedy: str) -> Diagnostic:
 
 
 def enforce(violations: Iterable[Diagnostic | None]) -> None:
-    if found := [each for each in violations if each is not None]:
+    if found := [diagnostic for diagnostic in violations if diagnostic is not None]:
         raise SpecViolationError(found)

@@ -66,9 +66,9 @@ def normalize(inp: Tensor, ord: float | None = None, axis: Axes = None, eps: flo
 def _extreme_index(kind: str, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
     if axis is None:
         x, axis = x.flatten(), 0
-    for each in sorted(shapes.axes(axis, x.ndim), reverse=True):
-        x = apply(kind, [x], axis=each)
-        x = x if keepdims else shapes.squeeze(x, each)
+    for reduced in sorted(shapes.axes(axis, x.ndim), reverse=True):
+        x = apply(kind, [x], axis=reduced)
+        x = x if keepdims else shapes.squeeze(x, reduced)
     return x
 
 

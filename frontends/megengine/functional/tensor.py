@@ -126,11 +126,11 @@ def _index_of_each(index: Tensor, axis: int, rank: int) -> tuple[Tensor, ...]:
 
     def places(along: int) -> Tensor:
         size = index.shape[along]
-        line = linspace(0, size - 1, size).reshape([size if each == along else 1 for each in range(rank)])
+        line = linspace(0, size - 1, size).reshape([size if dim == along else 1 for dim in range(rank)])
         return broadcast_to(line, index.shape).reshape(-1).astype("int32")
 
     own = shapes.axes(axis, rank)[0]
-    return tuple(index.reshape(-1) if each == own else places(each) for each in range(rank))
+    return tuple(index.reshape(-1) if dim == own else places(dim) for dim in range(rank))
 
 
 def gather(inp: Tensor, axis: int, index: Tensor) -> Tensor:

@@ -16,20 +16,22 @@ def value_of(var: Var) -> Array:
     """Also keeps the values on the way that a Tensor still stands for, so that no work is done twice."""
     if var.data is None:
         operators = depth_first([var], _pending_operands)
-        known = {each: each.data for op in operators for each in op.operands if each.data is not None}
-        results = (each for operator in operators for each in operator.results)
+        known = {read: read.data for op in operators for read in op.operands if read.data is not None}
+        results = (result for operator in operators for result in operator.results)
         wanted = [
-            each for each in results if each is var or (each.holder is not None and each.holder() is not None)
+            result
+            for result in results
+            if result is var or (result.holder is not None and result.holder() is not None)
         ]
         emission = Emission(list(known))
         for operator in operators:
             emission.emit(operator)
-        inputs = [Input(f"arg_{index}", each.type) for index, each in enumerate(emission.inputs)]
+        inputs = [Input(f"arg_{index}", value.type) for index, value in enumerate(emission.inputs)]
         document = emission.finish(wanted, Signature.flat(inputs, len(wanted)), "megengine")
-        for each, data in zip(wanted, _run(document, list(known.values()))):
-            each.data = data
-            if each.owner.location is None:  # No trace needs its history, so let that be freed.
-                each.owner = Operator(CONSTANT)
+        for result, data in zip(wanted, _run(document, list(known.values()))):
+            result.data = data
+            if result.owner.location is None:  # No trace needs its history, so let that be freed.
+                result.owner = Operator(CONSTANT)
     assert var.data is not None
     return var.data
 
