@@ -136,9 +136,9 @@ class Archive:
         except UnicodeDecodeError as error:
             raise self.error(f"member {name!r} is not UTF-8 text: {error}") from None
 
-    def read_json(self, name: str, limit: int = MAX_READ_BYTES) -> Any:
+    def read_json(self, name: str) -> Any:
         """The value of a member that holds JSON."""
-        text = self.read_text(name, limit)
+        text = self.read_text(name)
         try:
             return json.loads(text)
         except RecursionError:

@@ -173,9 +173,3 @@ def attempts_unlogged() -> Iterator[None]:
     finally:
         for logger in loggers:
             logger.removeFilter(is_foreign)
-
-
-def static_fake_mode(shape_env: Any) -> Any:
-    from torch._subclasses import FakeTensorMode
-
-    return FakeTensorMode(allow_fallback_kernels=False, shape_env=shape_env, static_shapes=True)

@@ -25,7 +25,7 @@ from ..core.errors import ScopeIRError
 from ..core.limits import MAX_NESTING
 from ..core.names import NAME, claim_name, generated_name, name_of, ssa_name, stem_of
 from ..core.performance import collector_paused
-from ..core.provenance import join_path, origins, scope_of
+from ..core.provenance import origins, scope_of
 from ..core.xdsl_private import block_ops, operands_of, types_of
 from ..dialects.aten.binding import Binding
 from ..dialects.aten.constants import quoted
@@ -277,7 +277,7 @@ class ProgramPrinter(Printer):
             if scope is None:
                 wanted = result.name_hint or ssa_name(stem)
             else:
-                wanted = ssa_name(join_path(scope, stem))
+                wanted = ssa_name(f"{scope}.{stem}" if scope else stem)
             defined = f"%{self._claim(result, wanted)} = "
         else:
             defined = self._results_text(op)

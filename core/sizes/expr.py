@@ -299,12 +299,12 @@ def substitute(number: Any, values: Mapping[str, Any], apply: Callable[..., Any]
     return part(number)
 
 
-def evaluate(number: Any, values: Mapping[str, Any], apply: Callable[..., Any] = compute) -> Any:
+def evaluate(number: Any, values: Mapping[str, Any]) -> Any:
     """Its value, given one for each of its symbols."""
     try:
         if missing := [name for name in names_in(number) if name not in values]:
             raise ValueError(f"the size '{min(missing)}' is not known")
-        return substitute(number, values, apply)
+        return substitute(number, values)
     except (ArithmeticError, TypeError, ValueError) as error:
         raise ScopeIRError(f"cannot compute the size expression {str(number)[:80]!r}: {error}") from None
 

@@ -84,7 +84,7 @@ def pass_from_function(function: Callable[..., object]) -> type[ModulePass]:
                 if is_mutable
                 else dataclasses.field(default=default)
             )
-            fields.append((option.name, _annotation(function, option), field))
+            fields.append((option.name, _annotation(option), field))
 
     def run_on(self: ModulePass, editor: Editor) -> object:
         return function(editor, **{name: getattr(self, name) for name, *_ in fields})
@@ -107,7 +107,7 @@ def pass_from_function(function: Callable[..., object]) -> type[ModulePass]:
     return made
 
 
-def _annotation(function: Callable[..., object], option: inspect.Parameter) -> Any:
+def _annotation(option: inspect.Parameter) -> Any:
     """Without one, the default tells the option's type."""
     if option.annotation is not option.empty:
         return option.annotation
