@@ -56,7 +56,9 @@ class Runner:
         self.refusals = {mode: _mode_refusal(document, mode) for mode in (True, False)}
         """Why the module cannot be put in training mode, and in eval mode."""
         self.read_names = [op.symbol for op in reads]
-        self.keeps_gradients = document.keeps_gradients
+        self.keeps_gradients = (
+            document.keeps_gradients and not self.signature.writes
+        )  # Those have no history.
         params = params_of(document.module)
         self.buffer_names = [name for name in self.read_names if params[name].kind != "parameter"]
         values = [op.results[0] for op in reads]

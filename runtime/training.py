@@ -35,7 +35,10 @@ def gradient_sources(
     if not torch.is_grad_enabled():
         return []
     sources = [value for value in (*inputs, *state.values()) if getattr(value, "requires_grad", False)]
-    if torch.compiler.is_exporting() and any(type(value).__name__ == "FakeTensor" for value in sources):
+    # The tracer sets the flag of torch.export too, but its tensors are plain ones.
+    if torch.compiler.is_exporting() and (
+        torch.compiler.is_dynamo_compiling() or any(type(value).__name__ == "FakeTensor" for value in sources)
+    ):
         return []
     if sources and any(type(index) is int and inputs[index].requires_grad for index in written_inputs):
         refuse_gradients()

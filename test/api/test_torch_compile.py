@@ -6,6 +6,7 @@ import pytest
 import torch
 from eager import assert_same
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import scopeir
 
@@ -85,6 +86,26 @@ def test_training_gives_autograds_gradients(tmp_path):
         assert_same(twin.state_dict(), model.state_dict())
     assert {"stem.0", "stem.1", "gates.0.inner"} <= saved_scopes(tmp_path, "*_backward.mlir")
     assert all('"backward"' in path.read_text() for path in tmp_path.glob("*_backward.mlir"))
+
+
+def test_training_with_a_checkpoint_that_draws_and_a_float_that_changes():
+    def forward(x, scale):
+        return checkpoint(lambda x: nn.functional.dropout(x.sin()), x, use_reentrant=False).sum() * scale
+
+    x = torch.randn(16, requires_grad=True)
+    compiled = torch.compile(forward, backend="scopeir", options={"passes": "core-aten"})
+    for scale in (1.5, 2.5):
+        gradients = []
+        for run in (compiled, forward):
+            torch.manual_seed(0)
+            gradients += torch.autograd.grad(run(x, scale), x)
+        assert_same(*gradients)
+
+
+def test_a_write_back_loses_no_gradient():
+    module = scopeir.from_torch(torch.sin_, (torch.ones(2),)).run_passes("functionalize").to_module()
+    with pytest.raises(scopeir.ScopeIRError, match="autograd cannot go through"):
+        module(torch.ones(2, requires_grad=True) * 1)
 
 
 def test_a_wrong_option_is_named():

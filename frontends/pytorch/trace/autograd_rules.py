@@ -32,8 +32,15 @@ def keeps_gradients(
         recorder.has_autograd
         or recorder.loses_autograd_rules
         or has_backward_hooks([module for _, module in modules], recorder.reads.sources.values())
-        or any("is_grad_enabled" in code.co_names for code in user_code)
+        or any(map(_asks_for_grad_mode, user_code))
         or _stops_a_gradient(recorder)
+    )
+
+
+def _asks_for_grad_mode(code: CodeType) -> bool:
+    """transformers asks in every layer, but only to save memory."""
+    return "is_grad_enabled" in code.co_names and not str(user_path(code.co_filename)).startswith(
+        "transformers/"
     )
 
 
@@ -92,7 +99,7 @@ def _setting_mode(initialize: Callable[..., None]) -> Callable[..., None]:
 def _apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
     if THIS_THREAD.recorder is not None:
         THIS_THREAD.recorder.loses_autograd_rules = True
-    return super(FUNCTION_BASE, cls).apply(*args, **kwargs)
+    return super(FUNCTION_BASE, cls).apply(*args, **kwargs)  # pyright: ignore[reportAttributeAccessIssue]
 
 
 def replacements() -> Iterator[tuple[Any, str, Any]]:

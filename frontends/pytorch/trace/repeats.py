@@ -32,15 +32,15 @@ class Repeats:
         key, tensors, slots = [function, dispatch_mode_count(), torch.get_default_dtype(), *kwargs], [], []
         if not self._describe((*args, *kwargs.values()) if kwargs else args, key, tensors, slots):
             return function(*args, **kwargs)
-        if (known := self._known.get(key := tuple(key))) is not None:
+        if (known := self._known.get(call := tuple(key))) is not None:
             plan_key, order = known
             if order is not None:
                 tensors, slots = [tensors[at] for at in order], [slots[at] for at in order]
             return recorder.record(plan_key, plan_key[0], (), {}, tensors, slots)
-        count, recorder.last_simple_call = len(recorder.steps), None
+        count = len(recorder.steps)
         result = function(*args, **kwargs)
         if recorder.last_simple_call is not None and len(recorder.steps) == count + 1:
-            self._learn(key, slots, result, *recorder.last_simple_call)
+            self._learn(call, slots, result, *recorder.last_simple_call)
         return result
 
     def _learn(
