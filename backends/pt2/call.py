@@ -12,7 +12,7 @@ from typing import Any
 from ...core.errors import ScopeIRError, warn
 from ...dialects.model.signature import Signature
 from ...dialects.model.trees import LEAF, Tree
-from ...frontends.pytorch.torch_private import is_serializable
+from ...frontends.pytorch.export.torch_private import is_serializable
 from ...runtime.torch_private import pytree
 from ...runtime.trees import put_together
 

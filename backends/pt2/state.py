@@ -15,7 +15,7 @@ from ...core.weights import WeightStore
 from ...dialects.bind import ObjectType
 from ...dialects.model.declarations import params_of
 from ...dialects.model.state import trimmed_weights
-from ...frontends.pytorch.torch_private import pickled_object
+from ...frontends.pytorch.export.torch_private import pickled_object
 from ...runtime.state import state_tensors, weights_from
 from .call import refuse_unsafe
 from .graph import Json, tensor_json

@@ -8,7 +8,7 @@ import threading
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy.random
 
@@ -140,13 +140,18 @@ _PATCHES = Patches(
 )
 
 
-def _global_state() -> tuple[Any, Any, bytes]:
-    state: Any = numpy.random.get_state(legacy=False)
-    parts = [
-        part.tobytes() if hasattr(part, "tobytes") else repr(part).encode()
-        for part in state["state"].values()
-    ]
-    return random.getstate(), state, b"".join(parts)
+class _GlobalState(NamedTuple):
+    python: Any
+    numpy: Any
+
+    @property
+    def comparable(self) -> Any:
+        parts = self.numpy["state"].values()
+        return self.python, [part.tobytes() if hasattr(part, "tobytes") else part for part in parts]
+
+
+def _global_state() -> _GlobalState:
+    return _GlobalState(random.getstate(), numpy.random.get_state(legacy=False))
 
 
 @contextmanager
@@ -160,13 +165,12 @@ def draws_hidden(are_hidden: bool) -> Iterator[None]:
         with _PATCHES:
             yield
     finally:
-        has_drawn = _global_state()[::2] != before[::2] and (
-            not are_hidden or foreign_draws == _foreign_draws
-        )
-        is_unseen = has_drawn and are_hidden and not _THIS_THREAD.seeded and len(sys.modules) == module_count
+        is_other_threads = are_hidden and foreign_draws != _foreign_draws
+        has_drawn = not is_other_threads and _global_state().comparable != before.comparable
+        is_explained = _THIS_THREAD.seeded or len(sys.modules) != module_count  # A module may draw at import.
         _THIS_THREAD.are_hidden, _THIS_THREAD.seeded = outer
         if has_drawn:
-            random.setstate(before[0])
-            numpy.random.set_state(before[1])
-    if is_unseen:  # A library had imported the function by name.
+            random.setstate(before.python)
+            numpy.random.set_state(before.numpy)
+    if are_hidden and has_drawn and not is_explained:  # A library had imported the function by name.
         refuse_unknown(Unknown(_DRAWS))

@@ -35,8 +35,12 @@ class Variables(MutableMapping[str, Any]):
 
     def __setitem__(self, name: str, value: Any) -> None:
         owner, key = self._places[name]
-        base = dict if isinstance(owner, dict) else type if isinstance(owner, type) else object
-        (dict.__setitem__ if base is dict else base.__setattr__)(owner, key, value)  # pyright: ignore
+        if isinstance(owner, dict):
+            owner[key] = value
+        elif isinstance(owner, type):
+            type.__setattr__(owner, key, value)
+        else:
+            object.__setattr__(owner, key, value)  # Even if the class is frozen.
 
     def __delitem__(self, name: str) -> None:
         owner, key = self._places[name]

@@ -81,10 +81,9 @@ def capture_model(
     with interrupts_deferred(), torch.inference_mode(False) if gradients else nullcontext():
         try:
             document = _capture_live(watched, dynamic_shapes, input_names, route)
-            record_mode(
-                document.module,
-                any(layer.training for layer in module.modules() if layer is model or layer is not module),
-            )
+            # A function's own module is ours, and is always in training mode.
+            layers = [layer for _, layer in watched.modules[0 if module is model else 1 :]]
+            record_mode(document.module, any(layer.training for layer in layers))
             return document
         finally:
             if watched.python.change_outside is not None:

@@ -27,22 +27,21 @@ from ..live.assignments import Route
 from ..live.call_stack import StackWatcher, scope_table
 from ..live.example_call import carries_own_scopes
 from ..live.model_state import StateEntry
-from ..live.objects import following_methods, stand_in
+from ..live.torch_private import GeneratedLines, is_generated
 from ..live.watched import WatchedModel
 from ..sources import user_frame, user_path
-from ..torch_private import (
-    GeneratedLines,
+from ..trace.refusal import RESHAPES_STATE, WRITES_SHARED_ARRAY
+from .exported import LiveModel, import_exported
+from .fx_reader import LOCATION
+from .objects import following_methods, stand_in
+from .torch_private import (
     called_through,
     ignore_buffer_assignments,
-    is_generated,
     loses_its_rules,
     nodes_observed,
     real_state_in_other_threads,
     size_branches_observed,
 )
-from ..trace.refusal import RESHAPES_STATE, WRITES_SHARED_ARRAY
-from .exported import LiveModel, import_exported
-from .fx_reader import LOCATION
 
 
 @following_methods

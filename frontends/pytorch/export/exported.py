@@ -17,19 +17,19 @@ from ....dialects.model.trees import LEAF
 from ....runtime.torch_private import script_class_name
 from ....runtime.values import observe
 from ..live.model_state import StateEntry, describe_state
-from ..live.objects import baked_numbers, holds_only_numbers, keep_copies
 from ..records.graph import Export, Graph, GraphCall, GraphValue, InputRole, OutputRole
 from ..records.module_stacks import StackReader
 from ..records.program_import import import_program
 from ..records.state_records import in_model_order
-from ..torch_private import (
+from .fx_reader import FxReader
+from .objects import baked_numbers, holds_only_numbers, keep_copies
+from .torch_private import (
     declared_dim_names,
     example_of,
     guard_code,
     real_object,
     tree_of_spec,
 )
-from .fx_reader import FxReader
 
 _STATE_KINDS = {InputKind.PARAMETER: "parameter", InputKind.BUFFER: "buffer"}
 

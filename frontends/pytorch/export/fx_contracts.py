@@ -25,7 +25,7 @@ from ....runtime.torch_private import HigherOrderOperator, OpOverload
 from ....runtime.values import flat_results, observe, plain_constant
 from ..records.module_stacks import StackReader
 from ..sources import user_frame
-from ..torch_private import example_of
+from .torch_private import example_of
 
 _CONTROL_FLOW = ("cond", "while_loop", "scan", "map_impl")
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)

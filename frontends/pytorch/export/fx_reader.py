@@ -20,7 +20,7 @@ from ..records.graph import Graph, GraphCall, GraphValue
 from ..records.held_tensors import unknown_number_error
 from ..records.module_stacks import StackReader
 from ..records.wrappers import unwrapped
-from ..torch_private import example_of, method_parameters
+from .torch_private import example_of, method_parameters
 
 LOCATION = "scopeir_location"
 """The key in `node.meta` of a location that was recorded while the model ran."""

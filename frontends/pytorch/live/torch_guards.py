@@ -15,8 +15,8 @@ from torch import nn
 from ...python_state.patches import Patches
 from ...python_state.unknown import RUN, refuse
 from ..sources import user_path
-from ..torch_private import ALL_TRUE, CAUSAL_MASK_TEST, SEEDING_FUNCTION, assert_true, is_torch_compiler
 from ..trace.torch_private import modes_off
+from .torch_private import ALL_TRUE, CAUSAL_MASK_TEST, SEEDING_FUNCTION, assert_true, is_torch_compiler
 
 _RESEEDS = "forward sets the random state, which a program cannot do; seed before calling the model instead"
 _CUDA_SEEDERS = ("manual_seed", "manual_seed_all", "seed", "seed_all", "set_rng_state")

@@ -19,22 +19,14 @@ def depends_on_training(modules: Sequence[tuple[str, nn.Module]], document: Docu
     classes = {type(module) for _, module in modules if module.training}
     if not classes or not modules[0][1].training:
         return False
-    functions = {
-        item
-        for kind in classes
-        for base in kind.__mro__
-        for item in vars(base).values()
-        if inspect.isfunction(item)
-    }
-    codes = [
-        inspect.unwrap(function).__code__
-        for function in functions
-        if hasattr(inspect.unwrap(function), "__code__")
+    bases = {base for kind in classes for base in kind.__mro__} - {nn.Module}
+    methods = [
+        inspect.unwrap(item) for base in bases for item in vars(base).values() if inspect.isfunction(item)
     ]
     askers = [
-        code
-        for code in codes
-        if "training" in code.co_names and "/nn/modules/module.py" not in code.co_filename
+        method.__code__
+        for method in methods
+        if inspect.isfunction(method) and "training" in method.__code__.co_names
     ]
     if any(is_project_file(code.co_filename) for code in askers):
         return True

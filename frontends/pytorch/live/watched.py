@@ -5,6 +5,7 @@ from __future__ import annotations
 import dis
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from types import CodeType
 from typing import Any
 
 import torch
@@ -140,17 +141,15 @@ class WatchedModel:
 
     def _line_of(self, name: str) -> Position | None:
         """Where a `forward` first mentions a piece of state."""
-        words = set(name.split("."))
         for path, module in reversed(self.modules):
             code = getattr(inspect.unwrap(module.forward), "__code__", None)
             if name.startswith(path) and code is not None and (file := user_path(code.co_filename)):
-                steps = (
-                    step
-                    for step in dis.get_instructions(code)
-                    if str(step.argval) in words - set(path.split("."))
-                )
-                step = next(steps, None)
-                return Position(
-                    file, (step and step.positions and step.positions.lineno) or code.co_firstlineno
-                )
+                return Position(file, _first_mention(code, set(name.split(".")) - set(path.split("."))))
         return None
+
+
+def _first_mention(code: CodeType, words: set[str]) -> int:
+    for instruction in dis.get_instructions(code):
+        if str(instruction.argval) in words and instruction.positions and instruction.positions.lineno:
+            return instruction.positions.lineno
+    return code.co_firstlineno

@@ -89,7 +89,7 @@ def _type(values: Sequence[Any], is_item: bool = False) -> str:
     present = [value for value in values if value is not None and getattr(value, "type", None) != NONE]
     mark = "?" if len(present) < len(values) else ""
     if present and all(type(value) is list for value in present) and not is_item:
-        return f"{_type([item for each in present for item in each], True)}[]{mark}"
+        return f"{_type([item for items in present for item in items], True)}[]{mark}"
     kinds = {_kind(value) for value in present}
     if "Tensor" in kinds:
         return f"Tensor{mark}"

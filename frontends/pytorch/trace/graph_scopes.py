@@ -9,8 +9,8 @@ from types import FrameType
 from torch import fx
 from xdsl.dialects.builtin import LocationAttr
 
+from ..live.torch_private import GeneratedLines, is_generated
 from ..records.module_stacks import StackReader
-from ..torch_private import GeneratedLines, is_generated
 
 _RUN_NODE = fx.Interpreter.run_node.__code__
 

@@ -37,15 +37,16 @@ class Repeats:
             if order is not None:
                 tensors, slots = [tensors[at] for at in order], [slots[at] for at in order]
             return recorder.record(plan_key, plan_key[0], (), {}, tensors, slots)
-        count = len(recorder.steps)
+        count, recorder.last_simple_call = len(recorder.steps), None
         result = function(*args, **kwargs)
-        if recorder.last_simple_call is not None and len(recorder.steps) == count + 1:
-            self._learn(call, slots, result, *recorder.last_simple_call)
+        if len(recorder.steps) == count + 1:
+            self._learn(call, slots, result)
         return result
 
-    def _learn(
-        self, key: Any, given: list[TensorSlot], result: Any, plan_key: Any, operands: list[TensorSlot]
-    ) -> None:
+    def _learn(self, key: Any, given: list[TensorSlot], result: Any) -> None:
+        if self._recorder.last_simple_call is None:
+            return
+        plan_key, operands = self._recorder.last_simple_call
         slot = stand_in_slot(result)
         is_ops_result = slot is not None and slot.value is self._recorder.steps[-1][1].results[0]
         # With one tensor in two places, there is no telling which went where.

@@ -20,15 +20,15 @@ from ....runtime.objects import copied
 from ....runtime.operators import op_class_of
 from ....runtime.torch_private import OpOverload, pytree, script_class_name, storage_id
 from ....runtime.values import flat_results
-from ..torch_private import (
+from ..live.model_state import StateEntry
+from ..trace.process_state import GATE
+from .torch_private import (
     has_fake_class,
     is_traced_for_real,
     method_results_replaced,
     replayed_on_fakes,
     unknown_number,
 )
-from ..trace.process_state import GATE
-from .model_state import StateEntry
 
 Arguments = ParamSpec("Arguments")
 
