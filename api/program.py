@@ -12,7 +12,7 @@ from ..core.document import Document
 from ..core.files import PathLike
 from ..core.node import Node
 from ..core.performance import collector_paused
-from ..core.xdsl_private import Snapshot, nested_ops
+from ..core.xdsl_private import OpSnapshot, nested_ops
 from ..dialects.functions import inlined, walk_calls
 from ..dialects.model.declarations import params_of
 from ..dialects.model.state import swap_weights
@@ -57,7 +57,7 @@ class Program:
         After an error the program is as it was before the call.
         """
         with collector_paused():
-            snapshot, weights = Snapshot(self.module), self._document.weights.copy()
+            snapshot, weights = OpSnapshot(self.module), self._document.weights.copy()
             kept_gradients = self._document.keeps_gradients
             try:
                 run_passes(self._document, passes)

@@ -230,7 +230,7 @@ def _clone_region(region: Region, values: dict[SSAValue, SSAValue]) -> Region:
     return copy
 
 
-class Snapshot:
+class OpSnapshot:
     """The state of all that an op holds. It costs a fraction of a clone, and restores the very same objects."""
 
     def __init__(self, root: Operation) -> None:

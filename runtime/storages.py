@@ -15,7 +15,7 @@ import torch
 
 from ..core.mapped_file import FileStorage, MappedFile
 from ..core.weights import Storage
-from .torch_private import address_of, copy_at_once, copy_on_write, make_resizable
+from .torch_private import copy_at_once, copy_on_write, data_address, make_resizable
 
 _SHARED_AT_LEAST_BYTES = 1 << 16
 """Less is copied as quickly as it is shared. And torch cannot grow shared memory, as quantization's observers do."""
@@ -37,7 +37,7 @@ class TensorStorage(Storage):
 
 def _bytes_of(untyped: torch.UntypedStorage) -> memoryview:
     """`numpy()` would count as a write, and copy what is shared."""
-    data = (ctypes.c_ubyte * untyped.nbytes()).from_address(address_of(untyped))
+    data = (ctypes.c_ubyte * untyped.nbytes()).from_address(data_address(untyped))
     data.owner = untyped  # pyright: ignore[reportAttributeAccessIssue]
     return memoryview(data).cast("B")
 
@@ -77,7 +77,7 @@ class Snapshots:
             return TensorStorage(_lazy_copy(untyped))
         if untyped.device.type == "cpu":
             with suppress(OSError):
-                if in_file := self._in_mapped_file(address_of(untyped), untyped.nbytes()):
+                if in_file := self._in_mapped_file(data_address(untyped), untyped.nbytes()):
                     return in_file
         return TensorStorage(copy_at_once(untyped))
 

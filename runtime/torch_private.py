@@ -116,7 +116,7 @@ def make_resizable(untyped: torch.UntypedStorage) -> None:
             untyped._swap_data_ptr_(untyped.clone())
 
 
-def address_of(untyped: torch.UntypedStorage) -> int:
+def data_address(untyped: torch.UntypedStorage) -> int:
     """`data_ptr()` counts as a write, and copies a storage that is shared."""
     with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
         return _as_bytes(untyped).const_data_ptr()

@@ -20,7 +20,7 @@ from ...dialects.model.control_flow import types_agree, yielded
 from ...dialects.model.signature import Input, Signature, read_signature
 from ...dialects.structure import entry_function
 from ...dialects.types import BOOL, NONE, tensor_info
-from ...rewriting.templates.recorder import Recorder, Setting, record
+from ...rewriting.templates.recorder import Setting, TemplateRecorder, record
 from ...rewriting.templates.template import Declined, Template, TraceError, template_of
 from ...runtime.inference import forget_inferred
 from ...runtime.operators import torch_arguments
@@ -41,7 +41,7 @@ def has_decomposition(schema: Schema) -> bool:
 def traced_template(call: OpCall, rule: Callable[..., Any], settings: Sequence[Setting] = ()) -> Template:
     """Raises TraceError if no way of tracing gives the call's results."""
 
-    def run(recorder: Recorder) -> Template:
+    def run(recorder: TemplateRecorder) -> Template:
         arguments = torch_arguments(call.binding, recorder.stand_ins)
         args, kwargs = pytree.tree_map_only(torch.device, lambda _: recorder.device, arguments)
         with recorder:
@@ -60,7 +60,7 @@ def traced_template(call: OpCall, rule: Callable[..., Any], settings: Sequence[S
     return record(call.operands, run, settings or [Setting(call.device, shown) for shown in _SHOWN_DEVICES])
 
 
-def _as_type(recorder: Recorder, result: Any, wanted: Attribute) -> SSAValue:
+def _as_type(recorder: TemplateRecorder, result: Any, wanted: Attribute) -> SSAValue:
     value = recorder.value_of(result)
     if value is None and wanted == NONE:  # Such as a gradient that was not asked for; nothing reads it.
         return recorder.emit("sym.constant", BOOL, False)

@@ -11,7 +11,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ...core.xdsl_private import Snapshot, erase_op
+from ...core.xdsl_private import OpSnapshot, erase_op
 from ...dialects.context import weights_of
 from ...dialects.model.declarations import params_of
 
@@ -29,7 +29,7 @@ def edit(ctx: Context, module: ModuleOp, function: Callable[[Editor], object]) -
     from ...rewriting.editor import Editor
     from ..inline_autocast import has_autocast, inline_autocast
 
-    weights, with_regions = weights_of(ctx), Snapshot(module) if has_autocast(module) else None
+    weights, with_regions = weights_of(ctx), OpSnapshot(module) if has_autocast(module) else None
     if with_regions:
         inline_autocast(module, weights)
     has_changed = False

@@ -42,7 +42,7 @@ _VARIANCES = ("var", "std", "var_mean", "std_mean")
 _DIMENSIONS = ("dim", "dims", "dim0", "dim1", "dim2")
 
 
-class Call(NamedTuple):
+class CanonicalCall(NamedTuple):
     op: AtenOp
     name: str
     args: dict[str, Any]
@@ -96,7 +96,7 @@ def _argument_names(binding: Binding) -> list[tuple[str, str]]:
 _ARGUMENT_NAMES = Memo(_argument_names)
 
 
-def call_of(op: AtenOp) -> Call:
+def call_of(op: AtenOp) -> CanonicalCall:
     binding = op.binding
     given = binding.arguments(operands_of(op))
     args = {name: given[key] for key, name in _ARGUMENT_NAMES[binding]}
@@ -109,7 +109,7 @@ def call_of(op: AtenOp) -> Call:
         )
     elif op.name == "aten.einsum":
         args["equation"] = _with_letters_in_order(args["equation"].replace(" ", ""))
-    return Call(op, NAMES[type(op)], args)
+    return CanonicalCall(op, NAMES[type(op)], args)
 
 
 def _with_letters_in_order(equation: str) -> str:
@@ -132,19 +132,22 @@ def loose_name(op: Operation | Block) -> str:
     return LOOSE_NAMES[type(op)]
 
 
-def loose_call(op: AtenOp) -> Call:
+def loose_call(op: AtenOp) -> CanonicalCall:
     """The ranks of a linear layer decide whether it decomposes into `addmm`, so that counts as its two steps."""
     if op.name != "aten.addmm":
         return call_of(op)
     args = op.args
-    return Call(
+    return CanonicalCall(
         op,
         "add",
-        {"self": Call(op, "matmul", {"self": args["mat1"], "other": args["mat2"]}), "other": args["self"]},
+        {
+            "self": CanonicalCall(op, "matmul", {"self": args["mat1"], "other": args["mat2"]}),
+            "other": args["self"],
+        },
     )
 
 
-def normalised(call: Call) -> Call:
+def normalised(call: CanonicalCall) -> CanonicalCall:
     """Dimensions count from the front, and a slice states its bounds in one way."""
     op, args = call.op, call.args
     if args.keys().isdisjoint(_DIMENSIONS) or op.schema.namespace != "aten":
@@ -166,7 +169,7 @@ def normalised(call: Call) -> Call:
         size, start = infos[0].shape[args["dim"]], args["start"] or 0
         args["start"] = max(start + size, 0) if type(start) is int and start < 0 and size else start
         del args["end"]  # The shapes of the results are compared.
-    return Call(op, call.name, args)
+    return CanonicalCall(op, call.name, args)
 
 
 def same_constant(first: Any, second: Any) -> bool:

@@ -19,7 +19,16 @@ from ...dialects.effects import effects_of
 from ...dialects.model.declarations import GetOp
 from ...dialects.types import tensor_info
 from ...runtime.values import tensor_of
-from .calls import NAMES, Call, acts_as_functional, call_of, loose_call, loose_name, normalised, same_constant
+from .calls import (
+    NAMES,
+    CanonicalCall,
+    acts_as_functional,
+    call_of,
+    loose_call,
+    loose_name,
+    normalised,
+    same_constant,
+)
 from .pattern import PatternGraph
 from .rearrangement import Rearrangements
 
@@ -31,21 +40,21 @@ class Difference(NamedTuple):
     explain: Callable[[], str]
 
 
-class Outline(NamedTuple):
+class NameTree(NamedTuple):
     """The names of a pattern's last ops, as a tree: a test that rules out most places at little cost."""
 
     name: str
-    sources: tuple[Outline, ...]
+    sources: tuple[NameTree, ...]
     size: int
 
     @staticmethod
-    def of(graph: PatternGraph, op: Any, depth: int = 3) -> Outline:
+    def of(graph: PatternGraph, op: Any, depth: int = 3) -> NameTree:
         values = [graph.rearrangements.chain(value, True)[-1] for value in op.operands if depth]
         ops = [value.owner for value in values if value in graph.variable and value not in graph.parameters]
         # A linear layer is one op or two, depending on ranks, so it does not count.
-        sources = tuple(Outline.of(graph, op, depth - 1) for op in ops if loose_name(op) != "matmul")
+        sources = tuple(NameTree.of(graph, op, depth - 1) for op in ops if loose_name(op) != "matmul")
         sources = () if op.name == "aten.addmm" else sources
-        return Outline(loose_name(op), sources, 1 + sum(source.size for source in sources))
+        return NameTree(loose_name(op), sources, 1 + sum(source.size for source in sources))
 
     def count_at(self, op: Any, program: Rearrangements) -> int:
         """At least as many as could match."""
@@ -79,10 +88,12 @@ class Matcher:
         if self.closest is None or progress > self.closest.progress:
             self.closest = Difference(progress, op, explain)
 
-    def argument(self, wanted: Any, given: Any, name: str, user: Call, found: Found) -> Iterator[Found]:
+    def argument(
+        self, wanted: Any, given: Any, name: str, user: CanonicalCall, found: Found
+    ) -> Iterator[Found]:
         raise NotImplementedError
 
-    def arguments(self, pattern: Call, call: Call, found: Found) -> Iterator[Found]:
+    def arguments(self, pattern: CanonicalCall, call: CanonicalCall, found: Found) -> Iterator[Found]:
         found = Found(found.operands, found.pairs | {(pattern.op, call.op)}, found.chains)
         for args in call.orders():
             items = []
@@ -94,7 +105,9 @@ class Matcher:
                     items.append((wanted, given, name))
             yield from self._all(items, call, found)
 
-    def _all(self, items: Sequence[tuple[Any, Any, str]], user: Call, found: Found) -> Iterator[Found]:
+    def _all(
+        self, items: Sequence[tuple[Any, Any, str]], user: CanonicalCall, found: Found
+    ) -> Iterator[Found]:
         """Without recursion, since a list may be long."""
         pending = [iter([found])]
         while pending:
@@ -106,8 +119,8 @@ class Matcher:
             else:
                 pending.append(self.argument(*items[len(pending) - 1], user, state))
 
-    def other_op(self, wanted: Operation, given: Any, user: Call, found: Found) -> None:
-        owner = given.op if isinstance(given, OpResult | Call) else None
+    def other_op(self, wanted: Operation, given: Any, user: CanonicalCall, found: Found) -> None:
+        owner = given.op if isinstance(given, OpResult | CanonicalCall) else None
 
         def explain() -> str:
             if not isinstance(owner, AtenOp):
@@ -132,7 +145,9 @@ def _spelled(item: Any) -> str:
 class LooseMatcher(Matcher):
     """A parameter is bound to a list of pairs: a value or a number, and the op that reads it."""
 
-    def argument(self, wanted: Any, given: Any, name: str, user: Call, found: Found) -> Iterator[Found]:
+    def argument(
+        self, wanted: Any, given: Any, name: str, user: CanonicalCall, found: Found
+    ) -> Iterator[Found]:
         graph = self.graph
         if type(wanted) in SSA_VALUES:
             wanted = graph.rearrangements.chain(wanted, True)[-1]
@@ -140,7 +155,7 @@ class LooseMatcher(Matcher):
             if not indices and wanted in graph.variable:
                 yield from self._computed(graph.loose_calls[wanted.owner], wanted, given, user, found)  # pyright: ignore
                 return
-        elif type(wanted) is Call:
+        elif type(wanted) is CanonicalCall:
             yield from self._computed(wanted, None, given, user, found)
             return
         else:
@@ -160,10 +175,12 @@ class LooseMatcher(Matcher):
             return
         yield found
 
-    def _computed(self, pattern: Call, result: Any, given: Any, user: Call, found: Found) -> Iterator[Found]:
+    def _computed(
+        self, pattern: CanonicalCall, result: Any, given: Any, user: CanonicalCall, found: Found
+    ) -> Iterator[Found]:
         if type(given) in SSA_VALUES:
             given = self.program.chain(given, True)[-1]
-        call = given if type(given) is Call else None
+        call = given if type(given) is CanonicalCall else None
         if type(given) is OpResult and (op := given.op) and op.parent is user.op.parent:
             is_alike = loose_name(op) == pattern.name and (result is None or result.index == given.index)
             call = loose_call(op) if is_alike else None  # pyright: ignore
@@ -186,7 +203,9 @@ class ExactMatcher(Matcher):
         super().__init__(graph, program)
         self._weight = weight
 
-    def argument(self, wanted: Any, given: Any, name: str, user: Call, found: Found) -> Iterator[Found]:
+    def argument(
+        self, wanted: Any, given: Any, name: str, user: CanonicalCall, found: Found
+    ) -> Iterator[Found]:
         pattern = self.graph.rearrangements
         if type(wanted) in SSA_VALUES and tensor_info(wanted.type):
             if type(given) in SSA_VALUES and tensor_info(given.type):
@@ -214,7 +233,9 @@ class ExactMatcher(Matcher):
             return False
         return None not in info.shape or self.graph.rearrangements.shape(wanted) == self.program.shape(given)
 
-    def _tensor(self, wanted: SSAValue, given: SSAValue, user: Call, found: Found) -> Iterator[Found]:
+    def _tensor(
+        self, wanted: SSAValue, given: SSAValue, user: CanonicalCall, found: Found
+    ) -> Iterator[Found]:
         pattern, program = self.graph.rearrangements, self.program
         if not self._is_alike(wanted, given):
             self.fail(
@@ -248,7 +269,7 @@ class ExactMatcher(Matcher):
                 found, user.op, lambda: f"{user.op.name} reads another value where the pattern repeats one"
             )
 
-    def _computed(self, wanted: Any, given: SSAValue, user: Call, found: Found) -> Iterator[Found]:
+    def _computed(self, wanted: Any, given: SSAValue, user: CanonicalCall, found: Found) -> Iterator[Found]:
         pattern, op = wanted.op, given.owner
         if isinstance(pattern, GetOp) or (pattern.name == "aten.full" and isinstance(op, GetOp)):
             if self._is_alike(wanted, given) and self._holds(pattern, given):

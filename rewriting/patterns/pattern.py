@@ -28,7 +28,7 @@ from ...dialects.types import tensor_info, tensor_type
 from ...runtime.values import type_of
 from ..templates.functions import FunctionTracer
 from ..templates.template import TraceError
-from .calls import Call, call_of, loose_call, normalised
+from .calls import CanonicalCall, call_of, loose_call, normalised
 from .rearrangement import Rearrangements, may_rearrange
 
 Lowering = Callable[[Document, Callable[[Schema], bool]], object]
@@ -41,7 +41,7 @@ _SIZE = 12  # Of each dimension of a made-up tensor; it can be cut into two, thr
 _MOST_GUESSES = 600
 
 
-class Operand(NamedTuple):
+class PatternOperand(NamedTuple):
     """What a pattern's graph depends on, of an argument that is a value of the program."""
 
     type: Attribute
@@ -68,7 +68,7 @@ class PatternGraph:
         )
         self.rearrangements = Rearrangements(Analyses(function), self.is_literal)
         self.loose_calls = Memo(loose_call)
-        self.exact_calls = Memo[AtenOp, Call](lambda op: normalised(call_of(op)))
+        self.exact_calls = Memo[AtenOp, CanonicalCall](lambda op: normalised(call_of(op)))
         self.size = sum(not may_rearrange(op) for op in self.ops)
 
 
@@ -91,7 +91,7 @@ class Pattern:
 
     def graph(self, arguments: Sequence[Any], level: int) -> PatternGraph | str:
         """For Operands and numbers; the reason if the function does not take them."""
-        key = level, *[item if type(item) is Operand else repr(item) for item in arguments]
+        key = level, *[item if type(item) is PatternOperand else repr(item) for item in arguments]
         if key not in self._graphs:
             try:
                 self._graphs[key] = self._traced(arguments, level)
@@ -100,13 +100,13 @@ class Pattern:
         return self._graphs[key]
 
     def _traced(self, arguments: Sequence[Any], level: int) -> PatternGraph:
-        operands = [item for item in arguments if type(item) is Operand]
+        operands = [item for item in arguments if type(item) is PatternOperand]
         inputs = [Input(f"x{index}", *operand) for index, operand in enumerate(operands)]
         known = {name: getattr(self._signature, name) for name in ("ranges", "guards", "examples")}
         builder = ProgramBuilder([operand.type for operand in operands])
         document = builder.finish([], replace(Signature.flat(inputs, 0), **known), "trace")
         values, end = iter(builder.inputs), builder.body.last_op
-        given = [next(values) if type(item) is Operand else item for item in arguments]
+        given = [next(values) if type(item) is PatternOperand else item for item in arguments]
         self._progress = 0
         tracer = FunctionTracer(document.module, document.weights, self._count_op)
         returned = tracer.insert(Cursor(builder.body, end), self.function, *given)
@@ -176,7 +176,8 @@ class Pattern:
     def _first_guesses(self) -> Iterator[list[Any]]:
         if self._example is not None:
             yield [
-                Operand(type_of(item)) if isinstance(item, torch.Tensor) else item for item in self._example
+                PatternOperand(type_of(item)) if isinstance(item, torch.Tensor) else item
+                for item in self._example
             ]
             return
         for first, others in ((4, 4), (4, 1), (3, 1), (2, 2), (5, 1)):
@@ -194,15 +195,15 @@ class Pattern:
                 yield [*arguments[:index], item, *arguments[index + 1 :]]
 
     @cached_property
-    def _program_types(self) -> list[Operand]:
+    def _program_types(self) -> list[PatternOperand]:
         """For a pattern with sizes or tensors of its own."""
         values = [*self._program.args, *(result for op in nested_ops(self._program) for result in op.results)]
         infos = dict.fromkeys(info for value in values if (info := tensor_info(value.type)))
-        return [Operand(tensor_type(*info)) for info in infos][:48]
+        return [PatternOperand(tensor_type(*info)) for info in infos][:48]
 
 
-def _cube(rank: int, dtype: str = "float32") -> Operand:
-    return Operand(tensor_type([_SIZE] * rank, dtype))
+def _cube(rank: int, dtype: str = "float32") -> PatternOperand:
+    return PatternOperand(tensor_type([_SIZE] * rank, dtype))
 
 
 def _made_up_number(kind: Any, index: int) -> Any:

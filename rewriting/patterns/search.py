@@ -18,10 +18,10 @@ from ...dialects.aten.ops import AtenOp
 from ...dialects.types import INT, tensor_info
 from ..graph import Graph
 from ..weight_edits import WeightEdits
-from .calls import LOOSE_NAMES, Call, loose_name
+from .calls import LOOSE_NAMES, CanonicalCall, loose_name
 from .match import Match, Miss, obstacle
-from .matching import Difference, ExactMatcher, Found, LooseMatcher, Matcher, Outline
-from .pattern import WHOLE, Operand, Pattern, PatternGraph, number_kind
+from .matching import Difference, ExactMatcher, Found, LooseMatcher, Matcher, NameTree
+from .pattern import WHOLE, Pattern, PatternGraph, PatternOperand, number_kind
 from .rearrangement import CASTS, Rearrangements
 
 _MOST_TYPINGS = 256
@@ -80,7 +80,7 @@ class Search:
         """The ops that end at least half of the pattern, by names alone; if there are none, the three closest."""
         shares: dict[AtenOp, float] = {}
         for _, sketch in self.pattern.sketches:
-            outline = Outline.of(sketch, _anchors(sketch)[0].op)
+            outline = NameTree.of(sketch, _anchors(sketch)[0].op)
             for op in filter(is_chosen, self._by_name[outline.name]):
                 shares[op] = max(shares.get(op, 0), outline.count_at(op, self._program) / outline.size)
         return [op for op in shares if shares[op] >= 0.5] or sorted(shares, key=shares.__getitem__)[-3:]
@@ -178,15 +178,17 @@ class Search:
                 values = _likeliest_first(self._program.chain(item, True), user, level)
                 found.update((operand, operand) for operand in map(self._operand, values))
         if "Tensor" in str(parameter.annotation):
-            return [item for item in found.values() if type(item) is Operand]
+            return [item for item in found.values() if type(item) is PatternOperand]
         return [*found.values(), *([parameter.default] if has_default else [])]
 
-    def _operand(self, value: SSAValue) -> Operand:
+    def _operand(self, value: SSAValue) -> PatternOperand:
         info = tensor_info(value.type)
         if info is None:
-            return Operand(value.type, (str(self._program.number(value)),) if value.type == INT else ())
+            return PatternOperand(
+                value.type, (str(self._program.number(value)),) if value.type == INT else ()
+            )
         sizes = self._program.shape(value) if None in info.shape else ()
-        return Operand(
+        return PatternOperand(
             value.type, tuple(str(size) for size, static in zip(sizes, info.shape) if static is None)
         )
 
@@ -255,7 +257,7 @@ def _each_result(
         yield found, []
         return
     for form, value in product(wanted[0], choices[0]):
-        for state in matcher.argument(form, value, "its result", Call(op, "", {}), found):
+        for state in matcher.argument(form, value, "its result", CanonicalCall(op, "", {}), found):
             for last, values in _each_result(matcher, wanted[1:], choices[1:], op, state):
                 yield last, [value, *values]
 

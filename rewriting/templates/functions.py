@@ -25,7 +25,7 @@ from ...dialects.model.signature import read_signature
 from ...dialects.types import TensorInfo, scalar_kind, tensor_info, tensor_type
 from ...runtime.torch_private import pytree
 from ..builder import Builder
-from .recorder import Recorder, Setting, record
+from .recorder import Setting, TemplateRecorder, record
 from .template import Operands, Template, TraceError, template_of
 
 
@@ -132,7 +132,7 @@ class FunctionTracer:
         operands, constants = _split(leaves)
         described, device = self.describe(operands), self._device_of(operands)
 
-        def run(recorder: Recorder) -> _Trace:
+        def run(recorder: TemplateRecorder) -> _Trace:
             args, kwargs = _fill(constants, recorder.stand_ins, spec)
             with recorder:
                 returned = function(*args, **kwargs)

@@ -55,12 +55,14 @@ class Setting(NamedTuple):
     """Record `contiguous` and eval-mode dropout: the operands only stand in as contiguous, and a pattern may be one."""
 
 
-def record(operands: Operands, function: Callable[[Recorder], Any], settings: Sequence[Setting]) -> Any:
+def record(
+    operands: Operands, function: Callable[[TemplateRecorder], Any], settings: Sequence[Setting]
+) -> Any:
     """What `function` returns in the first setting that works. It reads the recorder's `stand_ins`."""
 
     def trace(setting: Setting, sizes: SizeContext) -> Any:
         with isolated(setting.shown_device, setting.keeps_composites, setting.autocast):
-            return function(Recorder(operands, setting, sizes))
+            return function(TemplateRecorder(operands, setting, sizes))
 
     reason = ""
     for setting in settings:
@@ -75,7 +77,7 @@ def record(operands: Operands, function: Callable[[Recorder], Any], settings: Se
     raise TraceError(reason)
 
 
-class Recorder(DispatchMode):
+class TemplateRecorder(DispatchMode):
     """Enter it around the call of the function."""
 
     def __init__(self, operands: Operands, setting: Setting, sizes: SizeContext) -> None:

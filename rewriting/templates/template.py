@@ -100,7 +100,7 @@ def _type_for(item: Any) -> Attribute:
     return NUMBER_TYPES[item.kind] if type(item) is Expr else item
 
 
-class Step(NamedTuple):
+class TemplateOp(NamedTuple):
     op_class: type[AtenOp]
     binding: Binding
     operands: tuple[int, ...]
@@ -111,7 +111,7 @@ class Step(NamedTuple):
 
 class Template(NamedTuple):
     constants: tuple[Weight, ...]
-    steps: tuple[Step, ...]
+    steps: tuple[TemplateOp, ...]
     results: tuple[int, ...]
 
 
@@ -138,7 +138,7 @@ def template_of(block: Block, results: Sequence[SSAValue], weights: WeightStore)
     values = [*block.args, *(result for op in (*reads, *calls) for result in op.results)]
     position = {value: index for index, value in enumerate(values)}
     steps = [
-        Step(
+        TemplateOp(
             type(op),
             op.binding,
             tuple(position[value] for value in operands_of(op)),

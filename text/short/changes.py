@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ...core.line_diff import changed_positions
 from ...core.numbered import fold_names
 from .lines import INDENT, Names, names_inside, op_line
-from .tree import Item, Tree
+from .tree import Item, LayerTree
 from .view import ShortView
 
 
@@ -40,7 +40,7 @@ def _changes(old: dict[str, list[_Line]], new: dict[str, list[_Line]], field: st
         yield from texts
 
 
-def _lines_by_layer(tree: Tree) -> dict[str, list[_Line]]:
+def _lines_by_layer(tree: LayerTree) -> dict[str, list[_Line]]:
     lines: dict[str, list[_Line]] = defaultdict(list)
     nameless: Names = defaultdict(str)
 

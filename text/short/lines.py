@@ -11,7 +11,7 @@ from xdsl.ir import SSAValue
 from ...core.layer_globs import LayerGlobs
 from ...core.numbered import starred, steps_between
 from .spelling import fill
-from .tree import Item, Tree, as_variable
+from .tree import Item, LayerTree, as_variable
 
 Names = Mapping[SSAValue, str]
 INDENT = "  "
@@ -69,7 +69,7 @@ def op_line(op: Item, names: Names, types: Mapping[SSAValue, str], target: str =
 
 
 class Lines:
-    def __init__(self, tree: Tree, depth: int | None) -> None:
+    def __init__(self, tree: LayerTree, depth: int | None) -> None:
         self._tree = tree
         self._depth = -1 if depth is None else depth
         self._shown: dict[tuple[int, int], Item] = {}

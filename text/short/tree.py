@@ -58,7 +58,7 @@ class _Level(NamedTuple):
     scope: str
 
 
-class Tree:
+class LayerTree:
     def __init__(self, document: Document, sources: bool) -> None:
         self.types: dict[SSAValue, str] = {}
         self.classes = {path: name.rpartition(".")[2] for path, name in scopes_of(document.module).items()}

@@ -17,7 +17,7 @@ from ...core.provenance import origins
 from ...dialects.functions import inlined
 from ...dialects.structure import computing_ops
 from .lines import Lines
-from .tree import Tree
+from .tree import LayerTree
 
 _TOKEN = re.compile(
     r"""(?P<removed>^-\ .*) | (?P<added>^\+\ .*) | (?P<note>\ \ \#\ .*) | (?P<text>"[^"\n]*")
@@ -41,10 +41,10 @@ _STYLES = {
 class ShortView(str):
     """Plain text, which has colour at Python's prompt and in a notebook."""
 
-    tree: Tree
+    tree: LayerTree
 
     @classmethod
-    def of(cls, lines: Iterable[str], tree: Tree) -> Self:
+    def of(cls, lines: Iterable[str], tree: LayerTree) -> Self:
         view = cls("\n".join([printable(line.replace("\n", "\\n")) for line in lines]))
         view.tree = tree
         return view
@@ -83,7 +83,7 @@ def short_view(
         raise ScopeIRError(f"the depth must be a whole number, 0 or more, got {depth!r}")
     with collector_paused():
         document = inlined(document) if scope else document
-        tree = Tree(document, sources)
+        tree = LayerTree(document, sources)
         if not scope:
             return ShortView.of(Lines(tree, depth).of_program(), tree)
         wanted = LayerGlobs(scope)

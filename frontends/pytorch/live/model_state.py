@@ -21,7 +21,7 @@ from ....runtime.torch_private import (
 from ....runtime.values import WeightMaker, observe, type_of
 from ...python_state.plain_objects import TABLES, attributes_of, is_plain_object
 from ...python_state.snapshot import SCALARS
-from ..records.state_records import State
+from ..records.state_records import StateRecord
 
 _MODULE_INTERNALS = frozenset(vars(nn.Module()))
 _MAX_NAMED_DEPTH = 4
@@ -144,13 +144,13 @@ def tensor_identity(value: Any) -> Hashable:
     )
 
 
-def describe_state(entries: Sequence[StateEntry]) -> list[State]:
+def describe_state(entries: Sequence[StateEntry]) -> list[StateRecord]:
     maker = WeightMaker()
 
-    def record(name: str, kind: str, value: Any) -> State:
+    def record(name: str, kind: str, value: Any) -> StateRecord:
         if not isinstance(value, torch.Tensor):
-            return State(name, kind, type_of(value), id(value), live_object=value)
-        return State(
+            return StateRecord(name, kind, type_of(value), id(value), live_object=value)
+        return StateRecord(
             name, kind, type_of(value), tensor_identity(value), observe(name, value), maker.weight(value)
         )
 

@@ -15,7 +15,7 @@ from ....core.weights import Storage, Weight
 from ....dialects.bind import ObjectType
 from ....dialects.model.placement import ObservedTensor
 from ....dialects.types import tensor_info
-from ..records.state_records import State
+from ..records.state_records import StateRecord
 from ..torchscript.archive import untagged
 from ..torchscript.inert_pickle import PickleError, load_inert
 from . import encoding
@@ -24,10 +24,12 @@ from .encoding import Malformed, checked, text
 THROUGH_TORCH = "if you trust the file, use scopeir.from_torch(torch.export.load(path))"
 
 
-def read_state(archive: Archive, model: str, wanted: Mapping[str, tuple[str, Attribute]]) -> list[State]:
+def read_state(
+    archive: Archive, model: str, wanted: Mapping[str, tuple[str, Attribute]]
+) -> list[StateRecord]:
     """`wanted` has the kind and the type of each piece of state that the graph takes, by name."""
     storages = Memo(archive.storage, len(archive.members) + 1)
-    state: dict[str, State] = {}
+    state: dict[str, StateRecord] = {}
     types: dict[Any, Attribute] = {}
     for folder in ("weights", "constants"):
         config = f"data/{folder}/{model}_{folder}_config.json"
@@ -44,7 +46,7 @@ def read_state(archive: Archive, model: str, wanted: Mapping[str, tuple[str, Att
                     f"{archive.label}: the object {name!r} is a pickle, which scopeir does not load; "
                     f"to run the program, pass it: to_module(objects={{{name!r}: ...}})"
                 )
-                state[name] = State(name, kind, expected, name)
+                state[name] = StateRecord(name, kind, expected, name)
             elif not entry["use_pickle"]:
                 meta = entry["tensor_meta"]
                 found = encoding.observed(meta, name, member)
@@ -62,7 +64,7 @@ def read_state(archive: Archive, model: str, wanted: Mapping[str, tuple[str, Att
             )
     # The file lists storages in the model's order, but the tensors of one storage in any order.
     taken = {name: index for index, name in enumerate(wanted)}
-    groups: dict[Hashable, list[State]] = {}
+    groups: dict[Hashable, list[StateRecord]] = {}
     for record in state.values():
         groups.setdefault(record.observed.storage if record.observed else record.name, []).append(record)
     return [
@@ -100,17 +102,17 @@ def pickled_error(archive: Archive, member: str, content: str) -> ScopeIRError:
 
 def _tensor(
     name: str, kind: str, value_type: Attribute, found: ObservedTensor | None, storage: Storage
-) -> State:
+) -> StateRecord:
     info = tensor_info(value_type)
     if found is None or info is None or None in info.shape:
         raise Malformed(f"the sizes of {name!r} are not numbers")
     weight = Weight(storage, info.dtype, found.shape, found.strides, found.offset)
     if 0 in found.shape:
-        return State(name, kind, value_type, name, found, weight)
+        return StateRecord(name, kind, value_type, name, found, weight)
     if storage.size == 0:  # A tensor on the meta device, or a fake one.
-        return State(name, kind, value_type, (found[1:], info.dtype), found)
+        return StateRecord(name, kind, value_type, (found[1:], info.dtype), found)
     if not weight.fits_storage():
         raise ScopeIRError(
             f"member {found.storage!r} has {storage.size:,} bytes, too few for {name!r}; copy or save the file again"
         )
-    return State(name, kind, value_type, (found[1:], info.dtype), found, weight)
+    return StateRecord(name, kind, value_type, (found[1:], info.dtype), found, weight)

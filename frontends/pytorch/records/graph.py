@@ -13,7 +13,7 @@ from ....dialects.aten.ops import AtenOp
 from ....dialects.bind import ObjectType
 from ....dialects.model.placement import ObservedTensor
 from ....dialects.model.trees import Tree
-from .state_records import State
+from .state_records import StateRecord
 
 
 @dataclass(eq=False)
@@ -95,7 +95,7 @@ class Export:
     """A pair of args and kwargs, with a leaf for each argument and each constant."""
     output_tree: Tree
     parameter_names: list[str]
-    state: list[State]
+    state: list[StateRecord]
     scopes: dict[str, str]
     ranges: dict[str, tuple[int | None, int | None]]
     """By symbol."""

@@ -15,7 +15,7 @@ from ....dialects.model.placement import CONTIGUOUS, ObservedTensor, Placement, 
 from ....dialects.structure import ENTRY
 
 
-class State(NamedTuple):
+class StateRecord(NamedTuple):
     """A parameter, a buffer, a constant or an object."""
 
     name: str
@@ -29,11 +29,11 @@ class State(NamedTuple):
     live_object: Any = None
 
 
-def in_model_order(state: Sequence[State], module_paths: Sequence[str]) -> list[State]:
+def in_model_order(state: Sequence[StateRecord], module_paths: Sequence[str]) -> list[StateRecord]:
     """Export lists all parameters and then all buffers; a state_dict goes module by module."""
     modules = {path: index for index, path in enumerate(module_paths)}
 
-    def position(entry: State) -> tuple[int, ...]:
+    def position(entry: StateRecord) -> tuple[int, ...]:
         owner = modules.get(entry.name.rpartition(".")[0], len(modules))
         return entry.kind in ("transient", "constant"), owner, PARAM_KINDS.index(entry.kind)
 
@@ -41,7 +41,7 @@ def in_model_order(state: Sequence[State], module_paths: Sequence[str]) -> list[
 
 
 def declare_records(
-    builder: ProgramBuilder, state: Sequence[State], inputs: Sequence[ObservedTensor | None]
+    builder: ProgramBuilder, state: Sequence[StateRecord], inputs: Sequence[ObservedTensor | None]
 ) -> list[Placement]:
     """Declare the state, tying repeats of one tensor to its first name. Returns each input's placement."""
     first_names: dict[Hashable, str] = {}

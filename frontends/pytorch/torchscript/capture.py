@@ -26,7 +26,7 @@ from ..trace.refusal import FAILS_ON_INPUTS, UntraceableError
 from ..trace.session import TraceSession
 from .attributes import Attributes, ModuleRef
 from .code_check import refuse_untrusted_code
-from .interpreter import Interpreter
+from .interpreter import ScriptInterpreter
 from .provenance import FrozenPaths, class_name
 from .stored_inputs import stored_inputs
 from .torch_private import (
@@ -100,7 +100,7 @@ def capture_script(
     types = {path: script_type_name(module) for path, module in modules}  # pyright: ignore[reportArgumentType]
     frozen = FrozenPaths() if is_module and is_frozen(script) else None
     attributes = Attributes(modules)
-    interpreter = Interpreter(attributes, set(types.values()), frozen)
+    interpreter = ScriptInterpreter(attributes, set(types.values()), frozen)
     inlined = entry.inlined_graph
     is_quantized = any(node.kind().startswith(_QUANTIZING) for node in all_nodes(inlined))
 

@@ -83,7 +83,7 @@ class _Frame:
     values: dict[int, Any] = dataclasses.field(default_factory=dict)
 
 
-class Interpreter:
+class ScriptInterpreter:
     def __init__(self, attributes: Attributes, module_types: set[str], frozen: FrozenPaths | None) -> None:
         self._attributes = attributes
         self._module_types = module_types
@@ -208,14 +208,14 @@ class Interpreter:
 
 
 _STRUCTURE: dict[str, Callable[..., Sequence[Any]]] = {
-    "prim::Constant": Interpreter._constant,
-    "prim::If": Interpreter._if,
-    "prim::Loop": Interpreter._loop,
-    "prim::RaiseException": Interpreter._raise,
-    "prim::isinstance": Interpreter._is_instance,
-    "aten::is_grad_enabled": Interpreter._is_grad_enabled,
-    "prim::Enter": Interpreter._enter,
-    "prim::Exit": Interpreter._enter,
+    "prim::Constant": ScriptInterpreter._constant,
+    "prim::If": ScriptInterpreter._if,
+    "prim::Loop": ScriptInterpreter._loop,
+    "prim::RaiseException": ScriptInterpreter._raise,
+    "prim::isinstance": ScriptInterpreter._is_instance,
+    "aten::is_grad_enabled": ScriptInterpreter._is_grad_enabled,
+    "prim::Enter": ScriptInterpreter._enter,
+    "prim::Exit": ScriptInterpreter._enter,
     "prim::GetAttr": lambda self, step, owner: [self._attributes.get(owner, step.node.s("name"))],
     "prim::SetAttr": lambda self, step, owner, value: (
         self._attributes.set(owner, step.node.s("name"), value) or []

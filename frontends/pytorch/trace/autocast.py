@@ -12,7 +12,7 @@ from ....runtime.inference.geometry import META
 from ....runtime.inference.samples import meta_sample, run_kernel
 from ....runtime.operators import bound_call, op_class_of
 from ....runtime.torch_private import OpOverload
-from .torch_private import DispatchMode, composite_kernel, has_autocast_kernel
+from .torch_private import DispatchMode, eager_composite, has_autocast_kernel
 
 # Kernels that call matrix products through the dispatcher, where nothing can record them.
 _OPAQUE = {"_trilinear", "_euclidean_dist", "affine_grid_generator", "linalg_matrix_exp", "linalg_pinv"}
@@ -39,7 +39,7 @@ class _InnerOps(DispatchMode):
             self.has_casts = True
         elif "composite" in schema.tags:
             with self:
-                return composite_kernel(func)(*args, **(kwargs or {}))
+                return eager_composite(func)(*args, **(kwargs or {}))
         return func(*args, **(kwargs or {}))
 
 

@@ -32,7 +32,7 @@ def living_stand_ins(recorder: Recorder) -> list[torch.Tensor]:
     return living
 
 
-class Slice:
+class TraceSlice:
     """The part of a trace on which some tensors' final contents depend."""
 
     def __init__(self, block: Block, tensors: Collection[torch.Tensor]) -> None:

@@ -26,7 +26,7 @@ from .autograd_rules import keeps_gradients
 from .dynamic_sizes import trace_dynamic
 from .graph_scopes import GraphLocator
 from .layer_calls import CallLog
-from .leftovers import Slice, fill, living_stand_ins
+from .leftovers import TraceSlice, fill, living_stand_ins
 from .recorder import Recorder
 from .refusal import UntraceableError
 from .session import TraceSession
@@ -71,7 +71,7 @@ def _trace(
         if leftovers := living_stand_ins(session.recorder):
             if session.recorder.reads.globals and _varies(leftovers, session):
                 watched.python.note_change("a tensor outside the model")
-            fill(leftovers, Slice(session.builder.body, leftovers).run(session.real_values()))
+            fill(leftovers, TraceSlice(session.builder.body, leftovers).run(session.real_values()))
     if locate != watcher.location:
         scopes |= {path: name for path, name in scope_table(modules).items() if path not in scopes}
     session.builder.scopes, session.user_code = scopes, watcher.user_code
@@ -112,5 +112,5 @@ def _let_go_of_variables(error: BaseException | None) -> None:
 
 def _varies(tensors: list[torch.Tensor], session: TraceSession) -> bool:
     """Whether any depends on an input or a random draw. A cache of anything else is the same on every call."""
-    part = Slice(session.builder.body, tensors)
+    part = TraceSlice(session.builder.body, tensors)
     return part.is_random or not part.values.isdisjoint(session.builder.inputs)

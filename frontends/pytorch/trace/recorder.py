@@ -36,7 +36,7 @@ from .shared_arrays import shares_an_array
 from .stand_ins import TensorSlot, TracedMemory, stand_in_slot
 from .torch_private import (
     DispatchMode,
-    composite_kernel,
+    eager_composite,
     function_modes_off,
     is_any_autocast_enabled,
     keys_of_the_caller,
@@ -131,7 +131,7 @@ class Recorder(TracedValues, DispatchMode):
                 is_autocast = is_any_autocast_enabled()
             if is_autocast and self._must_split(key, func, args, kwargs or {}):
                 with keys_of_the_caller(), function_modes_off(), self:
-                    return composite_kernel(func)(*args, **(kwargs or {}))
+                    return eager_composite(func)(*args, **(kwargs or {}))
         if torch.get_default_dtype() is not self._default_dtype:
             self.refuse("forward changes the default dtype; pass dtype= to each op instead", is_final=True)
         return self.record(key, func, args, kwargs or {}, operands, slots)

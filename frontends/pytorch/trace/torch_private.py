@@ -74,7 +74,7 @@ def is_differentiating() -> bool:
     return any(transform.key() != vmap for transform in torch._C._functorch.get_interpreter_stack() or ())
 
 
-def composite_kernel(operator: OpOverload) -> Callable[..., Any]:
+def eager_composite(operator: OpOverload) -> Callable[..., Any]:
     """The definition that eager runs; `decompose` would prefer a Python rewrite of it."""
     return lambda *args, **kwargs: operator._op_dk(_Key.CompositeImplicitAutograd, *args, **kwargs)
 
