@@ -160,7 +160,7 @@ def _computed(op: AtenOp, operands: Sequence[Geometry], shape: tuple[Any, ...]) 
 
 def follows_operands(schema: Schema) -> bool:
     """The result has no gaps, and its dimensions lie in memory as the operands' do; the first comes first."""
-    name = traits.aten_name(schema)
+    name = schema.aten_name
     return name in traits.LIKE_FIRST or (
         traits.is_elementwise(schema) and name not in traits.REORDERED_ELEMENTWISE
     )

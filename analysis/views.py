@@ -50,7 +50,7 @@ class ViewEnds(NamedTuple):
 
 def view_name(op: AtenOp) -> str:
     """`t` for `t_`, and `split` for `unsafe_split`. Empty for a custom op."""
-    return traits.aten_name(op.schema).removesuffix("_").removeprefix("unsafe_")
+    return op.schema.aten_name.removesuffix("_").removeprefix("unsafe_")
 
 
 def steps_of(

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...dialects.aten.schema import Schema
-from ...dialects.aten.traits import aten_name, is_elementwise
+from ...dialects.aten.traits import is_elementwise
 from . import computations, layers, views  # noqa: F401  (they fill RULES)
 from .context import RULES, Rule, Shape, ShapeContext, Shaped, Undecided
 
@@ -17,7 +17,7 @@ __all__ = ["Shape", "ShapeContext", "Shaped", "Undecided", "result_shapes", "rul
 
 
 def rule_for(schema: Schema) -> Rule | None:
-    name = aten_name(schema)
+    name = schema.aten_name
     is_in_place = name.endswith("_") and not name.endswith("__")
     if is_in_place and "inplace_view" not in schema.tags:
         return computations.like_first

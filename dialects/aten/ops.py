@@ -30,7 +30,6 @@ from .call_effects import call_effects
 from .constants import ComplexAttr, NoneValueAttr, OperandAttr, from_attribute, to_attribute
 from .schema import Schema, parse_schema
 from .table import overloads_of, table_rows, table_schema
-from .traits import aten_name
 from .type_check import type_mismatch
 
 
@@ -118,7 +117,7 @@ def _new_class(schema: Schema, is_declared: bool) -> type[AtenOp]:
         "name": schema.kind,
         "schema": schema,
         "stem": schema.name,
-        "aten_name": "" if is_declared else aten_name(schema),
+        "aten_name": "" if is_declared else schema.aten_name,
         "is_declared": is_declared,
     }
     return type(schema.kind, (AtenOp,), fields)

@@ -86,6 +86,11 @@ class Schema:
         return f"{self.namespace}.{self.name}" + (f".{self.overload}" if self.overload else "")
 
     @cached_property
+    def aten_name(self) -> str:
+        """The name to look up in `traits`; empty for an op of another namespace."""
+        return self.name if self.namespace == "aten" else ""
+
+    @cached_property
     def by_name(self) -> dict[str, Argument]:
         return {argument.name: argument for argument in self.arguments}
 

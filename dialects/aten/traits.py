@@ -120,13 +120,8 @@ REORDERED_ELEMENTWISE = _names("ldexp rsub float_power mvlgamma")
 """Their kernels do not lay the result out by the operands in the schema's order."""
 
 
-def aten_name(schema: Schema) -> str:
-    """The name to look up in these sets; empty for an op of another namespace."""
-    return schema.name if schema.namespace == "aten" else ""
-
-
 def is_elementwise(schema: Schema) -> bool:
     """Each element of the result depends on the operands' at its own position, broadcast and promoted."""
-    name = aten_name(schema)
+    name = schema.aten_name
     name = name if name.endswith("__") else name.removesuffix("_")
     return name not in ("", "masked_fill") and ("pointwise" in schema.tags or name in _UNTAGGED_ELEMENTWISE)

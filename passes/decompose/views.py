@@ -73,7 +73,7 @@ def _in_format(builder: Builder, layouts: Layouts, op: Operation) -> SSAValue:
 
 
 def _needs_contiguous(op_class: type[AtenOp]) -> bool:
-    schema, name = op_class.schema, traits.aten_name(op_class.schema)
+    schema, name = op_class.schema, op_class.schema.aten_name
     if name in traits.NEEDS_CONTIGUOUS or schema.kind in ("aten.view.dtype", "aten.view_as_complex"):
         return True
     is_inner_kernel = name.startswith("_") and schema.tags.isdisjoint(

@@ -95,7 +95,7 @@ class Search:
                     if not _is_finite(values[operand])
                 ]
                 continue
-            if isinstance(op, AtenOp) and traits.aten_name(op.schema) in traits.UNINITIALIZED:
+            if isinstance(op, AtenOp) and op.schema.aten_name in traits.UNINITIALIZED:
                 if not effects.writes:
                     values[op.results[0]].zero_()
                 continue

@@ -11,7 +11,6 @@ import torch
 from ...core.errors import ScopeIRError
 from ...core.performance import Memo
 from ...core.sizes import Expr
-from ...dialects.aten.traits import aten_name
 from ..symbolic import SizeContext
 from ..torch_private import attempts_unlogged
 from ..values import TORCH_DTYPES
@@ -78,7 +77,7 @@ def _infer_concrete(call: KernelCall, settings: tuple[Any, ...]) -> Outcome:
     if not all(type(item) is TensorMeta for item in call.operands):
         call, positions = call.with_arguments(call.operands)
     # A custom op may be registered anew, with another kernel.
-    outcome = _STATIC[call, settings] if aten_name(call.schema) else _run((call, settings))
+    outcome = _STATIC[call, settings] if call.schema.aten_name else _run((call, settings))
     return outcome if positions is None else outcome.renumbered(positions)
 
 

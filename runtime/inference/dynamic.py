@@ -17,7 +17,7 @@ import torch
 from ...analysis.shape_rules import Shaped, result_shapes
 from ...core.sizes import Expr, compute, kind_of_number, names_in, substitute
 from ...core.strides import dense_order, is_contiguous
-from ...dialects.aten.traits import COPY_BY_STRIDES, aten_name
+from ...dialects.aten.traits import COPY_BY_STRIDES
 from ..symbolic import SizeContext, unwrap
 from ..values import DTYPE_NAMES, flat_results
 from .calls import KernelCall, Outcome, TensorResult, map_nested
@@ -73,7 +73,7 @@ def _known_number(call: KernelCall, sizes: SizeContext) -> Any:
     args = list(call.binding.arguments(call.operands).values())
     if call.schema.namespace == "sym":
         return sizes.facts.compute(call.schema.name, *args)
-    match aten_name(call.schema).removeprefix("sym_"), args:
+    match call.schema.aten_name.removeprefix("sym_"), args:
         case "size", [tensor, int(dim)]:
             return tensor.shape[dim]
         case "numel", [tensor]:
@@ -208,7 +208,7 @@ class _Lifter:
 
     def _is_view_by_chance(self, result: TensorResult) -> bool:
         """A slice that happens to be whole in the sample has gaps at other sizes, and is then copied."""
-        if result.shares is None or aten_name(self._call.schema) not in COPY_BY_STRIDES:
+        if result.shares is None or self._call.schema.aten_name not in COPY_BY_STRIDES:
             return False
         source, sample = self._call.operands[0], self.sample.operands[0]
         return is_contiguous(*sample[:2]) and dense_order(*source.map(self._sizes.facts.simplify)[:2]) is None

@@ -20,7 +20,6 @@ from ...dialects.aten.binding import bind
 from ...dialects.aten.constants import OPERAND
 from ...dialects.aten.ops import op_class
 from ...dialects.aten.schema import Schema
-from ...dialects.aten.traits import aten_name
 from .calls import KernelCall, Outcome, TensorResult, map_nested
 from .geometry import META, TensorMeta
 from .samples import reshaped, resized, run_for_real, run_on_meta
@@ -74,7 +73,7 @@ def infer_static(call: KernelCall) -> Outcome:
     """For a call whose operands are all tensors. Sizes that depend on data are those of a sample."""
     device = result_device(call)
     schema = call.schema
-    name = aten_name(schema)
+    name = schema.aten_name
     if name in _CONVERSIONS:
         return _convert(call, device)
     is_view = name and any(result.alias and not result.is_written for result in schema.results)
@@ -117,13 +116,13 @@ def infer_static(call: KernelCall) -> Outcome:
 
 def reads_value(call: KernelCall) -> bool:
     """Whether it gives a Python number that depends on a tensor's values."""
-    return aten_name(call.schema) in _VALUE_READS
+    return call.schema.aten_name in _VALUE_READS
 
 
 def depends_on_data(call: KernelCall) -> bool:
     """Whether the op is known to give shapes or numbers that depend on values. Other ops may, too."""
     schema, constants = call.schema, call.constants
-    if not aten_name(schema) or schema.name in _STATIC_WITHOUT_META:
+    if not schema.aten_name or schema.name in _STATIC_WITHOUT_META:
         return False
     if schema.name == "index":
         return any(operand.dtype in (torch.bool, torch.uint8) for operand in call.operands[1:] if operand)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn, Protocol
 from ....analysis.shape_rules import Shape
 from ....core.sizes import Expr, Facts, Size, compute, evaluate, symbol
 from ....dialects.aten.schema import Schema
-from ....dialects.aten.traits import RESHAPES, aten_name
+from ....dialects.aten.traits import RESHAPES
 from ....runtime.symbolic import SizeContext
 from .branches import outcome_that_goes_on
 from .refusal import reads_values
@@ -127,7 +127,7 @@ class TraceSizes(SizeContext):
         return self.same(a, b)
 
     def note_call(self, schema: Schema, args: Mapping[str, Any], shapes: Sequence[Shape]) -> None:
-        name = aten_name(schema)
+        name = schema.aten_name
         if name in RESHAPES and schema.overload != "dtype" and shapes and "self" in args:
             old, new = Counter(args["self"].shape), Counter(shapes[0])
             self.same(math.prod((old - new).elements()), math.prod((new - old).elements()))

@@ -12,7 +12,7 @@ from ....core.sizes import Facts, substitute
 from ....core.strides import dense_order
 from ....core.xdsl_private import operands_of
 from ....dialects.aten.ops import AtenOp
-from ....dialects.aten.traits import IDENTITIES, RESHAPES, aten_name, is_elementwise
+from ....dialects.aten.traits import IDENTITIES, RESHAPES, is_elementwise
 from ....dialects.model.trees import Tree
 from ....runtime.inference import KernelCall, TensorMeta, TensorResult, map_nested
 from .plans import Plan
@@ -161,7 +161,7 @@ class _Numbering:
         return map_nested(lambda number: self._facts.simplify(substitute(number, self._fixed)), numbers)
 
     def _describe(self, plan: Plan) -> tuple[Any, bool, bool, list[Any]]:
-        call, name = plan.call, aten_name(plan.call.schema)
+        call, name = plan.call, plan.call.schema.aten_name
         operands = [self._at(item.shape if type(item) is TensorMeta else item) for item in call.operands]
         shapes = [
             result.geometry.shape if type(result) is TensorResult else () for result in plan.outcome.results
@@ -200,7 +200,7 @@ def _without_leading_ones(shape: Any) -> Any:
 
 
 def _ignores_leading_ones(call: KernelCall) -> bool:
-    if is_elementwise(call.schema) or aten_name(call.schema) in _ON_LAST_DIMENSIONS:
+    if is_elementwise(call.schema) or call.schema.aten_name in _ON_LAST_DIMENSIONS:
         return True
     dims = call.constants.get("dim")
     dims = dims if type(dims) is tuple else [dims]
