@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from ...core.sizes import compute, kind_of_number
-from .context import Shape, ShapeContext, Shaped, ceil_div, for_each_dim, rule, with_size, wrap
+from ...dialects.aten.schema import per_dimension
+from .context import Shape, ShapeContext, Shaped, ceil_div, shape_rule, with_size, wrap
 
 
-@rule("""masked_fill where.self where.ScalarSelf where.ScalarOther where.Scalar max.other min.other polar complex
+@shape_rule("""masked_fill where.self where.ScalarSelf where.ScalarOther where.Scalar max.other min.other polar complex
     rsub isclose lerp normal.Tensor_Tensor linalg_cross cross log_sigmoid_backward hardtanh_backward
     hardswish_backward hardsigmoid_backward elu_backward leaky_relu_backward softplus_backward mish_backward
     gelu_backward silu_backward threshold_backward hardshrink_backward softshrink_backward""")
@@ -16,7 +17,7 @@ def elementwise(c: ShapeContext, *args: Any) -> Shape:
     return c.broadcast(*(x.shape for x in args if isinstance(x, Shaped)))
 
 
-@rule("""alias detach data lift lift_fresh lift_fresh_copy clone contiguous to _to_copy type_as copy fill zero
+@shape_rule("""alias detach data lift lift_fresh lift_fresh_copy clone contiguous to _to_copy type_as copy fill zero
     real imag conj _conj _neg_view resolve_conj resolve_neg pin_memory positive dequantize angle
     _autocast_to_full_precision _autocast_to_reduced_precision quantize_per_tensor quantize_per_channel int_repr
     empty_like zeros_like ones_like full_like rand_like randn_like randint_like bernoulli poisson uniform
@@ -35,39 +36,41 @@ def like_first(c: ShapeContext, x: Shaped, *_: Any) -> Shape:
     return x.shape
 
 
-@rule("""searchsorted.Tensor special_polygamma avg_pool2d_backward avg_pool3d_backward _adaptive_avg_pool2d_backward
-    _adaptive_avg_pool3d_backward max_pool2d_with_indices_backward max_pool3d_with_indices_backward glu_backward
-    adaptive_max_pool2d_backward nll_loss_backward nll_loss2d_backward mse_loss_backward smooth_l1_loss_backward
-    huber_loss_backward binary_cross_entropy_backward reflection_pad1d_backward reflection_pad2d_backward
+@shape_rule("""searchsorted.Tensor special_polygamma avg_pool2d_backward avg_pool3d_backward
+    _adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward max_pool2d_with_indices_backward
+    max_pool3d_with_indices_backward glu_backward adaptive_max_pool2d_backward nll_loss_backward
+    nll_loss2d_backward mse_loss_backward smooth_l1_loss_backward huber_loss_backward
+    binary_cross_entropy_backward reflection_pad1d_backward reflection_pad2d_backward
     replication_pad1d_backward replication_pad2d_backward masked_select_backward""")
 def _like_second(c: ShapeContext, first: Shaped, x: Shaped, *_: Any) -> Shape:
     return x.shape
 
 
-@rule("""empty zeros ones full rand randn randint empty_strided empty_permuted new_empty new_zeros new_ones new_full
-    new_empty_strided as_strided resize sum_to_size normal.float_float _efficientzerotensor""")
+@shape_rule("""empty zeros ones full rand randn randint empty_strided empty_permuted new_empty new_zeros
+    new_ones new_full new_empty_strided as_strided resize sum_to_size normal.float_float
+    _efficientzerotensor""")
 def _of_given_size(c: ShapeContext, *_: Any) -> Shape:
     return tuple(c.args["size"])
 
 
-@rule("""slice_backward select_backward diagonal_backward unfold_backward upsample_nearest1d_backward
+@shape_rule("""slice_backward select_backward diagonal_backward unfold_backward upsample_nearest1d_backward
     upsample_nearest2d_backward upsample_linear1d_backward upsample_bilinear2d_backward
     upsample_bicubic2d_backward""")
 def _of_given_input_size(c: ShapeContext, *_: Any) -> Shape:
     return tuple(c.args["input_sizes" if "input_sizes" in c.args else "input_size"])
 
 
-@rule("masked_scatter")
+@shape_rule("masked_scatter")
 def _masked_scatter(c: ShapeContext, x: Shaped, mask: Shaped, source: Shaped) -> Shape:
     return c.broadcast(x.shape, mask.shape)
 
 
-@rule("scalar_tensor dot vdot trace dist")
+@shape_rule("scalar_tensor dot vdot trace dist")
 def _scalar(c: ShapeContext, *_: Any) -> Shape:
     return ()
 
 
-@rule("arange")
+@shape_rule("arange")
 def _arange(c: ShapeContext, *_: Any) -> Shape:
     start, end, step = c.args.get("start", 0), c.args["end"], c.args.get("step", 1)
     if (
@@ -80,115 +83,115 @@ def _arange(c: ShapeContext, *_: Any) -> Shape:
     return (compute("ceil", span if step == 1 else compute("truediv", span, step)),)
 
 
-@rule(
+@shape_rule(
     "linspace logspace randperm histc hann_window hamming_window blackman_window bartlett_window fft_fftfreq"
 )
 def _vector(c: ShapeContext, *_: Any) -> Shape:
     return tuple(c.args[name] for name in ("steps", "n", "bins", "window_length") if name in c.args)
 
 
-@rule("eye")
+@shape_rule("eye")
 def _eye(c: ShapeContext, rows: Any, *_: Any) -> Shape:
     return rows, c.args.get("m", rows)
 
 
-@rule("""sum nansum mean nanmean prod amax amin aminmax max min argmax argmin all any var std var_mean std_mean
+@shape_rule("""sum nansum mean nanmean prod amax amin aminmax max min argmax argmin all any var std var_mean std_mean
     logsumexp special_logsumexp norm linalg_vector_norm linalg_norm linalg_matrix_norm frobenius_norm median
     nanmedian mode kthvalue count_nonzero""")
 def _reduction(c: ShapeContext, x: Shaped, *_: Any) -> Shape:
     if "other" in c.args:
         return c.broadcast(x.shape, c.args["other"].shape)
     given = c.args.get("dim")
-    dims = [wrap(dim, x.rank) for dim in for_each_dim(() if given is None else given, 1)] or range(x.rank)
+    dims = [wrap(dim, x.rank) for dim in per_dimension(() if given is None else given, 1)] or range(x.rank)
     if c.args.get("keepdim"):
         return tuple(1 if dim in dims else size for dim, size in enumerate(x.shape))
     return tuple(size for dim, size in enumerate(x.shape) if dim not in dims)
 
 
-@rule("all.dims any.dims")
+@shape_rule("all.dims any.dims")
 def _logical_reduction(c: ShapeContext, x: Shaped, dims: list[int] | None, *_: Any) -> Any:
     return x.shape if dims is not None and not dims else _reduction(c, x)
 
 
-@rule("cosine_similarity linalg_vecdot pairwise_distance")
+@shape_rule("cosine_similarity linalg_vecdot pairwise_distance")
 def _reduction_of_pairs(c: ShapeContext, a: Shaped, b: Shaped, *_: Any) -> Shape:
     return with_size(
         c.broadcast(a.shape, b.shape), c.args.get("dim", -1), *[1] * c.args.get("keepdim", False)
     )
 
 
-@rule("topk")
+@shape_rule("topk")
 def _topk(c: ShapeContext, x: Shaped, count: Any, dim: int, *_: Any) -> Shape:
     return x.shape and with_size(x.shape, dim, count)
 
 
-@rule("multinomial")
+@shape_rule("multinomial")
 def _multinomial(c: ShapeContext, x: Shaped, count: Any, *_: Any) -> Shape:
     return (*x.shape[:-1], count)
 
 
-@rule("one_hot")
+@shape_rule("one_hot")
 def _one_hot(c: ShapeContext, x: Shaped, classes: Any) -> Shape:
     return (*x.shape, None if classes == -1 else classes)
 
 
-@rule("diff")
+@shape_rule("diff")
 def _diff(c: ShapeContext, x: Shaped, order: int, dim: int, *ends: Shaped | None) -> Shape:
     added = sum(end.shape[dim] for end in ends if end is not None and order)
     return with_size(x.shape, dim, c.max(x.shape[dim] + added - order, 0))
 
 
-@rule("glu")
+@shape_rule("glu")
 def _glu(c: ShapeContext, x: Shaped, dim: int) -> Shape:
     return with_size(x.shape, dim, x.shape[dim] // 2)
 
 
-@rule("matmul linalg_matmul mv")
+@shape_rule("matmul linalg_matmul mv")
 def _matmul(c: ShapeContext, a: Shaped, b: Shaped) -> Shape:
     c.same(a.shape[-1], b.shape[-2 if b.rank > 1 else 0])
     return (*c.broadcast(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *b.shape[1:][-1:])
 
 
-@rule("mm bmm _int_mm")
+@shape_rule("mm bmm _int_mm")
 def _mm(c: ShapeContext, a: Shaped, b: Shaped, *_: Any) -> Shape:
     c.same(a.shape[-1], b.shape[-2])
     return (*map(c.same, a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
 
 
-@rule("addmm baddbmm addmv")
+@shape_rule("addmm baddbmm addmv")
 def _addmm(c: ShapeContext, added: Shaped, a: Shaped, b: Shaped, *_: Any) -> Any:
     return _matmul(c, a, b) if b.rank == 1 else _mm(c, a, b)
 
 
-@rule("_grouped_mm")
+@shape_rule("_grouped_mm")
 def _grouped_mm(c: ShapeContext, a: Shaped, b: Shaped, offsets: Shaped, *_: Any) -> Shape:
     groups = () if a.rank != b.rank else offsets.shape if a.rank == 2 else a.shape[:1]
     return (*groups, a.shape[-2], b.shape[-1])
 
 
-@rule("outer ger")
+@shape_rule("outer ger")
 def _outer(c: ShapeContext, a: Shaped, b: Shaped) -> Shape:
     return a.shape + b.shape
 
 
-@rule("inner")
+@shape_rule("inner")
 def _inner(c: ShapeContext, a: Shaped, b: Shaped) -> Shape:
     return a.shape[:-1] + b.shape[:-1] if a.rank and b.rank else a.shape + b.shape
 
 
-@rule("kron")
+@shape_rule("kron")
 def _kron(c: ShapeContext, a: Shaped, b: Shaped) -> Shape:
     return tuple(
         m * n for m, n in zip((1,) * (b.rank - a.rank) + a.shape, (1,) * (a.rank - b.rank) + b.shape)
     )
 
 
-@rule("linalg_det logdet linalg_slogdet")
+@shape_rule("linalg_det logdet linalg_slogdet")
 def _of_each_matrix(c: ShapeContext, x: Shaped) -> Shape:
     return x.shape[:-2]
 
 
-@rule("stft")
+@shape_rule("stft")
 def _stft(c: ShapeContext, x: Shaped, width: int, hop: int | None, *_: Any) -> Shape:
     window, is_half = c.args["window"], c.args["onesided"]
     is_complex = "complex" in x.dtype + (window.dtype if window else "")
@@ -197,23 +200,23 @@ def _stft(c: ShapeContext, x: Shaped, width: int, hop: int | None, *_: Any) -> S
     return (*x.shape[:-1], bins, frames, *([] if c.args["return_complex"] or is_complex else [2]))
 
 
-@rule("cdist _cdist_forward _euclidean_dist")
+@shape_rule("cdist _cdist_forward _euclidean_dist")
 def _cdist(c: ShapeContext, a: Shaped, b: Shaped, *_: Any) -> Shape:
     return (*c.broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-2])
 
 
-@rule("linalg_solve_triangular")
+@shape_rule("linalg_solve_triangular")
 def _solve(c: ShapeContext, a: Shaped, b: Shaped, *_: Any) -> Shape:
     return (*c.broadcast(a.shape[:-2], b.shape[:-2]), *b.shape[-2:])
 
 
-@rule("tensordot")
+@shape_rule("tensordot")
 def _tensordot(c: ShapeContext, a: Shaped, b: Shaped, *summed: list[int]) -> Shape:
     dropped = [[wrap(dim, x.rank) for dim in dims] for x, dims in zip((a, b), summed)]
     return tuple(n for x, dims in zip((a, b), dropped) for dim, n in enumerate(x.shape) if dim not in dims)
 
 
-@rule("einsum")
+@shape_rule("einsum")
 def _einsum(c: ShapeContext, equation: str, tensors: list[Shaped], *_: Any) -> Shape:
     inputs, arrow, output = equation.replace(" ", "").replace("...", ".").partition("->")
     sizes: dict[str, Shape] = {".": ()}
@@ -226,21 +229,21 @@ def _einsum(c: ShapeContext, equation: str, tensors: list[Shaped], *_: Any) -> S
     return tuple(size for label in output for size in sizes[label])
 
 
-@rule("_fft_r2c")
+@shape_rule("_fft_r2c")
 def _fft_r2c(c: ShapeContext, x: Shaped, dims: list[int], scaling: int, is_half: bool) -> Shape:
     return with_size(x.shape, dims[-1], x.shape[dims[-1]] // 2 + 1) if is_half else x.shape
 
 
-@rule("_fft_c2r")
+@shape_rule("_fft_c2r")
 def _fft_c2r(c: ShapeContext, x: Shaped, dims: list[int], scaling: int, length: Any) -> Shape:
     return with_size(x.shape, dims[-1], length)
 
 
-@rule("fft_fft fft_ifft fft_fft2 fft_ifft2 fft_fftn fft_ifftn")
+@shape_rule("fft_fft fft_ifft fft_fft2 fft_ifft2 fft_fftn fft_ifftn")
 def _fft(c: ShapeContext, x: Shaped, lengths: Any, dims: Any, *_: Any, last: Any = None) -> Shape:
     """`last` gives the final dimension's size from its length, and from whether that was given."""
-    lengths = [] if lengths is None else for_each_dim(lengths, 1)
-    dims = range(-(len(lengths) or x.rank), 0) if dims is None else for_each_dim(dims, 1)
+    lengths = [] if lengths is None else per_dimension(lengths, 1)
+    dims = range(-(len(lengths) or x.rank), 0) if dims is None else per_dimension(dims, 1)
     shape = x.shape
     for dim, length in zip(dims, lengths):
         shape = shape if length == -1 else with_size(shape, dim, length)
@@ -248,11 +251,11 @@ def _fft(c: ShapeContext, x: Shaped, lengths: Any, dims: Any, *_: Any, last: Any
     return shape if last is None else with_size(shape, dims[-1], last(shape[dims[-1]], is_given))
 
 
-@rule("fft_rfft fft_rfft2 fft_rfftn")
+@shape_rule("fft_rfft fft_rfft2 fft_rfftn")
 def _rfft(c: ShapeContext, *args: Any) -> Any:
     return _fft(c, *args, last=lambda length, is_given: length // 2 + 1)
 
 
-@rule("fft_irfft fft_irfft2 fft_irfftn")
+@shape_rule("fft_irfft fft_irfft2 fft_irfftn")
 def _irfft(c: ShapeContext, *args: Any) -> Any:
     return _fft(c, *args, last=lambda length, is_given: length if is_given else 2 * (length - 1))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from ...core.limits import MAX_SIZE
@@ -16,7 +16,7 @@ Rule: TypeAlias = Callable[..., Shape | list[Shape]]
 RULES: dict[str, Rule] = {}
 
 
-def rule(names: str) -> Callable[[Rule], Rule]:
+def shape_rule(names: str) -> Callable[[Rule], Rule]:
     """For ops by name (`view`), or for one overload (`view.dtype`)."""
 
     def register(function: Rule) -> Rule:
@@ -125,9 +125,3 @@ def with_size(shape: Shape, dim: int, *sizes: Any) -> Shape:
     """The shape with these sizes, perhaps none, in place of that at `dim`."""
     dim = wrap(dim, len(shape))
     return (*shape[:dim], *sizes, *shape[dim + 1 :])
-
-
-def for_each_dim(value: Any, count: int) -> list[Any]:
-    """An `int[2]` argument may hold one number for all."""
-    values = list(value) if isinstance(value, Iterable) else [value]
-    return values * count if len(values) == 1 else values

@@ -8,7 +8,8 @@ from typing import Any
 
 from ...core.dtypes import DTYPES
 from ...core.sizes import compute, exact_quotient
-from .context import Shape, ShapeContext, Shaped, Undecided, ceil_div, for_each_dim, rule, with_size, wrap
+from ...dialects.aten.schema import per_dimension
+from .context import Shape, ShapeContext, Shaped, Undecided, ceil_div, shape_rule, with_size, wrap
 
 
 def _with_rest(c: ShapeContext, sizes: Any, total: Any) -> Shape:
@@ -27,18 +28,18 @@ def _with_rest(c: ShapeContext, sizes: Any, total: Any) -> Shape:
     return tuple(result)
 
 
-@rule("view _unsafe_view reshape _reshape_alias _reshape_copy")
+@shape_rule("view _unsafe_view reshape _reshape_alias _reshape_copy")
 def _view(c: ShapeContext, x: Shaped, sizes: Any, *_: Any) -> Shape:
     return _with_rest(c, sizes, x.numel)
 
 
-@rule("view.dtype")
+@shape_rule("view.dtype")
 def _view_dtype(c: ShapeContext, x: Shaped, dtype: str) -> Shape:
     old, new = DTYPES[x.dtype].bytes, DTYPES[dtype].bytes
     return x.shape if old == new else with_size(x.shape, -1, x.shape[-1] * old // new)
 
 
-@rule("view_as reshape_as expand_as resize_as")
+@shape_rule("view_as reshape_as expand_as resize_as")
 def _like_second(c: ShapeContext, x: Shaped, other: Shaped, *_: Any) -> Shape:
     return other.shape
 
@@ -50,126 +51,126 @@ def _at_least(rank: int, c: ShapeContext, tensors: Shaped | list[Shaped]) -> lis
 
 
 for _rank in (1, 2, 3):
-    rule(f"atleast_{_rank}d")(partial(_at_least, _rank))
+    shape_rule(f"atleast_{_rank}d")(partial(_at_least, _rank))
 
 
-@rule("flatten ravel")
+@shape_rule("flatten ravel")
 def _flatten(c: ShapeContext, x: Shaped, first: int = 0, last: int = -1) -> Shape:
     first, end = wrap(first, x.rank), wrap(last, x.rank) + 1
     return (*x.shape[:first], math.prod(x.shape[first:end]), *x.shape[end:])
 
 
-@rule("unflatten")
+@shape_rule("unflatten")
 def _unflatten(c: ShapeContext, x: Shaped, dim: int, sizes: Any) -> Shape:
     return with_size(x.shape, dim, *_with_rest(c, sizes, x.shape[dim]))
 
 
-@rule("unsqueeze")
+@shape_rule("unsqueeze")
 def _unsqueeze(c: ShapeContext, x: Shaped, dim: int, size: Any = 1) -> Shape:
     dim = wrap(dim, x.rank + 1)
     return (*x.shape[:dim], size, *x.shape[dim:])
 
 
-@rule("squeeze")
+@shape_rule("squeeze")
 def _squeeze(c: ShapeContext, x: Shaped, dims: Any = None) -> Shape:
-    dims = range(x.rank) if dims is None else [wrap(dim, x.rank) for dim in for_each_dim(dims, 1)]
+    dims = range(x.rank) if dims is None else [wrap(dim, x.rank) for dim in per_dimension(dims, 1)]
     return tuple(n for dim, n in enumerate(x.shape) if dim not in dims or not c.decide(compute("eq", n, 1)))
 
 
-@rule("expand broadcast_to")
+@shape_rule("expand broadcast_to")
 def _expand(c: ShapeContext, x: Shaped, sizes: Any, *_: Any) -> Shape:
     old = (0,) * (len(sizes) - x.rank) + x.shape
     return tuple(c.choose(compute("lt", size, 0), kept, size) for size, kept in zip(sizes, old))
 
 
-@rule("broadcast_tensors")
+@shape_rule("broadcast_tensors")
 def _broadcast_tensors(c: ShapeContext, tensors: list[Shaped]) -> list[Shape]:
     return [c.broadcast(*(x.shape for x in tensors))] * len(tensors)
 
 
-@rule("meshgrid")
+@shape_rule("meshgrid")
 def _meshgrid(c: ShapeContext, tensors: list[Shaped], indexing: str = "ij") -> list[Shape]:
     sizes = [x.numel for x in tensors]
     return [(*(sizes[:2][::-1] if indexing == "xy" else sizes[:2]), *sizes[2:])] * len(tensors)
 
 
-@rule("permute")
+@shape_rule("permute")
 def _permute(c: ShapeContext, x: Shaped, dims: list[int]) -> Shape:
     return tuple(x.shape[dim] for dim in dims)
 
 
-@rule("transpose swapaxes swapdims t mT mH adjoint matrix_H")
+@shape_rule("transpose swapaxes swapdims t mT mH adjoint matrix_H")
 def _transpose(c: ShapeContext, x: Shaped, a: int = -2, b: int = -1) -> Shape:
     return x.shape if x.rank < 2 else with_size(with_size(x.shape, a, x.shape[b]), b, x.shape[a])
 
 
-@rule("rot90")
+@shape_rule("rot90")
 def _rot90(c: ShapeContext, x: Shaped, turns: int, dims: list[int]) -> Any:
     return _transpose(c, x, *dims) if turns % 2 else x.shape
 
 
-@rule("numpy_T")
+@shape_rule("numpy_T")
 def _reverse(c: ShapeContext, x: Shaped) -> Shape:
     return x.shape[::-1]
 
 
-@rule("movedim moveaxis")
+@shape_rule("movedim moveaxis")
 def _movedim(c: ShapeContext, x: Shaped, sources: Any, targets: Any) -> Shape:
-    pairs = zip(for_each_dim(sources, 1), for_each_dim(targets, 1))
+    pairs = zip(per_dimension(sources, 1), per_dimension(targets, 1))
     moved = {wrap(target, x.rank): wrap(source, x.rank) for source, target in pairs}
     others = (dim for dim in range(x.rank) if dim not in moved.values())
     return tuple(x.shape[moved[dim] if dim in moved else next(others)] for dim in range(x.rank))
 
 
-@rule("slice")
+@shape_rule("slice")
 def _slice(c: ShapeContext, x: Shaped, dim: int, start: Any, end: Any, step: Any) -> Shape:
     return with_size(x.shape, dim, c.slice_length(x.shape[dim], start, end, step))
 
 
-@rule("narrow narrow_copy")
+@shape_rule("narrow narrow_copy")
 def _narrow(c: ShapeContext, x: Shaped, dim: int, start: Any, length: Any) -> Shape:
     return with_size(x.shape, dim, length)
 
 
-@rule("select")
+@shape_rule("select")
 def _select(c: ShapeContext, x: Shaped, dim: int, index: Any) -> Shape:
     return with_size(x.shape, dim)
 
 
-@rule("diagonal linalg_diagonal")
+@shape_rule("diagonal linalg_diagonal")
 def _diagonal(c: ShapeContext, x: Shaped, offset: Any, a: int, b: int) -> Shape:
     length = c.min(x.shape[a] + c.min(offset, 0), x.shape[b] - c.max(offset, 0))
     dims = wrap(a, x.rank), wrap(b, x.rank)
     return (*(size for dim, size in enumerate(x.shape) if dim not in dims), c.max(length, 0))
 
 
-@rule("diag_embed")
+@shape_rule("diag_embed")
 def _diag_embed(c: ShapeContext, x: Shaped, offset: int, a: int = -2, b: int = -1) -> Shape:
     side = x.shape[-1] + abs(offset)
     return _movedim(c, Shaped((*x.shape[:-1], side, side), x.dtype), [-2, -1], [a, b])  # pyright: ignore
 
 
-@rule("diag")
+@shape_rule("diag")
 def _diag(c: ShapeContext, x: Shaped, offset: int) -> Any:
     return _diag_embed(c, x, offset) if x.rank == 1 else _diagonal(c, x, offset, 0, 1)
 
 
-@rule("unfold")
+@shape_rule("unfold")
 def _unfold(c: ShapeContext, x: Shaped, dim: int, size: Any, step: Any) -> Shape:
     return (*(x.shape and with_size(x.shape, dim, (x.shape[dim] - size) // step + 1)), size)
 
 
-@rule("view_as_real")
+@shape_rule("view_as_real")
 def _view_as_real(c: ShapeContext, x: Shaped) -> Shape:
     return (*x.shape, 2)
 
 
-@rule("view_as_complex")
+@shape_rule("view_as_complex")
 def _view_as_complex(c: ShapeContext, x: Shaped) -> Shape:
     return x.shape[:-1]
 
 
-@rule("split unsafe_split split_with_sizes unsafe_split_with_sizes")
+@shape_rule("split unsafe_split split_with_sizes unsafe_split_with_sizes")
 def _split(c: ShapeContext, x: Shaped, sizes: Any, dim: int) -> list[Shape]:
     if not isinstance(sizes, list | tuple):
         whole = c.count(c.max(ceil_div(x.shape[dim], c.max(sizes, 1)), 1)) - 1
@@ -178,7 +179,7 @@ def _split(c: ShapeContext, x: Shaped, sizes: Any, dim: int) -> list[Shape]:
     return [with_size(x.shape, dim, size) for size in sizes]
 
 
-@rule("chunk unsafe_chunk")
+@shape_rule("chunk unsafe_chunk")
 def _chunk(c: ShapeContext, x: Shaped, chunks: int, dim: int) -> Any:
     size = ceil_div(x.shape[dim], chunks)
     last = x.shape[dim] - size * (chunks - 1)
@@ -187,7 +188,7 @@ def _chunk(c: ShapeContext, x: Shaped, chunks: int, dim: int) -> Any:
     return _split(c, x, size, dim)
 
 
-@rule("tensor_split.sections tensor_split.indices")
+@shape_rule("tensor_split.sections tensor_split.indices")
 def _tensor_split(c: ShapeContext, x: Shaped, where: Any, dim: int) -> Any:
     if isinstance(where, list | tuple):
         return [_slice(c, x, dim, start, end, 1) for start, end in zip([0, *where], [*where, None])]
@@ -196,15 +197,15 @@ def _tensor_split(c: ShapeContext, x: Shaped, where: Any, dim: int) -> Any:
 
 
 for _dim, _name in enumerate(("vsplit", "hsplit", "dsplit")):
-    rule(_name)(lambda c, x, where, dim=_dim: _tensor_split(c, x, where, min(dim, x.rank - 1)))
+    shape_rule(_name)(lambda c, x, where, dim=_dim: _tensor_split(c, x, where, min(dim, x.rank - 1)))
 
 
-@rule("unbind")
+@shape_rule("unbind")
 def _unbind(c: ShapeContext, x: Shaped, dim: int) -> list[Shape]:
     return [with_size(x.shape, dim)] * c.count(x.shape[dim])
 
 
-@rule("cat concat concatenate")
+@shape_rule("cat concat concatenate")
 def _cat(c: ShapeContext, tensors: list[Shaped], dim: int) -> Shape:
     rank = max(x.rank for x in tensors)  # An empty vector may be joined to anything.
     columns = zip(*(x.shape for x in tensors if x.rank == rank))
@@ -213,43 +214,43 @@ def _cat(c: ShapeContext, tensors: list[Shaped], dim: int) -> Shape:
     )
 
 
-@rule("stack")
+@shape_rule("stack")
 def _stack(c: ShapeContext, tensors: list[Shaped], dim: int) -> Any:
     shape = tuple(reduce(c.same, sizes) for sizes in zip(*(x.shape for x in tensors)))
     return _unsqueeze(c, Shaped(shape, ""), dim, len(tensors))
 
 
-@rule("hstack")
+@shape_rule("hstack")
 def _hstack(c: ShapeContext, tensors: list[Shaped]) -> Any:
     return _cat(c, [Shaped(x.shape or (1,), "") for x in tensors], int(tensors[0].rank > 1))
 
 
-@rule("vstack row_stack")
+@shape_rule("vstack row_stack")
 def _vstack(c: ShapeContext, tensors: list[Shaped]) -> Any:
     return _cat(c, [Shaped((1,) * (2 - x.rank) + x.shape, "") for x in tensors], 0)
 
 
-@rule("repeat tile")
+@shape_rule("repeat tile")
 def _repeat(c: ShapeContext, x: Shaped, counts: Any) -> Shape:
     sizes, counts = (1,) * (len(counts) - x.rank) + x.shape, [1] * (x.rank - len(counts)) + list(counts)
     return tuple(size * count for size, count in zip(sizes, counts))
 
 
-@rule("repeat_interleave")
+@shape_rule("repeat_interleave")
 def _repeat_interleave(c: ShapeContext, x: Shaped, *_: Any) -> Shape:
     counts, dim, total = c.args["repeats"], c.args.get("dim"), c.args["output_size"]
     shape = (x.numel,) if dim is None else x.shape
     return with_size(shape, dim or 0, total if isinstance(counts, Shaped) else shape[dim or 0] * counts)
 
 
-@rule("""pad constant_pad_nd _pad_circular _pad_enum reflection_pad1d reflection_pad2d reflection_pad3d
+@shape_rule("""pad constant_pad_nd _pad_circular _pad_enum reflection_pad1d reflection_pad2d reflection_pad3d
     replication_pad1d replication_pad2d replication_pad3d""")
 def _pad(c: ShapeContext, x: Shaped, pads: Any, *_: Any) -> Shape:
     added = [before + after for before, after in zip(pads[::2], pads[1::2])][::-1]
     return tuple(size + more for size, more in zip(x.shape, [0] * (x.rank - len(added)) + added))
 
 
-@rule("index _unsafe_index")
+@shape_rule("index _unsafe_index")
 def _index(c: ShapeContext, x: Shaped, indices: list[Shaped | None]) -> Shape:
     dims: list[int] = []
     shapes: list[Shape] = []
@@ -271,36 +272,36 @@ def _index(c: ShapeContext, x: Shaped, indices: list[Shaped | None]) -> Shape:
     return (*kept[:place], *picked, *kept[place:])
 
 
-@rule("index_select")
+@shape_rule("index_select")
 def _index_select(c: ShapeContext, x: Shaped, dim: int, index: Shaped) -> Shape:
     return x.shape and with_size(x.shape, dim, index.numel)
 
 
-@rule("gather take")
+@shape_rule("gather take")
 def _gather(c: ShapeContext, *_: Any) -> Shape:
     return c.args["index"].shape
 
 
-@rule("take_along_dim")
+@shape_rule("take_along_dim")
 def _take_along_dim(c: ShapeContext, x: Shaped, index: Shaped, dim: int | None) -> Shape:
     return (index.numel,) if dim is None else c.broadcast(with_size(x.shape, dim, 1), index.shape)
 
 
-@rule("nonzero argwhere")
+@shape_rule("nonzero argwhere")
 def _nonzero(c: ShapeContext, x: Shaped) -> Shape:
     return None, x.rank
 
 
-@rule("nonzero_static")
+@shape_rule("nonzero_static")
 def _nonzero_static(c: ShapeContext, x: Shaped, size: Any, *_: Any) -> Shape:
     return size, x.rank
 
 
-@rule("masked_select bincount")
+@shape_rule("masked_select bincount")
 def _some_elements(c: ShapeContext, *_: Any) -> Shape:
     return (None,)
 
 
-@rule("where nonzero_numpy")
+@shape_rule("where nonzero_numpy")
 def _indices(c: ShapeContext, x: Shaped) -> list[Shape]:
     return [(None,)] * max(x.rank, 1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -93,6 +94,12 @@ class Schema:
     @cached_property
     def by_name(self) -> dict[str, Argument]:
         return {argument.name: argument for argument in self.arguments}
+
+
+def per_dimension(value: Any, count: int) -> list[Any]:
+    """An `int[2]` argument may hold one number for all dimensions."""
+    values = list(value) if isinstance(value, Iterable) else [value]
+    return values * count if len(values) == 1 else values
 
 
 def parse_schema(text: str, tags: tuple[str, ...] = ()) -> Schema:
