@@ -79,7 +79,7 @@ class WeightFile:
         if bytes(self.file.view(0, 4)) == b"PK\x03\x04":
             advice = "for a file of torch.save, call program.load_state_dict(torch.load(FILE))"
             return file_error(self.name, "this is a zip archive, not a safetensors file", advice)
-        return file_error(self.name, f"this is not a whole safetensors file: {reason}", _RESTORE)
+        return file_error(self.name, f"this is not a complete safetensors file: {reason}", _RESTORE)
 
     def _read_header(self) -> tuple[dict[str, Weight], str | None]:
         position = 8 + int.from_bytes(self.file.view(0, 8), "little")

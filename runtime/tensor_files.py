@@ -31,7 +31,7 @@ def read_tensors(path: PathLike) -> dict[str, torch.Tensor]:
     except Exception:
         raise file_error(
             path,
-            "this is not an .npz, .npy or .safetensors file that is whole and holds arrays of numbers",
+            "this is not a complete .npz, .npy or .safetensors file of numeric arrays",
             "write one with numpy.savez(path, name=array) or safetensors.torch.save_file(tensors, path)",
         ) from None
 

@@ -194,5 +194,5 @@ def _weights_path(text_path: Path, existing: _ExistingText, source: WeightSource
             break
         path = Path(f"{text_path}{f'.{attempt}' * (attempt > 1)}.safetensors")
     if path != usual and not existing.names(path):
-        warn(f"'{usual}' is not this text's alone, so it is kept; the weights go to '{path.name}'")
+        warn(f"'{usual}' does not belong to this text alone, so it is kept; the weights go to '{path.name}'")
     return path, False

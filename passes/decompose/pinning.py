@@ -132,7 +132,7 @@ def _pinned_root(sweep: Sweep, root: SSAValue, order: tuple[int, ...] | None, re
     if order is None:
         raise op_error(
             reader,
-            f"'{reader.name}' reads the memory of a tensor with gaps, which a decomposition may lay out otherwise",
+            f"'{reader.name}' reads the memory of a tensor with gaps, which a decomposition may lay out differently",
             "call contiguous() on its operand in the model",
         )
     # A decomposition may even give a view into something larger.

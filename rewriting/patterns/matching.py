@@ -257,7 +257,7 @@ class ExactMatcher(Matcher):
             self.fail(
                 found,
                 user.op,
-                lambda: f"an operand of {user.op.name} is arranged or cast otherwise in the pattern",
+                lambda: f"an operand of {user.op.name} is arranged or cast differently in the pattern",
             )
         elif index is None:
             found = Found(found.operands, found.pairs, (*found.chains, (None, chain)))

@@ -129,7 +129,7 @@ def with_header(path, edit):
 def test_what_the_safetensors_format_forbids(tmp_path, old, new):
     linear(2)[0].save(tmp_path / "net.mlir")
     with_header(tmp_path / "net.safetensors", lambda text: text.replace(old, new))
-    with pytest.raises(ScopeIRError, match="not a whole safetensors file"):
+    with pytest.raises(ScopeIRError, match="not a complete safetensors file"):
         scopeir.load(tmp_path / "net.mlir").to_module()
 
 

@@ -48,7 +48,7 @@ def test_import_then_run():
         ({"x": np.ones(2, "f4"), "shfit": np.ones(2, "f4")}, "the input 'shift' is missing"),
         ({"x": np.ones(3, "f4"), "shift": np.ones(2, "f4")}, "the input 'x' must have shape [2], got [3]"),
         ({"x": np.ones(2, "i8"), "shift": np.ones(2, "f4")}, "must have dtype float32, got int64"),
-        ({"x": np.array([{}]), "shift": np.ones(2, "f4")}, "x.npz: error: this is not an .npz"),
+        ({"x": np.array([{}]), "shift": np.ones(2, "f4")}, "x.npz: error: this is not a complete .npz"),
     ],
 )
 def test_wrong_inputs_are_explained(arrays, message, capsys):

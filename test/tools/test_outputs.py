@@ -309,4 +309,4 @@ def test_files_of_inputs_get_advice_that_fits_them(capsys):
     torch.save({"input": X}, "inputs.pt")
     assert run("scopeir run net.mlir --inputs wide.npz") == 0 or ".to()" not in capsys.readouterr().err
     assert run("scopeir run net.mlir --inputs inputs.pt") == 1
-    assert "this is not an .npz" in capsys.readouterr().err
+    assert "this is not a complete .npz" in capsys.readouterr().err

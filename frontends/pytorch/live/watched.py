@@ -104,7 +104,9 @@ class WatchedModel:
             except (ScopeIRError, RuntimeError, IndexError):  # Eager fails too, and so has no other result.
                 continue
             if not agrees:
-                note = "what it keeps depends on the sizes of the first call; make it anew when they change"
+                note = (
+                    "the cached value depends on the sizes of the first call; recompute it when they change"
+                )
                 raise ScopeIRError(Diagnostic(changes_state(self.python.changed), at, (note, FREEZE_ADVICE)))
 
     def run(self, args: Sequence[Any], kwargs: Mapping[str, Any], route: Route) -> Any:

@@ -17,7 +17,7 @@ from .graph import Graph, GraphValue
 
 def unknown_number_error() -> ScopeIRError:
     return ScopeIRError(
-        "export baked in a number that an object returned here, and kept no true record of it; "
+        "export baked in a number that an object returned here, and did not record where it came from; "
         "pass the model itself to scopeir.from_torch, which follows such numbers"
     )
 

@@ -177,7 +177,7 @@ def test_a_file_with_a_baked_number_is_checked_or_refused(tmp_path):
     model, x, path = Holder(count, queue=queue()), torch.randn(3), tmp_path / "model.pt2"
     exported = torch.export.export(model, (x,))
     path.write_bytes(saved(exported.run_decompositions({})))
-    with pytest.raises(scopeir.ScopeIRError, match="no true record of it"):
+    with pytest.raises(scopeir.ScopeIRError, match="did not record where it came from"):
         scopeir.load(path)
     path.write_bytes(saved(exported))
     with pytest.warns(ScopeIRWarning, match="is a pickle"):
