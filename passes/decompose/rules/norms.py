@@ -7,6 +7,9 @@ from typing import Any
 
 import torch
 
+from ....dialects.types import tensor_info
+from ....runtime.values import TORCH_DTYPES
+from ..shortcuts import OpCall
 from .table import aten, either, holds, rule, torchs_rule, widened
 
 
@@ -27,25 +30,34 @@ def _batch_norm(x: torch.Tensor, weight: Any, bias: Any, mean: Any, variance: An
     return (y if bias is None else y + bias.view(shape)).to(x.dtype)
 
 
-@rule("_native_batch_norm_legit_functional")
-def _batch_norm_with_statistics(x: torch.Tensor, *args: Any) -> Any:
+def _with_statistics(x: torch.Tensor, *args: Any) -> Any:
     """An empty batch leaves the running statistics as they are. Unlike in `var_mean`, a mean may be infinite."""
     _, _, old_mean, old_variance, is_training, momentum, _ = args
     results = torchs_rule(aten._native_batch_norm_legit_functional.default)(x, *args)
     if not is_training:
         return results
-    y, saved, scale, _, variance = results
+    y, _, scale, _, variance = results
     mean, is_empty = widened(x).mean([0, *range(2, x.dim())]), x.numel() == 0
-    running = (momentum * mean + (1 - momentum) * old_mean).to(old_mean.dtype)
-    statistics = either(is_empty, old_mean, running, x), either(is_empty, old_variance, variance, x)
-    return y, mean.to(saved.dtype), scale, *statistics
+    running = momentum * mean + (1 - momentum) * old_mean
+    return y, mean, scale, either(is_empty, old_mean, running, x), either(is_empty, old_variance, variance, x)
+
+
+def _as_declared(results: Any, call: OpCall) -> Any:
+    """For half precision, the dtype of the statistics varies with the kernel."""
+    infos = filter(None, map(tensor_info, call.result_types))
+    return [result.to(TORCH_DTYPES[info.dtype]) for result, info in zip(results, infos, strict=True)]
+
+
+@rule("_native_batch_norm_legit_functional")
+def _batch_norm_functional(*args: Any, call: OpCall) -> Any:
+    return _as_declared(_with_statistics(*args), call)
 
 
 @rule("_batch_norm_with_update_functional")
-def _batch_norm_with_update(*args: Any) -> Any:
+def _batch_norm_with_update(*args: Any, call: OpCall) -> Any:
     reserve = torchs_rule(aten._batch_norm_with_update_functional.default)(*args)[3]
-    results = _batch_norm_with_statistics(*args[:5], True, *args[5:])
-    return *results[:3], reserve, *results[3:]
+    results = _with_statistics(*args[:5], True, *args[5:])
+    return _as_declared([*results[:3], reserve, *results[3:]], call)
 
 
 @rule("group_norm")
