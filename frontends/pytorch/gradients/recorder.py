@@ -73,7 +73,9 @@ class GradientRecorder(Recorder):
         return self.as_backward(self._node_locations.get(number_of(node), self._last_location))
 
     def as_backward(self, location: LocationAttr) -> LocationAttr:
-        origin = origins(location)[0]
+        origin = next(iter(origins(location)), None)
+        if origin is None:  # A trace that is only compared with another has no locations.
+            return location
         if origin not in self._backward_locations:
             self._backward_locations[origin] = make_location(origin.call, origin.file, origin.line, True)
         return self._backward_locations[origin]

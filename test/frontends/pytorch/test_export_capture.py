@@ -122,6 +122,7 @@ def test_capture_and_runs_leave_the_model_alone():
 
 def test_read_only_weights_are_shared_and_tied_ones_stored_once(tmp_path):
     model, args, _ = reported.case_tied_weights()
+    model.readout.weight = model.table.weight = nn.Parameter(torch.randn(8192, 4))  # A small one is copied.
     program = export(model, args)
     assert program.to_module().table.weight.const_data_ptr() == model.table.weight.const_data_ptr()
     module = through_files(program, tmp_path).to_module()
