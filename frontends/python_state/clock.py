@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ..pytorch.sources import is_project_file, user_caller
+from ..sources import is_project_file, user_caller
 from .patches import Patches
 
 _CLOCKS = [

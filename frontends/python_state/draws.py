@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy.random
 
-from ..pytorch.sources import position_of, user_path
+from ..sources import position_of, user_path
 from .clock import WatchedClock, is_clock
 from .patches import Patches
 from .unknown import Unknown, refuse_unknown

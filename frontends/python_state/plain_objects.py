@@ -14,7 +14,7 @@ from collections.abc import Iterator, MutableMapping
 from typing import Any
 
 from ...core.performance import Memo
-from ..pytorch.sources import is_project_file, user_path
+from ..sources import is_project_file, user_path
 
 
 class Variables(MutableMapping[str, Any]):

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from ...core.errors import Diagnostic, Position, ScopeIRError
-from ..pytorch.sources import position_of, user_caller
+from ..sources import position_of, user_caller
 from .logging_lines import only_logs
 
 FREEZE_ADVICE = "to repeat the first call for ever, pass freeze_first_call=True (--freeze-first-call)"

@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import LocationAttr
 from ...core.errors import Diagnostic, Position, ScopeIRError, first_line
 from ...core.provenance import origins
 from ...core.xdsl_private import UNKNOWN_LOCATION
-from .sources import user_path
+from ..sources import user_path
 
 TRY_COMPILE = 'or keep the Python and use torch.compile(model, backend="scopeir")'
 

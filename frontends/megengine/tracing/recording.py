@@ -15,7 +15,7 @@ from xdsl.dialects.builtin import LocationAttr
 from ....core.errors import Diagnostic, Position
 from ....core.provenance import CallLabels, join_path, make_location
 from ....dialects.mge.specs import Spec
-from ...pytorch.sources import user_path
+from ...sources import user_path
 from ..graph.records import CONSTANT, INPUT, Array, Operator, Var, make_source, sort_operands
 from .evaluation import value_of
 from .simplification import simplify

@@ -21,6 +21,7 @@ from ....runtime.values import DTYPE_NAMES
 from ...python_state.patches import Patches
 from ...python_state.snapshot import Snapshot
 from ...python_state.unknown import RUN, refuse
+from ...sources import user_frame, user_path
 from ..errors import model_code_error
 from ..gradients.torch_private import version_of
 from ..live.assignments import Route
@@ -29,7 +30,6 @@ from ..live.example_call import carries_own_scopes
 from ..live.model_state import StateEntry
 from ..live.torch_private import GeneratedLines, is_generated
 from ..live.watched import WatchedModel
-from ..sources import user_frame, user_path
 from ..trace.refusal import RESHAPES_STATE, WRITES_SHARED_ARRAY
 from .exported import LiveModel, import_exported
 from .fx_reader import LOCATION

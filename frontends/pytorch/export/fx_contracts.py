@@ -23,8 +23,8 @@ from ....passes.verify_functional import functional_violation, mutation_violatio
 from ....runtime.operators import op_class_of, sym_op_class
 from ....runtime.torch_private import HigherOrderOperator, OpOverload
 from ....runtime.values import flat_results, observe, plain_constant
+from ...sources import user_frame
 from ..records.module_stacks import StackReader
-from ..sources import user_frame
 from .torch_private import example_of
 
 _CONTROL_FLOW = ("cond", "while_loop", "scan", "map_impl")

@@ -23,7 +23,7 @@ from ....runtime.objects import copied
 from ....runtime.torch_private import pytree
 from ....runtime.trees import open_container, registered_node
 from ...python_state.patches import Patches
-from ..sources import user_path
+from ...sources import user_path
 
 
 def loses_its_rules(value: Any) -> bool:

@@ -18,8 +18,8 @@ from ....core.performance import Memo
 from ....core.provenance import CallLabels, is_within, make_location
 from ....runtime.trees import class_name_of
 from ...python_state.patches import allow_interrupt
+from ...sources import user_path
 from ..records.module_stacks import short_class_name
-from ..sources import user_path
 from .example_call import FunctionModule
 
 

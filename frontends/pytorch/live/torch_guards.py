@@ -14,7 +14,7 @@ from torch import nn
 
 from ...python_state.patches import Patches
 from ...python_state.unknown import RUN, refuse
-from ..sources import user_path
+from ...sources import user_path
 from ..trace.torch_private import modes_off
 from .torch_private import ALL_TRUE, CAUSAL_MASK_TEST, SEEDING_FUNCTION, assert_true, is_torch_compiler
 

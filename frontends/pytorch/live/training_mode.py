@@ -11,7 +11,7 @@ from ....core.document import Document
 from ....core.xdsl_private import nested_ops
 from ....dialects.aten.ops import AtenOp
 from ....dialects.effects import effects_of, hidden_writes
-from ..sources import is_project_file
+from ...sources import is_project_file
 
 
 def depends_on_training(modules: Sequence[tuple[str, nn.Module]], document: Document) -> bool:

@@ -19,7 +19,7 @@ from ....dialects.model.modes import TRAINING
 from ...python_state.repeated_calls import CALL_MARK
 from ...python_state.unknown import FREEZE_ADVICE, refuse_unknown
 from ...python_state.watch import PythonState, changes_state
-from ..sources import user_path
+from ...sources import user_path
 from .assignments import Assignments, Route
 from .caches import with_plain_caches
 from .example_call import ExampleCall, describe_call

@@ -13,7 +13,7 @@ from xdsl.dialects.builtin import LocationAttr
 from ....core.errors import ScopeIRError
 from ....core.performance import Memo
 from ....core.provenance import CallLabels, make_location, scope_of_call
-from ..sources import user_frame
+from ...sources import user_frame
 
 MAX_MODULE_DEPTH = 500
 

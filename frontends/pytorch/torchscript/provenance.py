@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from ....core.performance import Memo
-from ..sources import user_path
+from ...sources import user_path
 
 # Scripted code quotes one place; a trace lists its stack, innermost first.
 _PLACE = re.compile(r'^\s*File "([^"\n]*)", line (\d{1,9})|^([^\n]*?)\((\d{1,9})\): \S+$', re.MULTILINE)

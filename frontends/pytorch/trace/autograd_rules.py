@@ -18,7 +18,7 @@ from ....core.xdsl_private import operands_of
 from ....dialects.effects import effects_of
 from ....dialects.types import tensor_info
 from ....runtime.values import TORCH_DTYPES
-from ..sources import user_path
+from ...sources import user_path
 from .recorder import Recorder
 from .stand_ins import THIS_THREAD
 from .torch_private import FUNCTION_BASE, has_backward_hooks

@@ -9,7 +9,7 @@ from types import CodeType, FrameType
 
 from ....core.errors import Position
 from ....core.performance import Memo
-from ..sources import user_path
+from ...sources import user_path
 
 _OWN_PACKAGE = __name__.partition(".")[0]
 _ALWAYS_JUMPS = ("JUMP_FORWARD", "JUMP_BACKWARD")

@@ -14,6 +14,7 @@ import torch
 from ....core.document import Document
 from ....core.errors import Diagnostic, ScopeIRError, ScopeIRWarning
 from ....core.xdsl_private import UNKNOWN_LOCATION
+from ...sources import user_path
 from ..errors import model_code_error
 from ..gradients.recorder import GradientRecorder
 from ..live.call_stack import StackWatcher, scope_table
@@ -21,7 +22,6 @@ from ..live.dynamic_shapes import with_dynamic_shapes
 from ..live.example_call import ExampleCall, carries_own_scopes
 from ..live.quantized import QuantizedRecorder
 from ..live.watched import WatchedModel
-from ..sources import user_path
 from .autograd_rules import keeps_gradients
 from .dynamic_sizes import trace_dynamic
 from .graph_scopes import GraphLocator

@@ -17,7 +17,7 @@ from typing import Any
 import torch
 
 from ....runtime.symbolic import PLAIN_VALUES, SYMBOLIC, context_of
-from ..sources import user_path
+from ...sources import user_path
 from .stand_ins import stand_in_slot
 
 _true_attention = torch.nn.functional.scaled_dot_product_attention

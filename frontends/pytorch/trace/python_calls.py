@@ -15,8 +15,8 @@ from ....runtime.inference import map_nested
 from ....runtime.symbolic import PLAIN_VALUES, SYMBOLIC
 from ....runtime.torch_private import HigherOrderOperator
 from ...python_state.unknown import Unknown
+from ...sources import user_path
 from ..live.wrapped_weights import is_wrapper
-from ..sources import user_path
 from .recorder import Recorder
 from .refusal import USES_AUTOGRAD, higher_order, reads_values
 from .repeats import FUNCTIONS, Repeats

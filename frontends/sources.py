@@ -7,10 +7,10 @@ import sysconfig
 from pathlib import Path
 from types import FrameType
 
-from ...core.errors import Position
-from ...core.performance import Memo
+from ..core.errors import Position
+from ..core.performance import Memo
 
-_PACKAGE = Path(__file__).parent.parent.parent
+_PACKAGE = Path(__file__).parent.parent
 _OWN_FOLDERS = tuple(
     f"{(_PACKAGE / name).as_posix()}/"
     for name in (
