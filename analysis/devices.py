@@ -1,7 +1,6 @@
 """The device of each value. Types do not hold it, so it follows from the inputs, the state and the ops."""
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr
-from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from ..core.xdsl_private import block_ops, nested_ops, operands_of
@@ -9,13 +8,9 @@ from ..dialects.aten.ops import AtenOp
 from ..dialects.model.control_flow import RegionOp, yielded
 from ..dialects.model.declarations import GetOp, params_of
 from ..dialects.model.signature import read_signature
+from ..dialects.structure import functions_of
 
 _CPU = StringAttr("cpu")
-
-
-def functions_of(module: ModuleOp) -> list[FuncOp]:
-    """The functions with a body of one block, which is all that a program has."""
-    return [op for op in block_ops(module.body.block) if type(op) is FuncOp and len(op.body.blocks) == 1]
 
 
 def devices_of(module: ModuleOp) -> dict[SSAValue, str]:

@@ -23,8 +23,8 @@ VERSION = "model.version"
 WEIGHTS = "model.weights"
 WEIGHTS_ID = "model.weights_id"
 CAPTURE = "model.capture"
-GENERATION = "model.generation"
 """The route that made the program, such as "export"."""
+GENERATION = "model.generation"
 ENTRY = "forward"
 
 
@@ -42,6 +42,11 @@ def module_of(op: Operation) -> ModuleOp:
     parent = op.parent_op()
     assert parent is not None, "the op lies in no module"
     return parent if isinstance(parent, ModuleOp) else module_of(parent)
+
+
+def functions_of(module: ModuleOp) -> list[FuncOp]:
+    """The functions with a body of one block, which is all that a program has."""
+    return [op for op in block_ops(module.body.block) if is_function(op) and len(op.body.blocks) == 1]
 
 
 def functions_by_name(module: ModuleOp) -> dict[str, FuncOp]:

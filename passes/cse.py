@@ -8,7 +8,6 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
 
-from ..analysis.devices import functions_of
 from ..analysis.manager import Analyses, analyses_of
 from ..analysis.memory import REBOUND, VOLATILE, WRITTEN
 from ..core.names import NAME
@@ -18,7 +17,7 @@ from ..dialects.aten.ops import AtenOp
 from ..dialects.effects import Effects, effects_of
 from ..dialects.model.control_flow import AutocastOp, RegionOp
 from ..dialects.model.declarations import GetOp, params_of
-from ..dialects.structure import module_of
+from ..dialects.structure import functions_of, module_of
 from ..dialects.types import scalar_kind
 from ..rewriting.merges import Merges
 

@@ -11,7 +11,6 @@ from xdsl.passes import ModulePass
 
 from ..analysis import layout
 from ..analysis import view_steps as steps
-from ..analysis.devices import functions_of
 from ..analysis.manager import Analyses, analyses_of
 from ..analysis.memory import REBOUND, WRITTEN
 from ..analysis.views import is_reshape, permutation_of, steps_of
@@ -20,7 +19,7 @@ from ..dialects.aten.ops import AtenOp
 from ..dialects.aten.traits import NEEDS_CONTIGUOUS
 from ..dialects.effects import aten_name, effects_of
 from ..dialects.model.control_flow import YieldOp
-from ..dialects.structure import is_unused
+from ..dialects.structure import functions_of, is_unused
 from ..dialects.types import info_of, is_tensor, tensor_info
 from ..rewriting.builder import Builder
 from ..rewriting.merges import Merges

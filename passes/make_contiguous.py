@@ -9,7 +9,6 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ..analysis.call_contract import CallContract, written_storages
-from ..analysis.devices import functions_of
 from ..analysis.layout import format_order, laid_out, reads_storage, requested_format
 from ..analysis.manager import Analyses, analyses_of
 from ..analysis.memory import PINNED, WRITTEN
@@ -25,7 +24,7 @@ from ..dialects.effects import effects_of
 from ..dialects.model.declarations import GetOp, ParamOp, params_of
 from ..dialects.model.placement import Placement
 from ..dialects.model.signature import read_signature, write_signature
-from ..dialects.structure import is_computing
+from ..dialects.structure import functions_of, is_computing
 from ..dialects.types import info_of
 from ..rewriting.builder import Builder
 from ..rewriting.layout_repair import LayoutRepair

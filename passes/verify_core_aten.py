@@ -7,7 +7,6 @@ from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from ..analysis.call_contract import written_storages
-from ..analysis.devices import functions_of
 from ..analysis.layout import format_order, requested_format
 from ..analysis.manager import Analyses
 from ..core.diagnostics import describe_op, op_diagnostic
@@ -19,7 +18,7 @@ from ..dialects.model.control_flow import AutocastOp, RegionOp
 from ..dialects.model.declarations import GetOp, params_of
 from ..dialects.model.placement import Placement
 from ..dialects.model.signature import read_signature
-from ..dialects.structure import computing_ops
+from ..dialects.structure import computing_ops, functions_of
 from .infrastructure.contracts import enforce, violation
 from .verify_functional import functional_violation
 

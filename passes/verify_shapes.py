@@ -10,7 +10,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, SSAValue
 from xdsl.passes import ModulePass
 
-from ..analysis.devices import devices_of, functions_of
+from ..analysis.devices import devices_of
 from ..analysis.sizes import SizeAnalysis
 from ..core.dtypes import DTYPES
 from ..core.errors import Diagnostic, ScopeIRError, first_line
@@ -20,6 +20,7 @@ from ..dialects.aten.ops import AtenOp
 from ..dialects.model.control_flow import AutocastOp
 from ..dialects.model.input_sizes import example_sizes, sizes_near
 from ..dialects.model.signature import read_signature
+from ..dialects.structure import functions_of
 from ..dialects.types import NONE, scalar_kind, tensor_info
 from .infrastructure.contracts import enforce, violation
 

@@ -9,13 +9,13 @@ from dataclasses import replace
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
-from ..analysis.devices import functions_of
 from ..core.diagnostics import op_error
 from ..core.document import Document
 from ..core.provenance import enclosing_calls
 from ..core.weights import WeightStore
 from ..core.xdsl_private import block_ops, erase_op, insert_op, nested_ops, string_attribute
 from ..dialects.model.declarations import GetOp, ParamOp, ScopeOp, params_of, symbol
+from ..dialects.structure import functions_of
 
 _LITERAL = re.compile(r"(?:lifted_tensor|constant)(?:_[0-9]+)*\Z")
 _NEW = "<new>"

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 from xdsl.dialects.builtin import LocationAttr, ModuleOp
 from xdsl.dialects.func import FuncOp
 
-from ..analysis.devices import functions_of
 from ..analysis.manager import Analyses
 from ..analysis.memory import PINNED, WRITTEN
 from ..core.provenance import enclosing_calls
@@ -20,6 +19,7 @@ from ..core.xdsl_private import block_ops, erase_op, insert_op, nested_ops
 from ..dialects.model.declarations import GetOp, ParamOp, params_of, scopes_of
 from ..dialects.model.placement import Placement, place
 from ..dialects.model.signature import read_signature
+from ..dialects.structure import functions_of
 from ..dialects.types import tensor_info
 
 if TYPE_CHECKING:

@@ -11,7 +11,6 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
-from ...analysis.devices import functions_of
 from ...core.errors import ScopeIRError
 from ...core.weights import WeightStore
 from ...core.xdsl_private import nested_ops
@@ -20,6 +19,7 @@ from ...dialects.aten.schema import Schema
 from ...dialects.aten.table import overloads_of, table_schema
 from ...dialects.context import weights_of
 from ...dialects.effects import effects_of
+from ...dialects.structure import functions_of
 from ..dce import eliminate_dead_code
 from ..functionalize import functionalize
 from ..inline_autocast import inline_autocast

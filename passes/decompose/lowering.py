@@ -9,7 +9,6 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from ...analysis.devices import functions_of
 from ...analysis.sizes import SizeAnalysis
 from ...core.diagnostics import op_error
 from ...core.performance import Memo
@@ -18,6 +17,7 @@ from ...core.xdsl_private import erase_op, operands_of
 from ...dialects.aten.binding import Binding, bind
 from ...dialects.aten.ops import AtenOp
 from ...dialects.aten.schema import Schema
+from ...dialects.structure import functions_of
 from ...dialects.types import INT, NONE, is_tensor
 from ...rewriting.builder import Builder
 from ...rewriting.templates.functions import FunctionTracer

@@ -8,7 +8,6 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from ...analysis.devices import functions_of
 from ...analysis.layout import Layouts, format_order, keeps_storage_layout, reads_storage
 from ...analysis.sizes import SizeAnalysis
 from ...core.performance import Memo
@@ -17,6 +16,7 @@ from ...core.xdsl_private import nested_ops, operands_of, set_operands
 from ...dialects.aten import traits
 from ...dialects.aten.ops import AtenOp
 from ...dialects.effects import ON_COPIES, effects_of
+from ...dialects.structure import functions_of
 from ...dialects.types import info_of
 from ...rewriting.builder import Builder
 from ...rewriting.layout_repair import can_view, made_contiguous

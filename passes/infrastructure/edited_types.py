@@ -5,6 +5,7 @@ from __future__ import annotations
 from itertools import islice
 
 from ...core.document import Document
+from ...dialects.structure import functions_of
 
 _PASSES_THAT_IGNORE_TYPES = ("name-scopes", "unique-names", "propagate-scopes", "dce", "inline", "verify-")
 
@@ -13,7 +14,6 @@ def check_types_for_pass(document: Document, name: str) -> None:
     """torch is imported only if a type looks wrong."""
     if document.types_checked == "none" and not name.startswith(_PASSES_THAT_IGNORE_TYPES):
         from ...analysis.declared_types import has_suspect_types
-        from ...analysis.devices import functions_of
 
         if any(map(has_suspect_types, functions_of(document.module))):
             check_types(document)

@@ -14,6 +14,7 @@ from xdsl.passes import ModulePass
 from ...core.xdsl_private import OpSnapshot, erase_op
 from ...dialects.context import weights_of
 from ...dialects.model.declarations import params_of
+from ...dialects.structure import functions_of
 
 if TYPE_CHECKING:
     from ...core.document import Document
@@ -25,7 +26,6 @@ def edit(ctx: Context, module: ModuleOp, function: Callable[[Editor], object]) -
 
     New ops cannot see autocast, so its casts are written out first. That is undone if no op changes.
     """
-    from ...analysis.devices import functions_of
     from ...rewriting.editor import Editor
     from ..inline_autocast import has_autocast, inline_autocast
 

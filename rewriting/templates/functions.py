@@ -11,7 +11,7 @@ import torch
 from xdsl.dialects.builtin import LocationAttr, ModuleOp
 from xdsl.ir import SSAValue
 
-from ...analysis.devices import devices_of, functions_of
+from ...analysis.devices import devices_of
 from ...analysis.sizes import SizeAnalysis
 from ...core.rewriter import Cursor
 from ...core.sizes import Expr
@@ -22,6 +22,7 @@ from ...dialects.aten.size_values import NUMBER_TYPES
 from ...dialects.model.declarations import GetOp, ParamOp, params_of
 from ...dialects.model.placement import Placement
 from ...dialects.model.signature import read_signature
+from ...dialects.structure import functions_of
 from ...dialects.types import TensorInfo, scalar_kind, tensor_info, tensor_type
 from ...runtime.torch_private import pytree
 from ..builder import Builder
