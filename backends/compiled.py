@@ -61,6 +61,12 @@ class CompiledProgram(ABC):
             ]
             self.state = {name: self._tensors[name] for name in names}
             """Each tensor that the program writes, as it is now. Write into one to reset it."""
+            # What the program ignores may overlap what it writes, which the boundary would refuse.
+            written = self._boundary.written
+            self._state_inputs = [
+                tensor if value.first_use or value.index in written else tensor.clone()
+                for tensor, value in zip(self.state.values(), function.args[len(self._signature.inputs) :])
+            ]
             self._compile(lifted, names)
 
     @abstractmethod
@@ -88,9 +94,9 @@ class CompiledProgram(ABC):
     def run(self, inputs: Sequence[Any]) -> tuple[list[Any], list[torch.Tensor]]:
         """From flat inputs: the flat outputs, and the observed values."""
         types = self._result_types
-        returned = self._execute(self._as_tensors(inputs), [boundary_info(each).dtype for each in types])
+        returned = self._execute(self._as_tensors(inputs), [boundary_info(kind).dtype for kind in types])
         results = [tensor if tensor_info(kind) else tensor.item() for tensor, kind in zip(returned, types)]
-        values = list(self._boundary.finish([*inputs, *self.state.values()], {}, results))
+        values = list(self._boundary.finish([*inputs, *self._state_inputs], {}, results))
         count = self._signature.outputs.leaf_count
         return values[:count], values[count:]
 
@@ -104,7 +110,7 @@ class CompiledProgram(ABC):
 
     def _as_tensors(self, inputs: Sequence[Any]) -> list[torch.Tensor]:
         self._checker.check(inputs)
-        prepared = self._boundary.prepare([*inputs, *self.state.values()], {})
+        prepared = self._boundary.prepare([*inputs, *self._state_inputs], {})
         return list(map(_as_tensor, prepared, self._input_types))
 
 

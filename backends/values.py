@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute
 
+from ..analysis.geometry import Geometry
 from ..core.document import Document
+from ..core.dtypes import DTYPES
 from ..core.errors import Diagnostic, ScopeIRError
 from ..core.weights import Weight
-from ..dialects.model.declarations import params_of
-from ..dialects.types import TensorInfo, scalar_kind, tensor_info
+from ..core.xdsl_private import set_operands
+from ..dialects.model.signature import Input, read_signature, write_signature
+from ..dialects.structure import entry_function
+from ..dialects.types import TensorInfo, info_of, scalar_kind, tensor_info
 from ..passes.lift_state import lift_state
+from ..rewriting.builder import Builder
 
 SCALAR_DTYPES = {"int": "int64", "float": "float64", "bool": "bool"}
 """The dtype of the tensor without dimensions that stands for a Python number."""
@@ -30,12 +38,52 @@ def dense_bytes(weight: Weight) -> memoryview:
 def stateless_copy(document: Document) -> tuple[Document, list[str]]:
     """For a file: a copy whose last inputs are the written state, and the names of that state."""
     document = document.clone()
-    state, params = lift_state(document.module, document.weights), params_of(document.module)
-    owners: dict[str, str] = {}
-    for name in state:
-        if (owner := owners.setdefault(params[name].placement.storage or name, name)) != name:
-            message = (
-                f"'{name}' shares memory with '{owner}', which the model writes; the file cannot say that"
-            )
-            raise ScopeIRError(Diagnostic(message, notes=("keep one tensor, and take the view in forward",)))
+    state = lift_state(document.module, document.weights)
+    if state:
+        _return_overlapping_state(entry_function(document.module), len(state))
     return document, state
+
+
+def _return_overlapping_state(function: FuncOp, state_count: int) -> None:
+    """A file's inputs share no memory, so state that is written through another tensor needs a result too."""
+    signature, return_op = read_signature(function), function.get_return_op()
+    assert return_op is not None
+    inputs, results = signature.inputs, list(return_op.operands)
+    written = dict(zip(map(int, signature.writes), results[signature.outputs.leaf_count :]))
+    builder = Builder()
+    builder.move_to(return_op)
+    for old in function.args[-state_count:]:
+        if old.index in written or old.first_use is None:
+            continue
+        own = inputs[old.index]
+        parts = [
+            (new, _geometry(inputs[index])) for index, new in written.items() if _overlap(own, inputs[index])
+        ]
+        if parts:
+            parts.insert(0, (old, _geometry(own)))
+            memory = builder.full([max(geometry.end for _, geometry in parts)], 0, info_of(old).dtype)
+            for value, geometry in parts:
+                memory = builder.call("aten.as_strided_scatter", memory, value, *geometry, result=memory.type)
+            results.append(builder.call("aten.as_strided", memory, *_geometry(own), result=old.type))
+            signature.writes.append(old.index)
+    set_operands(return_op, results)
+    write_signature(function, signature)
+
+
+def _geometry(item: Input) -> Geometry:
+    shape: Any = boundary_info(item.type).shape
+    return Geometry(shape, item.placement.strides_for(shape), item.placement.offset)
+
+
+def _overlap(read: Input, written: Input) -> bool:
+    if read.placement.storage is None or read.placement.storage != written.placement.storage:
+        return False
+    dtypes = [boundary_info(item.type).dtype for item in (read, written)]
+    first, second = (_geometry(item).in_bytes(DTYPES[d].bytes) for item, d in zip((read, written), dtypes))
+    overlaps = first.overlaps(second)
+    if overlaps and dtypes[0] != dtypes[1]:
+        message = (
+            f"'{read.name}' is written as another dtype, through '{written.name}'; a file cannot say that"
+        )
+        raise ScopeIRError(Diagnostic(message, notes=("keep one tensor, and take the view in forward",)))
+    return overlaps

@@ -54,9 +54,11 @@ def map_dispatches(document: Document, text: str, flags: Sequence[str] = ()) -> 
     for site, merged in zip(_dispatches(before), _dispatches(after), strict=True):
         (executable, name), (_, merged_name) = _target(site), _target(merged)
         fused = [site, *nested_ops(executables[executable])]
-        found = {each for op in fused if not _is_shared(op) for each in _names_in(op.location)}
+        found = {op_name for op in fused if not _is_shared(op) for op_name in _names_in(op.location)}
         names = sorted(found & order.keys(), key=order.__getitem__)
-        layers = dict.fromkeys(origin.scope for each in names for origin in origins(ours[each].location))
+        layers = dict.fromkeys(
+            origin.scope for op_name in names for origin in origins(ours[op_name].location)
+        )
         entries.append({"dispatch": name, "executable": merged_name, "layers": list(layers), "ops": names})
     return entries
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from xdsl.ir import Operation
@@ -111,7 +111,6 @@ def _by_kind(translations: Translations) -> dict[str, Callable[..., Any]]:
 
 def _translate(document: Document, opset: int, table: Mapping[str, Callable[..., Any]]) -> Translator:
     """Decomposes what the table lacks, and then each call that a translation turns down, until all are taken."""
-    rules = {kind: rule for kind, rule in RULES.items() if kind not in table}
     failures: dict[Operation, str] = {}
     for _ in range(_MAX_ROUNDS):
         if failures:
@@ -119,9 +118,9 @@ def _translate(document: Document, opset: int, table: Mapping[str, Callable[...,
         decompose(
             document.module,
             lambda schema: schema.kind in table or schema.kind in STRIDED_KINDS,
-            rules,
+            _rules_for(RULES.keys() - (table.keys() - {op.name for op in failures})),
             document.weights,
-            forced=failures,
+            forced={op for op in failures if op.name not in RULES},
         )
         lower_as_strided(document.module)
         translator = Translator(document, opset, table)
@@ -131,6 +130,11 @@ def _translate(document: Document, opset: int, table: Mapping[str, Callable[...,
             break
         failures = translator.failures
     raise _refusal(failures)
+
+
+def _rules_for(kinds: Iterable[str]) -> dict[str, Callable[..., Any]]:
+    """To `decompose`, a name without an overload would stand for all of them."""
+    return {kind if kind.count(".") > 1 else f"{kind}.default": RULES[kind] for kind in kinds}
 
 
 def _refusal(failures: Mapping[Operation, str]) -> ScopeIRError:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from math import inf
 from typing import Any, TypeVar
 
 from xdsl.ir import Operation
@@ -206,9 +207,13 @@ class GraphBuilder:
         if value.dtype == dtype:
             return value
         attributes = {"to": ELEMENT_TYPES[self.checked(dtype)]}
+        source = value
         if dtype.startswith("float8"):
             attributes["saturate"] = dtype == "float8_e4m3fn"
-        (result,) = self.append("Cast", [value], [dtype], attributes)
+        if dtype == "float8_e5m2":  # ONNX Runtime makes a NaN of a number that only just overflows.
+            source = self.cast(value, "float32")
+            source = self.Where(self.Abs(source) >= 61440, source * inf, source)
+        (result,) = self.append("Cast", [source], [dtype], attributes)
         result.shape = value.shape
         return result
 

@@ -64,8 +64,6 @@ class Operator:
             schema: Any = defs.get_schema(op_type, opset)
         except defs.SchemaError:
             raise Unsupported(f"opset {opset} has no operator {op_type}") from None
-        if op_type.startswith("Random") and opset > 21:
-            raise Unsupported(f"ONNX Runtime has no {op_type} past opset 21")
         self.op_type = op_type
         self.inputs = [parameter.type_str for parameter in schema.inputs]
         self.outputs = [parameter.type_str for parameter in schema.outputs]

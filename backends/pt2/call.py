@@ -112,10 +112,10 @@ class CallShape:
         """Classes that torch cannot store become tuples and dicts."""
         if is_input:
             refuse_unsafe((tree.keys, tree.value))
-        if tree.kind in ("dtype", "device") or type(tree.value) in (complex, tuple):
-            raise ScopeIRError(
-                f"a .pt2 archive cannot take or return the constant {tree.value}; leave it out"
-            )
+        unloadable = (complex, tuple) if is_input else (complex, tuple, str)
+        if tree.kind in ("dtype", "device") or (tree.kind == "constant" and type(tree.value) in unloadable):
+            verb = "take" if is_input else "return"
+            raise ScopeIRError(f"a .pt2 archive cannot {verb} the constant {tree.value!r}; leave it out")
         if tree.kind == "leaf":
             return LEAF
         tree = dataclasses.replace(tree, items=tuple(self._plain(item, is_input) for item in tree.items))

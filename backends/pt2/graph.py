@@ -23,12 +23,14 @@ from ...dialects.types import NONE, scalar_kind, tensor_info
 from ...frontends.pytorch.pt2 import encoding
 from ...runtime.fx_graph import outer_values, torch_provenance
 from ..values import SCALAR_DTYPES
+from .numbers import function_for
 from .sizes import SizeTable
 
 Json = dict[str, Any]
 
 SEPARATORS = re.compile(r"[,;()\[\]]")
 """torch stores module stacks unescaped, and cannot load a name with one of these."""
+IF_QUANTIZED = "if it is quantized, first run expand-quantized{arithmetic=true}"
 _CODES = {
     base: (form, {str(name): code for code, name in codes.items()})
     for base, form, codes in (
@@ -36,16 +38,6 @@ _CODES = {
         ("Layout", "as_layout", encoding.LAYOUT_CODES),
         ("MemoryFormat", "as_memory_format", encoding.MEMORY_FORMAT_CODES),
     )
-}
-_NUMBER_FUNCTIONS = {
-    **{name: f"torch.sym_{name}" for name in ("max", "min", "not", "float", "int", "sqrt")},
-    **{name: f"math.{name}" for name in ("ceil", "floor", "trunc")},
-    **{
-        "and": "_operator.and_",
-        "or": "_operator.or_",
-        "select": "torch.sym_ite",
-        "constant": "_operator.pos",
-    },
 }
 _TABLES = ("tensor_values", "sym_int_values", "sym_bool_values", "sym_float_values", "custom_obj_values")
 
@@ -63,7 +55,7 @@ class Ref(NamedTuple):
 
 def code_of(base: str, name: str) -> int:
     if name not in _CODES[base][1]:
-        raise ScopeIRError(f"a .pt2 archive cannot hold {name}; run expand-quantized, or convert it first")
+        raise ScopeIRError(f"a .pt2 archive cannot hold {name}; {IF_QUANTIZED}")
     return _CODES[base][1][name]
 
 
@@ -160,9 +152,7 @@ class GraphWriter:
         if value_type == NONE:
             return Ref("as_none", True)
         if not isinstance(value_type, ObjectType):
-            raise ScopeIRError(
-                f"a .pt2 archive cannot hold a {value_type}; run expand-quantized if it is quantized"
-            )
+            raise ScopeIRError(f"a .pt2 archive cannot hold a {value_type}; {IF_QUANTIZED}")
         class_name = f"__torch__.torch.classes.{value_type.class_name.data}"
         self.json["custom_obj_values"][name] = {"name": name, "class_fqn": class_name}
         return Ref("as_custom_obj", self.json["custom_obj_values"][name])
@@ -236,7 +226,7 @@ class GraphWriter:
         ]
         target = f"torch.ops.{schema.namespace}.{schema.name}.{schema.overload or 'default'}"
         if schema.namespace == "sym":
-            target = _NUMBER_FUNCTIONS.get(schema.name, f"_operator.{schema.name}")
+            target = function_for(op)
         self.node(target, inputs, outputs)
 
     def _higher_order(self, name: str, args: Sequence[Any], results: Sequence[Ref]) -> None:

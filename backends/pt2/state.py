@@ -18,7 +18,7 @@ from ...dialects.model.state import trimmed_weights
 from ...frontends.pytorch.export.torch_private import pickled_object
 from ...runtime.state import state_tensors, weights_from
 from .call import refuse_unsafe
-from .graph import Json, tensor_json
+from .graph import IF_QUANTIZED, Json, tensor_json
 
 _LISTED = ("parameter", "buffer")
 
@@ -83,9 +83,7 @@ def stored_state(
             )
             members[f"data/{folder}/{file}"] = _pickled(document, param.tied_to or name)
         elif weight is None:
-            raise ScopeIRError(
-                f"a .pt2 archive cannot hold '{name}' ({param.type}); run expand-quantized first"
-            )
+            raise ScopeIRError(f"a .pt2 archive cannot hold '{name}' ({param.type}); {IF_QUANTIZED}")
         else:
             sizes, strides = ([{"as_int": n} for n in row] for row in (weight.shape, weight.strides))
             tensor = tensor_json(weight.dtype, param.placement.device, sizes, strides, weight.offset)

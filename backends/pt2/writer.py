@@ -35,6 +35,7 @@ from ...runtime.operators import run_op
 from ...runtime.values import TORCH_DTYPES
 from .call import CallShape, Leaf, identifier
 from .graph import SEPARATORS, GraphWriter, Json, Ref, argument_json
+from .numbers import respelled
 from .sizes import SizeTable, guards_code
 from .state import Stored, stored_state
 
@@ -57,10 +58,14 @@ def write_pt2(document: Document, path: PathLike) -> None:
 
 
 def _expand_own_ops(document: Document) -> None:
-    """An op that runs a mutating one on copies, or whose schema was guessed, becomes the calls that torch knows."""
+    """Each op that torch does not know becomes calls that it does."""
     builder, tracer = Builder(), FunctionTracer(document.module, document.weights)
     for op in builder.walk(document.module):
-        if isinstance(op, AtenOp) and not op.schema.tags.isdisjoint((ON_COPIES, "inferred")):
+        if not isinstance(op, AtenOp):
+            continue
+        if op.schema.namespace == "sym" and (number := respelled(builder, op)) is not None:
+            builder.replace(op, [number])
+        elif not op.schema.tags.isdisjoint((ON_COPIES, "inferred")):
             builder.replace(op, tracer.insert(builder, lambda *args, op=op: run_op(op, args), *op.operands))
 
 
@@ -198,7 +203,7 @@ class _Model:
                 "graph": self._graph.json | {"outputs": outputs},
                 "signature": {
                     "input_specs": self._specs,
-                    "output_specs": [{"user_output": {"arg": output}} for output in outputs],
+                    "output_specs": [{"user_output": {"arg": _listed(output)}} for output in outputs],
                 },
                 "module_call_graph": [{"fqn": "", "signature": root}, *modules],
                 "treespec_namedtuple_fields": call.namedtuple_fields(),
@@ -216,6 +221,11 @@ class _Model:
             "data/sample_inputs/model.pt": samples,
             f"extra/{SIZE_NAMES}": names,
         }
+
+
+def _listed(output: Json) -> Json:
+    """torch cannot load a signature that names a computed bool, and reads only the name of an int."""
+    return {"as_sym_int": output["as_sym_bool"]} if "as_sym_bool" in output else output
 
 
 def _leaves(tree: Tree) -> Iterator[Tree]:

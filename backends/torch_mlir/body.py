@@ -237,12 +237,12 @@ class BodyWriter:
         if spelled is None:
             self.values[op.results[0]] = self.converted(args[0], self.type_of(op.results[0]), location)
             return
-        operands = [self.converted(each, _NUMBER_TYPES[spelled[1]], location) for each in args]
+        operands = [self.converted(argument, _NUMBER_TYPES[spelled[1]], location) for argument in args]
         self.write(op_text(spelled[0], operands, self._results(op), location))
 
     def _as_results(self, op: Operation, values: Sequence[Value], location: str) -> list[Value]:
         return [
-            self.converted(each, self.type_of(result), location) for each, result in zip(values, op.results)
+            self.converted(value, self.type_of(result), location) for value, result in zip(values, op.results)
         ]
 
     def _write_cond(self, op: CondOp) -> None:
@@ -271,7 +271,7 @@ class BodyWriter:
             state = self._as_results(op, values, location)
             return [self.converted(self._run(condition, state, location)[0], BOOL, location), *state]
 
-        starts, *state = with_condition([self.values[each] for each in op.operands])
+        starts, *state = with_condition([self.values[operand] for operand in op.operands])
         # torch-mlir ignores the condition of a loop that is known to start, so that must not fold to a constant.
         flag = self.boxed(starts, location)
         flag = self.call("aten.logical_or", [flag, flag], "starts", flag.type, location)
@@ -279,7 +279,7 @@ class BodyWriter:
         head, _, tail = op_text("prim.Loop", operands, self._results(op), location).partition(" : ")
         arguments = [self.new_value("round", INT), *(self.new_value("carried", v.type) for v in operands[2:])]
         self.write(head + " ({")
-        self.write(f"^bb0({', '.join(f'{each.name}: {each.type} {location}' for each in arguments)}):")
+        self.write(f"^bb0({', '.join(f'{value.name}: {value.type} {location}' for value in arguments)}):")
         self._indent += "  "
         carried = with_condition(self._run(body, arguments[1:], location))
         self.write(op_text("prim.Loop.condition", carried, [], location))
@@ -293,10 +293,10 @@ def _list_type(argument: Argument) -> str:
 
 
 def op_text(kind: str, operands: Sequence[Value], results: Sequence[Value], location: str) -> str:
-    names, types = ", ".join([each[0] for each in operands]), ", ".join([each[1] for each in operands])
+    names, types = ", ".join([value[0] for value in operands]), ", ".join([value[1] for value in operands])
     if len(results) == 1:
         return f'{results[0][0]} = "torch.{kind}"({names}) : ({types}) -> {results[0][1]} {location}'
-    defined = f"{', '.join([each.name for each in results])} = " if results else ""
+    defined = f"{', '.join([value.name for value in results])} = " if results else ""
     return (
         f'{defined}"torch.{kind}"({names}) : ({types}) -> ({", ".join([r.type for r in results])}) {location}'
     )

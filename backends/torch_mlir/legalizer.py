@@ -123,7 +123,7 @@ def _widened(builder: Legalizer, op: AtenOp) -> Replacement:
         name: builder.cast(value, "int16") if _is_bytes(value) else value for name, value in op.args.items()
     }
     types = [
-        tensor_type(info_of(each).shape, "int16") if _is_bytes(each) else each.type for each in op.results
+        tensor_type(info_of(value).shape, "int16") if _is_bytes(value) else value.type for value in op.results
     ]
     wide = builder.build(op.name, results=types, **args)
     return [builder.cast(new, info_of(old).dtype) for old, new in zip(op.results, wide)]
@@ -150,7 +150,9 @@ def number_as_tensor(builder: Legalizer, number: Any, beside: Sequence[Any]) -> 
     """A tensor that promotes as the number does: only if it is of a higher category."""
     kind = scalar_kind(number.type) if isinstance(number, SSAValue) else type(number).__name__
     assert kind is not None
-    dtypes = [info_of(each).dtype for each in beside if isinstance(each, SSAValue) and tensor_info(each.type)]
+    dtypes = [
+        info_of(value).dtype for value in beside if isinstance(value, SSAValue) and tensor_info(value.type)
+    ]
     fitting = [dtype for dtype in dtypes if _CATEGORIES.index(category(dtype)) >= _CATEGORIES.index(kind)]
     return builder.full([], number, fitting[0] if fitting else _DEFAULT_DTYPES[kind])
 

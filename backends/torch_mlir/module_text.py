@@ -3,8 +3,8 @@
     main(inputs..., state...) -> (outputs..., written...)
     initial_state() -> (state...)
 
-`state` is each parameter or buffer that the program writes. `written` has the
-new value of each one that is written, and of each input that is. Numbers travel as tensors without dimensions.
+`state` is each parameter or buffer that the program writes, and any that shares memory with one. `written` has the
+new value of each input and state that changes. Numbers travel as tensors without dimensions.
 """
 
 from __future__ import annotations
@@ -53,11 +53,11 @@ class TorchModuleText:
 
         body, inputs = BodyWriter(read_weight, self._with_sources), self.signature.inputs
         arguments = [
-            body.new_value(each.name, value_tensor_type(boundary_info(each.type))) for each in inputs
+            body.new_value(item.name, value_tensor_type(boundary_info(item.type))) for item in inputs
         ]
-        named = list(zip([each.name for each in inputs], arguments))
-        for each, value, argument in zip(inputs, self._function.args, arguments):
-            body.values[value] = body.unboxed(argument, value, name_location(each.name))
+        named = list(zip([item.name for item in inputs], arguments))
+        for item, value, argument in zip(inputs, self._function.args, arguments):
+            body.values[value] = body.unboxed(argument, value, name_location(item.name))
 
         written = [inputs[int(target)].name for target in self.signature.writes]
         names = [*self.signature.output_names, *written]

@@ -12,7 +12,7 @@ from ...dialects.aten.ops import AtenOp
 from ...dialects.aten.schema import Schema
 from ...dialects.types import BOOL, INT, info_of, scalar_kind, tensor_type
 from ..values import SCALAR_DTYPES
-from . import special_values  # noqa: F401  # It adds its rules.
+from . import divisions, special_values  # noqa: F401  # They add their rules.
 from .legalizer import BYTE_DTYPES, RULES, Legalizer, Replacement, category, number_as_tensor, rule
 
 
@@ -141,7 +141,7 @@ def _split(builder: Legalizer, op: AtenOp) -> Replacement:
 
 @rule("unbind.int")
 def _unbind(builder: Legalizer, op: AtenOp) -> Replacement:
-    return [builder.select(*op.args.values(), index) for index in range(len(op.results))]
+    return [builder.select(op.operands[0], op.args["dim"], index) for index in range(len(op.results))]
 
 
 @rule("_native_batch_norm_legit_no_training")
@@ -189,19 +189,14 @@ def _accumulation(builder: Legalizer, op: AtenOp) -> Replacement:
     return [builder.cast(total, dtype)]
 
 
-@rule("floor_divide")
-def _floor_divide(builder: Legalizer, op: AtenOp) -> Replacement:
-    return [builder.call("aten.div.Tensor_mode", **op.args, rounding_mode="floor", result=op.results[0].type)]
-
-
 @rule("cat")
 def _cat(builder: Legalizer, op: AtenOp) -> Replacement:
     """torch skips empty tensors of any rank, and promotes the others."""
     dtype = info_of(op.results[0]).dtype
-    parts = [each for each in op.operands[: len(op.args["tensors"])] if 0 not in info_of(each).shape]
-    if len(parts) == len(op.operands) and all(info_of(each).dtype == dtype for each in parts):
+    parts = [part for part in op.operands[: len(op.args["tensors"])] if 0 not in info_of(part).shape]
+    if len(parts) == len(op.operands) and all(info_of(part).dtype == dtype for part in parts):
         return None
-    return builder.again(op, tensors=[builder.cast(each, dtype) for each in parts]) if parts else None
+    return builder.again(op, tensors=[builder.cast(part, dtype) for part in parts]) if parts else None
 
 
 @rule("gather index_select scatter.src scatter.value scatter_add scatter_reduce.two")
@@ -228,7 +223,7 @@ def _pool(builder: Legalizer, op: AtenOp) -> Replacement:
     args |= {name: value * count for name, value in args.items() if type(value) is list and len(value) == 1}
     if len(info_of(image).shape) == count + 2:
         return builder.again(op, **args)
-    types = [tensor_type((1, *info_of(each).shape), info_of(each).dtype) for each in (image, *op.results)]
+    types = [tensor_type((1, *info_of(value).shape), info_of(value).dtype) for value in (image, *op.results)]
     args["self"] = builder.call("aten.unsqueeze", image, 0, result=types[0])
     pooled = builder.build(op.name, results=types[1:], **args)
     return [builder.call("aten.squeeze.dim", new, 0, result=old.type) for old, new in zip(op.results, pooled)]

@@ -2,47 +2,24 @@
 
 from __future__ import annotations
 
-from math import inf, ldexp, nan, pi
-from typing import Any
+from math import inf, ldexp, log, nan, pi
 
-from xdsl.ir import OpResult, SSAValue
+from xdsl.ir import SSAValue
 
 from ...dialects.aten.ops import AtenOp
-from ...dialects.types import info_of, tensor_info, tensor_type
+from ...dialects.types import info_of, tensor_type
+from .elementwise import LARGEST, at_least_float32, for_result
 from .legalizer import Legalizer, Replacement, category, rule
-
-
-class _Elementwise:
-    """Builds a replacement for one op, in the type of its result."""
-
-    def __init__(self, builder: Legalizer, op: AtenOp) -> None:
-        self._builder = builder
-        self.type, self.dtype = op.results[0].type, info_of(op.results[0]).dtype
-
-    def tensor(self, value: Any) -> SSAValue:
-        if isinstance(value, SSAValue) and tensor_info(value.type):
-            return self._builder.cast(value, self.dtype)
-        return self._builder.full([], value, self.dtype)
-
-    def test(self, stem: str, tensor: SSAValue, *number: int) -> SSAValue:
-        return self._builder.pointwise(f"aten.{stem}", tensor, *number, dtype="bool")
-
-    def where(self, condition: SSAValue, chosen: Any, other: SSAValue) -> SSAValue:
-        """`other` has the result's shape."""
-        return self._builder.call("aten.where.self", condition, self.tensor(chosen), other, result=self.type)
-
-    def keeping_nan(self, operand: SSAValue, result: SSAValue) -> SSAValue:
-        if category(info_of(operand).dtype) != "float":
-            return result
-        return self.where(self.test("isnan", operand), operand, result)
 
 
 @rule("maximum minimum clamp clamp.Tensor hardtanh")
 def _bounded(builder: Legalizer, op: AtenOp) -> Replacement:
     """The lowerings are comparisons that fall to the other operand, and so lose a NaN in the first."""
-    build = _Elementwise(builder, op)
+    build = for_result(builder, op.results[0])
     first = build.tensor(op.operands[0]) if op.stem == "clamp" else op.operands[0]
-    return [build.keeping_nan(first, builder.again(op, self=first)[0])]
+    (result,) = builder.again(op, self=first)
+    is_real = category(info_of(first).dtype) == "float"
+    return [build.where(build.test("isnan", first), first, result) if is_real else result]
 
 
 @rule("pow.Tensor_Scalar")
@@ -63,46 +40,51 @@ def _integer_power(builder: Legalizer, op: AtenOp) -> Replacement:
 @rule("pow.Tensor_Tensor pow.Scalar")
 def _real_power(builder: Legalizer, op: AtenOp) -> Replacement:
     """IREE computes exp(y * log(x)), which holds only for a positive base."""
-    build, base = _Elementwise(builder, op), op.args["self"]
-    if category(build.dtype) != "float" or (type(base) in (int, float) and base > 0):
+    build, base = for_result(builder, op.results[0]), op.args["self"]
+    if category(build.dtype) != "float" or (type(base) in (int, float) and base > 0 and base != 1):
         return None
     base, exponent = map(build.tensor, op.args.values())
-    magnitude = builder.call("aten.abs", base, result=base.type)
-    power = builder.call("aten.pow.Tensor_Tensor", magnitude, exponent, result=build.type)
-    of_zero = build.where(build.test("gt.Scalar", exponent, 0), 0.0, power)
+    size = build("abs", base)
+    power = build("pow.Tensor_Tensor", size, exponent)
+    of_zero = build.where(build.test("gt.Scalar", exponent, 0), 0.0, exponent)
     of_zero = build.where(build.test("lt.Scalar", exponent, 0), inf, of_zero)
-    # IREE cannot link a remainder in float64.
-    pairs = builder.call(
-        "aten.floor",
-        builder.call("aten.mul.Scalar", exponent, 0.5, result=exponent.type),
-        result=exponent.type,
+    power = build.where(build.test("eq.Scalar", size, 0), of_zero, power)
+    power = build.where(build.test("eq.Scalar", size, 1), 1.0, power)
+
+    whole = build("floor", exponent)
+    pairs = build("floor", build("mul.Scalar", exponent, 0.5))
+    is_odd = build.test("eq.Scalar", build("sub.Tensor", exponent, pairs, alpha=2), 1)
+    power = build.negated_if(build("logical_and", is_odd, build.is_negative(base)), power)
+    is_complex = build("logical_and", build.test("lt.Scalar", base, 0), build.test("lt.Scalar", size, inf))
+    is_complex = build(
+        "logical_and", is_complex, build("logical_not", build.test("eq.Tensor", whole, exponent))
     )
-    parity = builder.call("aten.sub.Tensor", exponent, pairs, alpha=2, result=exponent.type)
-    of_negative = build.where(
-        build.test("ne.Scalar", parity, 1), nan, builder.call("aten.neg", power, result=build.type)
-    )
-    of_negative = build.where(build.test("eq.Scalar", parity, 0), power, of_negative)
-    power = build.where(build.test("eq.Scalar", base, 0), of_zero, power)
-    power = build.where(build.test("lt.Scalar", base, 0), of_negative, power)
-    return [build.where(build.test("eq.Scalar", exponent, 0), 1.0, power)]
+    return [build.where(build.test("eq.Scalar", exponent, 0), 1.0, build.where(is_complex, nan, power))]
 
 
 @rule("atan2")
 def _angle(builder: Legalizer, op: AtenOp) -> Replacement:
-    """IREE gives NaN at the origin, and ignores the sign of a zero."""
-    build = _Elementwise(builder, op)
+    """IREE gives NaN for two zeros or two infinities, and ignores the sign of a zero."""
+    build = for_result(builder, op.results[0])
     y, x = map(build.tensor, op.operands)
+    height, width = build("abs", y), build("abs", x)
+    on_diagonal = build.where(build.test("eq.Scalar", height, 0), 0.0, pi / 4)
+    angle = build.where(build.test("eq.Tensor", height, width), on_diagonal, build("atan2", height, width))
+    angle = build.where(build.is_negative(x), build("rsub.Scalar", angle, pi), angle)
+    return [build.negated_if(build.is_negative(y), angle)]
 
-    def is_negative(tensor: SSAValue) -> SSAValue:
-        inverse = builder.call("aten.reciprocal", tensor, result=tensor.type)
-        return build.test(
-            "lt.Scalar", builder.call("aten.add.Tensor", tensor, inverse, result=tensor.type), 0
-        )
 
-    (angle,) = builder.again(op, self=y, other=x)
-    half_turn = build.where(is_negative(y), -pi, build.where(build.test("eq.Scalar", y, 0), pi, angle))
-    on_axis = build.where(is_negative(x), half_turn, build.where(build.test("ge.Scalar", x, 0), y, angle))
-    return [build.where(build.test("eq.Scalar", y, 0), on_axis, angle)]
+@rule("asinh acosh")
+def _inverse_hyperbolic(builder: Legalizer, op: AtenOp) -> Replacement:
+    """The lowerings square the argument, which overflows."""
+    dtype = info_of(op.results[0]).dtype
+    build = at_least_float32(builder, dtype)
+    x = build.tensor(op.operands[0])
+    size = build("abs", x) if op.stem == "asinh" else x
+    far = build("add.Scalar", build("log", size), log(2))
+    is_far = build.test("gt.Scalar", size, 1e9)
+    result = build.where(is_far, far, build(op.stem, size))
+    return [builder.cast(build.negated_if(build.is_negative(x), result), dtype)]
 
 
 _TURNS_PER_RADIAN = 0xA2F9836E4E441529FC2757D1F534DDC0DB6295993C4
@@ -114,26 +96,22 @@ _PIECE_BITS = 29
 @rule("sin cos tan")
 def _periodic(builder: Legalizer, op: AtenOp) -> Replacement:
     """IREE's polynomials lose a large argument's digits, so whole turns are first taken off it, exactly."""
-    build = _Elementwise(builder, op)
+    build = for_result(builder, op.results[0])
     if build.dtype not in ("float32", "float16", "bfloat16"):
         return None
     x = builder.cast(op.operands[0], "float32")
     wide = builder.cast(x, "float64")
 
     def fraction(turns: SSAValue) -> SSAValue:
-        return builder.pointwise("aten.sub.Tensor", turns, builder.pointwise("aten.round", turns))
+        return build("sub.Tensor", turns, build("round", turns))
 
     total = builder.full([], 0.0, "float64")
     for shift in range(0, 174, _PIECE_BITS):
         piece = ldexp((_TURNS_PER_RADIAN >> shift) % 2**_PIECE_BITS, shift - 174)
-        total = builder.pointwise(
-            "aten.add.Tensor", total, fraction(builder.pointwise("aten.mul.Scalar", wide, piece))
-        )
-    angle = builder.cast(builder.pointwise("aten.mul.Scalar", fraction(total), 2 * pi), "float32")
-    angle = builder.pointwise(
-        "aten.where.self", build.test("lt.Scalar", builder.pointwise("aten.abs", x), 3), x, angle
-    )
-    return [build.tensor(builder.pointwise(op.name, angle))]
+        total = build("add.Tensor", total, fraction(build("mul.Scalar", wide, piece)))
+    angle = builder.cast(build("mul.Scalar", fraction(total), 2 * pi), "float32")
+    angle = build("where.self", build.test("lt.Scalar", build("abs", x), 3), x, angle)
+    return [build.tensor(build(op.stem, angle))]
 
 
 @rule("argmax argmin max.dim min.dim")
@@ -150,36 +128,16 @@ def _position_of_extreme(builder: Legalizer, op: AtenOp) -> Replacement:
         "aten.sum.dim_IntList", flags, None if dim is None else [dim], keepdim, result=count_type
     )
     has_nan = builder.pointwise("aten.gt.Scalar", count, 0, dtype="bool")
-    values = [_Elementwise(builder, op).where(has_nan, nan, value) for value in values]
+    values = [for_result(builder, value).where(has_nan, nan, value) for value in values]
     return [*values, builder.pointwise("aten.where.self", has_nan, first_nan, position)]
 
 
-def _may_fold(value: Any, depth: int = 8) -> bool:
-    """Whether torch-mlir may find the value to be a constant; a value near an input is none."""
-    if not isinstance(value, SSAValue) or not depth:
-        return True
-    is_size = isinstance(value.owner, AtenOp) and "size" in value.owner.stem
-    return is_size or (
-        isinstance(value, OpResult) and all(_may_fold(x, depth - 1) for x in value.op.operands[:3])
-    )
-
-
-@rule("div.Tensor_mode div.Scalar_mode")
-def _integer_division(builder: Legalizer, op: AtenOp) -> Replacement:
-    """torch-mlir divides two constants as if they had no sign, so it gets their magnitudes."""
-    build, (*terms, mode) = _Elementwise(builder, op), op.args.values()
-    if category(build.dtype) != "int" or not all(map(_may_fold, terms)):
+@rule("sort topk")
+def _ordered(builder: Legalizer, op: AtenOp) -> Replacement:
+    """A NaN is the largest in torch, and leaves the lowerings' result out of order."""
+    x, build = op.operands[0], for_result(builder, op.results[0])
+    if build.dtype not in LARGEST or not info_of(x).shape:
         return None
-    a, b = map(build.tensor, terms)
-    differ = builder.pointwise(
-        "aten.logical_xor", build.test("lt.Scalar", a, 0), build.test("lt.Scalar", b, 0)
-    )
-    a, b = builder.pointwise("aten.abs", a), builder.pointwise("aten.abs", b)
-    quotient = builder.pointwise("aten.div.Tensor_mode", a, b, rounding_mode="trunc")
-    negative = builder.pointwise("aten.neg", quotient)
-    if mode == "floor":
-        has_rest = builder.pointwise(
-            "aten.ne.Tensor", builder.pointwise("aten.mul.Tensor", quotient, b), a, dtype="bool"
-        )
-        negative = builder.pointwise("aten.sub.Tensor", negative, build.tensor(has_rest))
-    return [build.where(differ, negative, quotient)]
+    keys = build.where(build.test("isnan", x), inf, build.at_most(x, LARGEST[build.dtype]))
+    _, positions = builder.again(op, self=keys)
+    return [builder.call("aten.gather", x, op.args["dim"], positions, result=op.results[0].type), positions]

@@ -80,9 +80,9 @@ def _is_odd_use(op: AtenOp) -> bool:
 def refuse_unsupported(function: FuncOp) -> None:
     """One error, with a line for each layer that has something which torch-mlir cannot take."""
     layers: dict[str, dict[str, None]] = {}
-    for each in read_signature(function).inputs:
-        if torch_type(each.type) is None:
-            layers.setdefault(f"the input '{each.name}'", {})[f"its type {each.type}"] = None
+    for item in read_signature(function).inputs:
+        if torch_type(item.type) is None:
+            layers.setdefault(f"the input '{item.name}'", {})[f"its type {item.type}"] = None
     for value in operands_of(function.body.block.last_op or function):
         if torch_type(value.type) is None:
             layers.setdefault("the outputs", {})[f"the type {value.type}"] = None
@@ -122,12 +122,14 @@ def _obstacle(op: Operation) -> str | None:
     elif not isinstance(op, CondOp | WhileLoopOp):
         return ""
     types = [value.type for value in (*op.operands, *op.results)]
-    return next((f" on {each}" for each in types if torch_type(each) is None), None)
+    return next((f" on {value_type}" for value_type in types if torch_type(value_type) is None), None)
 
 
 def _has_mask(op: AtenOp) -> bool:
     """torch-mlir would take it for a list of positions."""
-    return any(each is not None and info_of(each).dtype in ("bool", "uint8") for each in op.args["indices"])
+    return any(
+        index is not None and info_of(index).dtype in ("bool", "uint8") for index in op.args["indices"]
+    )
 
 
 def _odd_constant(binding: Binding) -> str | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from torch.nn.functional import linear
@@ -32,10 +32,25 @@ def recurrent_loop(
         return None
     if args["num_layers"] != 1 or args["bidirectional"] or args["batch_first"]:
         return None
-    for_input, for_step = split_weights(args["params"], args["has_biases"])
-    rows = tracer.insert(cursor, linear, args["input"], *for_input)
-    state = tracer.insert(cursor, _first_state, args["hx"] if name == "lstm" else [args["hx"]])
-    (_, *row_shape), dtype = info_of(rows)
+    state = args["hx"] if name == "lstm" else [args["hx"]]
+    weights = split_weights(args["params"], args["has_biases"])
+    return scan_layer(cursor, tracer, name, args["input"], state, weights)
+
+
+def scan_layer(
+    cursor: Cursor,
+    tracer: FunctionTracer,
+    name: str,
+    x: SSAValue,
+    state: Sequence[SSAValue],
+    weights: Sequence[Sequence[Any]],
+    product: Callable[..., Any] = linear,
+) -> Loop:
+    """`weights` has the further arguments of `product` for the input, and then those for the state."""
+    for_input, for_step = weights
+    rows = tracer.insert(cursor, product, x, *for_input)
+    state = tracer.insert(cursor, _first_state, state)
+    (length, *row_shape), dtype = info_of(rows)
     body = Block(arg_types=[*(part.type for part in state), tensor_type(row_shape, dtype)])
     # Until the body is part of a loop, no analysis can follow its arguments.
     for argument, outer in zip(body.args, (*state, rows)):
@@ -44,10 +59,9 @@ def recurrent_loop(
             tracer.devices[argument] = tracer.devices[outer]
     inside = Cursor(body)
     inside.location = cursor.location
-    inside.insert(
-        YieldOp.of(tracer.insert(inside, _round, name, body.args[-1], list(body.args[:-1]), *for_step))
-    )
-    types = [*(part.type for part in state), call.result_types[0]]
+    *carried, row = body.args
+    inside.insert(YieldOp.of(tracer.insert(inside, _round, product, name, row, carried, *for_step)))
+    types = [*(part.type for part in state), tensor_type([length, *info_of(state[0]).shape], dtype)]
     loop = cursor.insert(ScanOp.around([*state, rows], types, [body], carried=to_attribute(len(state))))
     *final, outputs = loop.results
     return Loop(loop, [outputs, *tracer.insert(cursor, _last_state, final)])
@@ -57,9 +71,9 @@ def _first_state(state: list[Any]) -> list[Any]:
     return [part[0].clone() for part in state]
 
 
-def _round(name: str, *args: Any) -> list[Any]:
+def _round(product: Callable[..., Any], name: str, *args: Any) -> list[Any]:
     """torch's own scan takes no result twice."""
-    state = step(name, *args)
+    state = step(name, *args, product=product)
     return [*state, state[0].clone()]
 
 

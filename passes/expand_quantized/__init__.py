@@ -28,7 +28,7 @@ class ExpandQuantized(ModulePass):
     Weights stay stored as integers. The result is the arithmetic that the quantized kernels stand for, so it can
     differ from an engine's by a step of rounding in each layer. With `arithmetic`, quantizing is spelled out as
     division, rounding and clamping, and no quantized type remains, so that `decompose` and every backend take it.
-    It functionalizes first. Dynamically quantized recurrent layers and embedding bags are refused.
+    It functionalizes first. Recurrent layers become a `model.scan`. Embedding bags are refused.
     """
 
     name = "expand-quantized"

@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 RANGES = {"quint8": (0, 255), "qint8": (-128, 127), "qint32": (-(2**31), 2**31 - 1)}
+SMALLEST_SCALE = 6.1e-5
+"""Of a grid that is chosen for a tensor when the program runs."""
 _SCALES = ("Y_scale_i", "output_scale", "scale")
 _ZERO_POINTS = ("Y_zero_point_i", "output_zero_point", "zero_point")
 

@@ -13,13 +13,15 @@ from ...core.diagnostics import op_error
 from ...core.dtypes import DTYPES
 from ...core.xdsl_private import block_ops, erase_op, nested_ops, operands_of, set_operands
 from ...dialects.aten.ops import AtenOp, SchemaOp
+from ...dialects.structure import module_of
 from ...dialects.types import PACKED, info_of, tensor_info, tensor_type
 from ...rewriting.builder import Builder
-from .grids import RANGES, Grid, derived_grid, scaled_grid, shifted_grid, stated_grid
+from .grids import RANGES, SMALLEST_SCALE, Grid, derived_grid, scaled_grid, shifted_grid, stated_grid
 
 _NAME = re.compile(
     r"(?P<core>.+?)(?:_(?P<activation>relu|leaky_relu|tanh))?(?P<dynamic>_dynamic)?(?P<half>_fp16)?"
 )
+_RECURRENT = re.compile(r"aten\.quantized_(lstm|gru)\.input|quantized\.quantized_\w+_cell_dynamic")
 # These only move or choose elements, which therefore stay on their grid.
 _ON_THE_GRID = re.compile(
     "view|reshape|flatten|unflatten|permute|transpose|t|squeeze|unsqueeze|select|slice|narrow|split|chunk|unbind|"
@@ -142,7 +144,9 @@ class Expansion(Builder):
         call, top, scalar = self._call, 127 if reduce_range else 255, tensor_type((), "float32")
         low = call("aten.clamp", call("aten.amin", value, result=scalar), None, 0)
         high = call("aten.clamp", call("aten.amax", value, result=scalar), 0)
-        scale = call("aten.clamp", call("aten.div.Tensor", call("aten.sub.Tensor", high, low), top), 6.1e-5)
+        scale = call(
+            "aten.clamp", call("aten.div.Tensor", call("aten.sub.Tensor", high, low), top), SMALLEST_SCALE
+        )
         lowest = call("aten.round", call("aten.div.Tensor", low, scale))
         steps = call("aten.round", call("aten.div.Tensor", value, scale))
         return call(
@@ -160,6 +164,8 @@ class Expansion(Builder):
             return [self._dequantized(x) if is_quantized(x.type) else x for x in operands_of(op)]
         if op.name == "aten.quantize_per_tensor" and (grid := stated_grid(args, dtype)):
             return [self._rounded(args["self"], grid)]
+        if _RECURRENT.fullmatch(op.name):
+            return self._recurrent(op)
         if op.schema.namespace == "quantized":
             return [self._expanded_kernel(op, dtype)]
         source = next((self._grids[x] for x in operands_of(op) if x in self._grids), None)
@@ -180,6 +186,14 @@ class Expansion(Builder):
             )
         return results
 
+    def _recurrent(self, op: AtenOp) -> list[SSAValue]:
+        from ...rewriting.templates.functions import FunctionTracer  # These import torch.
+        from .recurrent import expand_cell, expand_layers
+
+        expand = expand_layers if op.schema.namespace == "aten" else expand_cell
+        tracer = FunctionTracer(module_of(op), None, sizes=self.analyses.sizes)
+        return expand(self, tracer, op, self._packed)
+
     def _refusal(self, op: AtenOp) -> Exception:
         return op_error(
             op,
@@ -193,12 +207,11 @@ class Expansion(Builder):
         else:
             scale, zero_point = args["scale"], args["zero_point"]
             if "axis" in args:
-                shape = [
+                shape: list[Any] = [
                     size if dim == args["axis"] else 1 for dim, size in enumerate(info_of(args["self"]).shape)
                 ]
                 scale, zero_point = (
-                    self.reshape(self.cast(vector, "float32"), shape)
-                    for vector in (scale, zero_point)  # pyright: ignore
+                    self.reshape(self.cast(vector, "float32"), shape) for vector in (scale, zero_point)
                 )
             value = self._call(
                 "aten.mul.Tensor",

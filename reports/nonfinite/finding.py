@@ -27,6 +27,7 @@ from ..subjects import (
     named_document,
 )
 from ..tables import json_ready, shown_scope, table
+from .replay import Replay, values_on
 from .search import Search, Suspect, as_real
 
 
@@ -95,7 +96,7 @@ class NonfiniteNode(Node):
 
 
 def find_nonfinite(
-    program: ProgramLike, args: Arguments = None, kwargs: Keywords = None
+    program: ProgramLike, args: Arguments = None, kwargs: Keywords = None, *, backend: str = "torch"
 ) -> NonfiniteNode | None:
     """The first op that gives a NaN or an infinity on these inputs (by default, seeded random ones), or None.
 
@@ -106,8 +107,9 @@ def find_nonfinite(
     document = named_document(as_program(program, args, kwargs))
     call = call_for(document, args, kwargs)
     with torch.no_grad():
-        suspect = Search(document, Interpreter(document, *call)).run()
-        return None if suspect is None else _described(suspect, Interpreter(document, *call))
+        given = {} if backend == "torch" else values_on(backend, document, Interpreter(document, *call))
+        suspect = Search(document, Replay(given, document, *call)).run()
+        return None if suspect is None else _described(suspect, Replay(given, document, *call))
 
 
 def _described(suspect: Suspect, interpreter: Interpreter) -> NonfiniteNode:

@@ -42,6 +42,23 @@ def test_large_angles_nans_and_negative_constants():
     assert_same(compiled(model, *args)(*args), model(*args), rtol=1e-5, atol=1e-6)
 
 
+def test_real_divisions_infinities_and_orders():
+    def model(a, b):
+        wide = a.double(), b.double()
+        return {
+            "floor": (a // b, a // 0.1, wide[0] // wide[1]),
+            "fmod": (a.fmod(b), torch.fmod(*wide)),
+            "others": (a.pow(b), a.atan2(b), a.asinh()),
+            "orders": (b.sort().values, b.topk(2).values),
+        }
+
+    values = torch.tensor([1, -2.5, torch.nan, 0.1, torch.inf, -torch.inf, 0.0, -0.0, -1, 7, 1e20])
+    args = [grid.contiguous() for grid in torch.meshgrid(values, values, indexing="ij")]
+    torch.testing.assert_close(
+        compiled(model, *args)(*args), model(*args), equal_nan=True, rtol=1e-5, atol=1e-6
+    )
+
+
 class Lookups(nn.Module):
     def __init__(self):
         super().__init__()

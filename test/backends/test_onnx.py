@@ -3,6 +3,7 @@
 import json
 import sys
 from pathlib import Path
+from unittest import mock
 
 import handoff_cases
 import models
@@ -18,6 +19,7 @@ from torch.export import Dim
 
 import scopeir
 from scopeir.backends.onnx import files
+from scopeir.backends.onnx.ops import TRANSLATIONS
 from scopeir.tools.cli import main
 
 
@@ -167,22 +169,37 @@ def test_written_state_is_an_input_and_an_output(tmp_path):
     assert_same(runner.state_dict(), dict(model.state_dict()), **TOLERANCES)
 
 
-def test_state_that_shares_written_memory_is_refused_in_a_file(tmp_path):
-    class Net(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.register_buffer("whole", torch.zeros(4))
-            self.register_buffer("part", self.whole[:2])
+class Overlapping(nn.Module):
+    def __init__(self, written, read):
+        super().__init__()
+        whole = torch.arange(6.0).view(2, 3)
+        views = {"whole": whole, "row": whole[0], "last": whole[1], "column": whole[:, 1]}
+        for name, view in views.items():
+            self.register_buffer(name, view)
+        self.names = written, read
 
-        def forward(self, x):
-            before = self.part * 1
-            self.whole.add_(x)
-            return before
+    def forward(self, x):
+        written, read = (getattr(self, name) for name in self.names)
+        before = read * 1
+        written.add_(x)
+        return before
 
-    x = torch.ones(4)
-    assert_onnx_matches(Net(), [(x,), (x,)])
-    with pytest.raises(scopeir.ScopeIRError, match="'part' shares memory"):
-        scopeir.export(scopeir.from_torch(Net(), (x,)), tmp_path / "net.onnx")
+
+@pytest.mark.parametrize("names", [("whole", "row"), ("row", "whole"), ("row", "column"), ("row", "last")])
+def test_state_that_is_written_through_another_tensor_comes_out_too(names, tmp_path):
+    model, x = Overlapping(*names), torch.ones(())
+    assert_onnx_matches(Overlapping(*names), [(x,), (x,)])
+    program = scopeir.from_torch(model, (x,))
+    scopeir.export(program, tmp_path / "net.mlir", to="torch-mlir")
+    exported(program, tmp_path)
+    runtime = session(tmp_path)
+    inputs = {"x": x.numpy()} | {name: tensor.clone().numpy() for name, tensor in model.state_dict().items()}
+    for _ in range(3):
+        output, *written = runtime.run(None, {item.name: inputs[item.name] for item in runtime.get_inputs()})
+        inputs |= {
+            item.name.removesuffix(".new"): new for item, new in zip(runtime.get_outputs()[1:], written)
+        }
+        assert output.tolist() == model(x).tolist()
 
 
 def test_the_file_fails_on_sizes_and_values_that_the_program_refuses(tmp_path):
@@ -362,3 +379,17 @@ def test_values_of_layers_come_from_the_runtime():
     )
     assert len(found) == 2
     assert_same(found, expected, **TOLERANCES)
+
+
+def test_a_nan_that_only_the_runtime_makes_is_found():
+    model, x = nn.Sequential(nn.Linear(2, 2), nn.ReLU(inplace=True), nn.Softplus()), torch.ones(1, 2)
+    program = scopeir.from_torch(model, (x,))
+    assert scopeir.find_nonfinite(program, (x,), backend="onnxruntime") is None
+    with mock.patch.dict(TRANSLATIONS, {"aten.softplus": lambda onnx, x, *_: onnx.Sqrt(-x - 1)}):
+        assert scopeir.find_nonfinite(program, (x,), backend="onnxruntime").name == "2.softplus"
+
+
+def test_a_translation_comes_before_a_built_in_rule(tmp_path):
+    program = scopeir.from_torch(lambda x: x.erfc(), (torch.ones(2),))
+    model = exported(program, tmp_path, translations={"aten.erfc": lambda onnx, x: 1 - onnx.Erf(x)})
+    assert [node.op_type for node in model.graph.node] == ["Erf", "Sub"]

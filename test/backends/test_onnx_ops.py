@@ -221,7 +221,8 @@ def test_linear_algebra_and_its_errors():
         runner(torch.ones(2, 4, 4))
 
 
-def test_random_ops_have_eagers_distributions():
+@pytest.mark.parametrize("opset", [20, 23])
+def test_random_ops_have_eagers_distributions(opset):
     def model(x):
         draws = torch.randn_like(x), torch.randn_like(x), torch.rand(x.shape), F.dropout(x, 0.25)
         return (
@@ -231,7 +232,7 @@ def test_random_ops_have_eagers_distributions():
         )
 
     x = torch.ones(20_000)
-    runner = checked_runner(scopeir.from_torch(model, (x,)))
+    runner = checked_runner(scopeir.from_torch(model, (x,)), opset=opset)
     first = runner(x)
     for ours, again, theirs in zip(first, runner(x), model(x)):
         assert not torch.equal(ours, again)
@@ -303,3 +304,31 @@ def test_padding_beside_what_the_runtime_fuses_it_with():
     }
     for name, function in functions.items():
         assert_each_matches({name: function}, torch.randn(2, 3, 4, 5))
+
+
+def test_a_nan_is_neither_hidden_nor_spread():
+    torch.manual_seed(0)
+    x = torch.randn(2, 4, 4)
+    x[1, 0, 1] = nan
+    functions = {
+        "inverse": lambda x: torch.linalg.inv_ex(x)[0],
+        "determinant": lambda x: (x.det(), *x.slogdet()),
+        "distances": lambda x: F.pdist(x[1], 0),
+        "resized": lambda x: F.interpolate(x[None], (4, 7), mode="bilinear"),
+    }
+    assert_each_matches(functions, x)
+
+
+def test_roundings_that_the_runtime_does_otherwise():
+    torch.manual_seed(0)
+    far = torch.randn(2, 4, 16, 16) + 300
+    assert_each_matches({"norm": lambda x: F.group_norm(x, 2)}, far, opset=21, rtol=0, atol=1e-4)
+    large = torch.tensor([61439, 61440, -65000, 1e6, nan])
+    assert_each_matches({"float8": lambda x: x.to(torch.float8_e5m2).float()}, large)
+    assert_each_matches({"overflow": lambda x: (x.half() * 2).isinf()}, large / 1.5)
+    tails = torch.linspace(-30, 5, 50)
+    assert_each_matches({"logarithm": lambda x: (x.sigmoid() + 1e-12).log()}, tails, **RELATIVE)
+    wide = torch.cat([SPECIAL, tails / 5]).double()
+    assert_each_matches({"erf": torch.erf, "gelu": lambda x: F.gelu(x[3:])}, wide, rtol=1e-12, atol=1e-14)
+    halves = torch.randn(2, 2000).mul(9).half()
+    assert_each_matches({"quotient": lambda a, b: a.div(b, rounding_mode="trunc")}, *halves, **EXACT)

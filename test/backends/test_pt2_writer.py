@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import itertools
+import math
 import os
 
 import dynamic_cases
@@ -190,3 +191,22 @@ def test_a_functionalized_custom_op(tmp_path):
 def test_a_full_disk_is_one_error():
     with pytest.raises(scopeir.ScopeIRError, match="no space left"):
         scopeir.export(scopeir.from_torch(*models.two_blocks()), "/dev/full", to="pt2")
+
+
+def test_numbers_that_torch_cannot_load_as_they_are(tmp_path):
+    def model(x):
+        n = x.shape[0]
+        _, doubled = torch.while_loop(lambda i, y: i < n, lambda i, y: (i + 1, y * 2 + i), (0, x))
+        return doubled, n > 4
+
+    def arithmetic(x):
+        n = x.shape[0]
+        return abs(5 - n), round(n / 4), math.floor(n / -4), math.ceil(n * 0.3), n ^ 3, x.sum().item() > 5
+
+    for function in (model, arithmetic):
+        program = scopeir.from_torch(function, (torch.ones(4),), dynamic_shapes=({0: "n"},))
+        modules = written(program, tmp_path).module(), scopeir.load(tmp_path / "model.pt2").to_module()
+        for module, x in itertools.product(modules, (torch.ones(4), torch.ones(6))):
+            assert_same(module(x), function(x))
+    with pytest.raises(scopeir.ScopeIRError, match="cannot return the constant 'label'"):
+        written(scopeir.from_torch(lambda x: (x + 1, "label"), (torch.ones(2),)), tmp_path)

@@ -66,7 +66,20 @@ def test_each_layer_has_its_grid(name):
     assert (actual.int_repr().int() - expected.int_repr().int()).abs().max() <= 1
 
 
-def test_a_recurrent_layer_is_refused_by_name():
-    program = scopeir.from_torch(*quantized_models.recurrent())
-    with pytest.raises(scopeir.ScopeIRError, match=r"(?s)has no float form.*in layer 'rnn'"):
-        program.run_passes("expand-quantized")
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(3, 4, 2, batch_first=True, bidirectional=True)
+        self.gru, self.lstm_cell, self.cell = nn.GRU(3, 4), nn.LSTMCell(3, 4), nn.RNNCell(3, 4)
+
+    def forward(self, x):
+        return self.lstm(x), self.gru(x), self.lstm_cell(x[0]), self.cell(x[0])
+
+
+@pytest.mark.parametrize("dtype", [torch.qint8, torch.float16])
+def test_recurrent_layers_round_their_state_at_each_step(dtype):
+    torch.manual_seed(0)
+    model, x = torch.ao.quantization.quantize_dynamic(Recurrent(), dtype=dtype), torch.randn(2, 5, 3)
+    program = scopeir.from_torch(model, (x,)).run_passes("expand-quantized{arithmetic=true}")
+    for backend in ("torch", "onnxruntime"):
+        torch.testing.assert_close(scopeir.compile(program, backend)(x), model(x), rtol=0, atol=1e-4)

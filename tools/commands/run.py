@@ -39,10 +39,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    if options.backend != "torch" and options.check_finite:
-        options.usage_error(
-            "--check-finite needs --backend torch; `compare` finds a NaN that only another has"
-        )
     from ...api.program import aten_document
     from ...reports.compare.expected import mismatches_with
     from ...reports.compare.runs import start_run
@@ -59,7 +55,9 @@ def run(options: argparse.Namespace) -> int:
             else {}
         )
         target = options.output or (f"{Path(options.file).stem}.values.npz" if values else None)
-        if options.check_finite and (finding := find_nonfinite(program, args, kwargs)):
+        if options.check_finite and (
+            finding := find_nonfinite(program, args, kwargs, backend=options.backend)
+        ):
             if target and values:
                 write_tensors(target, values)
             show_result(options, finding, {"nonfinite": finding.to_dict()})

@@ -13,10 +13,11 @@ from . import (  # noqa: F401
     random,
     recurrent,
     reductions,
+    rules,
     shapes,
+    special_functions,
     spectra,
 )
-from .rules import RULES
-from .table import TRANSLATIONS
+from .table import RULES, TRANSLATIONS
 
 __all__ = ["RULES", "TRANSLATIONS"]

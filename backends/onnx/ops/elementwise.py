@@ -82,9 +82,6 @@ elementwise("sign sgn")(lambda g, x: g.Where(g.IsNaN(x), 0, g.Sign(x)) if x.is_f
 elementwise("copysign.Tensor copysign.Scalar")(lambda g, x, y: g.Abs(x) * _unit(g, g.cast(y, x.dtype)))
 translates("signbit")(lambda g, x: _unit(g, x) < 0 if x.is_float else x < 0)
 translates("isnan")(lambda g, x: g.IsNaN(x) if x.is_float else g.full(g.sizes(x), False, "bool"))
-translates("isinf")(
-    lambda g, x: g.Equal(g.Abs(x), math.inf) if x.is_float else g.full(g.sizes(x), False, "bool")
-)
 
 elementwise("relu", True)(lambda g, x: g.Relu(x) if x.is_float else g.Max(x, 0))
 elementwise("silu", True)(lambda g, x: x * g.Sigmoid(x))
@@ -97,6 +94,14 @@ translates("leaky_relu")(
 translates("_prelu_kernel")(lambda g, x, slope: g.PRelu(x, slope))
 
 
+@translates("isinf")
+def _is_infinite(g: GraphBuilder, x: Value) -> Value:
+    """ONNX Runtime keeps float16 intermediates in float32, so there one may be past the limit and yet finite."""
+    if not x.is_float:
+        return g.full(g.sizes(x), False, "bool")
+    return g.Abs(g.precise(x)) >= (65520 if x.dtype == "float16" else math.inf)
+
+
 def _unit(g: GraphBuilder, x: Value) -> Value:
     """1 or -1, by the sign bit, which a zero has too."""
     return g.Where((x < 0) | (g.Reciprocal(x) < 0), g.cast(-1, x.dtype), 1)
@@ -107,12 +112,27 @@ def truncate(g: GraphBuilder, x: Value) -> Value:
     return g.Floor(g.Abs(x)) * g.Sign(x) if x.is_float else x
 
 
+_MAGNIFIES = frozenset(("log", "log2", "log10", "logit", "reciprocal", "rsqrt", "div"))
+_KEEPS_SMALL = {
+    *("add", "clamp", "clamp_min", "sum", "mean", "gather", "select", "slice"),
+    *("view", "reshape", "flatten", "squeeze", "unsqueeze"),
+}
+
+
+def _is_magnified(value: SSAValue, depth: int = 4) -> bool:
+    for user in (use.operation for use in value.uses):
+        name = aten_name(user)
+        if name in _MAGNIFIES or (
+            depth and name in _KEEPS_SMALL and _is_magnified(user.results[0], depth - 1)
+        ):
+            return True
+    return False
+
+
 @elementwise("sigmoid", True)
 def _sigmoid(g: GraphBuilder, x: Value) -> Value:
-    """ONNX Runtime's is 0 below -18, which is near enough unless its logarithm or its inverse follows."""
-    users = {aten_name(use.operation) for use in g.op.results[0].uses}
-    is_magnified = not users.isdisjoint(("log", "log2", "log10", "logit", "reciprocal", "rsqrt", "div"))
-    return g.Reciprocal(g.Exp(-g.precise(x)) + 1) if is_magnified else g.Sigmoid(x)
+    """ONNX Runtime's is off by up to 1e-7, which is near enough unless its logarithm or its inverse follows."""
+    return g.Reciprocal(g.Exp(-g.precise(x)) + 1) if _is_magnified(g.op.results[0]) else g.Sigmoid(x)
 
 
 @elementwise("log1p")
@@ -157,7 +177,7 @@ def floor_divide(g: GraphBuilder, x: Value, y: Any) -> Value:
 def _divide(g: GraphBuilder, x: Value, y: Any, mode: str | None) -> Value:
     if mode == "floor":
         return floor_divide(g, x, y)
-    return x / y if mode is None else truncate(g, g.cast(x / y, g.dtype))
+    return x / y if mode is None else truncate(g, g.precise(g.cast(x / y, g.dtype)))
 
 
 @elementwise("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar", True)

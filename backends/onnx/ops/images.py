@@ -224,7 +224,8 @@ def _interpolate(g: GraphBuilder, x: Value, sizes: Any, aligns: bool, scales: An
     if sizes is None and (factors := _factors(g, x, scales)) is not None:
         pairs = zip(g.sizes(x)[2:], factors, g.shape[2:])
         sizes = [new if type(new) is int else old * int(factor) for old, factor, new in pairs]
-    if sizes is None or not x.is_float:
+    # Along a size that stays, torch copies, and Resize would spread a NaN to its neighbours.
+    if sizes is None or not x.is_float or any(old == new != 1 for old, new in zip(x.shape[2:], g.shape[2:])):
         return NotImplemented
     options = {"coordinate_transformation_mode": "align_corners" if aligns else "half_pixel"}
     mode = "cubic" if "cubic" in g.op.stem else "linear"

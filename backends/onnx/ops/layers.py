@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ....runtime.values import TORCH_DTYPES
-from ..graph import HALVES, GraphBuilder, Value
+from ..graph import GraphBuilder, Value
 from .reductions import mean
 from .table import translates
 
@@ -58,6 +58,10 @@ def _or_filled(g: GraphBuilder, weight: Value | None, sizes: list[Any], value: i
     return g.full(sizes, value, dtype) if weight is None else g.cast(weight, dtype)
 
 
+def _affine(g: GraphBuilder, x: Value, weight: Any, bias: Any, channels: Any) -> tuple[Value, Value]:
+    return _or_filled(g, weight, [channels], 1, x.dtype), _or_filled(g, bias, [channels], 0, x.dtype)
+
+
 def _mixed(g: GraphBuilder, x: Value, *weights: Value | None) -> Value:
     """A 16-bit input may come with float32 weights."""
     return x if all(weight is None or weight.dtype == x.dtype for weight in weights) else g.precise(x)
@@ -88,23 +92,13 @@ def _rms_norm(g: GraphBuilder, x: Value, sizes: list[Any], weight: Value | None,
 
 
 @translates("batch_norm")
-def _batch_norm(
-    g: GraphBuilder,
-    x: Value,
-    weight: Any,
-    bias: Any,
-    means: Any,
-    variances: Any,
-    trains: bool,
-    _: Any,
-    eps: float,
-    *rest: Any,
-) -> Any:
+def _batch_norm(g: GraphBuilder, x: Value, *args: Any) -> Any:
+    weight, bias, means, variances, trains, _, eps = args[:7]
     if trains:
         return NotImplemented
-    channels, x = [g.size(x, 1)], _mixed(g, x, weight, bias, means)
-    affine = _or_filled(g, weight, channels, 1, x.dtype), _or_filled(g, bias, channels, 0, x.dtype)
-    return g.BatchNormalization(x, *affine, g.cast(means, x.dtype), g.cast(variances, x.dtype), epsilon=eps)
+    x = _mixed(g, x, weight, bias, means)
+    statistics = g.cast(means, x.dtype), g.cast(variances, x.dtype)
+    return g.BatchNormalization(x, *_affine(g, x, weight, bias, g.size(x, 1)), *statistics, epsilon=eps)
 
 
 @translates("_native_batch_norm_legit_no_training")
@@ -115,37 +109,27 @@ def _batch_norm_with_statistics(g: GraphBuilder, x: Value, *args: Any) -> Any:
 
 
 @translates("instance_norm")
-def _instance_norm(
-    g: GraphBuilder,
-    x: Value,
-    weight: Any,
-    bias: Any,
-    means: Any,
-    _: Any,
-    measures: bool,
-    __: Any,
-    eps: float,
-    *rest: Any,
-) -> Any:
-    if not measures or means is not None:
+def _instance_norm(g: GraphBuilder, x: Value, *args: Any) -> Any:
+    weight, bias, means, _, uses_input_statistics, _, eps = args[:7]
+    if not uses_input_statistics or means is not None:
         return NotImplemented
-    channels, x = [g.size(x, 1)], _mixed(g, x, weight, bias)
-    affine = _or_filled(g, weight, channels, 1, x.dtype), _or_filled(g, bias, channels, 0, x.dtype)
-    return g.InstanceNormalization(x, *affine, epsilon=eps)
+    x = _mixed(g, x, weight, bias)
+    return g.InstanceNormalization(x, *_affine(g, x, weight, bias, g.size(x, 1)), epsilon=eps)
 
 
 @translates("group_norm")
 def _group_norm(g: GraphBuilder, x: Value, groups: int, weight: Any, bias: Any, eps: float, *_: Any) -> Value:
-    sizes, rank = g.sizes(x), x.rank
-    x = g.precise(x) if x.dtype in HALVES else x
-    if g.opset >= 21 and rank > 2:
-        affine = _or_filled(g, weight, sizes[1:2], 1, x.dtype), _or_filled(g, bias, sizes[1:2], 0, x.dtype)
-        return g.GroupNormalization(x, *affine, num_groups=groups, epsilon=eps)
-    grouped = g.reshape(x, [sizes[0], groups, prod(sizes[2:], start=sizes[1] // groups)])
-    affine = g.full([groups], 1, x.dtype), g.full([groups], 0, x.dtype)
-    result, column = (
-        g.reshape(g.InstanceNormalization(grouped, *affine, epsilon=eps), sizes),
-        [-1, *[1] * (rank - 2)],
+    x = g.precise(x)
+    batch, channels, *rest = sizes = g.sizes(x)
+    grouped = g.reshape(x, [batch, groups, prod(rest, start=channels // groups)])
+    if g.opset >= 21 and rest:
+        # The operator takes the variance from the mean of the squares, which loses it far from zero.
+        centred = g.reshape(grouped - g.ReduceMean(grouped, [2]), sizes)
+        affine = _affine(g, x, weight, bias, channels)
+        return g.GroupNormalization(centred, *affine, num_groups=groups, epsilon=eps)
+    result = g.reshape(
+        g.InstanceNormalization(grouped, *_affine(g, x, None, None, groups), epsilon=eps), sizes
     )
+    column = [-1, *[1] * len(rest)]
     result = result if weight is None else result * g.reshape(weight, column)
     return result if bias is None else result + g.reshape(bias, column)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import inf
 from typing import Any, NamedTuple
 
 from ..graph import GraphBuilder, Value
@@ -26,7 +27,9 @@ def _eliminate(g: GraphBuilder, matrix: Value, right: Value | None = None) -> _E
     rows, rank = g.Unsqueeze(g.arange(count), [1]), matrix.rank
 
     def step(k: Value, flag: Value, table: Value, sign: Value, logarithm: Value, info: Value) -> list[Value]:
-        best = g.ArgMax(g.Where(rows >= k, g.Abs(g.Gather(table, [k], axis=-1)), -1), axis=-2)
+        sizes = g.Abs(g.Gather(table, [k], axis=-1))
+        sizes = g.Where(g.IsNaN(sizes), inf, sizes)  # ArgMax would pass over it, to a row that is done.
+        best = g.ArgMax(g.Where(rows >= k, sizes, -1), axis=-2)
         order = g.Where(g.Equal(rows, k), best, g.Where(g.Equal(rows, best), k, rows))
         table = g.GatherElements(table, g.Expand(order, g.Shape(table)), axis=-2)
         row = g.Gather(table, [k], axis=-2)
@@ -35,7 +38,7 @@ def _eliminate(g: GraphBuilder, matrix: Value, right: Value | None = None) -> _E
         return [
             flag,
             g.Where(g.Equal(rows, k), row, table - g.Gather(table, [k], axis=-1) * row),
-            g.Where(g.Equal(best, k), sign, -sign) * g.Sign(pivot),
+            g.Where(g.Equal(best, k), sign, -sign) * g.Where(g.IsNaN(pivot), 0, g.Sign(pivot)),
             logarithm + g.Log(g.Abs(pivot)),
             _first_failure(g, info, g.Equal(pivot, 0), k),
         ]

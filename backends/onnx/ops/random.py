@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import log1p
+from math import log1p, tau
 from typing import Any
 
 import torch
@@ -11,15 +11,38 @@ from ....runtime.values import TORCH_DTYPES
 from ..graph import HALVES, GraphBuilder, Value
 from .table import translates
 
+_LAST_WITH_KERNELS = 21
+"""Past this opset, Dropout is the only random operator that ONNX Runtime runs."""
+
 
 def _normal(g: GraphBuilder, sizes: Any) -> Value:
+    if g.opset > _LAST_WITH_KERNELS:  # The Box-Muller transform.
+        return g.Sqrt(g.Log(1 - _hashed(g, sizes)) * -2) * g.Sin(_hashed(g, sizes) * tau)
     return g.RandomNormalLike(g.full(sizes, 0, "float64" if g.dtype == "float64" else "float32"))
 
 
 def _uniform(g: GraphBuilder, sizes: Any, dtype: str = "float64") -> Value:
-    """Below 1, also once it is rounded to 16 bits."""
-    numbers = g.RandomUniformLike(g.full(sizes, 0, "float32" if dtype in HALVES else dtype))
+    """Below 1, also once it is rounded to `dtype`."""
+    if g.opset > _LAST_WITH_KERNELS:
+        numbers = _hashed(g, sizes)
+    else:
+        numbers = g.RandomUniformLike(g.full(sizes, 0, "float32" if dtype in HALVES else dtype))
     return g.Min(numbers, 1 - torch.finfo(TORCH_DTYPES[dtype]).eps / 2)
+
+
+def _hashed(g: GraphBuilder, sizes: Any) -> Value:
+    """Uniform numbers from SplitMix64, seeded with the mask of a Dropout."""
+
+    def shifted(bits: Value, count: int) -> Value:
+        return g.cast(g.BitShift(g.cast(bits, "uint64"), count, direction="RIGHT"), "int64")
+
+    powers = g.constant([2.0**bit for bit in range(52)], "float64")
+    kept, _ = g.Dropout(powers, g.tensor(0.5), g.tensor(True), outputs=2)
+    seed = g.cast(g.ReduceSum(kept, keepdims=0), "int64")
+    bits = g.arange(g.Size(g.full(sizes, 0, "int64"))) * (0x9E3779B97F4A7C15 - 2**64) + seed
+    for count, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = g.BitwiseXor(bits, shifted(bits, count)) * (factor - 2**64)
+    return g.Reshape(g.cast(shifted(bits, 11), "float64") / 2**53, sizes, allowzero=1)
 
 
 def _integers(g: GraphBuilder, sizes: Any, low: Any, high: Any) -> Value:

@@ -30,14 +30,10 @@ def _recurrent(
     is_batch_first: bool,
 ) -> Any:
     op_type, gates, options = _CELLS[g.op.stem]
-    states, directions, count = (
-        state if type(state) is list else [state],
-        1 + is_bidirectional,
-        2 + 2 * has_bias,
-    )
-    if (trains and dropout) or len(
-        weights
-    ) != layers * directions * count:  # Further weights are projections.
+    states = state if type(state) is list else [state]
+    directions, count = 1 + is_bidirectional, 2 + 2 * has_bias
+    has_projections = len(weights) != layers * directions * count
+    if (trains and dropout) or has_projections:
         return NotImplemented
     hidden, batch = weights[1].shape[1], g.size(x, 0 if is_batch_first else 1)
     options = options | {

@@ -79,10 +79,9 @@ def _spread(
     )
 
 
-@rule("_adaptive_avg_pool3d_backward")
-def _adaptive_avg_pool_backward(gradient: torch.Tensor, x: torch.Tensor) -> Any:
+def _adaptive_avg_pool_backward(rank: int, gradient: torch.Tensor, x: torch.Tensor) -> Any:
     wide = widened(gradient)
-    for dim in range(x.dim() - 3, x.dim()):
+    for dim in range(x.dim() - rank, x.dim()):
         size, count = x.shape[dim], gradient.shape[dim]
         steps = positions(count, x).unsqueeze(1) * size
         start, end = steps // count, (steps + (size + count - 1)) // count
@@ -90,20 +89,24 @@ def _adaptive_avg_pool_backward(gradient: torch.Tensor, x: torch.Tensor) -> Any:
     return wide.to(x.dtype)
 
 
-@rule("avg_pool3d_backward")
 def _avg_pool_backward(
-    gradient: torch.Tensor, x: torch.Tensor, kernel: Any, stride: Any, padding: Any, *rest: Any
+    rank: int, gradient: torch.Tensor, x: torch.Tensor, kernel: Any, stride: Any, padding: Any, *rest: Any
 ) -> Any:
     _, counts_padding, divisor = rest
     wide = widened(gradient) / (divisor or 1)
-    settings = ([*values] * 3 for values in (kernel, stride or kernel, padding))
-    for dim, width, step, pad in zip(range(x.dim() - 3, x.dim()), *settings):
+    settings = ([*values] * rank for values in (kernel, stride or kernel, padding))
+    for dim, width, step, pad in zip(range(x.dim() - rank, x.dim()), *settings):
         size = x.shape[dim]
         start = positions(gradient.shape[dim], x).unsqueeze(1) * step - pad
         end = (start + width).clamp(max=size)
         count = (start + width).clamp(max=size + pad) - start if counts_padding else end - start.clamp(min=0)
         wide = _spread(wide, dim, size, start, end, width, torch.ones_like(count) if divisor else count)
     return wide.to(x.dtype)
+
+
+for _rank in (2, 3):
+    rule(f"_adaptive_avg_pool{_rank}d_backward")(partial(_adaptive_avg_pool_backward, _rank))
+    rule(f"avg_pool{_rank}d_backward")(partial(_avg_pool_backward, _rank))
 
 
 @rule("affine_grid_generator")

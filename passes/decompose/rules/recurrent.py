@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -22,10 +22,16 @@ def split_weights(weights: Sequence[Any], has_biases: bool) -> tuple[list[Any], 
 
 
 def step(
-    name: str, from_input: torch.Tensor, state: Sequence[Any], weight: Any, bias: Any, projection: Any = None
+    name: str,
+    from_input: torch.Tensor,
+    state: Sequence[Any],
+    weight: Any,
+    bias: Any,
+    projection: Any = None,
+    product: Callable[..., torch.Tensor] = linear,
 ) -> list[torch.Tensor]:
     """The next state. torch's cells write into slices of their gates, which takes a scatter each to undo."""
-    from_state = linear(state[0], weight, bias)
+    from_state = product(state[0], weight, bias)
     if name == "gru":
         given, kept = from_input.chunk(3, -1), from_state.chunk(3, -1)
         reset, update = ((kept[gate] + given[gate]).sigmoid() for gate in (0, 1))
