@@ -1,6 +1,8 @@
 """torch's rules for the dtype of a result, without torch."""
 
 from collections.abc import Iterable
+from enum import IntEnum
+from functools import cache
 from typing import Any
 
 from xdsl.ir import SSAValue
@@ -29,19 +31,28 @@ _SUMS = {"sum", "nansum", "prod", "cumsum", "cumprod"}
 _WEAK = {"bool": "bool", "int": "int64", "float": "float32", "complex": "complex64"}
 
 
-def category(dtype: str) -> int:
-    return 3 if "complex" in dtype else 2 if "float" in dtype else int(dtype != "bool")
+class Category(IntEnum):
+    BOOL = 0
+    INT = 1
+    FLOAT = 2
+    COMPLEX = 3
+
+
+@cache
+def category(dtype: str) -> Category:
+    """Of a dtype, or of the name of a Python number's type."""
+    return next((found for found in Category if found.name.lower() in dtype), Category.INT)
 
 
 def _promote(first: str, second: str) -> str:
     low, high = sorted((first, second), key=lambda dtype: (category(dtype), DTYPES[dtype].bytes))
-    if low == high or (category(low) != category(high) and category(high) != 3):
+    if low == high or (category(low) != category(high) and category(high) != Category.COMPLEX):
         return high
-    if category(high) == 3:
-        needed = DTYPES[low].bytes * 2 if category(low) == 2 else 0
+    if category(high) == Category.COMPLEX:
+        needed = DTYPES[low].bytes * 2 if category(low) == Category.FLOAT else 0
         return f"complex{8 * max(DTYPES[high].bytes, needed, 8 * (low == 'bfloat16'))}"
     if DTYPES[low].bytes == DTYPES[high].bytes:
-        return "float32" if category(high) == 2 else f"int{min(16 * DTYPES[high].bytes, 64)}"
+        return "float32" if category(high) == Category.FLOAT else f"int{min(16 * DTYPES[high].bytes, 64)}"
     return high
 
 
@@ -61,7 +72,7 @@ def promoted(values: Iterable[Any]) -> str | None:
         if result is None or dtype is None:
             result = result or dtype
         elif category(dtype) > category(result):
-            result = _promote(result, "complex32") if category(result) == 2 else dtype
+            result = _promote(result, "complex32") if category(result) == Category.FLOAT else dtype
     return result
 
 
@@ -84,7 +95,7 @@ def usual_dtypes(op: AtenOp) -> set[str | None]:
         return {asked}
     if name in BOOLEAN or name in ("any", "all"):
         return {"bool"}
-    if name in INDICES or (name in _SUMS and category(operands[0]) < 2):
+    if name in INDICES or (name in _SUMS and category(operands[0]) < Category.FLOAT):
         return {"int64"}
     if name in ("type_as", "to"):
         return {operands[-1]} if operands else set()
@@ -92,9 +103,9 @@ def usual_dtypes(op: AtenOp) -> set[str | None]:
         return {operands[operand] for _, operand in effects_of(op).aliases if operand < len(operands)}
     if is_elementwise(op.schema) or name in JOINS:
         common = promoted(promoted_arguments(op.schema, args))
-        keeps = common is None or category(common) > 1 or name in KEEP_INTEGERS | JOINS
+        keeps = common is None or category(common) > Category.INT or name in KEEP_INTEGERS | JOINS
         return {common} if keeps else {common, "float32"}
     if not operands:
         numbers = promoted_arguments(op.schema, args)
         return {promoted(numbers) if name in ("arange", "full") else "float32"}
-    return {next((dtype for dtype in operands if category(dtype) > 1), operands[0])}
+    return {next((dtype for dtype in operands if category(dtype) > Category.INT), operands[0])}

@@ -6,10 +6,11 @@ from typing import Any
 
 from xdsl.ir import OpResult, SSAValue
 
+from ...analysis.dtypes import Category, category
 from ...dialects.aten.ops import AtenOp
 from ...dialects.types import info_of
 from .elementwise import Elementwise, at_least_float32, for_result
-from .legalizer import Legalizer, Replacement, category, rule
+from .legalizer import Legalizer, Replacement, rule
 
 
 @rule("floor_divide")
@@ -20,10 +21,10 @@ def _floor_divide(builder: Legalizer, op: AtenOp) -> Replacement:
 @rule("div.Tensor_mode div.Scalar_mode")
 def _rounded_quotient(builder: Legalizer, op: AtenOp) -> Replacement:
     (*terms, mode), dtype = op.args.values(), info_of(op.results[0]).dtype
-    if category(dtype) == "int" and all(map(_may_fold, terms)):
+    if category(dtype) == Category.INT and all(map(_may_fold, terms)):
         build = for_result(builder, op.results[0])
         return [_of_magnitudes(build, mode, *map(build.tensor, terms))]
-    if category(dtype) == "float" and mode == "floor":
+    if category(dtype) == Category.FLOAT and mode == "floor":
         build = at_least_float32(builder, dtype)
         return [builder.cast(_floor_of_reals(build, *map(build.tensor, terms)), dtype)]
     return None
@@ -32,7 +33,7 @@ def _rounded_quotient(builder: Legalizer, op: AtenOp) -> Replacement:
 @rule("fmod.Tensor")
 def _real_fmod(builder: Legalizer, op: AtenOp) -> Replacement:
     """The lowering goes through the rounded quotient."""
-    if category(dtype := info_of(op.results[0]).dtype) != "float":
+    if category(dtype := info_of(op.results[0]).dtype) != Category.FLOAT:
         return None
     build = at_least_float32(builder, dtype)
     return [builder.cast(_fmod(build, *map(build.tensor, op.args.values())), dtype)]

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from xdsl.ir import Attribute, SSAValue
 
+from ...analysis.dtypes import category
 from ...core.sizes import compute
 from ...core.xdsl_private import erase_op
 from ...dialects.aten.binding import Binding
@@ -28,7 +29,6 @@ _UNTAGGED_ARITHMETIC = {
     *("floor_divide", "rsub", "max", "min", "cumsum", "cumprod", "sort", "topk", "copy"),
     *("mm", "bmm", "matmul", "max_pool2d", "max_pool2d_with_indices"),
 }
-_CATEGORIES = ("bool", "int", "float", "complex")
 _DEFAULT_DTYPES = {"bool": "bool", "int": "int64", "float": "float32", "complex": "complex64"}
 _SCALAR_OVERLOADS = {
     **{f"aten.{name}.Tensor": f"aten.{name}.Scalar" for name in ("add", "sub", "mul", "div")},
@@ -142,10 +142,6 @@ def _takes_number_for_tensor(op: AtenOp) -> bool:
     return any(by_name[name].base == "Tensor" and _is_number(value) for name, value in op.args.items())
 
 
-def category(dtype: str) -> str:
-    return next((name for name in _CATEGORIES if name in dtype), "int")
-
-
 def number_as_tensor(builder: Legalizer, number: Any, beside: Sequence[Any]) -> SSAValue:
     """A tensor that promotes as the number does: only if it is of a higher category."""
     kind = scalar_kind(number.type) if isinstance(number, SSAValue) else type(number).__name__
@@ -153,7 +149,7 @@ def number_as_tensor(builder: Legalizer, number: Any, beside: Sequence[Any]) -> 
     dtypes = [
         info_of(value).dtype for value in beside if isinstance(value, SSAValue) and tensor_info(value.type)
     ]
-    fitting = [dtype for dtype in dtypes if _CATEGORIES.index(category(dtype)) >= _CATEGORIES.index(kind)]
+    fitting = [dtype for dtype in dtypes if category(dtype) >= category(kind)]
     return builder.full([], number, fitting[0] if fitting else _DEFAULT_DTYPES[kind])
 
 

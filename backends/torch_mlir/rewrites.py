@@ -8,12 +8,13 @@ from typing import Any
 
 from xdsl.ir import Operation, SSAValue
 
+from ...analysis.dtypes import Category, category
 from ...dialects.aten.ops import AtenOp
 from ...dialects.aten.schema import Schema
 from ...dialects.types import BOOL, INT, info_of, scalar_kind, tensor_type
 from ..values import SCALAR_DTYPES
 from . import divisions, special_values  # noqa: F401  # They add their rules.
-from .legalizer import BYTE_DTYPES, RULES, Legalizer, Replacement, category, number_as_tensor, rule
+from .legalizer import BYTE_DTYPES, RULES, Legalizer, Replacement, number_as_tensor, rule
 
 
 def has_rule(schema: Schema) -> bool:
@@ -85,9 +86,9 @@ def _filled(builder: Legalizer, op: AtenOp) -> Replacement:
     args, dtype = op.args, info_of(op.results[0]).dtype
     value = args.get("fill_value", args.get("s", int(op.stem == "ones")))
     if type(value) in (bool, int, float) and (
-        dtype == "bool" or category(dtype) == "float" or isfinite(value)
+        dtype == "bool" or category(dtype) == Category.FLOAT or isfinite(value)
     ):
-        value = {"bool": bool, "int": int}.get(category(dtype), float)(value)
+        value = {Category.BOOL: bool, Category.INT: int}.get(category(dtype), float)(value)
     if op.stem == "full_like":
         args["size"] = builder.shape(args["self"])
     return builder.build("aten.full", args.get("size", []), value, dtype=dtype, results=op.result_types)
@@ -108,7 +109,7 @@ def _squeeze(builder: Legalizer, op: AtenOp) -> Replacement:
 @rule("eq.Scalar ne.Scalar lt.Scalar le.Scalar gt.Scalar ge.Scalar")
 def _comparison(builder: Legalizer, op: AtenOp) -> Replacement:
     """On a constant tensor, torch-mlir folds these wrongly unless both sides are integers."""
-    is_real = category(info_of(op.operands[0]).dtype) == "float" or type(op.args["other"]) is float
+    is_real = category(info_of(op.operands[0]).dtype) == Category.FLOAT or type(op.args["other"]) is float
     return _on_tensors(builder, op) if is_real else None
 
 

@@ -6,10 +6,11 @@ from math import inf, ldexp, log, nan, pi
 
 from xdsl.ir import SSAValue
 
+from ...analysis.dtypes import Category, category
 from ...dialects.aten.ops import AtenOp
 from ...dialects.types import info_of, tensor_type
 from .elementwise import LARGEST, at_least_float32, for_result
-from .legalizer import Legalizer, Replacement, category, rule
+from .legalizer import Legalizer, Replacement, rule
 
 
 @rule("maximum minimum clamp clamp.Tensor hardtanh")
@@ -18,7 +19,7 @@ def _bounded(builder: Legalizer, op: AtenOp) -> Replacement:
     build = for_result(builder, op.results[0])
     first = build.tensor(op.operands[0]) if op.stem == "clamp" else op.operands[0]
     (result,) = builder.again(op, self=first)
-    is_real = category(info_of(first).dtype) == "float"
+    is_real = category(info_of(first).dtype) == Category.FLOAT
     return [build.where(build.test("isnan", first), first, result) if is_real else result]
 
 
@@ -28,7 +29,7 @@ def _integer_power(builder: Legalizer, op: AtenOp) -> Replacement:
     dtype = info_of(op.results[0]).dtype
     if isinstance(exponent, SSAValue):
         return _real_power(builder, op)
-    if category(dtype) != "int" or type(exponent) is not int or exponent < 1:
+    if category(dtype) != Category.INT or type(exponent) is not int or exponent < 1:
         return None
     power = base = builder.cast(base, dtype)
     for bit in bin(exponent)[3:]:
@@ -41,7 +42,7 @@ def _integer_power(builder: Legalizer, op: AtenOp) -> Replacement:
 def _real_power(builder: Legalizer, op: AtenOp) -> Replacement:
     """IREE computes exp(y * log(x)), which holds only for a positive base."""
     build, base = for_result(builder, op.results[0]), op.args["self"]
-    if category(build.dtype) != "float" or (type(base) in (int, float) and base > 0 and base != 1):
+    if category(build.dtype) != Category.FLOAT or (type(base) in (int, float) and base > 0 and base != 1):
         return None
     base, exponent = map(build.tensor, op.args.values())
     size = build("abs", base)
@@ -118,7 +119,7 @@ def _periodic(builder: Legalizer, op: AtenOp) -> Replacement:
 def _position_of_extreme(builder: Legalizer, op: AtenOp) -> Replacement:
     """torch gives the position of the first NaN, which the lowerings pass over."""
     (x,), (_, dim, keepdim) = op.operands[:1], op.args.values()
-    if category(info_of(x).dtype) != "float":
+    if category(info_of(x).dtype) != Category.FLOAT:
         return None
     *values, position = builder.again(op)
     flags = builder.cast(builder.pointwise("aten.isnan", x, dtype="bool"), "int32")

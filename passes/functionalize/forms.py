@@ -13,6 +13,7 @@ from ...analysis.dtypes import (
     JOINS,
     KEEP_INTEGERS,
     OWN_PROMOTION,
+    Category,
     category,
     promoted,
     promoted_arguments,
@@ -107,7 +108,7 @@ def result_dtypes(twin: Schema, args: dict[str, Any], wanted: list[str], is_out:
     if name in BOOLEAN:
         return ["bool"]
     if "dtype" in twin.by_name and (name in _TAKES_DTYPE_FROM_OUT or "dtype" not in args):
-        if args.get("dtype") is None and (dtypes[:1] != wanted or category(wanted[0]) < 2):
+        if args.get("dtype") is None and (dtypes[:1] != wanted or category(wanted[0]) < Category.FLOAT):
             args["dtype"] = wanted[0]
         return wanted
     if name in OWN_PROMOTION:
@@ -115,14 +116,22 @@ def result_dtypes(twin: Schema, args: dict[str, Any], wanted: list[str], is_out:
         return wanted if is_plain and len(wanted) == 1 else None
     if is_elementwise(twin) or name in JOINS:
         common = promoted(data)
-        if common is None or len(wanted) != 1 or (name in ("abs", "absolute") and category(common) == 3):
+        if (
+            common is None
+            or len(wanted) != 1
+            or (name in ("abs", "absolute") and category(common) == Category.COMPLEX)
+        ):
             return None
         if category(common) > category(
             wanted[0]
         ):  # Eager stored it, so its numbers do not promote: `hardtanh`.
             return wanted if set(dtypes) == set(wanted) else None
         # Integers may give floats, as in `sin`, but eager would not store those in integers.
-        is_known = category(common) > 1 or category(wanted[0]) < 2 or name in KEEP_INTEGERS | JOINS
+        is_known = (
+            category(common) > Category.INT
+            or category(wanted[0]) < Category.FLOAT
+            or name in KEEP_INTEGERS | JOINS
+        )
         return [common] if is_known else None
     if not is_out:
         return wanted if name != "addr" or len(set(dtypes)) == 1 else None
@@ -130,8 +139,15 @@ def result_dtypes(twin: Schema, args: dict[str, Any], wanted: list[str], is_out:
         return ["int64"]
     if name in ("any", "all"):
         return ["uint8" if dtypes == ["uint8"] else "bool"]
-    is_plain = dtypes and wanted[0] == dtypes[0] and category(wanted[0]) < 3 and args.get("dtype") is None
+    is_plain = (
+        dtypes
+        and wanted[0] == dtypes[0]
+        and category(wanted[0]) < Category.COMPLEX
+        and args.get("dtype") is None
+    )
     others = {*dtypes[1:], *wanted[1:]} - {wanted[0]}
     return (
-        wanted if is_plain and others <= ({"int64", "bool"} if category(wanted[0]) == 2 else set()) else None
+        wanted
+        if is_plain and others <= ({"int64", "bool"} if category(wanted[0]) == Category.FLOAT else set())
+        else None
     )

@@ -5,15 +5,13 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import torch
 from xdsl.ir import SSAValue
 
+from ....analysis.dtypes import promoted
 from ....dialects.effects import aten_name
-from ....dialects.types import scalar_kind, tensor_info
-from ....runtime.values import DTYPE_NAMES, TORCH_DTYPES
 from ..graph import GraphBuilder, Value
 from .table import F, translates
 
@@ -22,14 +20,14 @@ def elementwise(names: str, is_one_node: bool = False) -> Callable[[F], F]:
     """The first argument comes as a value. A formula on 16-bit floats is computed in float32, as torch does."""
 
     def register(function: F) -> F:
-        def promoted(g: GraphBuilder, first: Any, *rest: Any) -> Any:
+        def widened(g: GraphBuilder, first: Any, *rest: Any) -> Any:
             is_exact = is_one_node and g.dtype == "float16" and all(map(_fits_half, (first, *rest)))
             dtype = "float32" if g.dtype in ("float16", "bfloat16") and not is_exact else g.dtype
             return function(
                 g, g.cast(first, dtype), *(g.cast(x, dtype) if type(x) is Value else x for x in rest)
             )
 
-        translates(names)(promoted)
+        translates(names)(widened)
         return function
 
     return register
@@ -250,27 +248,9 @@ def where(g: GraphBuilder, condition: Value, chosen: Any, other: Any) -> Value:
 translates("masked_fill.Scalar masked_fill.Tensor")(lambda g, x, mask, value: where(g, mask, value, x))
 
 
-@cache
-def _common_dtype(*operands: tuple[str, int | None]) -> str:
-    """Of two operands, each a dtype and a rank, or the kind of a Python number and None."""
-    numbers = {"bool": True, "int": 1, "float": 1.0, "complex": 1j}
-    a, b = (
-        numbers[dtype] if rank is None else torch.empty((0,) * rank, dtype=TORCH_DTYPES[dtype])
-        for dtype, rank in operands
-    )
-    return DTYPE_NAMES[torch.result_type(a, b)]
-
-
-def _promotion_key(argument: Any) -> tuple[str, int | None]:
-    if not isinstance(argument, SSAValue):
-        return type(argument).__name__, None
-    info = tensor_info(argument.type)
-    return (info.dtype, len(info.shape)) if info else (scalar_kind(argument.type) or "", None)
-
-
 def _comparison(compare: Callable[[Value, Value], Value]) -> Callable[..., Value]:
     def translation(g: GraphBuilder, a: Any, b: Any) -> Value:
-        dtype = _common_dtype(*map(_promotion_key, g.op.args.values()))
+        dtype = promoted(g.op.args.values()) or "bool"
         return compare(g.cast(a, dtype), g.cast(b, dtype))
 
     return translation
