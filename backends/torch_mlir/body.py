@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from ...core.names import name_of, ssa_name
+from ...core.names import claim_name, name_of, ssa_name
 from ...core.xdsl_private import block_ops, operands_of
 from ...dialects.aten.binding import Binding, count_operands
 from ...dialects.aten.constants import OPERAND, quoted
@@ -40,7 +40,7 @@ _CONVERSIONS = {
 _UNKNOWN = "loc(unknown)"
 
 
-class Value(NamedTuple):
+class TorchValue(NamedTuple):
     name: str
     """With its `%`."""
     type: str
@@ -49,28 +49,23 @@ class Value(NamedTuple):
 class BodyWriter:
     """Constants and lists of them are written once, in front of all other ops."""
 
-    def __init__(self, read_weight: Callable[[BodyWriter, str], Value], with_sources: bool) -> None:
-        self.values: dict[SSAValue, Value] = {}
+    def __init__(self, read_weight: Callable[[BodyWriter, str], TorchValue], with_sources: bool) -> None:
+        self.values: dict[SSAValue, TorchValue] = {}
         self._read_weight = read_weight
         self._with_sources = with_sources
         self._prologue: list[str] = []
         self._lines: list[str] = []
         self._indent = "    "
         self._taken: dict[str, int] = {}
-        self._constants: dict[Any, Value] = {}
-        self._constant_arguments: dict[Binding, list[Value | None]] = {}
+        self._constants: dict[Any, TorchValue] = {}
+        self._constant_arguments: dict[Binding, list[TorchValue | None]] = {}
         self._types: dict[int, tuple[str, Attribute]] = {}
 
     def text(self) -> str:
         return "".join(self._prologue + self._lines)
 
-    def new_value(self, wanted: str, value_type: str) -> Value:
-        name = wanted = ssa_name(wanted)
-        while name in self._taken:
-            self._taken[wanted] += 1
-            name = f"{wanted}_{self._taken[wanted]}"
-        self._taken[name] = 0
-        return Value("%" + name, value_type)
+    def new_value(self, wanted: str, value_type: str) -> TorchValue:
+        return TorchValue("%" + claim_name(ssa_name(wanted), self._taken), value_type)
 
     def type_of(self, value: SSAValue) -> str:
         known = self._types.get(id(value.type))
@@ -84,12 +79,14 @@ class BodyWriter:
     def write(self, line: str) -> None:
         self._lines.append(f"{self._indent}{line}\n")
 
-    def call(self, kind: str, operands: Sequence[Value], name: str, result_type: str, location: str) -> Value:
+    def call(
+        self, kind: str, operands: Sequence[TorchValue], name: str, result_type: str, location: str
+    ) -> TorchValue:
         result = self.new_value(name, result_type)
         self.write(op_text(kind, operands, [result], location))
         return result
 
-    def constant(self, value: Any) -> Value:
+    def constant(self, value: Any) -> TorchValue:
         """None, a bool, a number or a string."""
         key = type(value), repr(value)
         if key not in self._constants:
@@ -106,7 +103,7 @@ class BodyWriter:
             self._constants[key] = self._write_constant(name, kind, f"!torch.{kind}", literal)
         return self._constants[key]
 
-    def _write_constant(self, name: str, kind: str, value_type: str, literal: str) -> Value:
+    def _write_constant(self, name: str, kind: str, value_type: str, literal: str) -> TorchValue:
         value = self.new_value(name, value_type)
         properties = f" <{{value = {literal}}}>" if literal else ""
         self.write_first(
@@ -114,7 +111,7 @@ class BodyWriter:
         )
         return value
 
-    def _constant_argument(self, argument: Argument, value: Any) -> Value:
+    def _constant_argument(self, argument: Argument, value: Any) -> TorchValue:
         base = argument.base
         if base in ("Device", "Layout", "MemoryFormat") and argument.is_optional:
             return self.constant(None)  # Values have none of these there.
@@ -131,12 +128,12 @@ class BodyWriter:
             return self._constants[key]
         return self._constant_item(base, value)
 
-    def _constant_item(self, base: str, value: Any) -> Value:
+    def _constant_item(self, base: str, value: Any) -> TorchValue:
         if value is not None and base in ("ScalarType", "Layout", "MemoryFormat"):
             value = SCALAR_TYPE_CODES[value] if base == "ScalarType" else 0
         return self.constant(int(value) if base == "Scalar" and type(value) is bool else value)
 
-    def converted(self, value: Value, wanted: str, location: str) -> Value:
+    def converted(self, value: TorchValue, wanted: str, location: str) -> TorchValue:
         """A number of another kind, or a tensor that is known to have more or fewer static sizes."""
         if value.type == wanted:
             return value
@@ -147,7 +144,7 @@ class BodyWriter:
             _CONVERSIONS.get((value.type, wanted), kind), [value], value.name[1:], wanted, location
         )
 
-    def boxed(self, value: Value, location: str) -> Value:
+    def boxed(self, value: TorchValue, location: str) -> TorchValue:
         """A number as a tensor without dimensions; a tensor as it is."""
         dtype = SCALAR_DTYPES.get(value.type.removeprefix("!torch."))
         if dtype is None:
@@ -157,14 +154,14 @@ class BodyWriter:
         tensor = value_tensor_type(TensorInfo((), dtype))
         return self.call("aten.scalar_tensor", operands, value.name[1:], tensor, location)
 
-    def unboxed(self, tensor: Value, value: SSAValue, location: str) -> Value:
+    def unboxed(self, tensor: TorchValue, value: SSAValue, location: str) -> TorchValue:
         """`tensor` in the type of `value`, which may be a number."""
         wanted = self.type_of(value)
         if wanted in (INT, FLOAT):
             return self.call("aten.item", [tensor], tensor.name[1:], wanted, location)
         return self.converted(tensor, wanted, location)
 
-    def write_block(self, block: Block) -> list[Value]:
+    def write_block(self, block: Block) -> list[TorchValue]:
         """All but the terminator, whose operands are returned."""
         for op in block_ops(block)[:-1]:
             if isinstance(op, AtenOp):
@@ -177,7 +174,7 @@ class BodyWriter:
                 self._write_while(op)
         return [self.values[value] for value in yielded(block)]
 
-    def _results(self, op: Operation) -> list[Value]:
+    def _results(self, op: Operation) -> list[TorchValue]:
         name, several = name_of(op) or "", len(op.results) > 1
         results = []
         for index, result in enumerate(op.results):
@@ -216,8 +213,8 @@ class BodyWriter:
         self.write(op_text(op.name, operands, self._results(op), location))
 
     def _variable_argument(
-        self, argument: Argument, value: Any, remaining: Iterator[Value], location: str
-    ) -> Value:
+        self, argument: Argument, value: Any, remaining: Iterator[TorchValue], location: str
+    ) -> TorchValue:
         if value is not OPERAND:
             items = [
                 self._variable_argument(argument, item, remaining, location)
@@ -231,7 +228,7 @@ class BodyWriter:
             return self.converted(operand, INT, location)
         return self.converted(operand, _NUMBER_TYPES.get(argument.base, operand.type), location)
 
-    def _write_arithmetic(self, op: AtenOp, remaining: Iterator[Value], location: str) -> None:
+    def _write_arithmetic(self, op: AtenOp, remaining: Iterator[TorchValue], location: str) -> None:
         args = [next(remaining) if a is OPERAND else self.constant(a) for a in op.binding.constants.values()]
         spelled = scalar_op(op)
         if spelled is None:
@@ -240,7 +237,7 @@ class BodyWriter:
         operands = [self.converted(argument, _NUMBER_TYPES[spelled[1]], location) for argument in args]
         self.write(op_text(spelled[0], operands, self._results(op), location))
 
-    def _as_results(self, op: Operation, values: Sequence[Value], location: str) -> list[Value]:
+    def _as_results(self, op: Operation, values: Sequence[TorchValue], location: str) -> list[TorchValue]:
         return [
             self.converted(value, self.type_of(result), location) for value, result in zip(values, op.results)
         ]
@@ -258,7 +255,7 @@ class BodyWriter:
             self._indent = self._indent[:-2]
         self.write("}) : " + tail)
 
-    def _run(self, block: Block, arguments: Sequence[Value], location: str) -> list[Value]:
+    def _run(self, block: Block, arguments: Sequence[TorchValue], location: str) -> list[TorchValue]:
         for argument, value in zip(block.args, arguments):
             self.values[argument] = self.converted(value, self.type_of(argument), location)
         return self.write_block(block)
@@ -267,7 +264,7 @@ class BodyWriter:
         """The dialect's loop is told before each round whether to go on, so the condition is written twice."""
         location, (condition, body) = op_location(op, self._with_sources), op.blocks
 
-        def with_condition(values: Sequence[Value]) -> list[Value]:
+        def with_condition(values: Sequence[TorchValue]) -> list[TorchValue]:
             state = self._as_results(op, values, location)
             return [self.converted(self._run(condition, state, location)[0], BOOL, location), *state]
 
@@ -292,7 +289,7 @@ def _list_type(argument: Argument) -> str:
     return f"!torch.list<optional<{item}>>" if argument.has_holes else f"!torch.list<{item}>"
 
 
-def op_text(kind: str, operands: Sequence[Value], results: Sequence[Value], location: str) -> str:
+def op_text(kind: str, operands: Sequence[TorchValue], results: Sequence[TorchValue], location: str) -> str:
     names, types = ", ".join([value[0] for value in operands]), ", ".join([value[1] for value in operands])
     if len(results) == 1:
         return f'{results[0][0]} = "torch.{kind}"({names}) : ({types}) -> {results[0][1]} {location}'

@@ -10,15 +10,15 @@ from ...analysis.dtypes import Category, category
 from ...dialects.aten.ops import AtenOp
 from ...dialects.types import info_of
 from .elementwise import Elementwise, at_least_float32, for_result
-from .legalizer import Legalizer, Replacement, rule
+from .legalizer import Legalizer, Replacement, legalizes
 
 
-@rule("floor_divide")
+@legalizes("floor_divide")
 def _floor_divide(builder: Legalizer, op: AtenOp) -> Replacement:
     return [builder.call("aten.div.Tensor_mode", **op.args, rounding_mode="floor", result=op.results[0].type)]
 
 
-@rule("div.Tensor_mode div.Scalar_mode")
+@legalizes("div.Tensor_mode div.Scalar_mode")
 def _rounded_quotient(builder: Legalizer, op: AtenOp) -> Replacement:
     (*terms, mode), dtype = op.args.values(), info_of(op.results[0]).dtype
     if category(dtype) == Category.INT and all(map(_may_fold, terms)):
@@ -30,7 +30,7 @@ def _rounded_quotient(builder: Legalizer, op: AtenOp) -> Replacement:
     return None
 
 
-@rule("fmod.Tensor")
+@legalizes("fmod.Tensor")
 def _real_fmod(builder: Legalizer, op: AtenOp) -> Replacement:
     """The lowering goes through the rounded quotient."""
     if category(dtype := info_of(op.results[0]).dtype) != Category.FLOAT:

@@ -90,7 +90,7 @@ class Legalizer(Builder):
         return self.full([size or 0 for size in shape], 0, dtype)
 
 
-def rule(names: str) -> Callable[[Rule], Rule]:
+def legalizes(names: str) -> Callable[[Rule], Rule]:
     def register(function: Rule) -> Rule:
         RULES.update({f"aten.{name}": function for name in names.split()})
         return function

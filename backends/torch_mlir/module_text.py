@@ -16,7 +16,7 @@ from ...dialects.aten.constants import quoted
 from ...dialects.model.signature import read_signature
 from ...dialects.structure import entry_function
 from ..values import boundary_info
-from .body import BodyWriter, Value
+from .body import BodyWriter, TorchValue
 from .spelling import name_location, value_tensor_type
 from .weights import WeightTable
 
@@ -43,9 +43,9 @@ class TorchModuleText:
         yield from self.table.resources_text()
 
     def _main_text(self) -> str:
-        known: dict[str, Value] = {}
+        known: dict[str, TorchValue] = {}
 
-        def read_weight(body: BodyWriter, name: str) -> Value:
+        def read_weight(body: BodyWriter, name: str) -> TorchValue:
             name = self.table.stored_names[name]
             if name not in known:
                 known[name] = self.table.read(body, name)
@@ -73,9 +73,9 @@ class TorchModuleText:
 
 def _function_text(
     symbol: str,
-    arguments: Sequence[tuple[str, Value]],
+    arguments: Sequence[tuple[str, TorchValue]],
     body: BodyWriter,
-    results: Sequence[tuple[str, Value]],
+    results: Sequence[tuple[str, TorchValue]],
 ) -> str:
     """The function has no location of its own, because lowering would add that to the location of each op."""
     inputs = [

@@ -14,7 +14,7 @@ from ...dialects.aten.schema import Schema
 from ...dialects.types import BOOL, INT, info_of, scalar_kind, tensor_type
 from ..values import SCALAR_DTYPES
 from . import divisions, special_values  # noqa: F401  # They add their rules.
-from .legalizer import BYTE_DTYPES, RULES, Legalizer, Replacement, number_as_tensor, rule
+from .legalizer import BYTE_DTYPES, RULES, Legalizer, Replacement, legalizes, number_as_tensor
 
 
 def has_rule(schema: Schema) -> bool:
@@ -28,28 +28,28 @@ def rewrite_for_torch_mlir(root: Operation) -> None:
             builder.replace(op, values)
 
 
-@rule("_assert_tensor_metadata sym_constrain_range sym_constrain_range_for_size")
+@legalizes("_assert_tensor_metadata sym_constrain_range sym_constrain_range_for_size")
 def _hint(builder: Legalizer, op: AtenOp) -> Replacement:
     return []
 
 
-@rule("_assert_async.msg _assert_async")
+@legalizes("_assert_async.msg _assert_async")
 def _assert_async(builder: Legalizer, op: AtenOp) -> Replacement:
     holds = builder.call("aten.item", builder.cast(op.operands[0], "bool"), result=BOOL)
     return builder.build("aten._assert_scalar", holds, op.args.get("assert_msg", ""), results=[])
 
 
-@rule("_assert_scalar")
+@legalizes("_assert_scalar")
 def _assert_scalar(builder: Legalizer, op: AtenOp) -> Replacement:
     return [] if op.args["self"] is True else None
 
 
-@rule("sym_size.int")
+@legalizes("sym_size.int")
 def _size(builder: Legalizer, op: AtenOp) -> Replacement:
     return [builder.call("aten.size.int", **op.args, result=INT)]
 
 
-@rule("sym_numel numel")
+@legalizes("sym_numel numel")
 def _numel(builder: Legalizer, op: AtenOp) -> Replacement:
     count: Any = 1
     for size in builder.shape(op.operands[0]):
@@ -57,7 +57,7 @@ def _numel(builder: Legalizer, op: AtenOp) -> Replacement:
     return [count if isinstance(count, SSAValue) else builder.call("sym.constant", count, result=INT)]
 
 
-@rule("_local_scalar_dense item")
+@legalizes("_local_scalar_dense item")
 def _item(builder: Legalizer, op: AtenOp) -> Replacement:
     (tensor,), result = op.operands, op.results[0].type
     dtype = SCALAR_DTYPES.get(scalar_kind(result) or "")
@@ -66,7 +66,7 @@ def _item(builder: Legalizer, op: AtenOp) -> Replacement:
     return [builder.call("aten.item", builder.cast(tensor, dtype), result=result)]
 
 
-@rule("_to_copy to.device to.other to.dtype_layout type_as")
+@legalizes("_to_copy to.device to.other to.dtype_layout type_as")
 def _conversion(builder: Legalizer, op: AtenOp) -> Replacement:
     """Values have no device and no layout there, so only the dtype is left to convert."""
     (tensor, *_), (shape, dtype) = op.operands, info_of(op.results[0])
@@ -75,12 +75,12 @@ def _conversion(builder: Legalizer, op: AtenOp) -> Replacement:
     return [builder.call("aten.to.dtype", tensor, dtype, result=tensor_type(shape, dtype))]
 
 
-@rule("alias clone lift_fresh_copy lift_fresh detach contiguous")
+@legalizes("alias clone lift_fresh_copy lift_fresh detach contiguous")
 def _identity(builder: Legalizer, op: AtenOp) -> Replacement:
     return op.operands if op.operands[0].type == op.results[0].type else None
 
 
-@rule("full full_like scalar_tensor zeros ones empty.memory_format empty_strided empty_permuted")
+@legalizes("full full_like scalar_tensor zeros ones empty.memory_format empty_strided empty_permuted")
 def _filled(builder: Legalizer, op: AtenOp) -> Replacement:
     """All become `full`, with its dtype stated and a value of that dtype."""
     args, dtype = op.args, info_of(op.results[0]).dtype
@@ -94,7 +94,7 @@ def _filled(builder: Legalizer, op: AtenOp) -> Replacement:
     return builder.build("aten.full", args.get("size", []), value, dtype=dtype, results=op.result_types)
 
 
-@rule("squeeze.dims")
+@legalizes("squeeze.dims")
 def _squeeze(builder: Legalizer, op: AtenOp) -> Replacement:
     value = op.operands[0]
     shape, dtype = info_of(value)
@@ -106,21 +106,21 @@ def _squeeze(builder: Legalizer, op: AtenOp) -> Replacement:
     return [value] if value.type == op.results[0].type else None
 
 
-@rule("eq.Scalar ne.Scalar lt.Scalar le.Scalar gt.Scalar ge.Scalar")
+@legalizes("eq.Scalar ne.Scalar lt.Scalar le.Scalar gt.Scalar ge.Scalar")
 def _comparison(builder: Legalizer, op: AtenOp) -> Replacement:
     """On a constant tensor, torch-mlir folds these wrongly unless both sides are integers."""
     is_real = category(info_of(op.operands[0]).dtype) == Category.FLOAT or type(op.args["other"]) is float
     return _on_tensors(builder, op) if is_real else None
 
 
-@rule("bitwise_or.Scalar bitwise_xor.Scalar fmod.Scalar remainder.Scalar")
+@legalizes("bitwise_or.Scalar bitwise_xor.Scalar fmod.Scalar remainder.Scalar")
 def _on_tensors(builder: Legalizer, op: AtenOp) -> Replacement:
     """torch-mlir lacks these, or folds them wrongly on a negative constant."""
     other = number_as_tensor(builder, op.args["other"], op.operands)
     return [builder.call(f"aten.{op.stem}.Tensor", op.operands[0], other, result=op.results[0].type)]
 
 
-@rule("split_with_sizes split.sizes split.Tensor chunk")
+@legalizes("split_with_sizes split.sizes split.Tensor chunk")
 def _split(builder: Legalizer, op: AtenOp) -> Replacement:
     tensor, dim = op.operands[0], op.args["dim"]
     if op.name in ("aten.split_with_sizes", "aten.split.sizes"):
@@ -140,12 +140,12 @@ def _split(builder: Legalizer, op: AtenOp) -> Replacement:
     ]
 
 
-@rule("unbind.int")
+@legalizes("unbind.int")
 def _unbind(builder: Legalizer, op: AtenOp) -> Replacement:
     return [builder.select(op.operands[0], op.args["dim"], index) for index in range(len(op.results))]
 
 
-@rule("_native_batch_norm_legit_no_training")
+@legalizes("_native_batch_norm_legit_no_training")
 def _batch_norm(builder: Legalizer, op: AtenOp) -> Replacement:
     normalized = builder.call(
         "aten.batch_norm", **op.args, training=False, cudnn_enabled=False, result=op.results[0].type
@@ -153,14 +153,14 @@ def _batch_norm(builder: Legalizer, op: AtenOp) -> Replacement:
     return [normalized, *map(builder.zeros_for, op.results[1:])]
 
 
-@rule("softmax.int log_softmax.int")
+@legalizes("softmax.int log_softmax.int")
 def _softmax(builder: Legalizer, op: AtenOp) -> Replacement:
     if (dtype := op.args["dtype"]) is None:
         return None
     return builder.again(op, self=builder.cast(op.operands[0], dtype), dtype=None)
 
 
-@rule("arange arange.start arange.start_step")
+@legalizes("arange arange.start arange.start_step")
 def _arange(builder: Legalizer, op: AtenOp) -> Replacement:
     shape, dtype = info_of(op.results[0])
     start, step = op.args.get("start", 0), op.args.get("step", 1)
@@ -177,7 +177,7 @@ def _arange(builder: Legalizer, op: AtenOp) -> Replacement:
     return [builder.cast(wide, dtype)]
 
 
-@rule("sum sum.dim_IntList mean mean.dim cumsum")
+@legalizes("sum sum.dim_IntList mean mean.dim cumsum")
 def _accumulation(builder: Legalizer, op: AtenOp) -> Replacement:
     """torch adds 16-bit floats up in float32. In bfloat16, a sum of ones would stop growing at 256."""
     shape, dtype = info_of(op.results[0])
@@ -190,7 +190,7 @@ def _accumulation(builder: Legalizer, op: AtenOp) -> Replacement:
     return [builder.cast(total, dtype)]
 
 
-@rule("cat")
+@legalizes("cat")
 def _cat(builder: Legalizer, op: AtenOp) -> Replacement:
     """torch skips empty tensors of any rank, and promotes the others."""
     dtype = info_of(op.results[0]).dtype
@@ -200,7 +200,7 @@ def _cat(builder: Legalizer, op: AtenOp) -> Replacement:
     return builder.again(op, tensors=[builder.cast(part, dtype) for part in parts]) if parts else None
 
 
-@rule("gather index_select scatter.src scatter.value scatter_add scatter_reduce.two")
+@legalizes("gather index_select scatter.src scatter.value scatter_add scatter_reduce.two")
 def _along_a_dimension(builder: Legalizer, op: AtenOp) -> Replacement:
     args = op.args
     dim, rank = args["dim"], len(info_of(args["self"]).shape)
@@ -209,13 +209,13 @@ def _along_a_dimension(builder: Legalizer, op: AtenOp) -> Replacement:
     return builder.again(op, dim=dim % max(rank, 1), index=builder.cast(args["index"], "int64"))
 
 
-@rule("scatter.reduce")
+@legalizes("scatter.reduce")
 def _scatter_reduce(builder: Legalizer, op: AtenOp) -> Replacement:
     args = op.args | {"reduce": "sum" if op.args["reduce"] == "add" else "prod"}
     return [builder.call("aten.scatter_reduce.two", **args, result=op.results[0].type)]
 
 
-@rule("max_pool2d_with_indices max_pool3d_with_indices avg_pool2d avg_pool3d")
+@legalizes("max_pool2d_with_indices max_pool3d_with_indices avg_pool2d avg_pool3d")
 def _pool(builder: Legalizer, op: AtenOp) -> Replacement:
     """The lowerings need a batch, and a number for each dimension in each list."""
     args, image = op.args, op.operands[0]
@@ -230,7 +230,7 @@ def _pool(builder: Legalizer, op: AtenOp) -> Replacement:
     return [builder.call("aten.squeeze.dim", new, 0, result=old.type) for old, new in zip(op.results, pooled)]
 
 
-@rule("erfc special_erfc")
+@legalizes("erfc special_erfc")
 def _erfc(builder: Legalizer, op: AtenOp) -> Replacement:
     result = op.results[0].type
     return [
@@ -240,7 +240,7 @@ def _erfc(builder: Legalizer, op: AtenOp) -> Replacement:
     ]
 
 
-@rule("sort.stable")
+@legalizes("sort.stable")
 def _sort(builder: Legalizer, op: AtenOp) -> Replacement:
     args = op.args
     if args.pop("stable"):
@@ -248,7 +248,7 @@ def _sort(builder: Legalizer, op: AtenOp) -> Replacement:
     return builder.build("aten.sort", results=op.result_types, **args)
 
 
-@rule("index_put")
+@legalizes("index_put")
 def _masked_put(builder: Legalizer, op: AtenOp) -> Replacement:
     """`x[mask] = v`, where every chosen place gets the same. torch-mlir would take the mask for positions."""
     tensor, indices, values, adds = op.args.values()
@@ -270,7 +270,7 @@ def _masked_put(builder: Legalizer, op: AtenOp) -> Replacement:
     return [builder.call("aten.where.self", mask, values, tensor, result=result)]
 
 
-@rule("constant_pad_nd")
+@legalizes("constant_pad_nd")
 def _pad(builder: Legalizer, op: AtenOp) -> Replacement:
     """A negative padding crops, which IREE cannot do. So pad first, and then slice."""
     tensor, pads, value = op.args.values()

@@ -10,10 +10,10 @@ from ...analysis.dtypes import Category, category
 from ...dialects.aten.ops import AtenOp
 from ...dialects.types import info_of, tensor_type
 from .elementwise import LARGEST, at_least_float32, for_result
-from .legalizer import Legalizer, Replacement, rule
+from .legalizer import Legalizer, Replacement, legalizes
 
 
-@rule("maximum minimum clamp clamp.Tensor hardtanh")
+@legalizes("maximum minimum clamp clamp.Tensor hardtanh")
 def _bounded(builder: Legalizer, op: AtenOp) -> Replacement:
     """The lowerings are comparisons that fall to the other operand, and so lose a NaN in the first."""
     build = for_result(builder, op.results[0])
@@ -23,7 +23,7 @@ def _bounded(builder: Legalizer, op: AtenOp) -> Replacement:
     return [build.where(build.test("isnan", first), first, result) if is_real else result]
 
 
-@rule("pow.Tensor_Scalar")
+@legalizes("pow.Tensor_Scalar")
 def _integer_power(builder: Legalizer, op: AtenOp) -> Replacement:
     (base, exponent), result = op.args.values(), op.results[0].type
     dtype = info_of(op.results[0]).dtype
@@ -38,7 +38,7 @@ def _integer_power(builder: Legalizer, op: AtenOp) -> Replacement:
     return [power]
 
 
-@rule("pow.Tensor_Tensor pow.Scalar")
+@legalizes("pow.Tensor_Tensor pow.Scalar")
 def _real_power(builder: Legalizer, op: AtenOp) -> Replacement:
     """IREE computes exp(y * log(x)), which holds only for a positive base."""
     build, base = for_result(builder, op.results[0]), op.args["self"]
@@ -63,7 +63,7 @@ def _real_power(builder: Legalizer, op: AtenOp) -> Replacement:
     return [build.where(build.test("eq.Scalar", exponent, 0), 1.0, build.where(is_complex, nan, power))]
 
 
-@rule("atan2")
+@legalizes("atan2")
 def _angle(builder: Legalizer, op: AtenOp) -> Replacement:
     """IREE gives NaN for two zeros or two infinities, and ignores the sign of a zero."""
     build = for_result(builder, op.results[0])
@@ -75,7 +75,7 @@ def _angle(builder: Legalizer, op: AtenOp) -> Replacement:
     return [build.negated_if(build.is_negative(y), angle)]
 
 
-@rule("asinh acosh")
+@legalizes("asinh acosh")
 def _inverse_hyperbolic(builder: Legalizer, op: AtenOp) -> Replacement:
     """The lowerings square the argument, which overflows."""
     dtype = info_of(op.results[0]).dtype
@@ -94,7 +94,7 @@ _PIECE_BITS = 29
 """A piece of that number times a float32 is exact in float64."""
 
 
-@rule("sin cos tan")
+@legalizes("sin cos tan")
 def _periodic(builder: Legalizer, op: AtenOp) -> Replacement:
     """IREE's polynomials lose a large argument's digits, so whole turns are first taken off it, exactly."""
     build = for_result(builder, op.results[0])
@@ -115,7 +115,7 @@ def _periodic(builder: Legalizer, op: AtenOp) -> Replacement:
     return [build.tensor(build(op.stem, angle))]
 
 
-@rule("argmax argmin max.dim min.dim")
+@legalizes("argmax argmin max.dim min.dim")
 def _position_of_extreme(builder: Legalizer, op: AtenOp) -> Replacement:
     """torch gives the position of the first NaN, which the lowerings pass over."""
     (x,), (_, dim, keepdim) = op.operands[:1], op.args.values()
@@ -133,7 +133,7 @@ def _position_of_extreme(builder: Legalizer, op: AtenOp) -> Replacement:
     return [*values, builder.pointwise("aten.where.self", has_nan, first_nan, position)]
 
 
-@rule("sort topk")
+@legalizes("sort topk")
 def _ordered(builder: Legalizer, op: AtenOp) -> Replacement:
     """A NaN is the largest in torch, and leaves the lowerings' result out of order."""
     x, build = op.operands[0], for_result(builder, op.results[0])

@@ -13,7 +13,7 @@ from ...dialects.model.declarations import params_of
 from ...dialects.model.state import required_weights
 from ...dialects.types import TensorInfo
 from ..values import dense_bytes
-from .body import BodyWriter, Value, op_text
+from .body import BodyWriter, TorchValue, op_text
 from .spelling import builtin_tensor_type, identifier, name_location, value_tensor_type
 
 PARAMETER_SCOPE = "model"
@@ -37,7 +37,7 @@ class WeightTable:
     def info(self, name: str) -> TensorInfo:
         return TensorInfo(self.weights[name].shape, self.weights[name].dtype)
 
-    def read(self, body: BodyWriter, name: str) -> Value:
+    def read(self, body: BodyWriter, name: str) -> TorchValue:
         """Write the ops that give the weight, at the start of the function."""
         weight, info, location = self.weights[name], self.info(name), name_location(name)
         value = body.new_value(name, value_tensor_type(info))
@@ -83,7 +83,7 @@ class WeightTable:
         yield '"\n    }\n  }\n#-}\n'
 
 
-def _read_mask(body: BodyWriter, name: str, info: TensorInfo, value: Value) -> Value:
+def _read_mask(body: BodyWriter, name: str, info: TensorInfo, value: TorchValue) -> TorchValue:
     """IREE crashes on a resource of booleans, so they are stored as bytes."""
     stored, location, zero = TensorInfo(info.shape, "int8"), name_location(name), body.constant(0)
     data = body.new_value(f"{name}.bytes", value_tensor_type(stored))

@@ -13,6 +13,7 @@ from ...frontends.pytorch.torchscript.archive import (
     untagged,
 )
 from ...frontends.pytorch.torchscript.inert_pickle import INVALID_TEXT, Record
+from ...frontends.pytorch.torchscript.provenance import class_name
 from .module_tree import Allocation, Module, Tensor
 
 _MAX_VALUE_TEXT = 2000
@@ -38,7 +39,7 @@ class _TreeBuilder:
     def add_module(self, name: str, value: Any, parent: Module | None) -> Module:
         qualified, state = (value.name, untagged(value.state)) if is_object(value) else ("", value)
         code_file = f"code/{qualified.rpartition('.')[0].replace('.', '/')}.py"
-        module = Module(name, _class_name(qualified), parent)
+        module = Module(name, class_name(qualified) or None, parent)
         module.code_file = code_file if code_file in self.script.archive else None
         self.script.spend(_COST_OF_A_ROW + len(module.path), self.member)
         if type(state) is dict and all(type(key) is str for key in state):
@@ -66,7 +67,7 @@ class _TreeBuilder:
         if type(value) is Record and value.name == INVALID_TEXT:
             return "<bytes that are not UTF-8>"
         if type(value) is Record:
-            opening, closing = f"{_class_name(value.name)}(", ")"
+            opening, closing = f"{class_name(value.name)}(", ")"
             value = value.args if value.state is None else (*value.args, value.state)
         elif isinstance(value, list | tuple | dict):
             opening, closing = {list: "[]", tuple: "()", dict: "{}"}[type(value)]
@@ -103,12 +104,6 @@ def _quantization(tensor: StoredTensor) -> str | None:
         case (scheme, *_):
             return scheme
     return None
-
-
-def _class_name(qualified: str) -> str | None:
-    """A class's name without what TorchScript adds to it."""
-    parts = qualified.removeprefix("__torch__.").split(".")
-    return ".".join(part for part in parts if not part.startswith("___torch_mangle_")) or None
 
 
 def _shortened(text: str) -> str:

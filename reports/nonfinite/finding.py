@@ -28,7 +28,7 @@ from ..subjects import (
 )
 from ..tables import json_ready, shown_scope, table
 from .replay import Replay, values_on
-from .search import Search, Suspect, as_real
+from .search import NonfiniteSearch, Suspect, as_real
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,7 +108,7 @@ def find_nonfinite(
     call = call_for(document, args, kwargs)
     with torch.no_grad():
         given = {} if backend == "torch" else values_on(backend, document, Interpreter(document, *call))
-        suspect = Search(document, Replay(given, document, *call)).run()
+        suspect = NonfiniteSearch(document, Replay(given, document, *call)).run()
         return None if suspect is None else _described(suspect, Replay(given, document, *call))
 
 

@@ -72,7 +72,7 @@ def _faults(values: list[Any]) -> set[str]:
     }
 
 
-class Search:
+class NonfiniteSearch:
     def __init__(self, document: Document, interpreter: Interpreter) -> None:
         self._interpreter = interpreter
         self._params = params_of(document.module)

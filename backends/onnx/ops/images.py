@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 from xdsl.ir import OpResult
 
+from ....dialects.aten.schema import per_dimension
 from ..graph import HALVES, GraphBuilder, Value
 from .reductions import extreme, mean
-from .table import per_dimension, shaped, translates
+from .table import shaped, translates
 
 
 @translates("convolution")

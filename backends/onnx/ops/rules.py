@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
+from ....dialects.aten.schema import per_dimension
 from ....passes.decompose.rules.table import doublings, positions
-from .table import decomposes, per_dimension
+from .table import decomposes
 
 
 def _ranked(x: torch.Tensor, dim: int, keeps: bool, choose: Callable[[torch.Tensor], torch.Tensor]) -> Any:
@@ -99,7 +100,7 @@ def _convolution_backward(
     gradient: torch.Tensor, x: torch.Tensor, weight: torch.Tensor, _: Any, *options: Any
 ) -> Any:
     count = x.dim() - 2
-    stride, padding, dilation = (per_dimension(list(values), count) for values in options[:3])
+    stride, padding, dilation = (per_dimension(values, count) for values in options[:3])
     is_transposed, _, groups, wanted = options[3:]
     sizes = zip(x.shape[2:], gradient.shape[2:], weight.shape[2:], stride, padding, dilation)
     extra = [

@@ -52,8 +52,3 @@ def _as_vector(g: GraphBuilder, arg: Any) -> Any:
 def shaped(value: Value, shape: Any) -> Value:
     value.shape = tuple(shape)
     return value
-
-
-def per_dimension(values: list[Any], count: int) -> list[Any]:
-    """torch lets one number stand for all dimensions."""
-    return values * count if len(values) == 1 else values

@@ -15,6 +15,7 @@ _MANGLING = re.compile(r"\A__torch__\.|___torch_mangle_\d+\.")
 
 
 def class_name(script_type: str) -> str:
+    """Without what TorchScript adds to it."""
     return _MANGLING.sub("", script_type)
 
 
