@@ -122,9 +122,8 @@ def result_dtypes(twin: Schema, args: dict[str, Any], wanted: list[str], is_out:
             or (name in ("abs", "absolute") and category(common) == Category.COMPLEX)
         ):
             return None
-        if category(common) > category(
-            wanted[0]
-        ):  # Eager stored it, so its numbers do not promote: `hardtanh`.
+        if category(common) > category(wanted[0]):
+            # Eager stored it, so its numbers do not promote: `hardtanh`.
             return wanted if set(dtypes) == set(wanted) else None
         # Integers may give floats, as in `sin`, but eager would not store those in integers.
         is_known = (

@@ -8,8 +8,6 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ...core.provenance import join_path
-
 _WEIGHT_OR_BIAS = re.compile(r"(weight|bias)_*")
 _QUANTIZATION_PART = re.compile(r"(weight\w*_|\]\.|\.c\d+\.)(scale|zero_point)s?_*\Z")
 
@@ -50,7 +48,7 @@ class Module:
             self.parent.children.append(self)
 
     def path_of(self, name: str) -> str:
-        return join_path(self.path, name)
+        return f"{self.path}.{name}" if self.path else name
 
     def walk(self) -> Iterator[Module]:
         """This module and all below it, each before its children."""
