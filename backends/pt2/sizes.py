@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import builtins
+import keyword
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -15,10 +17,13 @@ from ...dialects.types import tensor_info
 
 _SYMPY = {"add": "Add", "mul": "Mul", "floordiv": "FloorDiv", "mod": "PythonMod", "min": "Min", "max": "Max"}
 _IN_PYTHON = re.compile(r"\b(?:input(\d+)(?:_(\d+))?|(floor|ceil|trunc|sqrt|log2)|select)\b")
+# torch reads a symbol's kind off its first letters, and its compiler makes a variable of it.
+_KEEPS_ITS_NAME = re.compile(r"(?![uixyzh]|s\d|r\d|ps|tmp|view|buf|arg)[a-z][a-z0-9_]*").fullmatch
+_IN_GENERATED_CODE = {*keyword.kwlist, *dir(builtins), "self", "torch", "math", "aten"}
 
 
 class SizeTable:
-    """torch tells a size of an input (`s0`) from one that depends on data (`u0`) by its name."""
+    """A size of an input keeps its name where torch allows that, or is `s0`; one that depends on data is `u0`."""
 
     def __init__(self, signature: Signature, sizes: SizeAnalysis, input_sizes: Sequence[Any]) -> None:
         self._facts = sizes.facts
@@ -28,7 +33,8 @@ class SizeTable:
         self.names = {self._declare(symbol(name), "s"): name for name in self.examples}
 
     def _declare(self, size: Expr, prefix: str) -> str:
-        name = f"{prefix}{len(self.ranges)}"
+        is_own = prefix == "s" and _KEEPS_ITS_NAME(size.text) and size.text not in _IN_GENERATED_CODE
+        name = size.text if is_own else f"{prefix}{len(self.ranges)}"
         low, high = (bound if type(bound) is int else None for bound in self._facts.bounds(size))
         self.ranges[name] = {"min_val": low, "max_val": high}
         sign = "" if low is None or low < 0 else ", nonnegative=True"

@@ -131,6 +131,7 @@ def test_sizes_keep_their_names_and_relations(tmp_path):
     args = torch.ones(2, 3), torch.ones(2, 4), torch.ones(2, 7)
     exported = written(scopeir.from_torch(model, args, dynamic_shapes=shapes), tmp_path)
     assert '"batch", "past + seq"' in str(scopeir.load(tmp_path / "model.pt2"))
+    assert {"batch", "past", "seq"} <= set(map(str, exported.range_constraints))
     for module in (exported.module(), exported.run_decompositions().module()):
         assert module(torch.ones(1, 0), torch.ones(1, 1), torch.ones(1, 1)).shape == (1, 1)
     for sizes in ((3, 0, 3), (3, 2, 1)):
