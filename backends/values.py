@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from typing import Any
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute
 
+from ..analysis.call_contract import CallContract
 from ..analysis.geometry import Geometry
 from ..core.document import Document
 from ..core.dtypes import DTYPES
@@ -39,8 +41,13 @@ def stateless_copy(document: Document) -> tuple[Document, list[str]]:
     """For a file: a copy whose last inputs are the written state, and the names of that state."""
     document = document.clone()
     state = lift_state(document.module, document.weights)
+    function = entry_function(document.module)
+    for target in chain(*CallContract.of(function).overlaps):
+        if isinstance(target, str):
+            message = f"'{target}' shares memory with an input that the model writes; a file cannot say that"
+            raise ScopeIRError(Diagnostic(message, notes=("capture with a clone of that input",)))
     if state:
-        _return_overlapping_state(entry_function(document.module), len(state))
+        _return_overlapping_state(function, len(state))
     return document, state
 
 

@@ -23,6 +23,7 @@ from ...core.xdsl_private import nested_ops
 from ...dialects.aten.ops import AtenOp
 from ...dialects.bind import ObjectType
 from ...dialects.effects import ON_COPIES
+from ...dialects.model.control_flow import yielded
 from ...dialects.model.declarations import GetOp, params_of, scopes_of
 from ...dialects.model.signature import read_signature
 from ...dialects.model.trees import Tree
@@ -141,41 +142,34 @@ class _Model:
 
     def _outputs(self) -> list[Ref]:
         """Writes the ops, and then leaves inputs and state as eager would."""
-        graph, signature, aliases = self._graph, self._signature, self._analyses.aliases
+        graph, signature = self._graph, self._signature
         reads = [op for op in nested_ops(self._function) if isinstance(op, GetOp)]
         graph.values.update((op.results[0], self._targets[op.symbol]) for op in reads)
         results = graph.write_block(self._function.body.block)
         if signature.writes:
-            # A result may be the old contents of a target: a value from before the write, or half of a swap.
-            given = {
-                aliases.representative(value)
-                for value in (*self._function.args, *(op.results[0] for op in reads))
-            }
-            for index, value in enumerate(self._function.body.block.last_op.operands):  # pyright: ignore
-                if tensor_info(value.type) and aliases.representative(value) in given:
-                    results[index] = graph.call(
-                        "clone.default", graph.like(results[index]), self=results[index]
-                    )
-        count = signature.outputs.leaf_count
-        for target, value in zip(map(self._targets.__getitem__, signature.writes), results[count:]):
-            graph.call("copy_.default", graph.like(target), self=target, src=value)
+            self._write_back(results, [*self._function.args, *(op.results[0] for op in reads)])
         for index, _, shape, strides, shift in CallContract.of(self._function).reshaped_inputs:
-            target, offset = self._targets[index], signature.inputs[index].placement.offset + shift
-            graph.call(
-                "as_strided_.default",
-                graph.like(target),
-                self=target,
-                size=shape,
-                stride=strides,
-                storage_offset=offset,
+            offset = signature.inputs[index].placement.offset + shift
+            self._apply(
+                "as_strided_.default", self._targets[index], size=shape, stride=strides, storage_offset=offset
             )
         for index, leaf in enumerate(_leaves(signature.outputs)):
             if leaf.value:
-                value = results[index]
-                results[index] = graph.call(
-                    "squeeze.dims", graph.like(value), self=value, dim=list(range(leaf.value))
-                )
+                results[index] = self._apply("squeeze.dims", results[index], dim=list(range(leaf.value)))
         return results
+
+    def _write_back(self, results: list[Ref], given: list[SSAValue]) -> None:
+        """A result may be the old contents of a target, as half of a swap is, so such a one is cloned first."""
+        aliases, signature = self._analyses.aliases, self._signature
+        memories = set(map(aliases.representative, given))
+        for index, value in enumerate(yielded(self._function.body.block)):
+            if tensor_info(value.type) and aliases.representative(value) in memories:
+                results[index] = self._apply("clone.default", results[index])
+        for target, value in zip(signature.writes, results[signature.outputs.leaf_count :]):
+            self._apply("copy_.default", self._targets[target], src=value)
+
+    def _apply(self, kind: str, tensor: Ref, **args: Any) -> Ref:
+        return self._graph.call(kind, self._graph.like(tensor), self=tensor, **args)
 
     def _example_inputs(self) -> bytes:
         flat = []

@@ -202,6 +202,13 @@ def test_state_that_is_written_through_another_tensor_comes_out_too(names, tmp_p
         assert output.tolist() == model(x).tolist()
 
 
+def test_state_under_a_written_input_is_refused_in_a_file(tmp_path):
+    model = Overlapping("whole", "row")
+    program = scopeir.from_torch(lambda x: x.add_(1) + model.whole, (model.row,))
+    with pytest.raises(scopeir.ScopeIRError, match="shares memory with an input"):
+        scopeir.export(program, tmp_path / "net.onnx")
+
+
 def test_the_file_fails_on_sizes_and_values_that_the_program_refuses(tmp_path):
     def model(x, y):
         torch._assert_async(y[0] > 0, "y must start above 0")
