@@ -32,11 +32,13 @@ def _batch_norm(x: torch.Tensor, weight: Any, bias: Any, mean: Any, variance: An
 
 def _with_statistics(x: torch.Tensor, *args: Any) -> Any:
     """An empty batch leaves the running statistics as they are. Unlike in `var_mean`, a mean may be infinite."""
-    _, _, old_mean, old_variance, is_training, momentum, _ = args
+    weight, bias, old_mean, old_variance, is_training, momentum, eps = args
     results = torchs_rule(aten._native_batch_norm_legit_functional.default)(x, *args)
     if not is_training:
         return results
     y, _, scale, _, variance = results
+    if holds(x.numel() > 0) and x.dtype == old_mean.dtype:  # Eager's own kernel, so that it rounds alike.
+        y = aten._native_batch_norm_legit.no_stats(x, weight, bias, True, momentum, eps)[0]
     mean, is_empty = widened(x).mean([0, *range(2, x.dim())]), x.numel() == 0
     running = momentum * mean + (1 - momentum) * old_mean
     return y, mean, scale, either(is_empty, old_mean, running, x), either(is_empty, old_variance, variance, x)
