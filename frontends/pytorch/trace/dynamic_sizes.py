@@ -44,6 +44,8 @@ def trace_dynamic(call: ExampleCall, trace: Trace) -> TraceSession:
     _check_type_tests(session, trace)
     cases = _Cases(session, trace)
     session.guards = cases.guards()
+    if fixed := _excluded_examples(session.guards, call):
+        return trace_dynamic(call.with_fixed(fixed), trace)
     if cases.skip is not None:
         _skip_at(session, *cases.skip)
     session.examples = {name: size.example for name, size in call.sizes.items()}
@@ -101,8 +103,28 @@ def _fixed_sizes(session: TraceSession) -> dict[str, int]:
             if type(value := facts.simplify(symbol(name))) is int:
                 fixed[name] = value
                 if guard.is_branch and session.call.sizes[name].may_be_fixed == "with a warning":
-                    warn(f"{guard.source}: this line fixes the size '{name}' to {value}, so it is static")
+                    _warn_of_fixing(guard, name, value)
     return fixed
+
+
+def _excluded_examples(guards: list[Guard], call: ExampleCall) -> dict[str, int]:
+    """The sizes left to us whose example, being 0 or 1, takes another path than the usual sizes that we traced."""
+    examples, fixed = {name: size.example for name, size in call.sizes.items()}, {}
+    for guard in guards:
+        with suppress(ZeroDivisionError):
+            if substitute(guard.condition, examples) is not False:
+                continue
+        for name in sorted(guard.condition.names & call.sizes.keys() - fixed.keys()):
+            size = call.sizes[name]
+            if size.example < _USUAL and size.may_be_fixed != "never":
+                fixed[name] = size.example
+                if size.may_be_fixed == "with a warning":
+                    _warn_of_fixing(guard, name, size.example)
+    return fixed
+
+
+def _warn_of_fixing(guard: Guard, name: str, value: int) -> None:
+    warn(f"{guard.source}: this line fixes the size '{name}' to {value}, so it is static")
 
 
 class _Case(NamedTuple):

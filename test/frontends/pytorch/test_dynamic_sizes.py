@@ -289,3 +289,11 @@ def test_a_custom_op_keeps_its_static_sizes():
     program = scopeir.from_torch(lambda x: twice(x), (torch.ones(3, 4),), dynamic_shapes=[N])
     assert "-> tensor<?x4xf32>" in str(program)
     assert_right_at(twice, program.to_module(), (1, 6))
+
+
+def test_an_automatic_size_of_one_that_takes_another_path_is_fixed():
+    x, auto = torch.randn(3, 1, 4), torch.export.Dim.AUTO
+    with pytest.warns(scopeir.ScopeIRWarning, match="fixes the size 'b_1' to 1"):
+        program = scopeir.from_torch(lambda b: b.squeeze() + 1, (x,), dynamic_shapes=({0: auto, 1: auto},))
+    for b in (x, torch.randn(5, 1, 4)):
+        assert torch.equal(program.to_module()(b), b.squeeze() + 1)
