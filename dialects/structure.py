@@ -61,12 +61,13 @@ def callee_of(op: Operation) -> str | None:
 
 
 def entry_function(module: ModuleOp) -> FuncOp:
-    """`@forward`, or the only function that no other calls."""
+    """`@forward`, or the only function that no other calls; a public one goes before a private one."""
     functions = [op for op in block_ops(module.body.block) if is_function(op) and op.body.blocks]
     entries = [function for function in functions if function.sym_name.data == ENTRY]
     if not entries:
         called = set(map(callee_of, nested_ops(module))) if len(functions) > 1 else ()
         entries = [function for function in functions if function.sym_name.data not in called]
+        entries = [entry for entry in entries if entry.sym_visibility != StringAttr("private")] or entries
     if len(entries) != 1 or len(entries[0].body.blocks) != 1 or entries[0].get_return_op() is None:
         raise ScopeIRError(f"the program needs a function @{ENTRY} with one block that ends in func.return")
     return entries[0]

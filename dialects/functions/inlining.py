@@ -105,7 +105,7 @@ class _CallGraph:
 
 
 def has_calls(module: ModuleOp) -> bool:
-    return len(functions_by_name(module)) > 1 and any(map(callee_of, nested_ops(module)))
+    return any(op.name == "func.call" for op in nested_ops(module))
 
 
 def walk_calls(module: ModuleOp) -> Iterator[tuple[Operation, LocationAttr]]:

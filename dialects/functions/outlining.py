@@ -23,7 +23,7 @@ from ...core.xdsl_private import (
 from ..aten.ops import AtenOp
 from ..effects import effects_of
 from ..model.declarations import GetOp
-from ..structure import computing_ops, is_computing, used_from_outside
+from ..structure import callee_of, computing_ops, is_computing, used_from_outside
 from ..syntax import PlainOp
 from ..types import tensor_info
 from .inlining import CallBoundary, CallEnd, has_calls, inline_calls, relocate
@@ -35,12 +35,17 @@ def calls_expanded(module: ModuleOp) -> Iterator[None]:
 
     The functions of other dialects' programs are left as they are.
     """
-    is_expanded = has_calls(module) and any(isinstance(op, PlainOp) for op in computing_ops(module))
+    is_expanded = has_calls(module) and not _is_foreign(module)
     if is_expanded:
         inline_calls(module, marks_calls=True)
     yield
     if is_expanded:
         outline_marked(module)
+
+
+def _is_foreign(module: ModuleOp) -> bool:
+    ops = [op for op in computing_ops(module) if callee_of(op) is None]
+    return bool(ops) and not any(isinstance(op, PlainOp) for op in ops)
 
 
 def marked_ranges(module: ModuleOp) -> Iterator[tuple[CallBoundary, CallEnd, int]]:

@@ -170,3 +170,23 @@ def test_a_layers_forward_and_backward_ops_are_functions_of_their_own():
     program = flat.clone().run_passes("outline{scopes=1}")
     assert counts(program) == (2, 2)
     assert_same(program.to_module()(x), flat.to_module()(x))
+
+
+def _function(name, line, result="a"):
+    body = f"{line}\nfunc.return %{result} : tensor<2xf32>"
+    return f"func.func {name}(%x: tensor<2xf32>) -> tensor<2xf32> {{\n{body}\n}}\n"
+
+
+_CALL_F = "%a = func.call @f(%x) : (tensor<2xf32>) -> tensor<2xf32>"
+
+
+def test_a_public_entry_calls_an_empty_function_beside_an_unused_one():
+    text = _function("@main", _CALL_F) + _function("private @f", "", "x") + _function("private @g", "", "x")
+    module = scopeir.parse(text).run_passes("core-aten").to_module()
+    assert module(torch.ones(2)).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("use", [scopeir.model_info, scopeir.Program.to_module])
+def test_a_lone_function_that_calls_itself_is_refused(use):
+    with pytest.raises(scopeir.ScopeIRError, match="@f calls itself"):
+        use(scopeir.parse(_function("@f", _CALL_F)))
