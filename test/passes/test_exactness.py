@@ -316,3 +316,9 @@ def test_an_output_at_the_end_of_a_long_chain_still_views_the_input():
         x
     ).zero_()
     assert not x[0].any() and x[1].all()
+
+
+def test_a_batch_norm_that_trains_rounds_as_eager_does():
+    eager, x = nn.BatchNorm2d(4), torch.randn(3, 4, 2, 2) + 100
+    module = scopeir.from_torch(eager, (x,)).run_passes("core-aten").to_module()
+    assert torch.equal(module(x), eager(x))

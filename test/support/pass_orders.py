@@ -6,9 +6,12 @@ import re
 import tempfile
 import traceback
 import warnings
+from contextlib import nullcontext
 
 import torch
-from random_programs import GLOBALS, Net, generate, inputs
+import torch.nn.functional as F
+from random_programs import Net, generate, inputs
+from torch.overrides import TorchFunctionMode
 
 import scopeir
 
@@ -77,10 +80,11 @@ def compiled(seed, lines, outputs, passes, capture, backend, folder):
     return scopeir.load(path).to_module() if seed % 2 else torch.export.load(path).module(), tolerance
 
 
-def check(seed, lines, outputs, passes, capture, backend="torch"):
+def check(seed, lines, outputs, passes, capture, backend="torch", eager_mode=nullcontext):
     """One of "right", "refused", "wrong", "crashed" and "invalid" (eager fails), and the details."""
     try:
-        expected = observe(Net(seed, lines, outputs), seed, WRITTEN, capture)
+        with eager_mode():
+            expected = observe(Net(seed, lines, outputs), seed, WRITTEN, capture)
     except Exception as error:
         return "invalid", str(error)
     try:
@@ -97,33 +101,14 @@ def check(seed, lines, outputs, passes, capture, backend="torch"):
     return ("wrong", found) if found else ("right", "")
 
 
-def is_rounding(seed, lines, outputs, passes, capture, backend):
-    """For a minimised case: whether its last line, such as `a % b`, only magnifies the rounding of its operands.
+class ContiguousGroupNorm(TorchFunctionMode):
+    """Eager has a kernel for channels-last values and one for contiguous values, and they overflow differently."""
 
-    They must be close to eager's, and eager must give our result from our operands.
-    """
-    result, _, expression = lines[-1].partition(" = ") if lines else ("", "", "")
-    operands = sorted(set(re.findall(r"\bv\d+", expression)))
-    if (
-        outputs != [result]
-        or not operands
-        or check(seed, lines, operands, passes, capture, backend)[0] != "right"
-    ):
-        return False
-    with tempfile.TemporaryDirectory() as folder:
-        module, tolerance = compiled(seed, lines, [result, *operands], passes, capture, backend, folder)
-        eager, has_differed = Net(seed, lines, outputs), False
-        for call in range(2):
-            ours, *values = module(*(args := inputs(seed, call)))
-            names = dict(
-                zip(("x0", "x1", "x2", *operands), (*args, *values)), m=eager, b0=eager.b0, b1=eager.b1
-            )
-            if difference({result: eval(expression, GLOBALS | names)}, {result: ours}, tolerance):
-                return False
-            has_differed |= bool(
-                difference({result: eager(*inputs(seed, call))[0]}, {result: ours}, tolerance)
-            )
-    return has_differed
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function is not F.group_norm:
+            return function(*args, **kwargs or {})
+        values = function(args[0].contiguous(), *args[1:], **kwargs or {})
+        return function(*args, **kwargs or {}).copy_(values)
 
 
 def minimise(seed, lines, outputs, passes, capture, backend, outcome):
@@ -146,16 +131,24 @@ def minimise(seed, lines, outputs, passes, capture, backend, outcome):
 
 def run(seeds, backend="torch", show=False, is_dynamic=False):
     """The seeds of each outcome. `show` prints each finding, minimised. Dynamic: the second call has a new size."""
-    found = {"right": [], "refused": [], "rounding": [], "wrong": [], "crashed": [], "invalid": []}
+    found = {
+        "right": [],
+        "refused": [],
+        "eager disagrees with itself": [],
+        "wrong": [],
+        "crashed": [],
+        "invalid": [],
+    }
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         for seed in seeds:
             case = generate(seed, deterministic=backend not in ("torch", "pt2"))
             case = (*case[:3], "dynamic") if is_dynamic else case
             outcome, details = check(seed, *case, backend)
+            if outcome == "wrong" and check(seed, *case, backend, ContiguousGroupNorm)[0] == "right":
+                outcome = "eager disagrees with itself"
             if outcome in ("wrong", "crashed"):
                 case = minimise(seed, *case, backend, outcome)
                 details = f"{check(seed, *case, backend)[1]} {case}"
-                outcome = "rounding" if outcome == "wrong" and is_rounding(seed, *case, backend) else outcome
             found[outcome].append(seed)
             if show and outcome not in ("right", "invalid"):
                 print(outcome.upper(), seed, details, flush=True)

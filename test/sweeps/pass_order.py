@@ -8,10 +8,6 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "support"))
 
 from pass_orders import run
 
-KNOWN = {
-    3492: "group_norm overflows: torch's channels-last kernel gives NaN, and the contiguous one that we then run 0",
-}
-
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
@@ -22,9 +18,7 @@ def main():
     options = parser.parse_args()
     found = run(range(options.seed, options.seed + options.count), options.backend, True, options.dynamic)
     print(", ".join(f"{len(seeds)} {outcome}" for outcome, seeds in found.items()))
-    for seed in KNOWN.keys() & found["wrong"]:
-        print(f"known, {seed}: {KNOWN[seed]}")
-    return int(bool(set(found["wrong"]) - KNOWN.keys() or found["crashed"]))
+    return int(bool(found["wrong"] or found["crashed"]))
 
 
 if __name__ == "__main__":
