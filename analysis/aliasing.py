@@ -29,16 +29,17 @@ class AliasClasses:
             if declared.placement.storage is not None:
                 self._join(value, by_storage.setdefault(("storage", declared.placement.storage), value))
         for position, op in enumerate(nested_ops(function)):
-            operands = operands_of(op)
-            if isinstance(op, GetOp):
-                param = params[params[op.symbol].tied_to or op.symbol]
-                label = param.placement.storage
-                key = ("param", param.symbol) if label is None else ("storage", label)
-                self._join(op.results[0], by_storage.setdefault(key, op.results[0]))
+            if type(op) is GetOp:
+                symbol, (value,) = op.symbol, op.results
+                symbol = params[symbol].tied_to or symbol
+                label = params[symbol].placement.storage
+                key = ("param", symbol) if label is None else ("storage", label)
+                if (first := by_storage.setdefault(key, value)) is not value:
+                    self._join(value, first)
             elif isinstance(op, RegionOp):
                 self._join_across_regions(op)
             else:
-                effects = effects_of(op)
+                effects, operands = effects_of(op), operands_of(op)
                 for result, operand in effects.aliases:
                     self._join(op.results[result], operands[operand])
                 written += [(position, operands[index]) for index in effects.writes]
@@ -63,14 +64,13 @@ class AliasClasses:
                 self._join(result, operand)
 
     def representative(self, value: SSAValue) -> SSAValue:
-        root = value
-        while root in self._parents:
-            root = self._parents[root]
-        while value is not root:
-            following = self._parents[value]
-            self._parents[value] = root
-            value = following
-        return root
+        parents, path = self._parents, []
+        while (parent := parents.get(value)) is not None:
+            path.append(value)
+            value = parent
+        for member in path[:-1]:
+            parents[member] = value
+        return value
 
     def _join(self, first: SSAValue, second: SSAValue) -> None:
         first, second = self.representative(first), self.representative(second)
@@ -98,7 +98,7 @@ def written_values(ops: Sequence[Operation]) -> dict[SSAValue, Operation]:
                     sources.setdefault(result, []).append(value)
                 for argument, operand in zip(block.args, operands):
                     sources.setdefault(argument, []).append(operand)
-        elif not op.regions:
+        elif not op.regions and operands:
             effects = effects_of(op)
             for result, operand in effects.aliases:
                 sources.setdefault(op.results[result], []).append(operands[operand])

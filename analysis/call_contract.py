@@ -11,9 +11,10 @@ from xdsl.ir import Operation, SSAValue
 from ..core.diagnostics import op_error
 from ..core.errors import ScopeIRError
 from ..core.xdsl_private import nested_ops, operands_of
+from ..dialects.aten import traits
 from ..dialects.aten.constants import from_attribute, to_attribute
 from ..dialects.aten.ops import AtenOp
-from ..dialects.effects import effects_of
+from ..dialects.effects import aten_name, effects_of
 from ..dialects.model.declarations import GetOp, params_of
 from ..dialects.model.signature import read_signature
 from ..dialects.structure import module_of
@@ -23,12 +24,15 @@ from .layout import copies_by_strides, keeps_storage_layout, layout_sources, rea
 from .manager import Analyses
 
 _EMPTY = ArrayAttr(())
+_MAY_OBSERVE_STRIDES = traits.COPY_BY_STRIDES | traits.READS_STORAGE | traits.READS_STRIDES | {"to"}
 
 
 def layout_bound_inputs(function: FuncOp, aliases: AliasClasses) -> set[int]:
     """The inputs whose strides can change the result, through `as_strided` or a `reshape` that a write follows."""
     observers: set[Operation] = set()
     for position, op in enumerate(nested_ops(function)):
+        if aten_name(op) not in _MAY_OBSERVE_STRIDES:
+            continue
         start = position if op.parent is function.body.block else -1
         ends = (op.operands[0], op.results[0]) if aliases.has_writes and copies_by_strides(op) else ()
         if reads_strides(op) or any(aliases.is_written_after(value, start) for value in ends):

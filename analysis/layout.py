@@ -10,16 +10,17 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from ..core.dtypes import DTYPES
+from ..core.performance import Memo
 from ..core.rewriter import Cursor
 from ..core.strides import dense_strides
-from ..core.xdsl_private import nested_ops, operands_of
+from ..core.xdsl_private import nested_ops, operands_of, types_of
 from ..dialects.aten import traits
 from ..dialects.aten.ops import AtenOp, create_op
 from ..dialects.aten.schema import Schema
 from ..dialects.effects import ALIASES, aten_name, effects_of
 from ..dialects.model.control_flow import RegionOp, yielded
 from ..dialects.model.declarations import GetOp, ParamOp, params_of
-from ..dialects.model.placement import Placement
+from ..dialects.model.placement import CONTIGUOUS, Placement
 from ..dialects.model.signature import read_signature
 from ..dialects.structure import module_of
 from ..dialects.types import info_of, is_tensor, scalar_kind, tensor_info, tensor_type
@@ -28,6 +29,9 @@ from .sizes import SizeAnalysis
 from .views import Path, steps_of
 
 _CHANNELS_LAST = ("channels_last", "channels_last_3d")
+_DENSE = Memo(Geometry.dense)
+_UNFIT = (LookupError, ValueError, TypeError, ArithmeticError)
+"""From edited text, or from too large an expression."""
 
 
 def format_order(memory_format: str, rank: int) -> tuple[int, ...]:
@@ -209,26 +213,24 @@ class Layouts:
                 self.define(value, self._placed(value, declared.placement))
 
     def of(self, value: SSAValue) -> Geometry:
-        known, pending = (
-            self._known,
-            [value],
-        )  # A stack of our own: a chain of ops may be longer than Python's.
-        while value not in known:
+        known = self._known
+        if (geometry := known.get(value)) is not None:
+            return geometry
+        pending = [value]  # A stack of our own: a chain of ops may be longer than Python's.
+        while pending:
             top = pending.pop()
             if top in known:
                 continue
             if isinstance(op := top.owner, AtenOp):
                 needs_operands = op.stem not in traits.ALWAYS_CONTIGUOUS or op.is_declared
                 sources = list(filter(is_tensor, operands_of(op))) if needs_operands else []
-                if missing := [source for source in sources if source not in known]:
-                    pending += top, *missing
+                found = [geometry for geometry in map(known.get, sources) if geometry is not None]
+                if len(found) < len(sources):
+                    pending += top, *sources
                 else:
-                    self._derive(op, tuple([known[source] for source in sources]))
+                    self._derive(op, tuple(found))
             elif isinstance(op, GetOp):
-                self.define(
-                    top,
-                    self._placed(top, self._placement_of(op)),
-                )
+                self.define(top, self._placed(top, self._placement_of(op)))
             else:
                 self.define(top, Geometry.unknown(self.sizes.shape(top)))
         return known[value]
@@ -238,16 +240,18 @@ class Layouts:
         self._known[value] = Geometry.unknown(geometry.shape) if is_unsure else geometry
 
     def _placement_of(self, read: GetOp) -> Placement:
-        if read.symbol not in self._params:  # A pass has declared it since, after the others.
+        if (symbol := read.symbol) not in self._params:  # A pass has declared it since, after the others.
             for op in reversed(self._top.ops):
                 if isinstance(op, ParamOp):
                     if op.symbol in self._params:
                         break
                     self._params[op.symbol] = op
-        return self._params[self._params[read.symbol].tied_to or read.symbol].placement
+        return self._params[self._params[symbol].tied_to or symbol].placement
 
     def _placed(self, value: SSAValue, placement: Placement) -> Geometry:
         shape = self.sizes.shape(value)
+        if self._devices is not None and placement is CONTIGUOUS:
+            return _DENSE[shape]
         if self._devices is not None:
             return Geometry(shape, placement.strides_for(shape), placement.offset)
         if placement.strides is not None:  # A call may close its gaps.
@@ -256,24 +260,20 @@ class Layouts:
 
     def _derive(self, op: AtenOp, sources: tuple[Geometry, ...]) -> None:
         sizes = self.sizes
-        numbers = tuple(
-            [sizes.number(value) for value in operands_of(op) if scalar_kind(value.type) == "int"]
-        )
+        operands = operands_of(op)
+        others = operands if len(sources) < len(operands) else ()
+        numbers = tuple([sizes.number(value) for value in others if scalar_kind(value.type) == "int"])
         shapes = tuple([sizes.shape(result) if is_tensor(result) else None for result in op.results])
         is_view = self.is_view(op)
-        types = op.operands and tensor_info(op.operands[0].type), tensor_info(op.results[0].type)
-        key = op.binding, is_view, sources, numbers, shapes, types if is_view is not False else None
-        if key not in self._by_call:
+        ends = () if is_view is False else (operands[0], op.results[0])
+        key = op.binding, is_view, sources, numbers, shapes, *map(tensor_info, types_of(ends))
+        if (geometries := self._by_call.get(key)) is None:
             try:
-                self._by_call[key] = self._results(op, is_view, sources, shapes)
-            except (
-                LookupError,
-                ValueError,
-                TypeError,
-                ArithmeticError,
-            ):  # Edited text, or too large an expression.
-                self._by_call[key] = [shape if shape is None else Geometry.unknown(shape) for shape in shapes]
-        for result, geometry in zip(op.results, self._by_call[key]):
+                geometries = self._results(op, is_view, sources, shapes)
+            except _UNFIT:
+                geometries = [shape if shape is None else Geometry.unknown(shape) for shape in shapes]
+            self._by_call[key] = geometries
+        for result, geometry in zip(op.results, geometries):
             if geometry is not None:
                 is_unsure = _casts_expanded_operand(op, sources) and not geometry.is_contiguous
                 self.define(result, Geometry.unknown(geometry.shape) if is_unsure else geometry)
@@ -282,12 +282,16 @@ class Layouts:
         self, op: AtenOp, is_view: bool | None, sources: Sequence[Geometry], shapes: Sequence[Any]
     ) -> list[Geometry | None]:
         operands, effects = operands_of(op), effects_of(op)
-        found = [shape if shape is None else _computed(op, sources, shape) for shape in shapes]
         pairs = [
             (result, operands[operand]) for result, operand in effects.aliases if shapes[result] is not None
         ]
         if is_view is not False and copies_by_strides(op):
             pairs = [(0, operands[0])]
+        views = dict(pairs) if is_view else ()
+        found = [
+            None if shape is None or index in views else _computed(op, sources, shape)
+            for index, shape in enumerate(shapes)
+        ]
         if is_view is False or not pairs:
             return found
         is_write = effects.writes and not effects.rebinds
@@ -306,10 +310,10 @@ class Layouts:
 
     def is_view(self, op: AtenOp) -> bool | None:
         """Whether the op's results share memory with its operands; None if that may differ between calls."""
-        effects, name = effects_of(op), aten_name(op)
+        effects = effects_of(op)
         if effects.is_alias_certain and (self._devices is not None or ALIASES not in op.attributes):
             return bool(effects.aliases)
-        source, result = op.operands[0], op.results[0]
+        name, source, result = aten_name(op), op.operands[0], op.results[0]
         if copies_by_strides(op) and name != "to":
             copies = self.copy_condition(op)
             return None if copies is None or (truth := self.sizes.facts.decide(copies)) is None else not truth

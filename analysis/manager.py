@@ -72,6 +72,12 @@ def analyses_of(context: Context | None, function: FuncOp) -> Analyses:
     return context.analyses[function][1]
 
 
+def take_analyses(context: Context | None, function: FuncOp) -> Analyses:
+    """For a pass that updates them as it rewrites: the context gives up those that it has, and keeps no new ones."""
+    kept = context.analyses.pop(function, None) if isinstance(context, ProgramContext) else None
+    return kept[1] if kept and kept[0] == _snapshot(function) else Analyses(function)
+
+
 def _snapshot(function: FuncOp) -> list[object]:
     """All that an analysis reads; names and locations are not among it. Comparing goes by identity first."""
     parts: list[object] = [function.attributes.copy(), types_of(function.args)]

@@ -18,7 +18,7 @@ from ..core.diagnostics import op_diagnostic
 from ..core.errors import Diagnostic, ScopeIRError, did_you_mean
 from ..core.limits import MAX_NESTING
 from ..core.names import NAME, kind_of
-from ..core.xdsl_private import block_ops, insert_op, operands_of
+from ..core.xdsl_private import block_ops, insert_op, operands_of, types_of
 from .aten.ops import AtenOp, SchemaOp
 from .model.attributes import check_attributes, check_not_arguments
 from .model.declarations import GetOp, ParamOp, ScopeOp
@@ -122,7 +122,7 @@ class _Checker:
 
     def _check_call(self, op: AtenOp, operands: tuple[SSAValue, ...]) -> None:
         try:
-            key = (op.binding, len(operands), *[id(value.type) for value in (*operands, *op.results)])
+            key = (op.binding, len(operands), *map(id, types_of((*operands, *op.results))))
             if key not in self._valid_calls:
                 op.verify_()
                 self._valid_calls.add(key)

@@ -3,12 +3,10 @@ from math import prod
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument, OpResult, SSAValue
 from xdsl.passes import ModulePass
 
-from ..analysis.devices import devices_of
-from ..analysis.manager import Analyses
+from ..analysis.manager import Analyses, take_analyses
 from ..core.strides import extent
 from ..core.xdsl_private import nested_ops
 from ..dialects.aten import traits
@@ -27,12 +25,13 @@ _VIEWS_AT_SAME_OFFSET = traits.PERMUTES | {"view", "expand", "squeeze", "unsquee
 _VIEWS = _VIEWS_AT_SAME_OFFSET | traits.SPLITS | {"slice", "select", "diagonal", "as_strided"}
 
 
-def lower_as_strided(module: ModuleOp) -> None:
+def lower_as_strided(module: ModuleOp, context: Context | None = None) -> None:
     if not any(op.name in STRIDED_KINDS for op in nested_ops(module)):
         return
-    functionalize(module)
-    function, devices = entry_function(module), devices_of(module)
-    bases, builder = _Bases(function), Builder()
+    functionalize(module, context=context)
+    function = entry_function(module)
+    analyses = take_analyses(context, function)
+    bases, devices, builder = _Bases(analyses), analyses.devices, Builder()
     found: dict[AtenOp, SSAValue] = {}
     for op in nested_ops(function):
         if isinstance(op, AtenOp) and op.name in STRIDED_KINDS and (base := bases.base_of(op)) is not None:
@@ -43,8 +42,8 @@ def lower_as_strided(module: ModuleOp) -> None:
 
 
 class _Bases:
-    def __init__(self, function: FuncOp) -> None:
-        self._layouts = Analyses(function).layouts
+    def __init__(self, analyses: Analyses) -> None:
+        function, self._layouts = analyses.function, analyses.layouts
         self._params = params_of(module_of(function))
         self._inputs = dict(zip(function.args, read_signature(function).inputs))
 
@@ -102,4 +101,4 @@ class LowerAsStrided(ModulePass):
     name = "lower-as-strided"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        lower_as_strided(op)
+        lower_as_strided(op, ctx)

@@ -8,7 +8,7 @@ from xdsl.passes import ModulePass
 
 from ..analysis.call_contract import written_storages
 from ..analysis.layout import format_order, requested_format
-from ..analysis.manager import Analyses
+from ..analysis.manager import analyses_of
 from ..core.diagnostics import describe_op, op_diagnostic
 from ..core.errors import Diagnostic
 from ..core.names import kind_of
@@ -77,7 +77,7 @@ def layout_message(what: str, name: str, placement: Placement) -> str:
     return f"the {what} '{name}' is not contiguous: it {found}"
 
 
-def _layout_violations(module: ModuleOp) -> Iterator[Diagnostic]:
+def _layout_violations(module: ModuleOp, context: Context) -> Iterator[Diagnostic]:
     params, functions = params_of(module), functions_of(module)
     declared: list[tuple[Operation, object, str, str, Placement]] = [
         (param, name, "buffer" if param.kind == "transient" else param.kind, name, param.placement)
@@ -89,7 +89,9 @@ def _layout_violations(module: ModuleOp) -> Iterator[Diagnostic]:
     if all(placement.is_contiguous for *_, placement in declared):
         return
     # Tensors that share written memory cannot have other strides.
-    shared = {storage for function in functions for storage in written_storages(Analyses(function))}
+    shared = {
+        storage for function in functions for storage in written_storages(analyses_of(context, function))
+    }
     first_users: dict[object, Operation] = {}
     for op in nested_ops(module):
         for value in operands_of(op):
@@ -121,4 +123,4 @@ class VerifyCoreAten(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         allowed = Allowed(self.allow)
         found = [fault for inner in computing_ops(op) for fault in core_violations(inner, allowed)]
-        enforce([*_layout_violations(op), *found])
+        enforce([*_layout_violations(op, ctx), *found])

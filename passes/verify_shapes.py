@@ -6,12 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, Block, SSAValue
+from xdsl.ir import Attribute, Block
 from xdsl.passes import ModulePass
 
-from ..analysis.devices import devices_of
-from ..analysis.sizes import SizeAnalysis
+from ..analysis.manager import Analyses, take_analyses
 from ..core.dtypes import DTYPES
 from ..core.errors import Diagnostic, ScopeIRError, first_line
 from ..core.sizes import names_in, substitute
@@ -50,13 +48,13 @@ def _wrong_count(op: AtenOp, count: int) -> Diagnostic:
 
 
 class _ShapeChecker:
-    def __init__(self, function: FuncOp, devices: dict[SSAValue, str], reports_rejections: bool) -> None:
+    def __init__(self, analyses: Analyses, reports_rejections: bool) -> None:
         from ..runtime.symbolic import SizeContext
 
-        signature = read_signature(function)
-        self._devices = devices
+        signature = read_signature(analyses.function)
+        self._devices = analyses.devices
         self._reports_rejections = reports_rejections
-        self._sizes = SizeAnalysis(function)
+        self._sizes = analyses.sizes
         self._examples = example_sizes(signature)
         self._context = SizeContext(self._sizes.facts, self._examples)
         self._accepted = [
@@ -139,10 +137,12 @@ class _ShapeChecker:
         return any(type(value) is int and value != declared for value in values)
 
 
-def shape_violations(module: ModuleOp, reports_rejections: bool = True) -> Iterator[Diagnostic]:
-    devices = devices_of(module)
+def shape_violations(
+    module: ModuleOp, reports_rejections: bool = True, context: Context | None = None
+) -> Iterator[Diagnostic]:
     for function in functions_of(module):
-        yield from _ShapeChecker(function, devices, reports_rejections).violations(function.body.block)
+        checker = _ShapeChecker(take_analyses(context, function), reports_rejections)
+        yield from checker.violations(function.body.block)
 
 
 @dataclass(frozen=True)
@@ -156,4 +156,4 @@ class VerifyShapes(ModulePass):
     name = "verify-shapes"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        enforce(shape_violations(op))
+        enforce(shape_violations(op, context=ctx))

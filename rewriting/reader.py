@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
-from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from ..analysis.manager import Analyses
@@ -41,9 +40,9 @@ _ALL = -1
 class Reader:
     """See `Editor`."""
 
-    def __init__(self, function: FuncOp, weights: WeightStore, lower: Lowering) -> None:
-        self.analyses = Analyses(function)
-        self._module = module_of(function)
+    def __init__(self, analyses: Analyses, weights: WeightStore, lower: Lowering) -> None:
+        self.analyses = analyses
+        self._module = module_of(analyses.function)
         self.stage = Stage(self.analyses)
         self._weights = WeightEdits(self.stage, weights)
         self._graph = cast(Graph, self)  # With the half that edits.

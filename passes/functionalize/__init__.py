@@ -4,7 +4,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ...analysis.manager import Analyses, analyses_of
+from ...analysis.manager import take_analyses
 from ...core.diagnostics import op_error
 from ...core.performance import collector_paused
 from ...core.xdsl_private import nested_ops
@@ -20,13 +20,14 @@ def functionalize(module: ModuleOp, remove_views: bool = False, context: Context
     with collector_paused():
         if writers:
             function = entry_function(module)
-            if (stray := next((op for op in writers if not function.is_ancestor(op)), None)) is not None:
+            inside = set(nested_ops(function))
+            if (stray := next((op for op in writers if op not in inside), None)) is not None:
                 raise op_error(
                     stray, f"nothing calls this code; only @{function.sym_name.data} is functionalized"
                 )
-            FunctionRewrite(analyses_of(context, function)).run()
+            FunctionRewrite(take_analyses(context, function)).run()
         if remove_views:
-            ViewRemoval(Analyses(entry_function(module))).run()
+            ViewRemoval(take_analyses(context, entry_function(module))).run()
 
 
 @dataclass(frozen=True)

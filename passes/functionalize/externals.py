@@ -50,7 +50,7 @@ class Externals:
         for external in self._find(ops):
             for value in external.values:
                 external.writer = external.writer or written.get(value)
-            if is_tensor(external.values[0]) and tracker.aliases.is_written(external.values[0]):
+            if tracker.aliases.is_written(external.values[0]) and is_tensor(external.values[0]):
                 by_storage.setdefault(external.placement.storage or external, []).append(external)
         for sharers in by_storage.values():
             for group in self._overlapping_groups(sharers):
@@ -66,8 +66,8 @@ class Externals:
         }
         params = params_of(module_of(self._function))
         for op in ops:
-            if isinstance(op, GetOp):
-                symbol = params[op.symbol].tied_to or op.symbol
+            if type(op) is GetOp:
+                symbol = params[name := op.symbol].tied_to or name
                 if symbol not in found:
                     found[symbol] = External(symbol, f"'{symbol}'", params[symbol].placement)
                 found[symbol].values.append(op.results[0])

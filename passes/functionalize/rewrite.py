@@ -31,16 +31,14 @@ from .writes import rewrite_write
 class FunctionRewrite:
     def __init__(self, analyses: Analyses) -> None:
         ops = nested_ops(analyses.function)
-        self._ops = block_ops(analyses.function.body.block)
-        self.tracker = Tracker(analyses, ops)
+        self._ops = [op for op in block_ops(analyses.function.body.block) if type(op) is not GetOp]
+        self.tracker = Tracker(analyses, [op for op in ops if type(op) is not GetOp])
         self._externals = Externals(self.tracker, analyses.function, ops)
 
     def run(self) -> None:
         tracker = self.tracker
         *body, terminator = self._ops
-        last_sensitive = next(
-            (op for op in reversed(body) if any(map(_needs_layout, (op, *nested_ops(op))))), None
-        )
+        last_sensitive = next(filter(_holds_op_that_needs_layout, reversed(body)), None)
         tracker.memory.keeps_layouts = last_sensitive is not None
         for op in body:
             if op is last_sensitive and not op.regions:
@@ -55,11 +53,10 @@ class FunctionRewrite:
 
     def _rewrite_body(self, block: Block) -> None:
         for op in block_ops(block)[:-1]:
-            self._rewrite(op)
+            if type(op) is not GetOp:
+                self._rewrite(op)
 
     def _rewrite(self, op: Operation) -> None:
-        if type(op) is GetOp:
-            return
         tracker = self.tracker
         try:
             tracker.enter(op)
@@ -164,6 +161,10 @@ class FunctionRewrite:
             tracker.new_storage(result, value)
         erase_op(op)
         return [value]
+
+
+def _holds_op_that_needs_layout(op: Operation) -> bool:
+    return _needs_layout(op) or (bool(op.regions) and any(map(_needs_layout, nested_ops(op))))
 
 
 def _needs_layout(op: Operation) -> bool:

@@ -13,10 +13,11 @@ from ...analysis.view_steps import Step, Strided
 from ...core.xdsl_private import operands_of, set_operands
 from ...dialects.aten import traits
 from ...dialects.aten.ops import AtenOp
-from ...dialects.effects import meets_object
+from ...dialects.effects import effects_of, meets_object
 from ...dialects.model.control_flow import RegionOp
 from ...dialects.model.input_sizes import example_sizes
 from ...dialects.model.signature import read_signature
+from ...dialects.structure import is_unused
 from ...dialects.types import is_tensor
 from .emitter import Emitter
 from .memory import MemoryModel
@@ -55,6 +56,13 @@ class Tracker:
         self.emit.move_to(op)
         if self.rebound_values:
             set_operands(op, list(map(self._latest, operands_of(op))))
+        if (
+            isinstance(op, AtenOp)
+            and is_unused(op)
+            and "inplace" in op.schema.tags
+            and not effects_of(op).rebinds
+        ):
+            return  # Nothing will ask about its result.
         for result in op.results:
             self.layouts.of(result) if is_tensor(result) else self.sizes.number(result)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import LocationAttr
@@ -30,7 +29,8 @@ class TrackedStorage:
         self.root = self.focus = View(self, None, None, None)
         """The focus holds the latest write. The views above it are out of date in that part alone."""
         self.root.value, self.root.version, self.root.is_above_focus = value, 0, True
-        self.root.is_dense, self.root.geometry = is_dense, geometry or Geometry.dense(shape)
+        self.root.is_dense = is_dense
+        self.root.place(geometry or Geometry.dense(shape))
         self.geometry = geometry
         """The root's, in eager, where it is known."""
         self.is_pinned = is_pinned
@@ -80,7 +80,7 @@ class TrackedStorage:
 class View:
     __slots__ = (
         *("storage", "parent", "step", "location", "value", "version", "is_above_focus", "is_dense"),
-        *("is_whole", "barrier", "anchor", "tensor", "rebound", "geometry"),
+        *("is_whole", "barrier", "anchor", "tensor", "rebound", "_geometry", "_is_placed"),
     )
     value: SSAValue
 
@@ -95,8 +95,8 @@ class View:
         """The first view of this same Python object."""
         self.rebound: View | None = None
         """What that object became through `t_` or the like."""
-        self.geometry: Geometry | None = None
-        """Where it lies in a root of the known layout, or else in a contiguous one."""
+        self._geometry: Geometry | None = None
+        self._is_placed = False
         self.is_dense = self.is_whole = True
         self.barrier: View | None = None
         """The topmost view on the way here whose step has no inverse."""
@@ -107,8 +107,25 @@ class View:
             self.is_dense = parent.is_dense and step.covers_parent and step.moves_only
             self.barrier = parent.barrier or (self if isinstance(step, Gather) else None)
             self.anchor = parent.anchor if step.moves_only else self
-            with suppress(OverflowError):
-                self.geometry = parent.geometry and step.geometry(parent.geometry)
+
+    def place(self, geometry: Geometry | None) -> None:
+        self._geometry, self._is_placed = geometry, True
+
+    @property
+    def geometry(self) -> Geometry | None:
+        """Where it lies in a root of the known layout, or else in a contiguous one. Few views are ever asked."""
+        unplaced, top = [], self
+        while not top._is_placed and top.parent is not None:
+            unplaced.append(top)
+            top = top.parent
+        geometry = top._geometry
+        for view in reversed(unplaced):
+            try:
+                geometry = geometry and view.step and view.step.geometry(geometry)
+            except OverflowError:
+                geometry = None
+            view.place(geometry)
+        return geometry
 
     def path_from(self, top: View) -> list[View]:
         path: list[View] = [self]

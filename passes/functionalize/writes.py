@@ -12,7 +12,7 @@ from ...analysis.view_steps import Diagonal, Scatter
 from ...analysis.views import ViewEnds
 from ...core.rewriter import inherit_user_name
 from ...core.sizes import compute
-from ...core.xdsl_private import operands_of
+from ...core.xdsl_private import SSA_VALUES, operands_of
 from ...dialects.aten import traits
 from ...dialects.aten.constants import to_attribute
 from ...dialects.aten.ops import AtenOp, op_class
@@ -90,7 +90,7 @@ def _rewrite_foreach(tracker: Tracker, op: AtenOp) -> bool:
 def _tensors_in(value: Any) -> list[SSAValue]:
     if isinstance(value, list):
         return [tensor for item in value for tensor in _tensors_in(item)]
-    return [value] if isinstance(value, SSAValue) and is_tensor(value) else []
+    return [value] if isinstance(value, SSA_VALUES) and is_tensor(value) else []
 
 
 class _MutatingCall:
@@ -114,12 +114,13 @@ class _MutatingCall:
             for argument in self.schema.arguments
             if argument.is_written or argument.name in hidden
         ]
-        self.targets = [value for name in self.written for value in _tensors_in(args[name])]
+        self.tensors = {name: _tensors_in(given) for name, given in args.items()}
+        self.targets = [value for name in self.written for value in self.tensors[name]]
 
     def current(self, value: Any) -> Any:
         if isinstance(value, list):
             return [self.current(item) for item in value]
-        return self.tracker.current(value) if isinstance(value, SSAValue) else value
+        return self.tracker.current(value) if isinstance(value, SSA_VALUES) else value
 
     def current_args(self) -> dict[str, Any]:
         return {name: self.current(value) for name, value in self.args.items()}
@@ -147,12 +148,14 @@ class _MutatingCall:
         """How each other argument lies to what is written, unless apart."""
         tracker, found = self.tracker, []
         targets = [tracker.view_of(value) for value in self.targets]
+        if sum(value in tracker.views for tensors in self.tensors.values() for value in tensors) < 2:
+            return found
         by_storage: dict[Any, list[int]] = {}
         for index, view in enumerate(targets):
             by_storage.setdefault(view.storage, []).append(index)
         position = 0
-        for name, given in self.args.items():
-            for value in _tensors_in(given):
+        for name, tensors in self.tensors.items():
+            for value in tensors:
                 own = position if name in self.written else None
                 position += name in self.written
                 if value in tracker.views:
@@ -237,7 +240,7 @@ class _MutatingCall:
             if isinstance(self.args[name], list)
             else returned.get(self.schema.by_name[name].alias, value)
             for name in self.written
-            for value in _tensors_in(self.args[name])
+            for value in self.tensors[name]
         ]
 
     def _call_twin(self, twin: type[AtenOp]) -> bool:
@@ -257,7 +260,8 @@ class _MutatingCall:
             args["device"] = self.tracker.devices.get(self.targets[0])
         types = [tensor_type(info.shape, dtype) for info, dtype in zip(stored, dtypes)]
         values = self._build(twin, {name: self.current(value) for name, value in args.items()}, types)
-        tensors, is_regular = _tensors_in(list(args.values())), follows_operands(twin.schema)
+        tensors = [value for name in args for value in self.tensors.get(name, ())]
+        is_regular = follows_operands(twin.schema)
         is_contiguous = twin.stem in traits.ALWAYS_CONTIGUOUS or (
             is_regular and self.tracker.is_contiguous(*tensors)
         )
@@ -340,8 +344,8 @@ class _MutatingCall:
         )
         if not is_exact and (len(info_of(value).shape) > 1 or not view.is_dense):
             self.emit.drift(value)
-        is_permuted = tracker.layouts.of(target).has_known_strides and not tracker.is_contiguous(target)
-        keeps_layout = is_permuted and view.parent is None
-        is_alone = len(_tensors_in(list(self.args.values()))) == 1
+        geometry = tracker.layouts.of(target)
+        keeps_layout = view.parent is None and geometry.has_known_strides and not geometry.is_contiguous
+        is_alone = sum(map(len, self.tensors.values())) == 1
         repeats_agree = self.name in _FILLS or (self.name in _IDEMPOTENT and is_alone)
         self.memory.write(self.op, view, value, repeats_agree, keeps_layout)

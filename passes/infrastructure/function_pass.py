@@ -11,6 +11,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from ...analysis.manager import take_analyses
 from ...core.xdsl_private import OpSnapshot, erase_op
 from ...dialects.context import weights_of
 from ...dialects.model.declarations import params_of
@@ -34,7 +35,7 @@ def edit(ctx: Context, module: ModuleOp, function: Callable[[Editor], object]) -
         inline_autocast(module, weights)
     has_changed = False
     for body in functions_of(module):
-        editor = Editor(body, weights, _lower)
+        editor = Editor(take_analyses(ctx, body), weights, _lower)
         function(editor)
         has_changed |= editor.finish()
     if with_regions and not has_changed:

@@ -6,6 +6,7 @@ Other packages add theirs through the entry point group `scopeir.passes`.
 from __future__ import annotations
 
 import pkgutil
+from functools import cache
 from importlib import import_module
 from inspect import isfunction
 from pathlib import Path
@@ -40,6 +41,7 @@ def _as_pass(value: Any) -> type[ModulePass] | None:
 _FUNCTION_PASSES = Memo(pass_from_function, 200)
 
 
+@cache
 def _own_module_names() -> list[str]:
     return [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent.parent)])]
 
