@@ -15,7 +15,8 @@ _CPU = StringAttr("cpu")
 
 def devices_of(module: ModuleOp) -> dict[SSAValue, str]:
     """The values that are not on the CPU, with their devices."""
-    params = params_of(module)
+    is_asked = any(op.properties["device"] != _CPU for op in nested_ops(module) if "device" in op.properties)
+    params = params_of(module) if is_asked else {}
     devices: dict[SSAValue, str] = {}
     state = {name: param.placement.device for name, param in params.items() if "device" in param.properties}
 
@@ -48,7 +49,6 @@ def devices_of(module: ModuleOp) -> dict[SSAValue, str]:
             elif (device := device_of(op)) != "cpu":
                 devices.update(dict.fromkeys(op.results, device))
 
-    is_asked = any("device" in op.properties and op.properties["device"] != _CPU for op in nested_ops(module))
     for function in functions_of(module):
         for value, declared in zip(function.args, read_signature(function).inputs):
             if declared.placement.device != "cpu":

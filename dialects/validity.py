@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from xdsl.dialects.func import FuncOp
 
 _MAX_REPORTED = 20
+_DECLARATIONS = (ParamOp, ScopeOp, SchemaOp)
 
 
 def check_module(module: ModuleOp) -> None:
@@ -136,8 +137,13 @@ class _Checker:
             if isinstance(op, GetOp):
                 self._check_read(op)
                 return
-            if isinstance(op, ParamOp | ScopeOp | SchemaOp) and not isinstance(op.parent_op(), ModuleOp):
-                raise VerifyException(f"'{op.name}' belongs at the top of the module, outside any function")
+            if isinstance(op, _DECLARATIONS):
+                if not isinstance(op.parent_op(), ModuleOp):
+                    raise VerifyException(
+                        f"'{op.name}' belongs at the top of the module, outside any function"
+                    )
+                op.verify_()
+                return
             if depth > MAX_NESTING:
                 raise VerifyException(f"regions nest more than {MAX_NESTING} deep")
             if isinstance(op, ModuleOp) or is_function(op):
