@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 
 from ..core.performance import Memo
 from ..core.sizes import compute, names_in
-from ..core.xdsl_private import operands_of
+from ..core.xdsl_private import operands_of, types_of
 from ..dialects.aten import traits
 from ..dialects.aten.ops import AtenOp
 from ..dialects.effects import aten_name
@@ -60,14 +60,12 @@ def steps_of(
 
     Numbers that the program computes appear in the steps as size expressions.
     """
-    operands, results = operands_of(op), op.results
-    if (
-        len(operands) != 1
-        or len(results) != 1
-        or None in info_of(operands[0]).shape + info_of(results[0]).shape
-    ):
+    operands = operands_of(op)
+    infos = tuple(map(tensor_info, types_of((*operands, *op.results))))
+    is_whole_call = len(operands) == 1 and len(sources) == len(op.results)
+    if not is_whole_call or any(info is None or None in info.shape for info in infos):
         return _steps_of(op, sources, sizes, changed)
-    remembered = _STATIC_CALLS[op.binding, info_of(operands[0]), info_of(results[0])]
+    remembered = _STATIC_CALLS[op.binding, infos]
     if not remembered:
         remembered += _steps_of(op, sources, sizes, changed)
     return remembered
