@@ -53,6 +53,10 @@ class SizeContext(ShapeContext):
         """Likewise, for an argument of one of torch's functions that takes only plain numbers."""
         return self.fix(number)
 
+    def text_of(self, number: Expr, spec: str = "") -> str:
+        """What `str` and `format` give."""
+        return number.text
+
     def fresh(self, kind: str = "int", low: int | None = 0) -> Expr:
         """A new symbol, for a number that is only known when the program runs."""
         return symbol(self.facts.fresh(low).text, kind)
@@ -246,4 +250,9 @@ class _Node:
     def __repr__(self) -> str:
         return f"{self.expr}"
 
-    str = _graph_repr = __repr__
+    def _graph_repr(self) -> Any:
+        """The text that Python code gets."""
+        value = self.simplified()
+        return self.context.text_of(value) if type(value) is Expr else repr(value)
+
+    str = __repr__

@@ -24,7 +24,7 @@ from ....dialects.model.trees import Tree
 from ....dialects.types import tensor_type
 from ..live.example_call import ExampleCall
 from .branches import type_test_in
-from .guards import Guard
+from .guards import USE_THE_NUMBER, Guard
 from .same_program import Skipped, compare_traces
 from .session import TraceSession
 
@@ -36,39 +36,72 @@ _MAX_EXTRA_TRACES = 16
 _OTHER_SIZES = [2**power for power in range(1, 14)]
 
 
-def trace_dynamic(call: ExampleCall, trace: Trace) -> TraceSession:
-    """The session's `guards` are final."""
-    session = _trace_at_usual_sizes(call, trace)
-    if fixed := _fixed_sizes(session):
-        return trace_dynamic(call.with_fixed(fixed), trace)
-    _check_type_tests(session, trace)
+def trace_dynamic(call: ExampleCall, trace: Trace, exact: frozenset[str] = frozenset()) -> TraceSession:
+    """The session's `guards` are final. The `exact` sizes are traced as the example has them, even at 0 or 1."""
+    session = _trace_at_usual_sizes(call, trace, exact)
+    if fixed := _fixed_sizes(session, exact):
+        return trace_dynamic(call.with_fixed(fixed), trace, exact)
     cases = _Cases(session, trace)
-    session.guards = cases.guards()
-    if fixed := _excluded_examples(session.guards, call):
-        return trace_dynamic(call.with_fixed(fixed), trace)
+    guards, examples = cases.guards(), _examples(call)
+    for guard in guards:
+        small = sorted(name for name in guard.condition.names - exact if examples[name] < _USUAL)
+        if small and not _holds(guard.condition, examples):
+            return _trace_the_examples_path(call, trace, guard, small, exact)
+    _check_type_tests(session, trace)
+    _check_messages(session, trace)
+    session.guards, session.examples = guards, examples
     if cases.skip is not None:
         _skip_at(session, *cases.skip)
-    session.examples = {name: size.example for name, size in call.sizes.items()}
     tree, values = session.outputs
     session.outputs = _with_squeezes(tree, iter(cases.squeezed)), values
     return session
 
 
-def _trace_at_usual_sizes(call: ExampleCall, trace: Trace) -> TraceSession:
-    sizes = {
-        name: size._replace(
-            example=max(size.example, _USUAL if size.high is None else min(_USUAL, size.high))
-        )
+def _examples(call: ExampleCall) -> dict[str, int]:
+    return {name: size.example for name, size in call.sizes.items()}
+
+
+def _holds(condition: Expr, sizes: dict[str, int]) -> bool:
+    try:
+        return evaluate(condition, sizes)
+    except ZeroDivisionError:
+        return False
+
+
+def _trace_the_examples_path(
+    call: ExampleCall, trace: Trace, failed: Guard, names: list[str], exact: frozenset[str]
+) -> TraceSession:
+    """The model takes another path for these sizes of the example than for larger ones, and the example must run."""
+    for name in names:
+        if (size := call.sizes[name]).may_be_fixed != "never":
+            if size.may_be_fixed == "with a warning":
+                _warn_of_fixing(failed, name, size.example)
+            return trace_dynamic(call.with_fixed({name: size.example}), trace, exact)
+    sizes = call.sizes | {name: call.sizes[name]._replace(may_be_fixed="quietly") for name in names}
+    session = trace_dynamic(dataclasses.replace(call, sizes=sizes), trace, exact.union(names))
+    facts = _facts(session.call, session.guards)
+    for name in names:
+        if facts.proves("lt", symbol(name), _USUAL):
+            warn(
+                f"{failed.source}: this line takes another path for the example, so the program refuses a "
+                f"larger '{name}'; capture a larger example for those sizes"
+            )
+    return session
+
+
+def _trace_at_usual_sizes(call: ExampleCall, trace: Trace, exact: frozenset[str]) -> TraceSession:
+    sizes = call.sizes | {
+        name: size._replace(example=_USUAL if size.high is None else min(_USUAL, size.high))
         for name, size in call.sizes.items()
+        if size.example < _USUAL and name not in exact
     }
     if sizes == call.sizes:
         return trace(call)
     try:
         session = trace(dataclasses.replace(call, sizes=sizes))
         # An equation that holds only at the larger sizes, as for a loop's count, would shut out the example itself.
-        examples = {name: size.example for name, size in call.sizes.items()}
         equations = [guard.condition for guard in session.guards if guard.condition.op == "eq"]
-        return session if all(evaluate(equation, examples) for equation in equations) else trace(call)
+        return session if all(_holds(equation, _examples(call)) for equation in equations) else trace(call)
     except ScopeIRError as error:
         try:
             return trace(call)  # The model may broadcast one of those sizes.
@@ -80,13 +113,24 @@ def _check_type_tests(session: TraceSession, trace: Trace) -> None:
     """No symbol can pass `type(size) is int`, so code that may ask that is compared with a static trace."""
     suspects = [code for code in session.user_code if {"type", "int"} <= {*code.co_names}]
     if (position := next(filter(None, map(type_test_in, suspects)), None)) is not None:
-        fixed = {name: size.example for name, size in session.call.sizes.items()}
-        if (
-            compare_traces(session, trace(session.call.with_fixed(fixed), is_kept=False), fixed, Facts(), {})
-            is None
-        ):
+        fixed = _examples(session.call)
+        if not _agree(session, trace(session.call.with_fixed(fixed), is_kept=False), fixed):
             message = "type() cannot tell that a dynamic size is an int; use isinstance(size, int)"
             raise ScopeIRError(Diagnostic(message, position))
+
+
+def _check_messages(session: TraceSession, trace: Trace) -> None:
+    """A call that seems to take a message may compute with it. Then a trace that shows digits for names differs."""
+    if (position := session.recorder.sizes.text_position) is not None:
+        with_digits = trace(session.call, is_kept=False)
+        is_different = not _agree(session, with_digits, {})
+        if is_different and _agree(with_digits, trace(session.call, is_kept=False), {}):
+            message = f"forward computes with the text of a dynamic size; {USE_THE_NUMBER}"
+            raise ScopeIRError(Diagnostic(message, position))
+
+
+def _agree(general: TraceSession, special: TraceSession, fixed: dict[str, int]) -> bool:
+    return compare_traces(general, special, fixed, Facts(), {}) is not None
 
 
 def _facts(call: ExampleCall, guards: list[Guard]) -> Facts:
@@ -94,32 +138,16 @@ def _facts(call: ExampleCall, guards: list[Guard]) -> Facts:
     return Facts(ranges, [guard.condition for guard in guards])
 
 
-def _fixed_sizes(session: TraceSession) -> dict[str, int]:
+def _fixed_sizes(session: TraceSession, exact: frozenset[str]) -> dict[str, int]:
     """Those that were left to us, as with `Dim.AUTO`, and that turn out to have one value."""
     fixed, facts = {}, _facts(session.call, [])
     for guard in session.guards:
         facts.assume(guard.condition)
-        for name in sorted(session.call.sizes.keys() - fixed.keys()):
+        for name in sorted(session.call.sizes.keys() - fixed.keys() - exact):
             if type(value := facts.simplify(symbol(name))) is int:
                 fixed[name] = value
                 if guard.is_branch and session.call.sizes[name].may_be_fixed == "with a warning":
                     _warn_of_fixing(guard, name, value)
-    return fixed
-
-
-def _excluded_examples(guards: list[Guard], call: ExampleCall) -> dict[str, int]:
-    """The sizes left to us whose example, being 0 or 1, takes another path than the usual sizes that we traced."""
-    examples, fixed = {name: size.example for name, size in call.sizes.items()}, {}
-    for guard in guards:
-        with suppress(ZeroDivisionError):
-            if substitute(guard.condition, examples) is not False:
-                continue
-        for name in sorted(guard.condition.names & call.sizes.keys() - fixed.keys()):
-            size = call.sizes[name]
-            if size.example < _USUAL and size.may_be_fixed != "never":
-                fixed[name] = size.example
-                if size.may_be_fixed == "with a warning":
-                    _warn_of_fixing(guard, name, size.example)
     return fixed
 
 
@@ -282,7 +310,7 @@ def _small_cases(condition: Expr, facts: Facts) -> list[tuple[str, int]] | None:
 def _example_with(condition: Expr, call: ExampleCall, facts: Facts) -> ExampleCall | None:
     """The call with one size changed, so that the condition holds."""
     for name, value in itertools.product(sorted(condition.names), _OTHER_SIZES):
-        values = {other: size.example for other, size in call.sizes.items()} | {name: value}
+        values = _examples(call) | {name: value}
         with suppress(ZeroDivisionError):
             if (
                 substitute(condition, values)

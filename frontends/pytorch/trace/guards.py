@@ -8,15 +8,18 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 from ....analysis.shape_rules import Shape
+from ....core.errors import Position
 from ....core.sizes import Expr, Facts, Size, compute, evaluate, symbol
 from ....dialects.aten.schema import Schema
 from ....dialects.aten.traits import RESHAPES
 from ....runtime.symbolic import SizeContext
 from .branches import outcome_that_goes_on
 from .refusal import reads_values
+from .size_text import is_percent_formatting, is_text_used, text_position
 
 _PLACEHOLDER = 1_000_000_007
 _USUAL_SIZE = 8
+USE_THE_NUMBER = "use the size as a number, or leave it out of dynamic_shapes"
 
 
 class Guard(NamedTuple):
@@ -46,6 +49,9 @@ class TraceSizes(SizeContext):
         """The sizes that the user asked to be dynamic."""
         self.placeholders: dict[Any, Expr] = {}
         """Stand for symbols on their way through torch's bindings, in arguments that take only plain numbers."""
+        self.text_position: Position | None = None
+        """Where the model's code first got the name of a symbol as text."""
+        self.shows_digits = False
 
     def declare(self, name: str, low: int | None, high: int | None, example: int, must_vary: bool) -> None:
         self.facts.declare(name, low, high)
@@ -81,10 +87,25 @@ class TraceSizes(SizeContext):
         if type(value := self._path.simplify(number)) is not Expr:
             return value
         value = self.example_of(number)
+        if is_percent_formatting() and not is_text_used():
+            return value or 0
         if value is None:
             self._refuse(reads_values("using a tensor's value as a plain number"))
         self._keep(_as_bound(compute("eq", number, value)), is_branch=True)
         return value
+
+    def text_of(self, number: Expr, spec: str = "") -> str:
+        """A message shows the name. Any other text needs the digits, which hold for one size only."""
+        value = self.example_of(number)
+        if not is_text_used():
+            self.text_position = self.text_position or text_position()
+            return format(value, spec) if self.shows_digits and value is not None else number.text
+        if value is None:
+            self._refuse(reads_values("computing with the text of a number"), is_final=True)
+        if fixed := sorted(number.names & self.must_vary):
+            reason = f"this line computes with the text of the dynamic size '{fixed[0]}'; {USE_THE_NUMBER}"
+            self._refuse(reason, is_final=True)
+        return format(self.fix(number), spec)
 
     def fix_argument(self, number: Expr) -> Any:
         placeholder = _PLACEHOLDER + len(self.placeholders) + (0.5 if number.kind == "float" else 0)

@@ -58,6 +58,7 @@ def _trace(
     session = TraceSession(call, watched.state, locate, input_names, recorder_class)
     if not is_kept:
         session.recorder.locate_op = lambda: UNKNOWN_LOCATION
+        session.recorder.sizes.shows_digits = True
     try:
         _run(watched, session, watcher, is_kept)
     except Exception as error:

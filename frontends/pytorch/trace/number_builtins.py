@@ -16,7 +16,8 @@ from typing import Any
 
 import torch
 
-from ....runtime.symbolic import PLAIN_VALUES, SYMBOLIC, context_of
+from ....core.sizes import Expr
+from ....runtime.symbolic import PLAIN_VALUES, SYMBOLIC, context_of, unwrap
 from ...sources import user_path
 from .stand_ins import stand_in_slot
 
@@ -60,6 +61,13 @@ def _math_pow(base: Any, exponent: Any, /) -> Any:
     return _pow(base, exponent)
 
 
+def _format(value: Any, spec: str, /) -> str:
+    context, number = context_of(value), unwrap(value)
+    if context is None:
+        return object.__format__(value, spec)
+    return context.text_of(number, spec) if type(number) is Expr else format(number, spec)
+
+
 def _attention(*args: Any, **options: Any) -> Any:
     """torch takes only a plain bool for `is_causal=length > 1`."""
     options = {
@@ -89,6 +97,7 @@ _REPLACEMENTS = {
     (torch.nn.functional, "scaled_dot_product_attention"): _attention,
     (math, "sqrt"): _math_sqrt,
     (math, "pow"): _math_pow,
+    **{(cls, "__format__"): _format for cls in SYMBOLIC},
 }
 _ORIGINALS = {place: getattr(*place) for place in _REPLACEMENTS}
 _USERS: set[int] = set()

@@ -2,6 +2,7 @@ import builtins
 import collections
 import contextlib
 import dataclasses
+import logging
 import math
 
 import pytest
@@ -104,6 +105,60 @@ def test_a_size_is_not_fixed_without_a_word(name):
     ):
         module_of(FIXED[name])
     assert builtins.len.__class__ is type(abs)
+
+
+@pytest.mark.parametrize("name", ["at one", "a size after squeeze"])
+def test_a_program_accepts_its_example_of_size_one(name):
+    function = OTHER_PATH[name][0]
+    line = f"test_dynamic_sizes.py:{function.__code__.co_firstlineno}"
+    with pytest.warns(scopeir.ScopeIRWarning, match=f"{line}: this line takes another path for the example"):
+        module = module_of(function, 1, passes="core-aten")
+    assert_right_at(function, module, (1,))
+    with pytest.raises(scopeir.ScopeIRError, match=line):
+        module(torch.ones(2, 4))
+
+
+def test_a_message_may_show_a_size():
+    def describe(x):
+        return ", ".join(str(size) for size in x.shape)
+
+    def talkative(x):
+        message = f"{len(x):4d} rows of {describe(x)}"
+        print(message, "%d" % len(x), f"{x.sum().item():.2f}")  # noqa: UP031
+        logging.getLogger(__name__).warning("%d rows of %s", len(x), x.shape)
+        torch._assert(x.dim() == 2, message)
+        assert x.shape[1] == 4, message
+        return x[x[:, 0] > 0] * torch.tensor(len(x))
+
+    assert_right_at(talkative, module_of(talkative), (0, 1, 12))
+
+
+USES_TEXT = {
+    "length": lambda x: x * len(str(x.shape)),
+    "comparison": lambda x: x * 2 if f"{len(x)}" == "7" else x,
+    "key": lambda x: x * {"7": 2}.get(f"{len(x):d}", 1),
+    "joined": lambda x: x * len("".join(str(size) for size in x.shape)),
+    "output": lambda x: (x, f"{len(x)} rows"),
+}
+
+
+@pytest.mark.parametrize("name", USES_TEXT)
+def test_computing_with_the_text_of_a_size_is_refused(name):
+    line = USES_TEXT[name].__code__.co_firstlineno
+    with pytest.raises(scopeir.ScopeIRError, match=f"py:{line}: error: this line computes with the text"):
+        module_of(USES_TEXT[name])
+
+
+def test_text_that_only_looks_like_a_message_is_refused():
+    def scaled(x):
+        y = x + 1
+        y.mul_(str(len(x)).isdigit())
+        return y
+
+    with pytest.raises(scopeir.ScopeIRError, match="forward computes with the text"):
+        module_of(scaled)
+    with pytest.raises(scopeir.ScopeIRError, match="computing with the text of a number"):
+        module_of(lambda x: x * len(f"{x.sum().item()}"))
 
 
 def test_auto_becomes_static_where_it_must():
