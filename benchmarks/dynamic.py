@@ -112,7 +112,7 @@ def token() -> bool:
     print("| Llama x32 | ms | ratio |\n|---|---|---|")
     for name, time in zip(sides, times):
         print(f"| {name} | {time * 1e3:.1f} | {time / times[0]:.2f} |")
-    return times[1] <= 1.1 * times[0]
+    return max(times[1:]) <= 1.1 * times[0]
 
 
 PARTS = {part.__name__: part for part in (sizes, cache, token)}

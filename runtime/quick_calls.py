@@ -11,12 +11,19 @@ from torch import fx
 
 from .torch_private import OpOverload
 
+
+def _view(tensor: torch.Tensor, size: list[int]) -> torch.Tensor:
+    """torch reads separate numbers faster than a list."""
+    return tensor.view(*size) if size else tensor.view(size)
+
+
 _FUNCTIONS = """add.Tensor sub.Tensor mul.Tensor div.Tensor pow.Tensor_Scalar neg rsqrt sigmoid relu mean.dim cat
-    transpose.int permute unsqueeze reshape select.int mm bmm addmm"""
+    transpose.int permute unsqueeze reshape select.int mm bmm addmm clone where.self logical_not eq.Scalar any.dim
+    _softmax full full_like scalar_tensor"""
 BINDINGS: dict[str, Callable[..., Any]] = {
     **{name: getattr(torch, name.partition(".")[0]) for name in _FUNCTIONS.split()},
     "linear": torch.nn.functional.linear,
-    "view": torch.Tensor.view,
+    "view": _view,
     "expand": torch.Tensor.expand,
     "sym_size.int": torch.Tensor.size,
 }

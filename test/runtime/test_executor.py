@@ -160,11 +160,17 @@ def test_each_quick_binding_equals_the_overload_that_it_stands_for():
         "select": [0, 1],
         "unsqueeze": [0],
         "sym_size": [0],
+        "eq": [1],
+        "any": [0, True],
+        "_softmax": [0, False],
+        "full_like": [3],
     }
+    whole = {"cat": [[x, x]], "bmm": [x[None], x[None]], "where": [x > 0, x, -x]}
+    whole |= {"full": [[], 2], "scalar_tensor": [2]}
     extra |= dict.fromkeys(("permute",), ([1, 0],)) | dict.fromkeys(("reshape", "view", "expand"), ([2, 2],))
     extra |= dict.fromkeys(("add", "sub", "mul", "div", "mm", "linear"), (x,)) | {"addmm": (x, x)}
     for name, binding in BINDINGS.items():
         packet, _, overload = name.partition(".")
-        args = {"cat": [[x, x]], "bmm": [x[None], x[None]]}.get(packet, [x, *extra.get(packet, ())])
+        args = whole.get(packet, [x, *extra.get(packet, ())])
         target = getattr(getattr(aten, packet), overload or "default")
         assert_same(binding(*args), target(*args))
