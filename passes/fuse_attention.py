@@ -79,13 +79,14 @@ def _safe_weighted_sum(scores: Any, v: Any) -> Any:
 
 
 def _short_weighted_sum(scores: Any, v: Any) -> Any:
-    return _dynamic_weighted_sum(scores, v, None)
+    """What it leaves where rows are short, so that a NaN counts as hidden."""
+    return scores.softmax(-1).where((scores > -math.inf).any(-1, keepdim=True), 0) @ v
 
 
 def _dynamic_weighted_sum(scores: Any, v: Any, is_short: Any) -> Any:
-    from .decompose.rules.attention import short_softmax
-
-    return short_softmax(scores, is_short) @ v
+    """And where they may be."""
+    counts = (scores > -math.inf).where(is_short, scores != -math.inf)
+    return scores.softmax(-1).where(counts.any(-1, keepdim=True), 0) @ v
 
 
 def _scores(editor: Editor, value: Any, depth: int = 0) -> _Scores | None:

@@ -73,11 +73,9 @@ def _scalar(c: ShapeContext, *_: Any) -> Shape:
 @shape_rule("arange")
 def _arange(c: ShapeContext, *_: Any) -> Shape:
     start, end, step = c.args.get("start", 0), c.args["end"], c.args.get("step", 1)
-    if (
-        c.args.get("dtype") == "int64"
-    ):  # Only for this dtype does the kernel cut off fractions before it counts.
-        start, end, step = (compute("int", number) for number in (start, end, step))
     span = compute("sub", end, start)
+    if c.args.get("dtype") == "int64" and "float" in (kind_of_number(span), kind_of_number(step)):
+        return (None,)  # Releases of torch differ on whether they cut off fractions before they count.
     if kind_of_number(span) == kind_of_number(step) == "int":
         return (c.choose(compute("lt", step, 0), ceil_div(-span, -step), ceil_div(span, step)),)
     return (compute("ceil", span if step == 1 else compute("truediv", span, step)),)

@@ -35,4 +35,6 @@ def test_every_pair_of_operands_promotes_as_in_torch():
     operands += [(number, number) for number in (True, 1, 1.0, 1j)]
     operands += [(value_of(BOOL), True), (value_of(INT), 1), (value_of(FLOAT), 1.0)]
     for (a, x), (b, y) in itertools.product(operands, repeat=2):
-        assert f"torch.{promoted([a, b])}" == str(torch.result_type(x, y)), (x, y)
+        wanted = str(torch.result_type(x, y))
+        if wanted != "torch.bcomplex32":  # New in torch 2.14. No program can hold it.
+            assert f"torch.{promoted([a, b])}" == wanted, (x, y)

@@ -148,7 +148,7 @@ def test_attention_of_a_decoder_with_its_past():
     options = {"max_new_tokens": 3, "output_logits": True, "return_dict_in_generate": True, "use_cache": True}
     expected = swapped(model, {"model.layers.1.self_attn": attention}).generate(ids, **options)
     assert_same(program.to_module().generate(ids, **options).logits, expected.logits)
-    with pytest.raises(scopeir.ScopeIRError, match=r"uses the argument 'cache\.layers'"):
+    with pytest.raises(scopeir.ScopeIRError, match=r"uses the argument '(cache|past_key_values)\.layers'"):
         program.run_passes(ReplaceModule("*.0.self_attn", attention))
 
 

@@ -305,6 +305,8 @@ def main():
                 if not any(map(faults, members)):
                     unnoticed.append(name)
             views._STATIC_CALLS.clear()
+    if torch.__version__ >= "2.14":  # From then on, these kernels make their operands contiguous themselves.
+        unnoticed = [name for name in unnoticed if name != "NEEDS_CONTIGUOUS"]
     print(
         f"{len(calls)} calls, {len(found)} faults; sets that no check needs: {', '.join(unnoticed) or 'none'}"
     )

@@ -21,7 +21,7 @@ from ....runtime.values import TORCH_DTYPES
 from ...sources import user_path
 from .recorder import Recorder
 from .stand_ins import THIS_THREAD
-from .torch_private import FUNCTION_BASE, has_backward_hooks
+from .torch_private import has_backward_hooks
 
 
 def keeps_gradients(
@@ -96,15 +96,8 @@ def _setting_mode(initialize: Callable[..., None]) -> Callable[..., None]:
     return noted
 
 
-def _apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
-    if THIS_THREAD.recorder is not None:
-        THIS_THREAD.recorder.loses_autograd_rules = True
-    return super(FUNCTION_BASE, cls).apply(*args, **kwargs)  # pyright: ignore[reportAttributeAccessIssue]
-
-
 def replacements() -> Iterator[tuple[Any, str, Any]]:
     for block in (torch.no_grad, torch.inference_mode, torch.set_grad_enabled):
         yield block, "__enter__", _entering(block.__enter__)
         yield block, "__exit__", _leaving(block.__exit__)
     yield torch.set_grad_enabled, "__init__", _setting_mode(torch.set_grad_enabled.__init__)
-    yield FUNCTION_BASE, "apply", classmethod(_apply)

@@ -39,6 +39,7 @@ from .torch_private import (
     eager_composite,
     function_modes_off,
     is_any_autocast_enabled,
+    is_outside_custom_function,
     keys_of_the_caller,
 )
 from .traced_values import TracedValues
@@ -187,6 +188,8 @@ class Recorder(TracedValues, DispatchMode):
         if plan.aliases is not None:
             record_aliasing(op, plan.aliases)
         self.steps.append((plan, op))
+        if not is_outside_custom_function():
+            self.loses_autograd_rules = True
         self._position += 1
         if plan.is_idle:
             self._idle_ops.append((op, slots[0].memory, self._position))

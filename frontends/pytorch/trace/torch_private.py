@@ -20,7 +20,8 @@ _Key = torch._C.DispatchKey
 COMPILER_FLAGS = ("_is_compiling_flag", "_is_exporting_flag")
 """In `torch.compiler`."""
 SET_DATA = torch._C.TensorBase.data.__set__
-FUNCTION_BASE = torch.autograd.function._SingleLevelFunction
+is_outside_custom_function = torch._C._is_fwd_grad_enabled
+"""Forward-mode gradients are off inside the `forward` of an `autograd.Function`, however it was reached."""
 """Each `apply` of a custom function passes through it, even one that was bound earlier."""
 
 swap_contents = torch._C._swap_tensor_impl

@@ -67,10 +67,10 @@ def _weights(scores: torch.Tensor, is_unmasked_cpu_kernel: bool) -> torch.Tensor
     is_short = is_unmasked_cpu_kernel and scores.shape[-1] * scores.itemsize < _VECTOR_BYTES
     if holds(torch.sym_not(is_short)):
         return aten._safe_softmax(scores, -1)
-    return short_softmax(scores, None if holds(is_short) else as_tensor(is_short, scores))
+    return _short_softmax(scores, None if holds(is_short) else as_tensor(is_short, scores))
 
 
-def short_softmax(scores: torch.Tensor, is_short: torch.Tensor | None = None) -> torch.Tensor:
+def _short_softmax(scores: torch.Tensor, is_short: torch.Tensor | None = None) -> torch.Tensor:
     """Zeros for a row without a score above -inf. Unless `is_short`, a NaN counts as one."""
     counts = scores > -math.inf
     if is_short is not None:

@@ -475,7 +475,7 @@ def test_habits_that_both_routes_follow(build, route):
 @pytest.mark.parametrize("route", ROUTES)
 def test_distributions_check_their_arguments_when_the_program_runs(route):
     def model(x):
-        return torch.distributions.Bernoulli(probs=x).log_prob(x * 0 + 1)
+        return torch.distributions.Bernoulli(probs=x, validate_args=True).log_prob(x * 0 + 1)
 
     module = scopeir.from_torch(model, (torch.ones(2) / 2,), capture=route).to_module()
     assert_same(module(torch.ones(2) / 4), model(torch.ones(2) / 4))
