@@ -174,6 +174,9 @@ class _Node:
 
     pos = clone
 
+    def __deepcopy__(self, memo: object) -> _Node:
+        return self
+
     def wrap_int(self, value: Any) -> _Node:
         return _Node(self.context, value)
 

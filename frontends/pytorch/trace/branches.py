@@ -12,6 +12,7 @@ from ....core.performance import Memo
 from ...sources import user_path
 
 _OWN_PACKAGE = __name__.partition(".")[0]
+_OWN_MODULES = (f"{_OWN_PACKAGE}.frontends.", f"{_OWN_PACKAGE}.runtime.")
 _ALWAYS_JUMPS = ("JUMP_FORWARD", "JUMP_BACKWARD")
 
 
@@ -24,19 +25,47 @@ def outcome_that_goes_on() -> bool | None:
 
 
 def type_test_in(code: CodeType) -> Position | None:
-    """A line that mentions both `type` and `int`."""
-    lines: dict[str, set[int]] = {"type": set(), "int": set()}
+    """A line that mentions `int` and asks for a type, with `type`, `__class__` or `case int()`."""
+    if "int" not in code.co_names:
+        return None
+    asks, mentions = set(), set()
     for item in dis.get_instructions(code):
-        if item.opname == "LOAD_GLOBAL" and item.argval in lines and item.positions:
-            lines[item.argval].add(item.positions.lineno or code.co_firstlineno)
-    both = lines["type"] & lines["int"]
+        line = (item.positions and item.positions.lineno) or code.co_firstlineno
+        step = item.opname, item.argval
+        if item.opname == "MATCH_CLASS" or step in (("LOAD_GLOBAL", "type"), ("LOAD_ATTR", "__class__")):
+            asks.add(line)
+        elif step == ("LOAD_GLOBAL", "int"):
+            mentions.add(line)
+    both = asks & mentions
     return Position(user_path(code.co_filename) or "", min(both)) if both else None
 
 
+def is_tested_by_identity(frame: FrameType) -> bool:
+    """Whether the frame goes on to ask `is True` or `is False` of what it is computing."""
+    return _IDENTITY_TESTS[frame.f_code, frame.f_lasti]
+
+
+def _has_identity_test(place: tuple[CodeType, int]) -> bool:
+    code, offset = place
+    if user_path(code.co_filename) is None or bool not in map(type, code.co_consts):
+        return False
+    instructions = list(dis.get_instructions(code))
+    tested = [
+        value
+        for value, constant, test in zip(instructions, instructions[1:], instructions[2:])
+        if test.opname == "IS_OP" and type(constant.argval) is bool
+    ]
+    following = next(item for item in instructions if item.offset > offset)
+    variable = following.argval if following.opname == "STORE_FAST" else None
+    return any(value.offset == offset or (variable and value.argval == variable) for value in tested)
+
+
+def is_ours(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").startswith(_OWN_MODULES)
+
+
 def _passes_the_question_on(frame: FrameType) -> bool:
-    module = frame.f_globals.get("__name__", "")
-    is_ours = module.startswith((f"{_OWN_PACKAGE}.frontends.", f"{_OWN_PACKAGE}.runtime."))
-    return is_ours or (module == "torch" and frame.f_code.co_name == "__bool__")
+    return is_ours(frame) or (frame.f_globals.get("__name__"), frame.f_code.co_name) == ("torch", "__bool__")
 
 
 def _outcome(place: tuple[CodeType, int]) -> bool | None:
@@ -68,3 +97,4 @@ def _outcome(place: tuple[CodeType, int]) -> bool | None:
 
 
 _OUTCOMES = Memo(_outcome)
+_IDENTITY_TESTS = Memo(_has_identity_test)

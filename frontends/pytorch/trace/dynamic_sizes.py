@@ -111,11 +111,12 @@ def _trace_at_usual_sizes(call: ExampleCall, trace: Trace, exact: frozenset[str]
 
 def _check_type_tests(session: TraceSession, trace: Trace) -> None:
     """No symbol can pass `type(size) is int`, so code that may ask that is compared with a static trace."""
-    suspects = [code for code in session.user_code if {"type", "int"} <= {*code.co_names}]
-    if (position := next(filter(None, map(type_test_in, suspects)), None)) is not None:
+    if (position := next(filter(None, map(type_test_in, session.user_code)), None)) is not None:
         fixed = _examples(session.call)
         if not _agree(session, trace(session.call.with_fixed(fixed), is_kept=False), fixed):
-            message = "type() cannot tell that a dynamic size is an int; use isinstance(size, int)"
+            message = (
+                "type() cannot tell that a dynamic size is an int, nor can `case`; use isinstance(size, int)"
+            )
             raise ScopeIRError(Diagnostic(message, position))
 
 

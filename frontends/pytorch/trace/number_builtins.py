@@ -19,10 +19,12 @@ import torch
 from ....core.sizes import Expr
 from ....runtime.symbolic import PLAIN_VALUES, SYMBOLIC, context_of, unwrap
 from ...sources import user_path
+from .branches import is_tested_by_identity
 from .stand_ins import stand_in_slot
 
+_COMPARISONS = ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__")
 _true_attention = torch.nn.functional.scaled_dot_product_attention
-_import, _sqrt, _pow = builtins.__import__, math.sqrt, math.pow
+_import, _sqrt, _pow, _log2, _divmod = builtins.__import__, math.sqrt, math.pow, math.log2, divmod
 
 
 def _is_called_by_user() -> bool:
@@ -61,6 +63,26 @@ def _math_pow(base: Any, exponent: Any, /) -> Any:
     return _pow(base, exponent)
 
 
+def _math_log2(value: Any, /) -> Any:
+    if (context := context_of(value)) is None:
+        return _log2(value)
+    return context.wrap(context.facts.compute("log2", unwrap(torch.sym_float(value))))
+
+
+def _quotient_and_remainder(a: Any, b: Any, /) -> Any:
+    return (a // b, a % b) if context_of(a) or context_of(b) else _divmod(a, b)
+
+
+def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """No symbol `is True`, so code that asks that gets a plain bool."""
+
+    def comparison(a: Any, b: Any) -> Any:
+        result = compare(a, b)
+        return bool(result) if context_of(result) and is_tested_by_identity(sys._getframe(1)) else result
+
+    return comparison
+
+
 def _format(value: Any, spec: str, /) -> str:
     context, number = context_of(value), unwrap(value)
     if context is None:
@@ -97,6 +119,9 @@ _REPLACEMENTS = {
     (torch.nn.functional, "scaled_dot_product_attention"): _attention,
     (math, "sqrt"): _math_sqrt,
     (math, "pow"): _math_pow,
+    (math, "log2"): _math_log2,
+    (builtins, "divmod"): _quotient_and_remainder,
+    **{(torch.SymInt, name): _comparison(getattr(torch.SymInt, name)) for name in _COMPARISONS},
     **{(cls, "__format__"): _format for cls in SYMBOLIC},
 }
 _ORIGINALS = {place: getattr(*place) for place in _REPLACEMENTS}

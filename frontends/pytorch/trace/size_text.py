@@ -11,9 +11,9 @@ from typing import Literal
 from ....core.errors import Position
 from ....core.performance import Memo
 from ...sources import user_path
+from .branches import is_ours
 
 _Fate = Literal["dropped", "returned", "used"]
-_OWN_PACKAGE = __name__.partition(".")[0]
 _DROPS = ("POP_TOP", "RAISE_VARARGS", "BEFORE_WITH")
 _TESTS = ("COMPARE_OP", "CONTAINS_OP", "BINARY_SUBSCR", "GET_ITER", "UNPACK_SEQUENCE", "END_FOR")
 _RETURNS = ("RETURN_VALUE", "YIELD_VALUE")
@@ -24,7 +24,7 @@ def is_text_used() -> bool:
     if text_position() is None:
         return False  # torch and logging make only messages.
     frame = _asking_frame()
-    while frame is not None and not _is_ours(frame):
+    while frame is not None and not is_ours(frame):
         fate = _FATES[frame.f_code, frame.f_lasti] if user_path(frame.f_code.co_filename) else "returned"
         if fate != "returned":
             return fate == "used"
@@ -45,15 +45,9 @@ def text_position() -> Position | None:
     return Position(path, frame.f_lineno) if frame and path else None
 
 
-def _is_ours(frame: FrameType) -> bool:
-    return frame.f_globals.get("__name__", "").startswith(
-        (f"{_OWN_PACKAGE}.frontends.", f"{_OWN_PACKAGE}.runtime.")
-    )
-
-
 def _asking_frame() -> FrameType | None:
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and (_is_ours(frame) or frame.f_globals.get("__name__") == "torch"):
+    while frame is not None and (is_ours(frame) or frame.f_globals.get("__name__") == "torch"):
         frame = frame.f_back
     return frame
 

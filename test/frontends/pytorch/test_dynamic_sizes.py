@@ -1,6 +1,7 @@
 import builtins
 import collections
 import contextlib
+import copy
 import dataclasses
 import logging
 import math
@@ -32,6 +33,9 @@ RIGHT = {
     "isinstance": lambda x: x * 2 if isinstance(x.shape[0], int) else x,
     "min and max": lambda x: x[: min(len(x), 3)] * max([len(x), 2]),
     "sqrt": lambda x: x * math.sqrt(x.shape[0]) + math.pow(len(x), 2),
+    "log2": lambda x: x.new_ones(2 ** math.ceil(math.log2(len(x) + 1))),
+    "divmod": lambda x: x[: sum(divmod(len(x), 3))],
+    "a copied shape": lambda x: x.new_ones(copy.deepcopy(x.shape)),
     "tensor of sizes": lambda x: x.sum() + torch.tensor([[len(x), 2]]) + x.new_tensor(len(x)),
     "sizes as outputs": lambda x: (tuple(x.shape), len(x) // 2, x),
     "a plain int argument": lambda x: torch.linspace(0, 1, len(x))[:, None] * x,
@@ -70,6 +74,7 @@ OTHER_PATH = {
     "at one": (lambda x: x * 2 if len(x) == 1 else x + 1, (0, 2), 1),
     "at zero": (lambda x: x.sum(0) if len(x) else torch.ones(4), (1, 2), 0),
     "when long": (lambda x: x[::2] if len(x) > 6 else x, (0, 6), 7),
+    "is True": (lambda x: -x if (len(x) > 6) is True else x, (0, 6), 7),
     "when even": (lambda x: x if len(x) % 2 else -x, (1, 7), 4),
     "a size after squeeze": (lambda x: x.squeeze() / x.squeeze().shape[0], (2, 3), 1),
     "a dimension after squeeze": (lambda x: x.squeeze().softmax(0), (2, 3), 1),
@@ -212,6 +217,8 @@ def test_a_write_through_a_cast_that_does_nothing_reaches_the_state():
 def test_a_test_of_a_sizes_type_is_refused_where_it_matters():
     with pytest.raises(scopeir.ScopeIRError, match=r"test_dynamic_sizes.py:\d+: error: type\(\) cannot tell"):
         module_of(lambda x: x * 2 if type(x.shape[0]) is int else x + 1)
+    with pytest.raises(scopeir.ScopeIRError, match="cannot tell"):
+        module_of(lambda x: x * 2 if x.shape[0].__class__ is int else x + 1)
     assert_right_at(torch.neg, module_of(lambda x: -x if type(x.shape[1]) is int else x), (1, 3))
 
 
