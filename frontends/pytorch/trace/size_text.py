@@ -95,6 +95,6 @@ def _consumer(instructions: list[dis.Instruction], offsets: list[int], index: in
 _FATES = Memo(_fate)
 _PERCENT = next(
     bytes([item.opcode, item.arg or 0])
-    for item in dis.get_instructions("a % b")
+    for item in dis.get_instructions(lambda a, b: a % b)
     if item.opname == "BINARY_OP"
 )
