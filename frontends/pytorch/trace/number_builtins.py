@@ -46,8 +46,11 @@ def _len(value: Any, /) -> Any:
 def _extreme(plain: Callable[..., Any], symbolic: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     def extreme(*args: Any, **options: Any) -> Any:
         values = args[0] if len(args) == 1 and isinstance(args[0], tuple | list) else args
-        if options or not any(map(context_of, values)) or not {*map(type, values)} <= {int, float, *SYMBOLIC}:
+        if options or not any(map(context_of, values)):
             return plain(*args, **options)
+        # Of an integer and a float, Python returns the one that wins, so the result's type is a branch.
+        if {type(PLAIN_VALUES.get(type(value), value)) for value in values} not in ({int}, {float}):
+            return plain(*args)
         return reduce(symbolic, values) if len(values) > 1 else plain(*args)
 
     return extreme

@@ -359,3 +359,13 @@ def test_an_automatic_size_of_one_that_takes_another_path_is_fixed():
         program = scopeir.from_torch(lambda b: b.squeeze() + 1, (x,), dynamic_shapes=({0: auto, 1: auto},))
     for b in (x, torch.randn(5, 1, 4)):
         assert torch.equal(program.to_module()(b), b.squeeze() + 1)
+
+
+def test_the_greater_of_a_size_and_a_float_keeps_its_type():
+    def scale(x):
+        return x.long() * max(len(x), 2.5)
+
+    module = module_of(scale)
+    assert_right_at(scale, module, (3, 9))
+    with pytest.raises(scopeir.ScopeIRError, match=r"test_dynamic_sizes.py:\d+"):
+        module(torch.ones(2, 4))
