@@ -11,7 +11,6 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ...analysis.manager import take_analyses
 from ...core.xdsl_private import OpSnapshot, erase_op
 from ...dialects.context import weights_of
 from ...dialects.model.declarations import params_of
@@ -27,6 +26,7 @@ def edit(ctx: Context, module: ModuleOp, function: Callable[[Editor], object]) -
 
     New ops cannot see autocast, so its casts are written out first. That is undone if no op changes.
     """
+    from ...analysis.manager import take_analyses
     from ...rewriting.editor import Editor
     from ..inline_autocast import has_autocast, inline_autocast
 
