@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import os
 import random
 import sys
@@ -9,6 +10,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 from ..sources import is_project_file, user_caller
@@ -36,7 +38,12 @@ _THIS_THREAD = _ThisThread()
 
 
 def is_clock(value: Any) -> bool:
-    return type(value) is type(time.sleep) and value in _CLOCKS
+    return id(value) in _CALENDARS or (type(value) is type(time.sleep) and value in _CLOCKS)
+
+
+def watched_clock(clock: Any) -> Any:
+    """What takes its place in a variable of the model's."""
+    return _CALENDARS.get(id(clock)) or WatchedClock(clock)
 
 
 class WatchedClock:
@@ -46,12 +53,43 @@ class WatchedClock:
         self._clock, self.__name__ = clock, getattr(clock, "__name__", "")
 
     def __call__(self) -> Any:
-        reads = _THIS_THREAD.reads
-        if reads is None or not is_project_file(sys._getframe(1).f_code.co_filename):
-            return self._clock()
-        reads.count += 1
-        seconds = _LEAP_SECONDS * reads.count + reads.count**2 // 3 if reads.does_leap else 0
-        return self._clock() + seconds * (10**9 if self.__name__.endswith("_ns") else 1)
+        return self._clock() + _seconds_ahead() * (10**9 if self.__name__.endswith("_ns") else 1)
+
+
+def _seconds_ahead() -> int:
+    """Counts a read by the caller of the function that asks."""
+    reads = _THIS_THREAD.reads
+    if reads is None or not is_project_file(sys._getframe(2).f_code.co_filename):
+        return 0
+    reads.count += 1
+    return _LEAP_SECONDS * reads.count + reads.count**2 // 3 if reads.does_leap else 0
+
+
+class _Calendar:
+    """Takes the place of the class `date` or `datetime`, whose methods cannot be patched."""
+
+    def __init__(self, kind: type) -> None:
+        self._kind = kind
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._kind(*args, **kwargs)
+
+    def __instancecheck__(self, value: Any) -> bool:
+        return isinstance(value, self._kind)
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._kind, name)
+        if name not in ("now", "utcnow", "today"):
+            return found
+        # A thousand reads must not leap past the year 9999.
+        return lambda *args, **kwargs: (
+            found(*args, **kwargs) + datetime.timedelta(seconds=_seconds_ahead() % 10**11)
+        )
+
+
+_CLASSES = {kind.__name__: _Calendar(kind) for kind in (datetime.date, datetime.datetime)}
+_CALENDARS: dict[int, Any] = {id(getattr(datetime, name)): watched for name, watched in _CLASSES.items()}
+_CALENDARS[id(datetime)] = SimpleNamespace(**vars(datetime) | _CLASSES)
 
 
 def _urandom(count: int) -> bytes:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy.random
 
 from ..sources import position_of, user_path
-from .clock import WatchedClock, is_clock
+from .clock import is_clock, watched_clock
 from .patches import Patches
 from .unknown import Unknown, refuse_unknown
 
@@ -55,7 +55,7 @@ def is_stream(value: Any) -> bool:
 def hidden(stream: Any) -> Any:
     if type(stream) is tuple:
         return tuple(hidden(item) if is_stream(item) else item for item in stream)
-    return WatchedClock(stream) if is_clock(stream) else HiddenStream(stream)
+    return watched_clock(stream) if is_clock(stream) else HiddenStream(stream)
 
 
 class HiddenStream:

@@ -7,6 +7,7 @@ import dis
 import enum
 import functools
 import inspect
+import queue
 import sys
 import types
 from collections import ChainMap, UserDict, UserList
@@ -55,6 +56,7 @@ class Variables(MutableMapping[str, Any]):
 
 TABLES = (dict, Variables)
 _STANDARD_HOLDERS = {types.SimpleNamespace, argparse.Namespace, UserDict, UserList, ChainMap}
+_STANDARD_HOLDERS |= {queue.Queue, queue.LifoQueue, queue.PriorityQueue}
 
 
 def is_module(value: Any) -> bool:

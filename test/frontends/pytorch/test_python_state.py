@@ -2,8 +2,10 @@
 
 import argparse
 import collections
+import datetime
 import itertools
 import logging
+import queue
 import random
 import signal
 import threading
@@ -196,6 +198,8 @@ REFUSED = {
     "generator in a tuple": (lambda self, x: x * self.state[0].random(), lambda: (random.Random(0),), DRAW),
     "uuid": (lambda self, x: x * (uuid.uuid4().int % 2**40), lambda: None, "urandom"),
     "clock": (lambda self, x: x * time.time(), lambda: None, "clock"),
+    "date": (lambda self, x: x * datetime.datetime.now().year, lambda: None, "clock"),
+    "queue": (lambda self, x: x * (self.state.put(1) or self.state.qsize()), queue.Queue, STATE),
     "deadline": (lambda self, x: x * (monotonic() < self.state + 3600), time.monotonic, "clock"),
     "formatted": (formatted, lambda: 0, STATE),
     "late generator": (generator_made_on_first_use, lambda: None, DRAW),
@@ -285,6 +289,7 @@ def seeded(self, x):
 
 def timed(self, x):
     start = time.perf_counter()
+    print(datetime.datetime.now().isoformat(), isinstance(datetime.date(2020, 1, 1), datetime.date))
     x = x + 1
     self.state.append("%.3f" % (time.perf_counter() - start))
     return x
