@@ -48,8 +48,9 @@ def write_pt2(document: Document, path: PathLike) -> None:
     document = document.clone()
     with collector_paused():
         _expand_own_ops(document)
-        state, members = stored_state(document, written_storages(Analyses(entry_function(document.module))))
-        members |= _Model(document, state).members() | _HEADER
+        analyses = Analyses(entry_function(document.module))
+        state, members = stored_state(document, written_storages(analyses))
+        members |= _Model(document, state, analyses).members() | _HEADER
     with atomic_output(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         for name, content in members.items():
             content = content.read() if isinstance(content, Storage) else content
@@ -71,11 +72,11 @@ def _expand_own_ops(document: Document) -> None:
 
 
 class _Model:
-    def __init__(self, document: Document, state: dict[str, Stored]) -> None:
+    def __init__(self, document: Document, state: dict[str, Stored], analyses: Analyses) -> None:
         self._function = function = entry_function(document.module)
         self._signature = read_signature(function)
         self._call = CallShape(self._signature)
-        self._analyses = Analyses(function)
+        self._analyses = analyses
         self._scopes = scopes_of(document.module)
         for value, item in zip(function.args, self._signature.inputs):
             if tensor_info(value.type) is None and not (value.type == INT and item.dims):

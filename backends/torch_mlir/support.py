@@ -115,7 +115,7 @@ def _obstacle(op: Operation) -> str | None:
             return ", which would not draw torch's random numbers; call eval(), or pass them in as an input"
         if value_depends_on_strides(op):
             return " on a tensor whose strides are not certain"
-        if op.stem in ("index", "index_put") and _has_mask(op):
+        if op.stem in ("index", "index_put") and has_mask(op):
             return " with a boolean mask"
         if (constant := _odd_constant(op.binding)) is not None:
             return f" with {constant}"
@@ -125,8 +125,8 @@ def _obstacle(op: Operation) -> str | None:
     return next((f" on {value_type}" for value_type in types if torch_type(value_type) is None), None)
 
 
-def _has_mask(op: AtenOp) -> bool:
-    """torch-mlir would take it for a list of positions."""
+def has_mask(op: AtenOp) -> bool:
+    """Whether an index is a boolean mask, which torch-mlir would take for a list of positions."""
     return any(
         index is not None and info_of(index).dtype in ("bool", "uint8") for index in op.args["indices"]
     )

@@ -14,6 +14,7 @@ from ...dialects.aten.ops import AtenOp
 from ...dialects.effects import aten_name
 from ...dialects.types import BOOL, INT, info_of, tensor_info, tensor_type
 from ...rewriting.builder import Builder
+from .support import has_mask
 
 _ALONG_A_DIMENSION = ("gather", "index_select", "scatter", "scatter_add", "scatter_reduce")
 _DIVISIONS = ("floor_divide", "remainder", "fmod", "div")
@@ -32,7 +33,7 @@ def _checked_arguments(builder: Builder, op: AtenOp) -> dict[str, Any]:
         return {"indices": _within(builder, op, args["indices"], args["weight"], 0)}
     if name in _ALONG_A_DIMENSION and info_of(args["self"]).shape:
         return {"index": _within(builder, op, args["index"], args["self"], args["dim"])}
-    if name in ("index", "index_put") and not any(map(_is_mask, args["indices"])):
+    if name in ("index", "index_put") and not has_mask(op):
         indices = enumerate(args["indices"])
         return {"indices": [x and _within(builder, op, x, args["self"], dim, True) for dim, x in indices]}
     if name == "select" and not all(
@@ -47,10 +48,6 @@ def _checked_arguments(builder: Builder, op: AtenOp) -> dict[str, Any]:
             is_zero = builder.pointwise("aten.eq.Scalar", divisor, 0, dtype="bool")
             return {"other": _unless(builder, op, is_zero, divisor, 1, "an integer is divided by zero")}
     return {}
-
-
-def _is_mask(index: SSAValue | None) -> bool:
-    return index is not None and info_of(index).dtype in ("bool", "uint8")
 
 
 def _within(
