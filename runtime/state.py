@@ -13,17 +13,22 @@ from ..core.weights import Storage, WeightStore
 from ..dialects.model.declarations import params_of
 from ..dialects.model.state import required_weights
 from .storages import untyped_storage_of
-from .values import WeightMaker, tensor_of, torch_device
+from .values import MAX_GROWING_BYTES, WeightMaker, tensor_of, torch_device
 
 
 def state_tensors(document: Document, written: Collection[str] = ()) -> dict[str, torch.Tensor]:
     """Every declared tensor, laid out and placed as declared. Tied names give one object.
 
-    They are copies, which cost memory only once they are written. Those in `written` are made at once.
+    They are copies, which cost memory only once written. Buffers and those in `written` are made at once.
     """
     weights = required_weights(document)
     params = params_of(document.module)
-    copied = {weights[name].storage for name in written if name in weights}
+    copied = {
+        weight.storage
+        for name, weight in weights.items()
+        if name in written
+        or (params[name].kind in ("buffer", "transient") and weight.storage.size < MAX_GROWING_BYTES)
+    }
     storages: dict[tuple[Storage, str], torch.UntypedStorage] = {}
     tensors: dict[str, torch.Tensor] = {}
     # Inference tensors could not be written by a later call outside inference mode.

@@ -14,10 +14,12 @@ from ..dialects.bind import object_type
 from ..dialects.model.placement import ObservedTensor
 from ..dialects.types import BOOL, COMPLEX, FLOAT, INT, NONE, tensor_type
 from .storages import Snapshots, untyped_storage_of
-from .torch_private import script_class_name, storage_id
+from .torch_private import copy_at_once, script_class_name, storage_id
 
 TORCH_DTYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in DTYPES if hasattr(torch, name)}
 DTYPE_NAMES = {dtype: name for name, dtype in TORCH_DTYPES.items()}
+MAX_GROWING_BYTES = 32 << 20
+"""torch cannot write to memory that grew while it was shared, so buffers of less than this are copied at once."""
 _SCALAR_TYPES = (
     ((bool, torch.SymBool), BOOL),
     ((int, torch.SymInt), INT),
@@ -95,14 +97,19 @@ class WeightMaker:
         # Each entry holds the live storage, so that its id cannot be reused.
         self._storages: dict[int, tuple[Storage, torch.UntypedStorage]] = {}
 
-    def weight(self, tensor: torch.Tensor) -> Weight | None:
-        """None for a tensor without data: on the meta device, or fake."""
+    def weight(self, tensor: torch.Tensor, may_grow: bool = False) -> Weight | None:
+        """None for a tensor without data: on the meta device, or fake. Its owner may resize one that `may_grow`."""
         if tensor.untyped_storage().device.type == "meta":
             return None
         if tensor.is_conj() or tensor.is_neg():
             tensor = tensor.detach().resolve_conj().resolve_neg()
         if (key := storage_id(tensor)) not in self._storages:
-            self._storages[key] = self._snapshots.take(tensor.untyped_storage()), tensor.untyped_storage()
+            untyped = tensor.untyped_storage()
+            is_copied = may_grow and untyped.nbytes() < MAX_GROWING_BYTES
+            self._storages[key] = (
+                self._snapshots.take(copy_at_once(untyped) if is_copied else untyped),
+                untyped,
+            )
         geometry = tuple(tensor.shape), tuple(tensor.stride()), int(tensor.storage_offset())
         return Weight(self._storages[key][0], DTYPE_NAMES[tensor.dtype], *geometry)
 
