@@ -70,9 +70,8 @@ class _Checker:
     def _fault(self, op: Operation, error: Exception) -> None:
         if len(self.faults) < _MAX_REPORTED:
             if isinstance(error, ScopeIRError):
-                self.faults.append(
-                    op_diagnostic(op, error.diagnostics[0].message, *error.diagnostics[0].notes)
-                )
+                first = error.diagnostics[0]
+                self.faults.append(op_diagnostic(op, first.message, *first.notes))
             else:
                 notes = [f"its schema is {op.schema.text}"] if isinstance(op, AtenOp) else []
                 self.faults.append(op_diagnostic(op, str(error)[:1000], *notes))
@@ -159,9 +158,8 @@ class _Checker:
 
     def _check_read(self, op: GetOp) -> None:
         param = self._params.get(op.symbol)
-        if (
-            param is None and not self.faults
-        ):  # Comparing with every name is slow, so only the first gets a hint.
+        # Comparing with every name is slow, so only the first fault gets a hint.
+        if param is None and not self.faults:
             hint = did_you_mean(op.symbol, self._params)
             raise VerifyException(f"undefined symbol @{op.symbol}: no model.param declares it{hint}")
         op.verify_against(param)

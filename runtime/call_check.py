@@ -39,11 +39,9 @@ class CallChecker:
             if parameter.tree.kind == "leaf":
                 self._by_keyword[names[0]] = parameter  # The name from `input_names` works too.
         for parameter in signature.parameters:
-            for name in (
-                CACHE_NAMES if parameter.tree.kind == "cache" and parameter.name in CACHE_NAMES else ()
-            ):
+            is_cache = parameter.tree.kind == "cache" and parameter.name in CACHE_NAMES
+            for name in CACHE_NAMES if is_cache else [parameter.name]:
                 self._by_keyword.setdefault(name, parameter)
-            self._by_keyword.setdefault(parameter.name, parameter)
 
     def flat_inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         leaves = self.unchecked_inputs(args, kwargs)

@@ -56,9 +56,8 @@ class Runner:
         self.refusals = {mode: _mode_refusal(document, mode) for mode in (True, False)}
         """Why the module cannot be put in training mode, and in eval mode."""
         self.read_names = [op.symbol for op in reads]
-        self.keeps_gradients = (
-            document.keeps_gradients and not self.signature.writes
-        )  # Those have no history.
+        # What is written back has no history.
+        self.keeps_gradients = document.keeps_gradients and not self.signature.writes
         params = params_of(document.module)
         self.buffer_names = [name for name in self.read_names if params[name].kind != "parameter"]
         values = [op.results[0] for op in reads]
@@ -91,9 +90,8 @@ class ProgramModule(nn.Module):
         super().__init__()
         with collector_paused():
             runner = self._scopeir_runner = Runner(document)
-            values = state_tensors(document, runner.boundary.written_state) | module_objects(
-                document, objects
-            )
+            values: dict[str, Any] = state_tensors(document, runner.boundary.written_state)
+            values |= module_objects(document, objects)
             needed = {*runner.read_names, *runner.boundary.written_state}
             self._scopeir_slots = {}
             for name, param in params_of(document.module).items():
@@ -152,11 +150,7 @@ class ProgramModule(nn.Module):
             getattr(state[name], "requires_grad", False) for name in runner.buffer_names
         )
         sources = [] if is_differentiable else gradient_sources(inputs, state, runner.boundary.written)
-        outputs = (
-            run_without_gradients(runner.run, inputs, state, sources)
-            if sources
-            else runner.run(inputs, state)
-        )
+        outputs = run_without_gradients(runner.run, inputs, state, sources)
         return runner.checker.outputs(outputs, args, kwargs)
 
     def generate(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -60,11 +60,9 @@ class Interpreter:
         self.function = entry_function(document.module)
         self.signature = read_signature(self.function)
         analyses = Analyses(self.function)
-        self.aliases, self.ops, self._boundary = (
-            analyses.aliases,
-            nested_ops(self.function),
-            Boundary(analyses),
-        )
+        self.aliases = analyses.aliases
+        self.ops = nested_ops(self.function)
+        self._boundary = Boundary(analyses)
         self.written_state = written = self._boundary.written_state
         self.state: dict[str, Any] = state_tensors(document, written) | module_objects(document, None)
         self.inputs = copies_of(CallChecker(self.signature).flat_inputs(args, kwargs))

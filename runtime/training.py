@@ -49,4 +49,6 @@ def run_without_gradients(
     run: Callable[..., Sequence[Any]], inputs: Sequence[Any], state: Any, sources: Sequence[torch.Tensor]
 ) -> Sequence[Any]:
     """The results depend on `sources`, and raise if a gradient reaches them."""
+    if not sources:
+        return run(inputs, state)
     return _WithoutGradients.apply(lambda: run(inputs, state), *sources)  # pyright: ignore[reportReturnType]

@@ -13,7 +13,7 @@ from ..core.weights import Storage, Weight
 from ..dialects.bind import object_type
 from ..dialects.model.placement import ObservedTensor
 from ..dialects.types import BOOL, COMPLEX, FLOAT, INT, NONE, tensor_type
-from .storages import Snapshots, untyped_storage_of
+from .storages import Snapshots, TensorStorage, untyped_storage_of
 from .torch_private import copy_at_once, script_class_name, storage_id
 
 TORCH_DTYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in DTYPES if hasattr(torch, name)}
@@ -104,12 +104,10 @@ class WeightMaker:
         if tensor.is_conj() or tensor.is_neg():
             tensor = tensor.detach().resolve_conj().resolve_neg()
         if (key := storage_id(tensor)) not in self._storages:
-            untyped = tensor.untyped_storage()
-            is_copied = may_grow and untyped.nbytes() < MAX_GROWING_BYTES
-            self._storages[key] = (
-                self._snapshots.take(copy_at_once(untyped) if is_copied else untyped),
-                untyped,
-            )
+            live = tensor.untyped_storage()
+            is_copied = may_grow and live.nbytes() < MAX_GROWING_BYTES
+            storage = TensorStorage(copy_at_once(live)) if is_copied else self._snapshots.take(live)
+            self._storages[key] = storage, live
         geometry = tuple(tensor.shape), tuple(tensor.stride()), int(tensor.storage_offset())
         return Weight(self._storages[key][0], DTYPE_NAMES[tensor.dtype], *geometry)
 

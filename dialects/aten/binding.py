@@ -19,20 +19,9 @@ from ...core.performance import Memo
 from ...core.sizes import Expr
 from ..types import ELEMENT_TYPES
 from .constants import OPERAND, constant_text, from_attribute, to_attribute
-from .schema import REQUIRED, Argument, Schema
+from .schema import ENUMERATIONS, REQUIRED, Argument, Schema
 
-MEMORY_FORMATS = ("contiguous_format", "preserve_format", "channels_last", "channels_last_3d")
-LAYOUTS = (
-    "strided",
-    "sparse_coo",
-    "sparse_csr",
-    "sparse_csc",
-    "sparse_bsr",
-    "sparse_bsc",
-    "jagged",
-    "_mkldnn",
-)
-_CHOICES = {"ScalarType": DTYPES, "MemoryFormat": MEMORY_FORMATS, "Layout": LAYOUTS}
+_CHOICES = ENUMERATIONS | {"ScalarType": DTYPES}
 _NUMBERS = (bool, int, float, complex)
 
 

@@ -136,18 +136,12 @@ def find_op_class(kind: str) -> type[AtenOp] | None:
     return None if schema is None else _table_class(schema)
 
 
+@cache
 def op_class(kind: str) -> type[AtenOp]:
     """The class of an op in the table, such as `aten.add.Tensor`."""
-    found = _BY_KIND.get(kind)
-    if found is None:
-        found = find_op_class(kind)
-        if found is None:
-            raise ScopeIRError(f"unknown op '{kind}'{suggest_op(kind)}")
-        _BY_KIND[kind] = found
+    if (found := find_op_class(kind)) is None:
+        raise ScopeIRError(f"unknown op '{kind}'{suggest_op(kind)}")
     return found
-
-
-_BY_KIND: dict[str, type[AtenOp]] = {}
 
 
 def op_class_for_schema(text: str, tags: tuple[str, ...] = ()) -> type[AtenOp]:

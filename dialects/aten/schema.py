@@ -23,29 +23,16 @@ _DECLARATION = re.compile(
 )
 _BASES = {"SymInt": "int", "DeviceIndex": "int", "SymBool": "bool", "SymFloat": "float"}
 
-# Defaults of these types are written as the numbers of torch's C++ enumerations.
-_ENUM_DEFAULTS = {
-    "ScalarType": [
-        "uint8",
-        "int8",
-        "int16",
-        "int32",
-        "int64",
-        "float16",
-        "float32",
-        "float64",
-        "complex32",
-        "complex64",
-        "complex128",
-        "bool",
-        "qint8",
-        "quint8",
-        "qint32",
-        "bfloat16",
-    ],
-    "MemoryFormat": ["contiguous_format", "preserve_format", "channels_last", "channels_last_3d"],
-    "Layout": ["strided", "sparse_coo", "sparse_csr"],
+_ENUMERATIONS = {
+    "ScalarType": """
+        uint8 int8 int16 int32 int64 float16 float32 float64 complex32 complex64 complex128 bool
+        qint8 quint8 qint32 bfloat16
+    """,
+    "MemoryFormat": "contiguous_format preserve_format channels_last channels_last_3d",
+    "Layout": "strided sparse_coo sparse_csr _mkldnn sparse_csc sparse_bsr sparse_bsc jagged",
 }
+ENUMERATIONS = {base: names.split() for base, names in _ENUMERATIONS.items()}
+"""In the order of torch's C++ enumerations, by whose numbers a schema writes its defaults."""
 
 
 @dataclass(frozen=True)
@@ -192,8 +179,8 @@ def _default(text: str, base: str) -> Any:
         if "[" in text[1:]:
             raise ValueError
         return tuple(_default(item, base) for item in _split_group(text, 1)[0])
-    if base in _ENUM_DEFAULTS:  # The runtime looks the name up in torch, so it must be a known one.
-        choices, name = _ENUM_DEFAULTS[base], "int64" if text == "long" else text
+    if base in ENUMERATIONS:  # The runtime looks the name up in torch, so it must be a known one.
+        choices, name = ENUMERATIONS[base], "int64" if text == "long" else text
         return choices[int(name) if name.isdigit() else choices.index(name)]
     if text.startswith(('"', "'")):
         return re.sub(r"\\(.)", lambda escape: {"n": "\n", "t": "\t"}.get(escape[1], escape[1]), text[1:-1])

@@ -12,7 +12,7 @@ from xdsl.printer import Printer
 from xdsl.traits import IsTerminator
 from xdsl.utils.exceptions import VerifyException
 
-from ...core.xdsl_private import new_op, operands_of
+from ...core.xdsl_private import new_op, operands_of, types_of
 from ..aten.constants import from_attribute
 from ..syntax import (
     PlainOp,
@@ -57,10 +57,6 @@ def yielded(block: Block) -> tuple[SSAValue, ...]:
     """What a region or a function gives back."""
     assert block.last_op is not None
     return operands_of(block.last_op)
-
-
-def _types(values: Sequence[SSAValue]) -> list[Attribute]:
-    return [value.type for value in values]
 
 
 def types_agree(first: Attribute, second: Attribute) -> bool:
@@ -136,18 +132,13 @@ class RegionOp(PlainOp):
         properties, attributes = {}, {}
         if parser.parse_optional_keyword("attributes"):
             properties, attributes = cls.parse_attributes(parser)
-        result_types = parse_result_types(parser)
-        regions = [parser.parse_region()]
+        op = cls.create(operands=operands, result_types=parse_result_types(parser), properties=properties)
+        op.attributes = attributes
+        op.add_region(parser.parse_region())
         if cls.second_region_keyword:
             parser.parse_keyword(cls.second_region_keyword)
-            regions.append(parser.parse_region())
-        return cls.create(
-            operands=operands,
-            result_types=result_types,
-            properties=properties,
-            attributes=attributes,
-            regions=regions,
-        )
+            op.add_region(parser.parse_region())
+        return op
 
     def print(self, printer: Printer) -> None:
         printer.print_operands(self.operands)
@@ -170,7 +161,7 @@ class CondOp(RegionOp):
         self.check_predicate(self.operands)
         for block in self.blocks:
             self.check_types("region arguments", block.arg_types, ())
-            self.check_types("yielded values", _types(yielded(block)), self.result_types)
+            self.check_types("yielded values", types_of(yielded(block)), self.result_types)
 
 
 class WhileLoopOp(RegionOp):
@@ -185,7 +176,7 @@ class WhileLoopOp(RegionOp):
         for block in self.blocks:
             self.check_types("region arguments", block.arg_types, self.result_types)
         self.check_predicate(yielded(condition))
-        self.check_types("yielded values", _types(yielded(body)), self.result_types)
+        self.check_types("yielded values", types_of(yielded(body)), self.result_types)
 
 
 class ScanOp(RegionOp):
@@ -212,7 +203,7 @@ class ScanOp(RegionOp):
             "region arguments", body.arg_types, [*state, *self.rows_of(self.operand_types[count:])]
         )
         self.check_types(
-            "yielded values", _types(yielded(body)), [*state, *self.rows_of(self.result_types[count:])]
+            "yielded values", types_of(yielded(body)), [*state, *self.rows_of(self.result_types[count:])]
         )
 
 
@@ -248,4 +239,4 @@ class AutocastOp(RegionOp):
         _ = self.settings
         self.check_types("operands", self.operand_types, ())
         self.check_types("region arguments", self.blocks[0].arg_types, ())
-        self.check_types("yielded values", _types(yielded(self.blocks[0])), self.result_types)
+        self.check_types("yielded values", types_of(yielded(self.blocks[0])), self.result_types)

@@ -108,12 +108,13 @@ def test_memory_that_others_can_write(make, as_if_large):
     assert_same(result(program), X + 1)
 
 
-def test_buffers_can_grow_after_capture():
-    model = Holder(lambda m, x: x + m.scale, scale=torch.ones(1), lowest=torch.ones(0))
+@pytest.mark.parametrize("size", [1, 1_000_000])
+def test_buffers_can_grow_after_capture(size):
+    model = Holder(lambda m, x: x + m.scale[0], scale=torch.ones(size), lowest=torch.ones(0))
     program = scopeir.from_torch(model, (X,))
     for owner in (model, program.to_module()):
         for buffer in (owner.scale, owner.lowest):
-            buffer.resize_(8).fill_(5)
+            buffer.resize_(size + 8).fill_(5)
     assert_same(result(program), X + 1)
 
 
