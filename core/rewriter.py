@@ -58,6 +58,10 @@ class Cursor:
         insert_op(op, self.block, self.before)
         return op
 
+    def add(self, op: Operation) -> Sequence[SSAValue]:
+        """Insert an op, and return its results. A subclass may erase it, and return those of other ops."""
+        return self.insert(op).results
+
     @contextmanager
     def inside(self, block: Block, before: Operation | None = None) -> Iterator[None]:
         """Insert into another block for a while."""

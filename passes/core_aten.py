@@ -4,9 +4,7 @@ from xdsl.passes import ModulePass
 
 from .decompose import Decompose, op_names
 from .infrastructure.pipeline import Pipeline
-from .make_contiguous import MakeContiguous
-from .name_scopes import NameScopes
-from .verify_core_aten import VerifyCoreAten
+from .infrastructure.registry import own_pass
 
 
 @dataclass(frozen=True)
@@ -23,4 +21,10 @@ class CoreAten(Pipeline):
 
     def steps(self) -> list[ModulePass]:
         allowed = op_names(self.keep)
-        return [Decompose(allowed, checked=True), MakeContiguous(), NameScopes(), VerifyCoreAten(allowed)]
+        checks = own_pass("verify-core-aten", allow=allowed)
+        return [
+            Decompose(allowed, checked=True),
+            own_pass("make-contiguous"),
+            own_pass("name-scopes"),
+            checks,
+        ]

@@ -1,12 +1,7 @@
-from dataclasses import dataclass
-
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 
 from ..core.weights import WeightStore
 from ..core.xdsl_private import nested_ops
-from ..dialects.context import weights_of
 from ..dialects.model.control_flow import AutocastOp
 
 
@@ -15,21 +10,12 @@ def has_autocast(module: ModuleOp) -> bool:
 
 
 def inline_autocast(module: ModuleOp, weights: WeightStore | None = None) -> None:
-    if has_autocast(module):
-        from .decompose.autocast import AutocastInliner
-
-        AutocastInliner(module, weights).run()
-
-
-@dataclass(frozen=True)
-class InlineAutocast(ModulePass):
     """Replaces each `model.autocast` region by its ops, with the casts that autocast would make written out.
 
     The casts are found by tracing each distinct call under torch's autocast, and have the scope of the op that
     they serve. A composite op is opened up only if autocast acts inside it. CUDA regions need no CUDA device.
     """
+    if has_autocast(module):
+        from .decompose.autocast import AutocastInliner
 
-    name = "inline-autocast"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        inline_autocast(op, weights_of(ctx))
+        AutocastInliner(module, weights).run()

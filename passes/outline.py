@@ -1,12 +1,9 @@
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cache
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
-from xdsl.passes import ModulePass
 
 from ..core.errors import ScopeIRError
 from ..core.layer_globs import LayerGlobs
@@ -17,6 +14,20 @@ from ..dialects.functions import CallBoundary, inline_calls, mark_call, marked_r
 from ..dialects.model.declarations import scopes_of
 from ..dialects.structure import computing_ops, entry_function, is_computing
 from ..dialects.types import is_tensor
+
+
+def outline(module: ModuleOp, *, scopes: tuple[str, ...] = ()) -> None:
+    """Turns each layer that a glob in `scopes` matches into a `func.call`; equal layers share one function.
+
+    A layer's weights are passed as arguments. Scopes inside a function are relative to the call's, so each op
+    still reports its own layer. Globs may nest, as in `scopes=layers.*,layers.*.mlp`.
+    """
+    if not scopes:
+        raise ScopeIRError("the pass 'outline' needs the layers to outline, as in outline{scopes=layers.*}")
+    inline_calls(module, marks_calls=True)
+    for glob in scopes:
+        _mark_layers(module, glob)
+    outline_marked(module)
 
 
 def _is_view_or_size(op: Operation) -> bool:
@@ -63,27 +74,3 @@ def _mark_layers(module: ModuleOp, glob: str) -> None:
             )
 
     visit(entry_function(module).body.block.first_op, None)
-
-
-@dataclass(frozen=True)
-class Outline(ModulePass):
-    """Turns each layer that a glob in `scopes` matches into a `func.call`; equal layers share one function.
-
-    A layer's weights are passed as arguments. Scopes inside a function are relative to the call's, so each op
-    still reports its own layer. Globs may nest, as in `scopes=layers.*,layers.*.mlp`.
-    """
-
-    name = "outline"
-    sees_calls = True
-
-    scopes: tuple[str, ...] = ()
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if not self.scopes:
-            raise ScopeIRError(
-                "the pass 'outline' needs the layers to outline, as in outline{scopes=layers.*}"
-            )
-        inline_calls(op, marks_calls=True)
-        for glob in [self.scopes] if isinstance(self.scopes, str) else self.scopes:
-            _mark_layers(op, glob)
-        outline_marked(op)

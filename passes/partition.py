@@ -80,7 +80,6 @@ class Partition(ModulePass):
     """
 
     name = "partition"
-    sees_calls = True
 
     supported: Callable[[Node], bool] | None = None
     unsupported: tuple[str, ...] = ()

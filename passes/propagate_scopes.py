@@ -1,9 +1,5 @@
-from dataclasses import dataclass
-
-from xdsl.context import Context
 from xdsl.dialects.builtin import LocationAttr, ModuleOp
 from xdsl.ir import Operation, OpResult
-from xdsl.passes import ModulePass
 
 from ..core.provenance import Origin, common_prefix, first_call, make_location, origin_of, scope_of_call
 from ..core.xdsl_private import operands_of
@@ -11,6 +7,13 @@ from ..dialects.structure import computing_ops, is_computing
 
 
 def propagate_scopes(module: ModuleOp) -> None:
+    """Gives a scope to each op that has none.
+
+    The first rule that applies decides: the scope of the op whose region it lies in; the deepest scope that
+    contains all of its users that have one; the same for the producers of its operands. Scopes flow along
+    chains of such ops. The source line comes along if those neighbours agree on it. An op at the root has a
+    scope, the empty one, and keeps it; an op that no rule reaches stays without.
+    """
     unscoped = [op for op in computing_ops(module) if origin_of(op) is None]
     _take_from_parents(unscoped)
     for op in reversed(unscoped):
@@ -47,20 +50,3 @@ def _common_location(found: list[Origin]) -> LocationAttr:
         call = first_call(scope)
     sources = {(origin.file, origin.line) for origin in found}
     return make_location(call, *sources.pop()) if len(sources) == 1 else make_location(call)
-
-
-@dataclass(frozen=True)
-class PropagateScopes(ModulePass):
-    """Gives a scope to each op that has none.
-
-    The first rule that applies decides: the scope of the op whose region it lies in; the deepest scope that
-    contains all of its users that have one; the same for the producers of its operands. Scopes flow along
-    chains of such ops. The source line comes along if those neighbours agree on it. An op at the root has a
-    scope, the empty one, and keeps it; an op that no rule reaches stays without.
-    """
-
-    name = "propagate-scopes"
-    sees_calls = True
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        propagate_scopes(op)

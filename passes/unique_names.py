@@ -21,3 +21,7 @@ class UniqueNames(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         assign_unique_names({inner: name for inner in nested_ops(op) if (name := name_of(inner)) is not None})
+
+
+def unique_names(module: ModuleOp) -> None:
+    assign_unique_names({op: name for op in nested_ops(module) if (name := name_of(op)) is not None})

@@ -51,3 +51,7 @@ class VerifyFunctional(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         enforce(map(functional_violation, computing_ops(op)))
+
+
+def verify_functional(module: ModuleOp) -> None:
+    enforce(map(functional_violation, computing_ops(module)))

@@ -1,10 +1,7 @@
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
-from xdsl.passes import ModulePass
 
 from ..core.diagnostics import describe_op
 from ..core.errors import Diagnostic
@@ -17,7 +14,15 @@ from ..dialects.structure import is_computing
 from .infrastructure.contracts import enforce, violation
 
 
-def provenance_violations(module: ModuleOp) -> Iterator[Diagnostic]:
+def verify_provenance(module: ModuleOp) -> None:
+    """Checks that every op has a scope that the scope table knows, and that names are unique.
+
+    Every origin of a merged op is checked. The root needs no entry in the table, and an op needs no name.
+    """
+    enforce(_violations(module))
+
+
+def _violations(module: ModuleOp) -> Iterator[Diagnostic]:
     known = {"", *scopes_of(module)}
     named: dict[str, Operation] = {}
     for op in nested_ops(module):
@@ -32,16 +37,3 @@ def provenance_violations(module: ModuleOp) -> Iterator[Diagnostic]:
         if (name := name_of(op)) is not None and (first := named.setdefault(name, op)) is not op:
             message = f"the name '{name}' is not unique: {describe_op(first)} has it too"
             yield violation(op, message, "run the pass 'unique-names'")
-
-
-@dataclass(frozen=True)
-class VerifyProvenance(ModulePass):
-    """Checks that every op has a scope that the scope table knows, and that names are unique.
-
-    Every origin of a merged op is checked. The root needs no entry in the table, and an op needs no name.
-    """
-
-    name = "verify-provenance"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        enforce(provenance_violations(op))

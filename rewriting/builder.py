@@ -12,7 +12,7 @@ from ..analysis.manager import Analyses
 from ..core.performance import Memo
 from ..core.rewriter import Sweep
 from ..core.sizes import Expr
-from ..core.xdsl_private import erase_op, insert_op, types_of
+from ..core.xdsl_private import erase_op, types_of
 from ..dialects.aten.binding import Binding, bind
 from ..dialects.aten.ops import AtenOp, op_class
 from ..dialects.aten.size_values import SizeValues
@@ -33,7 +33,7 @@ class Builder(Sweep):
                 builder.replace(op, [builder.call("aten.mul.Tensor", x, x)])
 
     An argument may be a size expression, which is computed where it is needed.
-    Outside a walk, `move_to(op)` sets the cursor. Every op goes through `emit`, which a subclass can override.
+    Outside a walk, `move_to(op)` sets the cursor. Every op goes through `add`, which a subclass can override.
     """
 
     def __init__(self) -> None:
@@ -50,9 +50,10 @@ class Builder(Sweep):
         operands: Sequence[SSAValue],
         types: Sequence[Attribute],
     ) -> Sequence[SSAValue]:
-        op = op_type.from_binding(binding, operands, types, self.location)
-        insert_op(op, self.block, self.before)
-        self.built.append(op)
+        return self.add(op_type.from_binding(binding, operands, types, self.location))
+
+    def add(self, op: Operation) -> Sequence[SSAValue]:
+        self.built.append(self.insert(op))
         return op.results
 
     def build(

@@ -10,7 +10,7 @@ from operator import is_not
 from typing import Any
 
 from xdsl.dialects.builtin import LocationAttr
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from ..analysis.layout import is_strict_view
 from ..analysis.manager import Analyses
@@ -31,8 +31,6 @@ from ..core.xdsl_private import (
     set_operands,
     users_of,
 )
-from ..dialects.aten.binding import Binding
-from ..dialects.aten.ops import AtenOp
 from ..dialects.effects import effects_of, written_by
 from ..dialects.model.declarations import GetOp
 from ..dialects.structure import is_computing, is_unused, used_from_outside
@@ -81,15 +79,6 @@ class Stage(Builder):
     @cached_property
     def layouts(self) -> LayoutRepair:
         return LayoutRepair(self.analyses)
-
-    def emit(
-        self,
-        op_type: type[AtenOp],
-        binding: Binding,
-        operands: Sequence[SSAValue],
-        types: Sequence[Attribute],
-    ) -> Sequence[SSAValue]:
-        return self.insert(op_type.from_binding(binding, operands, types)).results
 
     def insert(self, op: OpT) -> OpT:
         self._build_order[super().insert(op)] = len(self._build_order)

@@ -1,8 +1,5 @@
-from dataclasses import dataclass
-
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 
 from ...analysis.manager import take_analyses
 from ...core.diagnostics import op_error
@@ -15,7 +12,12 @@ from .copies import ViewRemoval
 from .rewrite import FunctionRewrite
 
 
-def functionalize(module: ModuleOp, remove_views: bool = False, context: Context | None = None) -> None:
+def functionalize(module: ModuleOp, context: Context | None = None, *, remove_views: bool = False) -> None:
+    """Removes every mutation, or refuses with the op that stands in the way.
+
+    What was written to inputs and state becomes further results, which `to_module()` copies back. Values, dtypes
+    and random numbers are eager's. With `remove-views`, every view also becomes its copying form.
+    """
     writers = [op for op in nested_ops(module) if isinstance(op, AtenOp) and effects_of(op).writes]
     with collector_paused():
         if writers:
@@ -28,19 +30,3 @@ def functionalize(module: ModuleOp, remove_views: bool = False, context: Context
             FunctionRewrite(take_analyses(context, function)).run()
         if remove_views:
             ViewRemoval(take_analyses(context, entry_function(module))).run()
-
-
-@dataclass(frozen=True)
-class Functionalize(ModulePass):
-    """Removes every mutation, or refuses with the op that stands in the way.
-
-    What was written to inputs and state becomes further results, which `to_module()` copies back. Values, dtypes
-    and random numbers are eager's. With `remove-views`, every view also becomes its copying form.
-    """
-
-    name = "functionalize"
-
-    remove_views: bool = False
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        functionalize(op, self.remove_views, ctx)

@@ -6,13 +6,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from ...analysis.sizes import SizeAnalysis
 from ...core.diagnostics import op_error
 from ...core.errors import ScopeIRError
-from ...dialects.aten.binding import Binding
-from ...dialects.aten.ops import AtenOp
+from ...core.xdsl_private import operands_of
 from ...dialects.aten.size_values import SizeValues
 from ...dialects.types import scalar_kind, tensor_info
 from ...rewriting.builder import Builder
@@ -60,17 +59,10 @@ class Emitter(Builder):
     def number(self, size: Any, tensors: Iterable[SSAValue] = ()) -> Any:
         return self.numbers.value_of(size)
 
-    def emit(
-        self,
-        op_type: type[AtenOp],
-        binding: Binding,
-        operands: Sequence[SSAValue],
-        types: Sequence[Attribute],
-    ) -> Sequence[SSAValue]:
-        results = super().emit(op_type, binding, operands, types)
-        if not self.drifted.isdisjoint(operands):
-            self.drifted.update(results)
-        return results
+    def add(self, op: Operation) -> Sequence[SSAValue]:
+        if self.drifted and not self.drifted.isdisjoint(operands_of(op)):
+            self.drifted.update(op.results)
+        return super().add(op)
 
     def update(self, kind: str, old: SSAValue, new: SSAValue, *args: Any) -> SSAValue:
         """`copy` or a scatter: the result has the type and the strides of `old`."""

@@ -1,4 +1,4 @@
-"""Makes a pass of a plain function `def my_pass(editor, option=default)`."""
+"""Makes a pass of a plain function: `def my_pass(editor, option=default)`, or one of ours that takes a module."""
 
 from __future__ import annotations
 
@@ -73,39 +73,53 @@ def _is_option(parameter: inspect.Parameter) -> bool:
 
 
 def pass_from_function(function: Callable[..., object]) -> type[ModulePass]:
-    """The pass is named after the function, and its fields are the parameters after the first."""
-    fields = []
-    for option in list(inspect.signature(function).parameters.values())[1:]:
-        has_default = option.default is not option.empty
-        if option.kind not in (option.VAR_POSITIONAL, option.VAR_KEYWORD):
-            default: Any = option.default if has_default else dataclasses.MISSING
-            is_mutable = isinstance(default, list | dict | set)
-            field = (
-                dataclasses.field(default_factory=default.copy)
-                if is_mutable
-                else dataclasses.field(default=default)
-            )
-            fields.append((option.name, _annotation(option), field))
+    """Its options are the parameters after the editor."""
+    options = list(inspect.signature(function).parameters.values())[1:]
 
     def run_on(self: ModulePass, editor: Editor) -> object:
-        return function(editor, **{name: getattr(self, name) for name, *_ in fields})
+        return function(editor, **vars(self))
 
     def apply(self: Any, ctx: Context, op: ModuleOp) -> None:
         edit(ctx, op, self.run_on)
 
+    return _pass_class(function, options, apply=apply, run_on=run_on, sees_calls=False)
+
+
+def pass_from_module_function(function: Callable[..., object]) -> type[ModulePass]:
+    """Its options are the keyword-only parameters. After the module, it may ask for `context` and `weights`."""
+    parameters = inspect.signature(function).parameters
+
+    def apply(self: ModulePass, ctx: Context, op: ModuleOp) -> None:
+        offered = {"context": ctx, "weights": weights_of(ctx)}
+        function(op, **{name: offered[name] for name in offered if name in parameters}, **vars(self))
+
+    options = [option for option in parameters.values() if option.kind is option.KEYWORD_ONLY]
+    return _pass_class(function, options, apply=apply)
+
+
+def _pass_class(function: Any, options: list[inspect.Parameter], **members: Any) -> type[ModulePass]:
+    """A dataclass with the function's name and docstring."""
+    fields = [
+        (option.name, _annotation(option), _field(option))
+        for option in options
+        if option.kind not in (option.VAR_POSITIONAL, option.VAR_KEYWORD)
+    ]
     named = getattr(function, "func", function)  # Inside a functools.partial.
     name = getattr(named, "__name__", type(named).__name__)
-    members = {
-        "apply": apply,
-        "run_on": run_on,
-        "sees_calls": False,
-        "__doc__": inspect.getdoc(function) or "",
-    }
+    members["__doc__"] = inspect.getdoc(function) or ""
     made = dataclasses.make_dataclass(
         name, fields, bases=(ModulePass,), namespace=members, frozen=True, kw_only=True
     )
     made.name, made.__module__ = name.replace("_", "-"), getattr(named, "__module__", None) or "__main__"
     return made
+
+
+def _field(option: inspect.Parameter) -> Any:
+    if isinstance(option.default, list | dict | set):
+        return dataclasses.field(default_factory=option.default.copy)
+    return (
+        dataclasses.field() if option.default is option.empty else dataclasses.field(default=option.default)
+    )
 
 
 def _annotation(option: inspect.Parameter) -> Any:

@@ -39,6 +39,8 @@ AfterPass: TypeAlias = Callable[[str, float], None]
 
 _RENAMING = ("name-scopes", "unique-names", "propagate-scopes")
 """They only set names and add scopes, so their result needs no check."""
+_SEEING_CALLS = (*_RENAMING, "inline", "outline", "partition")
+"""Our other passes get flat code. A user's xDSL pass gets the module as it is."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -129,8 +131,7 @@ def _is_ours(step: ModulePass | None) -> bool:
 
 
 def _apply(step: ModulePass, name: str, context: ProgramContext, module: ModuleOp) -> None:
-    # Our passes work on flat code, unless they say otherwise. A user's xDSL pass gets the module as it is.
-    sees_calls = getattr(step, "sees_calls", not _is_ours(step))
+    sees_calls = name in _SEEING_CALLS if _is_ours(step) else getattr(step, "sees_calls", True)
     try:
         with (
             nullcontext() if sees_calls else calls_expanded(module),

@@ -1,5 +1,6 @@
 """Finds passes by name. Ours are the modules of `passes/`: `name-scopes` lives in `name_scopes.py`.
 
+There it is a function of that name, which takes an editor or the module; or else a ModulePass.
 Other packages add theirs through the entry point group `scopeir.passes`.
 """
 
@@ -16,7 +17,7 @@ from xdsl.passes import ModulePass
 
 from ...core.errors import ScopeIRError, did_you_mean, first_line
 from ...core.performance import Memo
-from .function_pass import is_pass_function, pass_from_function
+from .function_pass import is_pass_function, pass_from_function, pass_from_module_function
 
 ENTRY_POINT_GROUP = "scopeir.passes"
 PLUGIN_PASSES: dict[str, type[ModulePass]] = {}
@@ -46,8 +47,19 @@ def _own_module_names() -> list[str]:
     return [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent.parent)])]
 
 
+@cache
 def _own_pass(module_name: str) -> type[ModulePass] | None:
-    return passes_in(vars(import_module(f"..{module_name}", __package__))).get(module_name.replace("_", "-"))
+    namespace = vars(import_module(f"..{module_name}", __package__))
+    found = passes_in(namespace).get(module_name.replace("_", "-"))
+    if found is None and isfunction(function := namespace.get(module_name)):
+        return pass_from_module_function(function)
+    return found
+
+
+def own_pass(name: str, **options: Any) -> ModulePass:
+    pass_class = _own_pass(name.replace("-", "_"))
+    assert pass_class is not None
+    return pass_class(**options)
 
 
 def own_passes() -> dict[str, type[ModulePass]]:
