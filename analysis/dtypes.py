@@ -8,26 +8,14 @@ from typing import Any
 from xdsl.ir import SSAValue
 
 from ..core.dtypes import DTYPES
+from ..dialects.aten import traits
 from ..dialects.aten.ops import AtenOp
 from ..dialects.aten.schema import Schema
-from ..dialects.aten.traits import is_elementwise
 from ..dialects.effects import aten_name, effects_of
 from ..dialects.types import scalar_kind, tensor_info
 
-BOOLEAN = {
-    *("eq", "ne", "lt", "le", "gt", "ge", "less", "less_equal", "greater", "greater_equal", "not_equal"),
-    *("logical_and", "logical_or", "logical_xor", "logical_not", "isnan", "isinf", "isposinf", "isneginf"),
-    *("signbit", "isin"),
-}
-INDICES = {"argmax", "argmin", "argsort", "nonzero", "count_nonzero", "multinomial", "linalg_matrix_rank"}
-KEEP_INTEGERS = {
-    *("add", "sub", "mul", "neg", "abs", "maximum", "minimum", "where"),
-    *("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not", "__and__", "__or__", "__xor__"),
-}
-JOINS = {"cat", "concat", "concatenate", "stack", "hstack", "vstack", "dstack", "row_stack", "column_stack"}
-OWN_PROMOTION = {"ldexp", "float_power", "polar", "complex", "angle", "frexp"}
-"""Their result's dtype follows rules of their own, which are plain only if all dtypes are the same real one."""
-_SUMS = {"sum", "nansum", "prod", "cumsum", "cumprod"}
+BOOLEAN, INDICES, JOINS = traits.GIVE_BOOLS, traits.GIVE_INDICES, traits.JOINS
+KEEP_INTEGERS, OWN_PROMOTION = traits.KEEP_INTEGERS, traits.OWN_PROMOTION
 _WEAK = {"bool": "bool", "int": "int64", "float": "float32", "complex": "complex64"}
 
 
@@ -93,17 +81,19 @@ def usual_dtypes(op: AtenOp) -> set[str | None]:
     operands = [info.dtype for value in op.operands if (info := tensor_info(value.type))]
     if asked := args.get("dtype") or args.get("out_dtype"):
         return {asked}
-    if name in BOOLEAN or name in ("any", "all"):
+    if name in traits.GIVE_BOOLS or name in ("any", "all"):
         return {"bool"}
-    if name in INDICES or (name in _SUMS and category(operands[0]) < Category.FLOAT):
+    if name in traits.GIVE_INDICES or (
+        name in traits.WIDEN_INTEGERS and category(operands[0]) < Category.FLOAT
+    ):
         return {"int64"}
     if name in ("type_as", "to"):
         return {operands[-1]} if operands else set()
     if effects_of(op).aliases:
         return {operands[operand] for _, operand in effects_of(op).aliases if operand < len(operands)}
-    if is_elementwise(op.schema) or name in JOINS:
+    if traits.is_elementwise(op.schema) or name in traits.JOINS:
         common = promoted(promoted_arguments(op.schema, args))
-        keeps = common is None or category(common) > Category.INT or name in KEEP_INTEGERS | JOINS
+        keeps = common is None or category(common) > Category.INT or name in traits.KEEP_INTEGERS
         return {common} if keeps else {common, "float32"}
     if not operands:
         numbers = promoted_arguments(op.schema, args)

@@ -139,7 +139,7 @@ def _single_step(op: AtenOp, name: str, args: list[Any], index: int, view: ViewE
             return view.step(steps.Unsqueeze, "aten.unsqueeze", args[0] % (rank + 1))
         case _ if name in traits.RESHAPES:
             return view.reshape()
-        case "expand" | "expand_as" | "broadcast_to" | "broadcast_tensors":
+        case _ if name in traits.EXPANDS or name == "broadcast_tensors":
             return _expand(view)
         case "unbind":
             return view.step(steps.Select, "aten.select.int", args[0] % rank, index)

@@ -16,7 +16,7 @@ from ..analysis.memory import REBOUND, WRITTEN
 from ..analysis.views import is_reshape, permutation_of, steps_of
 from ..core.xdsl_private import erase_op, nested_ops, operands_of
 from ..dialects.aten.ops import AtenOp
-from ..dialects.aten.traits import NEEDS_CONTIGUOUS
+from ..dialects.aten.traits import COPIES, NEEDS_CONTIGUOUS
 from ..dialects.effects import aten_name, effects_of
 from ..dialects.model.control_flow import YieldOp
 from ..dialects.structure import functions_of, is_unused
@@ -24,7 +24,6 @@ from ..dialects.types import info_of, is_tensor, tensor_info
 from ..rewriting.builder import Builder
 from ..rewriting.merges import Merges
 
-_COPIES = {"clone", "_to_copy", "lift_fresh_copy", "alias_copy", "detach_copy"}
 # Neither x + 0 nor x - -0.0 is among them: both turn -0.0 into 0.0.
 _NEUTRAL = {"mul": ("other", 1), "div": ("other", 1), "sub": ("other", 0), "pow": ("exponent", 1)}
 
@@ -42,7 +41,7 @@ def _is_exact_copy(op: AtenOp) -> bool:
         return is_plain and number == neutral and math.copysign(1, given[argument]) > 0
     if name in ("constant_pad_nd", "repeat"):
         return set(given.get("pad", ())) <= {0} and set(given.get("repeats", ())) <= {1}
-    if name in _COPIES:
+    if name in COPIES or name == "_to_copy":
         return given.keys() <= {"self", "dtype", "memory_format", "non_blocking"}
     return name == "cat" and len(op.operands) == 1
 

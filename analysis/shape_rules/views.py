@@ -9,6 +9,7 @@ from typing import Any
 from ...core.dtypes import DTYPES
 from ...core.sizes import compute, exact_quotient
 from ...dialects.aten.schema import per_dimension
+from ...dialects.aten.traits import MASK_DTYPES
 from .context import Shape, ShapeContext, Shaped, Undecided, ceil_div, shape_rule, with_size, wrap
 
 
@@ -256,7 +257,7 @@ def _index(c: ShapeContext, x: Shaped, indices: list[Shaped | None]) -> Shape:
     shapes: list[Shape] = []
     masks = end = 0
     for index in indices:
-        is_mask = index is not None and index.dtype in ("bool", "uint8")
+        is_mask = index is not None and index.dtype in MASK_DTYPES
         start, end = end, end + (index.rank if index and is_mask else 1)
         if index is not None:
             dims += range(start, end)

@@ -57,6 +57,7 @@ RESHAPES = _names("""
 """)
 """They keep the elements in their order. `view.dtype` does not belong, though it has the name."""
 PERMUTES = _names("permute t transpose swapaxes swapdims numpy_T mT movedim moveaxis")
+EXPANDS = _names("expand expand_as broadcast_to")
 SPLITS = _names("split split_with_sizes chunk tensor_split vsplit hsplit dsplit")
 
 # What strides do to an op
@@ -73,6 +74,10 @@ NEEDS_CONTIGUOUS = _names("""
     native_group_norm _pdist_forward _embedding_bag _scaled_dot_product_flash_attention_for_cpu kron
 """)
 """Their kernels fail or go wrong on some strides. Most count on a composite to make their operands contiguous."""
+KERNEL_FOR_EACH_FORMAT = _names(
+    "group_norm native_group_norm _upsample_nearest_exact2d _upsample_nearest_exact3d"
+)
+"""Channels-last images go to another kernel, whose values can differ by more than rounding."""
 DRAWS_INSIDE = _names("""
     feature_dropout feature_dropout_ feature_alpha_dropout feature_alpha_dropout_
     lstm gru rnn_tanh rnn_relu scaled_dot_product_attention
@@ -107,8 +112,42 @@ IRREGULAR = _names("nonzero _fft_r2c _fft_c2r _fft_c2c empty_strided")
 MAY_HAVE_GAPS = STORAGE_COPIES | _names("empty_strided new_empty_strided nonzero_numpy istft linalg_lstsq")
 """Any other result with memory of its own fills that memory."""
 
+# Writes
+
+FILLS = _names("fill_ zero_")
+OVERWRITES = FILLS | {"copy_"}
+"""They replace every element without reading it."""
+IDEMPOTENT = _names("relu_ relu6_ abs_ sign_ floor_ ceil_ trunc_ hardtanh_ clamp_ clip_")
+"""Applied to an element twice, they give what they give once."""
+PRODUCTS = _names("mm bmm mv matmul addmm addmv addbmm baddbmm addr linear")
+"""They read an element of a factor several times, so their result must not share its memory."""
+
+# Dtypes
+
+MASK_DTYPES = ("bool", "uint8")
+"""An index of one of these is a mask, and not a list of positions."""
+CASTS = CONVERSIONS | {"_to_copy"}
+GIVE_BOOLS = _names("""
+    eq ne lt le gt ge less less_equal greater greater_equal not_equal isin
+    logical_and logical_or logical_xor logical_not isnan isinf isposinf isneginf signbit
+""")
+GIVE_INDICES = _names("argmax argmin argsort nonzero count_nonzero multinomial linalg_matrix_rank")
+WIDEN_INTEGERS = _names("sum nansum prod cumsum cumprod")
+"""Narrower integers give int64."""
+JOINS = _names("cat concat concatenate stack hstack vstack dstack row_stack column_stack")
+KEEP_INTEGERS = JOINS | _names("""
+    add sub mul neg abs maximum minimum where bitwise_and bitwise_or bitwise_xor bitwise_not __and__ __or__ __xor__
+""")
+OWN_PROMOTION = _names("ldexp float_power polar complex angle frexp")
+"""Their result's dtype follows rules of their own, which are plain only if all dtypes are the same real one."""
+NEVER_AUTOCAST = _names("add sub mul div relu fill masked_fill clamp neg dropout")
+
 # Values
 
+COPIES = _names("clone lift_fresh_copy alias_copy detach_copy")
+"""The result has the operand's values and type, in memory of its own."""
+READ_VALUES = _names("item _local_scalar_dense is_nonzero equal allclose")
+"""They give a Python number that depends on a tensor's values."""
 UNINITIALIZED = _names("empty empty_like empty_strided empty_permuted new_empty new_empty_strided resize_")
 _UNTAGGED_ELEMENTWISE = _names("""
     abs absolute divide multiply subtract true_divide negative fix floor_divide copysign heaviside

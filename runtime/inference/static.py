@@ -16,10 +16,12 @@ from typing import Any
 import torch
 
 from ...core.strides import dense_strides, extent
+from ...dialects.aten import traits
 from ...dialects.aten.binding import bind
 from ...dialects.aten.constants import OPERAND
 from ...dialects.aten.ops import op_class
 from ...dialects.aten.schema import Schema
+from ..values import DTYPE_NAMES
 from .calls import KernelCall, Outcome, TensorResult, map_nested
 from .geometry import META, TensorMeta
 from .samples import reshaped, resized, run_for_real, run_on_meta
@@ -59,7 +61,6 @@ _UNTAGGED_DYNAMIC = {
     *("aten.where", "aten.nonzero_numpy", "aten._pack_padded_sequence", "aten._pad_packed_sequence"),
     *("aten.tensor_split.tensor_indices_or_sections", "aten.lstm.data", "aten.gru.data"),
 }
-_VALUE_READS = {"item", "_local_scalar_dense", "is_nonzero", "equal", "allclose"}
 _CONVOLUTIONS = {"conv1d": 1, "conv2d": 2, "conv3d": 3}
 _PER_CHANNEL = re.compile(
     r"(?:(?:adaptive_)?(?:max|avg)_pool|upsample_(?:nearest|\w*linear|bicubic))([123])d"
@@ -116,7 +117,7 @@ def infer_static(call: KernelCall) -> Outcome:
 
 def reads_value(call: KernelCall) -> bool:
     """Whether it gives a Python number that depends on a tensor's values."""
-    return call.schema.aten_name in _VALUE_READS
+    return call.schema.aten_name in traits.READ_VALUES
 
 
 def depends_on_data(call: KernelCall) -> bool:
@@ -125,7 +126,9 @@ def depends_on_data(call: KernelCall) -> bool:
     if not schema.aten_name or schema.name in _STATIC_WITHOUT_META:
         return False
     if schema.name == "index":
-        return any(operand.dtype in (torch.bool, torch.uint8) for operand in call.operands[1:] if operand)
+        return any(
+            DTYPE_NAMES[operand.dtype] in traits.MASK_DTYPES for operand in call.operands[1:] if operand
+        )
     if schema.name == "one_hot":
         return constants["num_classes"] == -1
     if schema.name == "repeat_interleave":

@@ -8,6 +8,7 @@ import contextlib
 import sys
 import warnings
 from collections import Counter
+from itertools import islice
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -276,6 +277,120 @@ def faults(runs):
         return [f"{type(error).__name__}: {error}"]
 
 
+def _results(name, dtype=torch.float32):
+    """The arguments, as they were before, and the first result of each of a few plain calls that the op takes."""
+    x, y, row = (torch.arange(9.0) * 0.7 - 2).view(3, 3), torch.arange(9.0).view(3, 3) + 1, torch.ones(3)
+    x, y, row, cube, one = (tensor.to(dtype) for tensor in (x, y, row, y[None], row[0]))
+    for args in (
+        *(
+            (x,),
+            (x, y),
+            (y, 1),
+            (x, -1, 1),
+            (x, y, y),
+            (x, row),
+            (x, row, row),
+            (row, x, row),
+            ([x, y],),
+            (one,),
+        ),
+        *(
+            (cube, cube),
+            (x, cube, cube),
+            (x > 0, x, y),
+            (x, y > 1, 0),
+            (x, 0.5, False),
+            (x, [2, 3, 3]),
+            (x, cube),
+            (x, True, True),
+            (row, x),
+            (x, True, True, torch.half, torch.half),
+        ),
+    ):
+        with contextlib.suppress(Exception):
+            yield args, tree_leaves(getattr(aten, name)(*tree_map_only(torch.Tensor, torch.clone, args)))[0]
+
+
+def _gives(dtype, source=torch.float32):
+    return lambda name: {result.dtype for _, result in _results(name, source)} == {dtype}
+
+
+def _on_first(claim):
+    return lambda name: any(claim(getattr(aten, name), *pair) for pair in islice(_results(name), 1))
+
+
+def _ignores_autocast(name):
+    with torch.autocast("cpu"):
+        return _gives(torch.float32)(name)
+
+
+def _is_product(name):
+    """One element of a factor reaches several of the result, which has the shape that it had."""
+    for args, result in _results(name):
+        last = args[-1].clone()
+        last.view(-1)[0] += 1
+        return (getattr(aten, name)(*args[:-1], last) != result).sum() > 1
+
+
+def _has_own_promotion(name):
+    return any(
+        not _gives(dtype, dtype)(name) or len(getattr(aten, name).default._schema.returns) > 1
+        for dtype in (torch.float32, torch.int32)
+        if list(_results(name, dtype))
+    )
+
+
+def _has_kernel_for_each_format(name):
+    x = 1000 + torch.randn(1, 4, *[2] * (2 + name.endswith("3d")), generator=torch.Generator().manual_seed(0))
+    arguments = {"group_norm": [[2]], "native_group_norm": [[None, None, 1, 4, 4, 2, 1e-5]]}
+    for args in arguments.get(name) or ([[size] * (x.dim() - 2), None] for size in range(2, 130)):
+        first, second = (tree_leaves(getattr(aten, name)(layout(x), *args))[0] for layout in LAYOUTS[::2])
+        if not torch.allclose(first, second, 0, 1e-3):
+            return True
+
+
+# For the sets that no analysis reads: a test of each member, an op that must be one, and an op that fails the test.
+CLAIMS = {
+    "EXPANDS": (lambda name: any(0 in result.stride() for _, result in _results(name)), "expand", "add"),
+    "KERNEL_FOR_EACH_FORMAT": (_has_kernel_for_each_format, "group_norm", "upsample_nearest2d"),
+    "FILLS": (_on_first(lambda op, args, result: len(result.unique()) == 1), "fill_", "copy_"),
+    "OVERWRITES": (
+        _on_first(lambda op, args, result: op(result + 1, *args[1:]).equal(result)),
+        "copy_",
+        "add_",
+    ),
+    "IDEMPOTENT": (
+        _on_first(lambda op, args, result: op(result * 1, *args[1:]).equal(result)),
+        "relu_",
+        "neg_",
+    ),
+    "PRODUCTS": (_is_product, "mm", "add"),
+    "CASTS": (_on_first(lambda op, args, result: result.equal(args[0].to(result.dtype))), "to", "neg"),
+    "GIVE_BOOLS": (_gives(torch.bool), "eq", "sign"),
+    "GIVE_INDICES": (_gives(torch.int64), "argmax", "amax"),
+    "WIDEN_INTEGERS": (_gives(torch.int64, torch.int32), "sum", "amax"),
+    "JOINS": (_on_first(lambda op, args, result: result.numel() == 2 * 9), "cat", "add"),
+    "KEEP_INTEGERS": (
+        lambda name: torch.int32 in {r.dtype for _, r in _results(name, torch.int32)},
+        "add",
+        "sin",
+    ),
+    "OWN_PROMOTION": (_has_own_promotion, "float_power", "add"),
+    "NEVER_AUTOCAST": (_ignores_autocast, "add", "mm"),
+    "COPIES": (lambda name: getattr(aten, name)(x := torch.randn(3)).add_(1).equal(x + 1), "clone", "alias"),
+    "READ_VALUES": (_on_first(lambda op, args, result: type(result) in (bool, float)), "item", "eq"),
+}
+
+
+def false_claims(name):
+    if name not in CLAIMS:
+        return []
+    holds, member, other = CLAIMS[name]
+    table = getattr(traits, name)
+    wrong = [op for op in (*table, other) if hasattr(aten, op) and bool(holds(op)) != (op in table)]
+    return wrong + [member] * (member not in table)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -291,6 +406,7 @@ def main():
     found = {
         (str(runs[0].target), fault.partition(" (")[0]): fault for runs in calls for fault in faults(runs)
     }
+    found |= {(op, name): f"is wrongly in or out of {name}" for name in CLAIMS for op in false_claims(name)}
     for (name, _), fault in found.items():
         print(f"{name} {fault}")
     unnoticed = []
@@ -302,7 +418,7 @@ def main():
                 mock.patch.dict(call_effects._BY_CALL, clear=True),
             ):
                 views._STATIC_CALLS.clear()
-                if not any(map(faults, members)):
+                if not any(map(faults, members)) and not false_claims(name):
                     unnoticed.append(name)
             views._STATIC_CALLS.clear()
     if torch.__version__ >= "2.14":  # From then on, these kernels make their operands contiguous themselves.
