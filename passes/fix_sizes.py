@@ -2,17 +2,14 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, SSAValue
-from xdsl.passes import ModulePass
 
-from ..analysis.devices import devices_of
-from ..analysis.sizes import SizeAnalysis
+from ..analysis.manager import Analyses, take_analyses
 from ..core.diagnostics import op_error
 from ..core.errors import ScopeIRError, did_you_mean
 from ..core.limits import MAX_SIZE
@@ -23,15 +20,21 @@ from ..dialects.aten.ops import AtenOp
 from ..dialects.model.control_flow import CondOp, yielded
 from ..dialects.model.input_sizes import check_sizes, facts_of, size_names
 from ..dialects.model.signature import Input, Signature, read_signature, write_signature
-from ..dialects.structure import entry_function, module_of
+from ..dialects.structure import entry_function
 from ..dialects.types import info_of, scalar_kind, tensor_info
 from ..rewriting.builder import Builder, type_for
 from .dce import eliminate_dead_code
 
 
-def fix_sizes(function: FuncOp, sizes: Mapping[str, int]) -> None:
+def fix_sizes(module: ModuleOp, context: Context, *, sizes: Mapping[str, int] | None = None) -> None:
+    """Makes the named dynamic sizes static, as in `fix-sizes{batch=1 seq=128}`; the others stay dynamic.
+
+    The values must meet the program's ranges and guards. Types become static, arithmetic on sizes is folded, and a
+    `cond` on them is replaced by its branch.
+    """
+    function = entry_function(module)
     signature = read_signature(function)
-    _check_request(signature, sizes)
+    _check_request(signature, sizes or {})
     while sizes:
         check_sizes(signature, sizes)
         signature = _with_sizes(signature, sizes)
@@ -40,7 +43,7 @@ def fix_sizes(function: FuncOp, sizes: Mapping[str, int]) -> None:
     for value, item in zip(function.args, signature.inputs):
         set_type(value, item.type)
     write_signature(function, signature)
-    _Specializer(function).rewrite(function.body.block)
+    _Specializer(take_analyses(context, function)).rewrite(function.body.block)
     eliminate_dead_code(function)
     function.update_function_type()
 
@@ -91,11 +94,10 @@ def _input_with_sizes(item: Input, sizes: Mapping[str, int]) -> Input:
 class _Specializer(Builder):
     """Writes each size and number that is now known into the ops."""
 
-    def __init__(self, function: FuncOp) -> None:
-        super().__init__()
-        self._sizes = SizeAnalysis(function)
-        self._devices = devices_of(module_of(function))
-        self._body = function.body.block
+    def __init__(self, analyses: Analyses) -> None:
+        super().__init__(analyses)
+        self._sizes, self._devices = analyses.sizes, analyses.devices
+        self._body = analyses.function.body.block
 
     def rewrite(self, block: Block) -> None:
         for value in block.args:
@@ -171,19 +173,3 @@ class _Specializer(Builder):
             set_type(value, type_for(shape, info_of(value).dtype))
         elif op.parent is self._body:
             raise op_error(op, f"with these sizes, '{op.name}' would give a tensor of the shape {shape}")
-
-
-@dataclass(frozen=True)
-class FixSizes(ModulePass):
-    """Makes the named dynamic sizes static, as in `fix-sizes{batch=1 seq=128}`; the others stay dynamic.
-
-    The values must meet the program's ranges and guards. Types become static, arithmetic on sizes is folded, and a
-    `cond` on them is replaced by its branch.
-    """
-
-    name = "fix-sizes"
-
-    sizes: dict[str, int] = field(default_factory=dict)
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        fix_sizes(entry_function(op), self.sizes)

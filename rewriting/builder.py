@@ -12,7 +12,7 @@ from ..analysis.manager import Analyses
 from ..core.performance import Memo
 from ..core.rewriter import Sweep
 from ..core.sizes import Expr
-from ..core.xdsl_private import erase_op, types_of
+from ..core.xdsl_private import types_of
 from ..dialects.aten.binding import Binding, bind
 from ..dialects.aten.ops import AtenOp, op_class
 from ..dialects.aten.size_values import SizeValues
@@ -36,8 +36,10 @@ class Builder(Sweep):
     Outside a walk, `move_to(op)` sets the cursor. Every op goes through `add`, which a subclass can override.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, analyses: Analyses | None = None) -> None:
+        """One that works on a single function may be given its analyses."""
         super().__init__()
+        self._given_analyses = analyses
         self.built: list[Operation] = []
         """The ops made so far, in order."""
         self._analyses = Memo(Analyses)
@@ -91,10 +93,8 @@ class Builder(Sweep):
         if not all(info and None not in info.shape for info in map(tensor_info, types)):
             return self._infer(op_type, binding, operands)
         if (key := (binding, *map(id, types))) not in self._static_results:
-            self._static_results[key] = (
-                self._infer(op_type, binding, operands),
-                types,
-            )  # Keeps their ids in use.
+            # The entry holds the operands' types, so that their ids stay in use.
+            self._static_results[key] = self._infer(op_type, binding, operands), types
         return self._static_results[key][0]
 
     def _infer(
@@ -115,6 +115,8 @@ class Builder(Sweep):
     @property
     def analyses(self) -> Analyses:
         """Of the function that the cursor is in."""
+        if self._given_analyses is not None:
+            return self._given_analyses
         function = self.block.parent_op()
         while function is not None and not is_function(function):
             function = function.parent_op()
@@ -138,9 +140,7 @@ class Builder(Sweep):
         """Erase the ops built so far that have results, are pure, and are not used."""
         for op in reversed(self.built):
             if op.parent is not None and is_unused(op) and effects_of(op).is_pure:
-                if self.before is op:
-                    self.before = op.next_op
-                erase_op(op)
+                self.erase(op)
         self.built.clear()
 
     # The rest need no torch. Each returns its operand where the op would change nothing.
@@ -189,11 +189,9 @@ class Builder(Sweep):
         return self.shaped("aten.reshape", new, tensor, sizes)
 
     def expand(self, tensor: SSAValue, sizes: Sequence[Dimension]) -> SSAValue:
-        return (
-            tensor
-            if info_of(tensor).shape == tuple(sizes)
-            else self.shaped("aten.expand", sizes, tensor, sizes)
-        )
+        if info_of(tensor).shape == tuple(sizes):
+            return tensor
+        return self.shaped("aten.expand", sizes, tensor, sizes)
 
     def permute(self, tensor: SSAValue, dims: Sequence[int]) -> SSAValue:
         if list(dims) == sorted(dims):

@@ -5,16 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from operator import is_
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from xdsl.ir import Block, Operation, SSAValue
 
+from ..analysis.manager import Analyses
+from ..analysis.memory import VOLATILE, WRITTEN
 from ..core.diagnostics import op_error
 from ..core.errors import ScopeIRError, first_line
+from ..core.layer_globs import LayerGlobs
 from ..core.names import kind_of
 from ..core.node import Node
+from ..core.performance import Memo
+from ..core.provenance import origins
 from ..core.rewriter import inherit_user_name
 from ..core.sizes import Expr, names_in
+from ..core.weights import WeightStore
 from ..core.xdsl_private import (
     SSA_VALUES,
     defining_op,
@@ -24,28 +30,156 @@ from ..core.xdsl_private import (
     set_operands,
     users_of,
 )
-from ..dialects.aten.ops import AtenOp
+from ..dialects.aten.ops import AtenOp, suggest_op
+from ..dialects.aten.table import overloads_of, table_schema
+from ..dialects.effects import effects_of, written_by
+from ..dialects.model.control_flow import yielded
+from ..dialects.model.declarations import GetOp, scopes_of
 from ..dialects.model.input_sizes import size_names
 from ..dialects.model.signature import read_signature
 from ..dialects.structure import is_computing, used_from_outside
 from ..dialects.types import tensor_info
-from .graph import Value
-from .reader import Reader, mapped
+from .graph import GraphNode, Value, mapped
 from .staging import Edit
 from .state import torch_values
+from .weight_editor import WeightEditor
 
 if TYPE_CHECKING:
-    import torch
-
+    from .patterns.pattern import Lowering
+    from .patterns.search import Match, Search
     from .templates.functions import FunctionTracer
 
 
-class Editor(Reader):
+Globs: TypeAlias = str | Iterable[str]
+_ALL = -1
+
+
+class Editor(WeightEditor):
     """Reads and changes a program, for a pass written as `def my_pass(editor)`.
 
     Calling PyTorch on its values builds ops. They enter the program when `replace` or `insert` needs them, with
     the layers and source lines of the ops that they stand for. Ops and weights left unused are removed.
     """
+
+    def __init__(self, analyses: Analyses, weights: WeightStore, lower: Lowering) -> None:
+        super().__init__(analyses, weights)
+        self._lower = lower
+        self._searches: dict[Any, Search] = {}
+
+    # Asking
+
+    def nodes(self, *kinds: str, only: Globs = (), skip: Globs = ()) -> list[GraphNode]:
+        """The ops in program order, regions included; all, or those of some kinds.
+
+        `aten.add` stands for every overload. `only` and `skip` are globs of layers.
+        """
+        for kind in kinds:
+            if kind.startswith("aten.") and table_schema(kind) is None and not overloads_of(kind):
+                raise ScopeIRError(f"unknown op '{kind}'{suggest_op(kind)}")
+        ops = nested_ops(self.analyses.function)
+        if kinds:
+            is_wanted = Memo[str, bool](lambda kind: kind in kinds or kind.rpartition(".")[0] in kinds)
+            ops = [op for op in ops if is_wanted[kind_of(op)]]
+        is_chosen = self.layer_filter(only, skip)
+        return [
+            GraphNode(op, graph=self)
+            for op in ops
+            if is_computing(op) and self.stage.is_live(op) and is_chosen(op)
+        ]
+
+    def layer_filter(self, only: Globs, skip: Globs) -> Callable[[Operation], bool]:
+        wanted, unwanted = LayerGlobs(only), LayerGlobs(skip)
+        if not (wanted or unwanted):
+            return lambda op: True
+        used = {origin.scope for op in nested_ops(self._module) for origin in origins(op.location)}
+        for globs in (wanted, unwanted):
+            globs.require_matches([*scopes_of(self._module), *sorted(used)])
+
+        def is_chosen(op: Operation) -> bool:
+            scopes = [origin.scope for origin in origins(op.location)]
+            is_wanted = not wanted or any(scope in wanted for scope in scopes)
+            return is_wanted and not any(scope in unwanted for scope in scopes)
+
+        return is_chosen
+
+    @property
+    def inputs(self) -> list[Value]:
+        return self.wrap(list(self.analyses.function.args))
+
+    @property
+    def outputs(self) -> list[Value]:
+        return self.wrap(list(yielded(self.analyses.function.body.block)))
+
+    def find(
+        self,
+        pattern: Callable[..., Any],
+        *,
+        when: Callable[[Match], bool] | None = None,
+        only: Globs = (),
+        skip: Globs = (),
+    ) -> list[Match]:
+        """Where the program computes what this PyTorch function does, as `Replace` finds it."""
+        return self.search(pattern, _ALL).find(when, self.layer_filter(only, skip))[0]
+
+    def match(self, pattern: Callable[..., Any], value: Value) -> Match | None:
+        """How this PyTorch function computes `value`, if it does."""
+        return self.search(pattern, _ALL).match_at(value.ssa)
+
+    def search(self, pattern: Callable[..., Any], count: int | None = None, example: Any = None) -> Search:
+        from .patterns.pattern import Pattern
+        from .patterns.search import Search
+
+        if pattern not in self._searches:
+            traced = Pattern(pattern, self.analyses.function, self._lower, count, example)
+            self._searches[pattern] = Search(traced, self)
+        return self._searches[pattern]
+
+    def can_move(self, node: Node, before: Node) -> bool:
+        """Whether `node` would give the same result, and leave all others the same, if it ran just before `before`."""
+        op, target, positions = node.op, before.op, self.stage.positions
+        if op is target:
+            return True
+        if op.parent is not target.parent or op.regions:
+            return False
+        effects, is_down = effects_of(op), positions.precedes(op, target)
+        if is_down:
+            if any(
+                self.stage.is_live(user) and positions.precedes(user, target) for user in users_of(op.results)
+            ):
+                return False
+        elif not all(
+            positions.is_visible(value, target) or type(value.owner) is GetOp for value in op.operands
+        ):
+            return False
+        if is_down and (op.next_op is target or (effects.is_pure and self.analyses.is_plain)):
+            return True
+        if written_by(op) or effects.is_ordered:
+            return False
+        return not any(
+            positions.may_write(other, op.operands) or (effects.is_random and effects_of(other).is_random)
+            for other in positions.effects_between(op, target)
+            if other is not op and not (is_down and other is target)
+        )
+
+    def can_replace(self, value: Value) -> bool:
+        """False for the rare tensor whose strides are not known, but matter to an op such as `as_strided`."""
+        return not value.is_tensor or self.stage.layouts.can_replace(value.ssa)
+
+    def is_unchanged(self, value: Value, first: Node, second: Node) -> bool:
+        """Whether no op between these two may write the value, through any alias."""
+        positions = self.stage.positions
+        between = (
+            op for op in positions.effects_between(first.op, second.op) if op not in (first.op, second.op)
+        )
+        return first.op.parent is second.op.parent and not any(
+            positions.may_write(op, [value.ssa]) for op in between
+        )
+
+    def is_written(self, value: Value) -> bool:
+        """Whether any op may write the value, through any alias."""
+        return not self.analyses.is_plain and bool(
+            self.analyses.memory.flags(value.ssa) & (WRITTEN | VOLATILE)
+        )
 
     # Building
 
@@ -97,7 +231,7 @@ class Editor(Reader):
         if type(item) is Expr and self._depends_on_data(item):
             return self.stage.number(item, [*tensors, *(value.ssa for value in self._values.values())])
         if hasattr(item, "data_ptr"):
-            return self._weights.constant(item)  # pyright: ignore[reportArgumentType]
+            return self._constant(item)  # pyright: ignore[reportArgumentType]
         return mapped(item, lambda inner: self._unwrap(inner, tensors))
 
     def _depends_on_data(self, size: Any) -> bool:
@@ -203,21 +337,6 @@ class Editor(Reader):
         """Remove an op, even one that has an effect. Nothing may need its results when the pass ends."""
         self.stage.doom(node.op)
 
-    # Weights
-
-    def add_weight(self, name: str, tensor: torch.Tensor, like: Value | None = None) -> Value:
-        """A new parameter, or state of the same kind and device as `like`. A name that is taken gets a suffix."""
-        return self.wrap(self._weights.add(name, tensor, None if like is None else like.ssa))
-
-    def set_weight(self, name: str, tensor: torch.Tensor) -> None:
-        """Give a weight new data of the same shape. With another dtype, its readers get a cast to the old one."""
-        self._weights.set(name, tensor)
-
-    def remove_unread(self, names: Iterable[str]) -> None:
-        """Remove those of these weights that nothing reads when the pass ends."""
-        self._weights.unread.update(names)
-
     def finish(self) -> bool:
         """Returns whether an op or the data of a weight has changed."""
-        self._weights.finish(self.stage.finish())
-        return self.stage.has_edits or self._weights.has_edits
+        return self._finish_weights(self.stage.finish()) or self.stage.has_edits

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 
 from ..analysis.manager import Analyses
 from ..core.errors import ScopeIRError
 from ..core.node import Node
 from ..core.sizes import Size
-from ..core.xdsl_private import defining_op, operands_of, users_of
+from ..core.xdsl_private import SSA_VALUES, defining_op, operands_of, users_of
 from ..dialects.aten.ops import AtenOp
 from ..dialects.aten.traits import is_elementwise
 from ..dialects.effects import effects_of
 from ..dialects.structure import is_computing
 from ..dialects.types import info_of, tensor_info
+from .staging import Stage
 from .state import torch_values
 
 if TYPE_CHECKING:
@@ -36,10 +37,21 @@ _PRODUCTS = {
 }
 
 
-class Graph(Protocol):
-    """What nodes and values ask of their editor."""
+class Graph:
+    """The part of an editor that its nodes, values and matches know."""
 
-    analyses: Analyses
+    def __init__(self, analyses: Analyses) -> None:
+        self.analyses = analyses
+        self.stage = Stage(analyses)
+        self._values: dict[SSAValue, Value] = {}
+
+    def wrap(self, item: Any) -> Any:
+        """The Value of an xDSL value, or of each in a list, tuple or dict."""
+        if type(item) not in SSA_VALUES:
+            return mapped(item, self.wrap)
+        if (value := self._values.get(item)) is None:
+            value = self._values[item] = Value(item, self)
+        return value
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any: ...
 
@@ -47,13 +59,14 @@ class Graph(Protocol):
 
     def replace(self, old: Any, new: Any, *, origins: Any = ()) -> None: ...
 
-    def erase(self, node: Node) -> None: ...
 
-    def can_replace(self, value: Value) -> bool: ...
-
-    def wrap(self, item: Any) -> Any: ...
-
-    def is_live(self, op: Operation) -> bool: ...
+def mapped(item: Any, function: Callable[[Any], Any]) -> Any:
+    if isinstance(item, dict):
+        return {key: function(value) for key, value in item.items()}
+    if not isinstance(item, (list, tuple)):
+        return item
+    items = map(function, item)
+    return type(item)(*items) if hasattr(item, "_fields") else type(item)(items)
 
 
 class Value:
@@ -108,7 +121,7 @@ class Value:
     def users(self) -> list[GraphNode]:
         """Each op of the program that reads it, once; `func.return` too."""
         ops = dict.fromkeys(users_of([self.ssa]))
-        return [GraphNode(op, graph=self._graph) for op in ops if self._graph.is_live(op)]
+        return [GraphNode(op, graph=self._graph) for op in ops if self._graph.stage.is_live(op)]
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -54,8 +54,7 @@ class Edit:
 
 class Stage(Builder):
     def __init__(self, analyses: Analyses) -> None:
-        super().__init__()
-        self._function_analyses = analyses
+        super().__init__(analyses)
         self.positions = Positions(analyses)
         self._stand_ins: set[SSAValue] = set()
         """New values that have taken the place of an old one."""
@@ -71,10 +70,6 @@ class Stage(Builder):
         self._build_order: dict[Operation, int] = {}
         self._handed_over: set[SSAValue] = set()
         self._waiting_effects: list[Operation] = []
-
-    @property
-    def analyses(self) -> Analyses:
-        return self._function_analyses
 
     @cached_property
     def layouts(self) -> LayoutRepair:
@@ -123,12 +118,11 @@ class Stage(Builder):
             pending += sources if earlier is None else [op for op in sources if placed_by.get(op) is earlier]
         return sorted(needed, key=self._build_order.__getitem__)
 
-    def _new_producers(self, values: Iterable[SSAValue]) -> list[Operation]:
-        return [
-            op
-            for value in values
-            if (op := defining_op(value)) and op in self._build_order and value not in self._stand_ins
-        ]
+    def _is_new(self, value: SSAValue) -> bool:
+        return defining_op(value) in self._build_order and value not in self._stand_ins
+
+    def _new_producers(self, values: Iterable[SSAValue]) -> list[Any]:
+        return [value.owner for value in values if self._is_new(value)]
 
     def _feeds(self, earlier: Edit, edit: Edit) -> bool:
         """What computed the old ops' own operands does not stand for them."""
@@ -195,13 +189,9 @@ class Stage(Builder):
         found, pending = [], [value]
         for value in pending:
             op: Any = defining_op(value)
-            aliases = (
-                effects_of(op).aliases if op in self._build_order and value not in self._stand_ins else ()
-            )
-            if aliases and (
-                viewed := [operand for result, operand in aliases if op.results[result] is value]
-            ):
-                pending += [operands_of(op)[operand] for operand in viewed]
+            aliases = effects_of(op).aliases if self._is_new(value) else ()
+            if viewed := [op.operands[operand] for result, operand in aliases if op.results[result] is value]:
+                pending += viewed
             else:
                 found.append(value)
         return found
@@ -224,21 +214,15 @@ class Stage(Builder):
 
     def is_live(self, op: Operation | None) -> bool:
         """It is in the program, and no replacement has left it unused."""
-        return (
-            op is not None and op.parent is not None and op.parent is not self.block and op not in self._dying
-        )
+        block = op and op.parent
+        return block is not None and block is not self.block and op not in self._dying
 
     def note_unused(self, values: Iterable[SSAValue]) -> None:
         """Their ops go only at the end, since the pass may yet build on one."""
         pending = list(map(defining_op, values))
         while pending:
             op = pending.pop()
-            if (
-                op is None
-                or type(op) is GetOp
-                or not self.is_live(op)
-                or self.is_live(self._last_users.get(op))
-            ):
+            if not op or type(op) is GetOp or not self.is_live(op) or self.is_live(self._last_users.get(op)):
                 continue
             if users := list(filter(self.is_live, users_of(op.results))):
                 self._last_users[op] = max(users, key=lambda user: self.positions.index.get(user, 0))

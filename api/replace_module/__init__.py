@@ -27,7 +27,7 @@ from ...frontends.pytorch.live.call_stack import scope_table
 from ...passes.infrastructure.function_pass import edit
 from ...rewriting.editor import Editor
 from ...rewriting.graph import GraphNode, Value
-from ...rewriting.layer_state import LayerState
+from .layer_state import LayerState
 from .new_call import Arguments, Inputs, as_module, capture_call
 from .old_call import OldCall
 

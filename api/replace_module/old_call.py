@@ -24,8 +24,8 @@ from ...dialects.types import is_tensor
 from ...frontends.pytorch.live.layer_arguments import Leaf
 from ...rewriting.editor import Editor
 from ...rewriting.graph import GraphNode, Value
-from ...rewriting.layer_state import LayerState
 from ...runtime.torch_private import pytree
+from .layer_state import LayerState
 from .new_call import Arguments, Inputs
 
 _MOST_TO_ORDER = 4

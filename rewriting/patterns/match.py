@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 from xdsl.ir import Operation, SSAValue
 
 from ...analysis.memory import REBOUND, WRITTEN
-from ...analysis.positions import Positions
 from ...core.diagnostics import describe_op, op_error
 from ...core.node import Node
 from ...core.provenance import common_prefix, origin_of, scope_of
-from ...core.xdsl_private import operands_of
+from ...core.xdsl_private import operands_of, users_of
 from ...dialects.effects import effects_of, written_by
 from ...dialects.model.declarations import GetOp
 from ..graph import Graph, GraphNode, Value
@@ -72,7 +71,7 @@ class Match:
             self.graph.replace(old, value, origins=nodes)
         for op in reversed(self.ops):  # These do not count as dead, but their replacements have taken over.
             if not effects_of(op).is_pure:
-                self.graph.erase(GraphNode(op, graph=self.graph))
+                self.graph.stage.doom(op)
 
     def __repr__(self) -> str:
         return f"Match(scope={self.scope!r}, source={self.source!r})"
@@ -95,8 +94,9 @@ class Miss(NamedTuple):
         return f"{place}{f' ({self.source})' if self.source else ''}: {self.reason}"
 
 
-def obstacle(match: Match, graph: Graph, positions: Positions) -> str | None:
+def obstacle(match: Match) -> str | None:
     """Why the matched ops cannot all run at the place of the results, if they cannot."""
+    graph, positions = match.graph, match.graph.stage.positions
     if len(match.old_values) == 1 and graph.analyses.is_plain:
         return None
     position, inside = positions.index.__getitem__, set(match.ops)
@@ -118,9 +118,9 @@ def obstacle(match: Match, graph: Graph, positions: Positions) -> str | None:
         if not own.is_pure and op not in ends and _is_needed_outside(op, inside, ends):
             return f"the result of {op.name}, which has an effect, is also used outside"
     for value in match.old_values:
-        if not graph.can_replace(graph.wrap(value)):
+        if not graph.stage.layouts.can_replace(value):
             return "a later op depends on the strides of its result, which are not known"
-        if effects_of(value.owner).aliases and _is_written_view(value, match, graph):  # pyright: ignore
+        if effects_of(value.owner).aliases and _is_written_view(value, match):  # pyright: ignore
             return "its result is a view of a tensor that is written; run functionalize first"
     if len(ends) > 1:
         operands = [item.owner for item in match.bound.values() if isinstance(item, SSAValue)]
@@ -128,20 +128,20 @@ def obstacle(match: Match, graph: Graph, positions: Positions) -> str | None:
             (position(op) for op in operands if op in positions.index and not isinstance(op, GetOp)),  # pyright: ignore
             default=-1,
         )
-        users = [use.operation for value in match.old_values for use in value.uses]
+        users = users_of(match.old_values)
         if any(user not in inside and positions.index.get(user, latest + 1) <= latest for user in users):
             return "one of its results is used before all of its operands are computed"
     return None
 
 
 def _is_needed_outside(op: Operation, inside: set[Operation], ends: list[Operation]) -> bool:
-    users = [use.operation for result in op.results for use in result.uses]
+    users = users_of(op.results)
     return any(
         user not in inside or (user not in ends and _is_needed_outside(user, inside, ends)) for user in users
     )
 
 
-def _is_written_view(value: SSAValue, match: Match, graph: Graph) -> bool:
+def _is_written_view(value: SSAValue, match: Match) -> bool:
     """Whether the value shares written memory with something that outlives the match."""
     op: Any = value.owner
     while op in match.ops and effects_of(op).aliases:
@@ -154,4 +154,4 @@ def _is_written_view(value: SSAValue, match: Match, graph: Graph) -> bool:
     else:
         if op in match.ops:
             return False
-    return bool(graph.analyses.memory.flags(value) & (WRITTEN | REBOUND))
+    return bool(match.graph.analyses.memory.flags(value) & (WRITTEN | REBOUND))

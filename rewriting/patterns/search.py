@@ -10,14 +10,12 @@ from typing import Any
 
 from xdsl.ir import Operation, OpResult, SSAValue
 
-from ...analysis.positions import Positions
 from ...core.errors import ScopeIRError
 from ...core.provenance import scope_of
 from ...core.xdsl_private import nested_ops
 from ...dialects.aten.ops import AtenOp
 from ...dialects.types import INT, tensor_info
-from ..graph import Graph
-from ..weight_edits import WeightEdits
+from ..weight_editor import WeightEditor
 from .calls import LOOSE_NAMES, CanonicalCall, loose_name
 from .match import Match, Miss, obstacle
 from .matching import Difference, ExactMatcher, Found, LooseMatcher, Matcher, NameTree
@@ -31,11 +29,10 @@ _NEAREST = 64
 
 
 class Search:
-    def __init__(self, pattern: Pattern, graph: Graph, positions: Positions, weights: WeightEdits) -> None:
+    def __init__(self, pattern: Pattern, graph: WeightEditor) -> None:
         self.pattern = pattern
         self._graph = graph
-        self._positions = positions
-        self._weights = weights
+        self._position: Callable[[Any], float] = graph.stage.positions.index.__getitem__
         self._program = Rearrangements(graph.analyses, pattern.sketches[0][1].is_literal)
         self._by_name: dict[str, list[AtenOp]] = {}
         self._last_typings: dict[Any, tuple[PatternGraph, tuple[Any, ...]]] = {}
@@ -51,7 +48,7 @@ class Search:
         differences: list[Difference] = []
         covered: set[Operation] = set()
         replaced: set[Operation] = set()
-        for op in sorted(anchors, key=self._positions.index.__getitem__):
+        for op in sorted(anchors, key=self._position):
             self._closest = None
             for match in () if op in replaced else self._matches_at(op):
                 ends = {value.owner for value in match.old_values}
@@ -95,7 +92,7 @@ class Search:
     def _index(self) -> None:
         self._by_name = defaultdict(list)
         for op in nested_ops(self._graph.analyses.function):
-            if (name := LOOSE_NAMES[type(op)]) and self._graph.is_live(op):
+            if (name := LOOSE_NAMES[type(op)]) and self._graph.stage.is_live(op):
                 self._by_name[name].append(op)  # pyright: ignore[reportArgumentType]
 
     def _note(self, difference: Difference | None) -> None:
@@ -103,7 +100,7 @@ class Search:
             self._closest = difference
 
     def _is_blocked(self, match: Match, op: Operation) -> bool:
-        if (reason := obstacle(match, self._graph, self._positions)) is not None:
+        if (reason := obstacle(match)) is not None:
             self._note(Difference(3, op, lambda: reason))
         return reason is not None
 
@@ -133,7 +130,7 @@ class Search:
 
     def _results_like(self, wanted: OpResult, ops: Any, anchor: AtenOp) -> list[SSAValue]:
         if ops is None:
-            position = self._positions.index.__getitem__
+            position = self._position
             ops = self._by_name[loose_name(wanted.op)]  # pyright: ignore[reportArgumentType]
             middle = bisect_left(ops, position(anchor), key=position)
             ops = [op for op in ops[max(middle - _NEAREST, 0) : middle + _NEAREST] if op is not anchor]
@@ -200,7 +197,9 @@ class Search:
         op: AtenOp,
         target: SSAValue | None,
     ) -> Iterator[Match]:
-        matcher = ExactMatcher(graph, self._program, self._weights.tensor)
+        matcher = ExactMatcher(
+            graph, self._program, lambda value: self._graph.weight(self._graph.wrap(value))
+        )
         # Where the program has merged a last reshape into a later op, the match ends before that.
         wanted = [[result, *_before_reshapes(graph, result)] for result in graph.results]
         choices = [self._rearranged(end) for end in ends]
@@ -215,7 +214,7 @@ class Search:
                 names = [parameter.name for parameter in self.pattern.parameters]
                 shapes = [graph.rearrangements.shape(result) for result in graph.results]
                 ops = self._covered(found, bound)
-                order = sorted(range(len(results)), key=lambda at: self._positions.index[results[at].owner])  # pyright: ignore
+                order = sorted(range(len(results)), key=lambda at: self._position(results[at].owner))
                 yield Match(self._graph, dict(zip(names, bound)), results, shapes, ops, order)
         self._note(matcher.closest)
 
@@ -229,13 +228,13 @@ class Search:
                 for user in users
                 if self._program.source(user, True) is source
                 and user.parent is value.owner.parent
-                and self._graph.is_live(user)
+                and self._graph.stage.is_live(user)
             ]
         return found
 
     def _covered(self, found: Found, bound: list[Any]) -> list[Operation]:
         """The matched ops: those that compute, in program order, and then those that rearrange."""
-        position = self._positions.index.__getitem__
+        position = self._position
         steps = {
             value.owner
             for index, chain in found.chains

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
-from ..core.diagnostics import op_error
-from ..core.document import Document
-from ..core.provenance import enclosing_calls
-from ..core.weights import WeightStore
-from ..core.xdsl_private import block_ops, erase_op, insert_op, nested_ops, string_attribute
-from ..dialects.model.declarations import GetOp, ParamOp, ScopeOp, params_of, symbol
-from ..dialects.structure import functions_of
+from ...core.diagnostics import op_error
+from ...core.document import Document
+from ...core.provenance import enclosing_calls
+from ...core.weights import WeightStore
+from ...core.xdsl_private import block_ops, erase_op, insert_op, nested_ops, string_attribute
+from ...dialects.model.declarations import GetOp, ParamOp, ScopeOp, params_of, symbol
+from ...dialects.structure import functions_of
+from ...rewriting.state import tied_names
 
 _LITERAL = re.compile(r"(?:lifted_tensor|constant)(?:_[0-9]+)*\Z")
 _NEW = "<new>"
@@ -26,10 +26,7 @@ class LayerState:
     def __init__(self, module: ModuleOp, weights: WeightStore) -> None:
         self._module, self._weights = module, weights
         self._old = params_of(module)
-        self._names: dict[str, list[str]] = defaultdict(list)
-        """Each old weight's names, by its first."""
-        for name, param in self._old.items():
-            self._names[param.tied_to or name].append(name)
+        self._names = tied_names(self._old)
         self.paths: dict[str, dict[str, str]] = {}
         """For each layer that is exchanged, the scope table of what takes its place."""
         self._new: dict[str, ParamOp] = {}
