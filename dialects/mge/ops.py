@@ -60,10 +60,9 @@ class MgeOp(PlainOp):
     def verify_(self) -> None:
         self.check_counts(None, None)
         try:
-            results = [spec_of(result.type) for result in self.results]
+            results = list(map(spec_of, self.results))
             require(results, "it needs a result type")
-            operands = [spec_of(operand.type) for operand in self.operands]
-            inferred = self.schema.infer(operands, self.params, results[0].dtype)
+            inferred = self.schema.infer(list(map(spec_of, self.operands)), self.params, results[0].dtype)
             if inferred != results:
                 raise InvalidOperator(f"it gives {', '.join(str(type_of(spec)) for spec in inferred[:10])}")
         except InvalidOperator as error:

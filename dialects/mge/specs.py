@@ -10,6 +10,7 @@ from ...core.errors import ScopeIRError
 
 FLOATS = ("float32", "float16", "bfloat16")
 INTEGERS = ("int32", "int16", "int8", "uint16", "uint8")
+PLAIN_DTYPES = (*FLOATS, *INTEGERS, "bool")
 QUANTIZED_STORAGE = {"qint8": "int8", "quint8": "uint8", "qint32": "int32"}
 INTEGER_RANGES = {
     "bool": (0, 1),

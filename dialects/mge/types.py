@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from xdsl.dialects.builtin import FloatData, IntAttr, TensorType
-from xdsl.ir import Attribute, ParametrizedAttribute, TypeAttribute
+from xdsl.ir import Attribute, ParametrizedAttribute, SSAValue, TypeAttribute
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
 from ...core.performance import Memo
 from ..aten.constants import constant_text
-from ..types import tensor_info, tensor_type
+from ..types import info_of, tensor_info, tensor_type
 from .schema import check_spec
-from .specs import FLOATS, INTEGERS, DType, InvalidOperator, Spec, quantized, shortest_float32
+from .specs import PLAIN_DTYPES, DType, Ints, InvalidOperator, Spec, quantized, shortest_float32
 
 
 @dataclass(frozen=True, init=False)
@@ -85,15 +86,23 @@ def is_quantized(value_type: Attribute) -> bool:
     return isinstance(value_type, TensorType) and isinstance(value_type.element_type, QuantizedType)
 
 
-def spec_of(value_type: Attribute) -> Spec:
+def shape_of(value: SSAValue) -> Ints:
+    """Of a value that an `mge` op reads or gives, whose sizes are therefore fixed."""
+    return cast(Ints, info_of(value).shape)
+
+
+def dtype_of(value: SSAValue) -> DType:
+    element = getattr(value.type, "element_type", None)
+    return element.dtype if isinstance(element, QuantizedType) else DType(info_of(value).dtype)
+
+
+def spec_of(value: SSAValue) -> Spec:
     """Raises InvalidOperator for a type that MegEngine lacks."""
-    info = tensor_info(value_type)
-    if info is None or None in info.shape or info.dtype not in (*FLOATS, *INTEGERS, "bool"):
+    info = tensor_info(value.type)
+    if info is None or None in info.shape or info.dtype not in PLAIN_DTYPES:
         raise InvalidOperator(
-            f"it needs tensors of fixed shape with one of MegEngine's dtypes, not {value_type}"
+            f"it needs tensors of fixed shape with one of MegEngine's dtypes, not {value.type}"
         )
-    element = getattr(value_type, "element_type", None)
-    dtype = element.dtype if isinstance(element, QuantizedType) else DType(info.dtype)
-    spec = Spec(tuple(size or 0 for size in info.shape), dtype)
+    spec = Spec(shape_of(value), dtype_of(value))
     check_spec(spec)
     return spec

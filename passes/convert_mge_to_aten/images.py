@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from xdsl.ir import SSAValue
 
-from ...dialects.mge.specs import FLOAT32, Floats, Ints, Spec, replace_axis
-from .emitter import INT64, Emitter, Operand, last_axis_first, lowers
+from ...dialects.mge.specs import Floats, Ints, replace_axis
+from ...dialects.mge.types import dtype_of, shape_of
+from .builder import MgeBuilder, last_axis_first, lowers
 from .quantization import through_floats
 
 _LONGEST_CHECKED_RESIZE = 1 << 14
@@ -22,51 +24,55 @@ _SAMPLER_BORDERS = {
 
 
 def _pool(
-    e: Emitter, x: Operand, shape: Ints, mode: str, window: Ints, stride: Ints, padding: Ints
-) -> Operand:
+    ir: MgeBuilder, x: SSAValue, shape: Ints, mode: str, window: Ints, stride: Ints, padding: Ints
+) -> SSAValue:
     if all(2 * p <= k for p, k in zip(padding, window)):
         if mode == "max":
-            return e.shaped("max_pool2d", shape, x, window, stride, padding)
-        return e.shaped("avg_pool2d", shape, x, window, stride, padding, count_include_pad=mode == "average")
+            return ir.shaped("aten.max_pool2d", shape, x, window, stride, padding)
+        return ir.shaped(
+            "aten.avg_pool2d", shape, x, window, stride, padding, count_include_pad=mode == "average"
+        )
     # ATen pads by at most half a window.
-    padded = e.pad(x, padding, padding, -math.inf if mode == "max" else 0)
+    padded = ir.pad(x, padding, padding, -math.inf if mode == "max" else 0)
     if mode != "average_count_exclude_padding":
-        return _pool(e, padded, shape, mode, window, stride, (0, 0))
-    ones = e.full(Spec((1, 1, *x.shape[2:]), x.dtype), 1)
-    share = _pool(e, ones, (1, 1, *shape[2:]), "average", window, stride, padding)
-    return e.binary("div", _pool(e, padded, shape, "average", window, stride, (0, 0)), share)
+        return _pool(ir, padded, shape, mode, window, stride, (0, 0))
+    ones = ir.full((1, 1, *shape_of(x)[2:]), 1, dtype_of(x).name)
+    share = _pool(ir, ones, (1, 1, *shape[2:]), "average", window, stride, padding)
+    return ir.binary("div", _pool(ir, padded, shape, "average", window, stride, (0, 0)), share)
 
 
-def _pool_any_dtype(e: Emitter, x: Operand, shape: Ints, mode: str, *window: Ints) -> Operand:
-    if mode == "max" and x.dtype.storage in ("int8", "uint8"):
-        return e.cast(_pool(e, e.cast(x, FLOAT32), shape, mode, *window), x.dtype)
-    return through_floats(e, x, lambda floats: _pool(e, floats, shape, mode, *window))
+def _pool_any_dtype(ir: MgeBuilder, x: SSAValue, shape: Ints, mode: str, *window: Ints) -> SSAValue:
+    if mode == "max" and dtype_of(x).storage in ("int8", "uint8"):
+        return ir.cast(_pool(ir, ir.cast(x, "float32"), shape, mode, *window), dtype_of(x).storage)
+    return through_floats(ir, x, lambda floats: _pool(ir, floats, shape, mode, *window))
 
 
 @lowers("Pooling")
-def _pooling(e: Emitter, x: Operand, *, mode: str, window: Ints, stride: Ints, padding: Ints) -> Operand:
-    return _pool_any_dtype(e, x, e.result.shape, mode, window, stride, padding)
+def _pooling(
+    ir: MgeBuilder, x: SSAValue, *, mode: str, window: Ints, stride: Ints, padding: Ints
+) -> SSAValue:
+    return _pool_any_dtype(ir, x, ir.result.shape, mode, window, stride, padding)
 
 
 @lowers("AdaptivePooling")
-def _adaptive_pooling(e: Emitter, x: Operand, *, mode: str, size: Ints) -> Operand:
+def _adaptive_pooling(ir: MgeBuilder, x: SSAValue, *, mode: str, size: Ints) -> SSAValue:
     # Where the result is larger than the input the stride is 0, and each element pools the whole axis.
-    size = tuple(new if new <= old else 1 for old, new in zip(x.shape[2:], size))
-    stride = tuple(old // new for old, new in zip(x.shape[2:], size))
-    window = tuple(old - (new - 1) * step for old, new, step in zip(x.shape[2:], size, stride))
-    return e.expand(
-        _pool_any_dtype(e, x, (*x.shape[:2], *size), mode, window, stride, (0, 0)), e.result.shape
-    )
+    old_size = shape_of(x)[2:]
+    size = tuple(new if new <= old else 1 for old, new in zip(old_size, size))
+    stride = tuple(old // new for old, new in zip(old_size, size))
+    window = tuple(old - (new - 1) * step for old, new, step in zip(old_size, size, stride))
+    pooled = _pool_any_dtype(ir, x, (*shape_of(x)[:2], *size), mode, window, stride, (0, 0))
+    return ir.expand(pooled, ir.result.shape)
 
 
 @lowers("Images2Neibs")
 def _sliding_window(
-    e: Emitter, x: Operand, *, window: Ints, stride: Ints, padding: Ints, dilation: Ints
-) -> Operand:
-    batch, channels, rows, columns = e.result.shape[:4]
+    ir: MgeBuilder, x: SSAValue, *, window: Ints, stride: Ints, padding: Ints, dilation: Ints
+) -> SSAValue:
+    batch, channels, rows, columns = ir.result.shape[:4]
     shape = (batch, channels * math.prod(window), rows * columns)
-    patches = e.shaped("im2col", shape, x, window, dilation, padding, stride)
-    return e.permute(e.reshape(patches, (batch, channels, *window, rows, columns)), [0, 1, 4, 5, 2, 3])
+    patches = ir.shaped("aten.im2col", shape, x, window, dilation, padding, stride)
+    return ir.permute(ir.reshape(patches, (batch, channels, *window, rows, columns)), [0, 1, 4, 5, 2, 3])
 
 
 def _picks_like_aten(old: int, new: int) -> bool:
@@ -77,31 +83,31 @@ def _picks_like_aten(old: int, new: int) -> bool:
     return np.array_equal(np.floor(places / (new32 / old32)), np.floor(places * (old32 / new32)))
 
 
-def _nearest(e: Emitter, x: Operand, size: Ints) -> Operand:
-    if x.dtype.is_float and all(map(_picks_like_aten, x.shape[2:], size)):
-        return e.shaped("upsample_nearest2d", e.result.shape, x, size)
+def _nearest(ir: MgeBuilder, x: SSAValue, size: Ints) -> SSAValue:
+    if dtype_of(x).is_float and all(map(_picks_like_aten, shape_of(x)[2:], size)):
+        return ir.shaped("aten.upsample_nearest2d", ir.result.shape, x, size)
     for axis, new in enumerate(size, 2):
-        old = x.shape[axis]
-        places = e.binary("div", e.arange(new, FLOAT32), float(np.float32(new) / np.float32(old)))
-        index = e.pointwise("clamp_max", e.cast(places, INT64), old - 1)
-        x = e.shaped("index_select", replace_axis(x.shape, axis, new), x, axis, index)
+        old = shape_of(x)[axis]
+        places = ir.binary("div", ir.arange(new, "float32"), float(np.float32(new) / np.float32(old)))
+        index = ir.pointwise("aten.clamp_max", ir.cast(places, "int64"), old - 1)
+        x = ir.shaped("aten.index_select", replace_axis(shape_of(x), axis, new), x, axis, index)
     return x
 
 
-def _interpolate(e: Emitter, name: str, x: Operand, size: Ints, align_corners: bool) -> Operand:
-    return through_floats(e, x, lambda floats: e.shaped(name, e.result.shape, floats, size, align_corners))
+def _interpolate(ir: MgeBuilder, name: str, x: SSAValue, size: Ints, align_corners: bool) -> SSAValue:
+    return through_floats(ir, x, lambda floats: ir.shaped(name, ir.result.shape, floats, size, align_corners))
 
 
 @lowers("Resize")
-def _resize(e: Emitter, x: Operand, *, mode: str, size: Ints) -> Operand:
+def _resize(ir: MgeBuilder, x: SSAValue, *, mode: str, size: Ints) -> SSAValue:
     if mode == "nearest":
-        return _nearest(e, x, size)
-    return _interpolate(e, f"upsample_bi{mode}2d", x, size, align_corners=False)
+        return _nearest(ir, x, size)
+    return _interpolate(ir, f"aten.upsample_bi{mode}2d", x, size, align_corners=False)
 
 
 @lowers("Resize3D")
-def _resize_3d(e: Emitter, x: Operand, *, size: Ints, align_corners: bool) -> Operand:
-    return _interpolate(e, "upsample_trilinear3d", x, size, align_corners)
+def _resize_3d(ir: MgeBuilder, x: SSAValue, *, size: Ints, align_corners: bool) -> SSAValue:
+    return _interpolate(ir, "aten.upsample_trilinear3d", x, size, align_corners)
 
 
 def _aligns_corners(matrix: Floats, old: Ints, new: Ints) -> bool:
@@ -110,79 +116,81 @@ def _aligns_corners(matrix: Floats, old: Ints, new: Ints) -> bool:
     return bool(matrix) and all(math.isclose(a, b, rel_tol=3e-7) for a, b in zip(matrix, expected))
 
 
-def _sampling_grid(e: Emitter, entries: list[Operand | float], old: Ints, align_corners: bool) -> Operand:
+def _sampling_grid(
+    ir: MgeBuilder, entries: list[SSAValue | float], old: Ints, align_corners: bool
+) -> SSAValue:
     """Where each element of the result lies in its image, from -1 to 1."""
-    count, _, height, width = e.result.shape
-    xs, ys = e.arange(width, FLOAT32), e.reshape(e.arange(height, FLOAT32), (height, 1))
+    count, _, height, width = ir.result.shape
+    xs, ys = ir.arange(width, "float32"), ir.reshape(ir.arange(height, "float32"), (height, 1))
     across, down, depth = (
-        e.binary("add", e.binary("add", e.binary("mul", xs, a), e.binary("mul", ys, b)), c)
+        ir.binary("add", ir.binary("add", ir.binary("mul", xs, a), ir.binary("mul", ys, b)), c)
         for a, b, c in (entries[:3], entries[3:6], entries[6:])
     )
     axes = []
     for projected, size in ((across, old[1]), (down, old[0])):
         scale, shift = (2 / max(size - 1, 1), -1.0) if align_corners else (2 / size, 1 / size - 1)
-        places = e.binary("add", e.binary("mul", e.binary("div", projected, depth), scale), shift)
-        axes.append(e.reshape(e.expand(places, (count, height, width)), (count, height, width, 1)))
-    return e.concat(axes, 3)
+        places = ir.binary("add", ir.binary("mul", ir.binary("div", projected, depth), scale), shift)
+        axes.append(ir.reshape(ir.expand(places, (count, height, width)), (count, height, width, 1)))
+    return ir.concat(axes, 3)
 
 
 @lowers("WarpPerspective")
 def _warp(
-    e: Emitter,
-    x: Operand,
-    matrices: Operand | None = None,
-    images: Operand | None = None,
+    ir: MgeBuilder,
+    x: SSAValue,
+    matrices: SSAValue | None = None,
+    images: SSAValue | None = None,
     *,
     size: Ints,
     matrix: Floats,
     border: str,
     border_value: float,
-) -> Operand:
-    if _aligns_corners(matrix, x.shape[2:], size):
-        return _interpolate(e, "upsample_bilinear2d", x, size, align_corners=True)
-    count = e.result.shape[0]
-    entries: list[Operand | float] = list(matrix)
+) -> SSAValue:
+    if _aligns_corners(matrix, shape_of(x)[2:], size):
+        return _interpolate(ir, "aten.upsample_bilinear2d", x, size, align_corners=True)
+    count = ir.result.shape[0]
+    entries: list[SSAValue | float] = list(matrix)
     if matrices is not None:
-        flat = e.reshape(e.cast(matrices, FLOAT32), (count, 9, 1, 1))
-        entries = [e.select(flat, 1, index) for index in range(9)]
+        flat = ir.reshape(ir.cast(matrices, "float32"), (count, 9, 1, 1))
+        entries = [ir.select(flat, 1, index) for index in range(9)]
     if images is not None:
-        x = e.shaped("index_select", (count, *x.shape[1:]), x, 0, e.cast(images, INT64))
+        x = ir.shaped("aten.index_select", (count, *shape_of(x)[1:]), x, 0, ir.cast(images, "int64"))
     padding, align_corners = _SAMPLER_BORDERS[border]
-    grid = _sampling_grid(e, entries, x.shape[2:], align_corners)
+    grid = _sampling_grid(ir, entries, shape_of(x)[2:], align_corners)
     offset = border_value if border == "constant" else 0
 
-    def sample(image: Operand) -> Operand:
-        image = e.binary("sub", image, offset) if offset else image
-        arguments = (e.cast(grid, image.dtype), _BILINEAR, padding, align_corners)
-        sampled = e.shaped("grid_sampler_2d", e.result.shape, image, *arguments)
-        return e.binary("add", sampled, offset) if offset else sampled
+    def sample(image: SSAValue) -> SSAValue:
+        image = ir.binary("sub", image, offset) if offset else image
+        arguments = (ir.cast(grid, dtype_of(image).name), _BILINEAR, padding, align_corners)
+        sampled = ir.shaped("aten.grid_sampler_2d", ir.result.shape, image, *arguments)
+        return ir.binary("add", sampled, offset) if offset else sampled
 
-    return through_floats(e, x, sample)
+    return through_floats(ir, x, sample)
 
 
-def _extend(e: Emitter, x: Operand, axis: int, before: int, after: int, mode: str) -> Operand:
-    size = x.shape[axis]
+def _extend(ir: MgeBuilder, x: SSAValue, axis: int, before: int, after: int, mode: str) -> SSAValue:
+    size = shape_of(x)[axis]
 
-    def margin(count: int, edge: int, mirrored: int) -> list[Operand]:
+    def margin(count: int, edge: int, mirrored: int) -> list[SSAValue]:
         if not count:
             return []
         if mode == "reflect":
-            return [e.flip(e.slice(x, axis, mirrored, mirrored + count), axis)]
-        return [e.expand(e.slice(x, axis, edge, edge + 1), replace_axis(x.shape, axis, count))]
+            return [ir.flip(ir.slice(x, axis, mirrored, mirrored + count), axis)]
+        return [ir.expand(ir.slice(x, axis, edge, edge + 1), replace_axis(shape_of(x), axis, count))]
 
-    return e.concat([*margin(before, 0, 1), x, *margin(after, size - 1, size - 1 - after)], axis)
+    return ir.concat([*margin(before, 0, 1), x, *margin(after, size - 1, size - 1 - after)], axis)
 
 
 @lowers("Padding")
-def _padding(e: Emitter, x: Operand, *, front: Ints, back: Ints, mode: str, value: float) -> Operand:
+def _padding(ir: MgeBuilder, x: SSAValue, *, front: Ints, back: Ints, mode: str, value: float) -> SSAValue:
     axes = [axis for axis, pair in enumerate(zip(front, back)) if any(pair)]
     if not axes:
         return x
     if mode == "constant":
-        return e.pad(x, front[axes[0] :], back[axes[0] :], value if x.dtype.is_float else int(value))
-    if x.spec.rank == 4 and axes[0] >= 2 and x.dtype.is_float:
-        name = "reflection_pad2d" if mode == "reflect" else "replication_pad2d"
-        return e.shaped(name, e.result.shape, x, last_axis_first(front[2:], back[2:]))
+        return ir.pad(x, front[axes[0] :], back[axes[0] :], value if dtype_of(x).is_float else int(value))
+    if len(shape_of(x)) == 4 and axes[0] >= 2 and dtype_of(x).is_float:
+        name = "aten.reflection_pad2d" if mode == "reflect" else "aten.replication_pad2d"
+        return ir.shaped(name, ir.result.shape, x, last_axis_first(front[2:], back[2:]))
     for axis in axes:
-        x = _extend(e, x, axis, front[axis], back[axis], mode)
+        x = _extend(ir, x, axis, front[axis], back[axis], mode)
     return x

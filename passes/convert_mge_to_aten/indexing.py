@@ -4,111 +4,100 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from xdsl.ir import SSAValue
+
 from ...dialects.mge.index import Item, indexed_shape, parse_index
 from ...dialects.mge.specs import Ints, replace_axis
-from .emitter import INT64, Emitter, Operand, lowers
+from ...dialects.mge.types import shape_of, spec_of
+from .builder import MgeBuilder, lowers
 
-_Restore = Callable[[Operand], Operand]
+_Restore = Callable[[SSAValue], SSAValue]
 
 
-def _take(e: Emitter, x: Operand, axis: int, item: int | slice) -> tuple[Operand, _Restore]:
+def _take(ir: MgeBuilder, x: SSAValue, axis: int, item: int | slice) -> tuple[SSAValue, _Restore]:
     """A part of `x`, and the function that gives `x` with that part replaced."""
+    shape = shape_of(x)
     if isinstance(item, int):
-        index = item % x.shape[axis]
-        return e.select(x, axis, index), lambda new: e.shaped("select_scatter", x.shape, x, new, axis, index)
-    picked = range(*item.indices(x.shape[axis]))
+        place = (axis, item % shape[axis])
+        return ir.select(x, *place), lambda new: ir.shaped("aten.select_scatter", shape, x, new, *place)
+    picked = range(*item.indices(shape[axis]))
     is_reversed = picked.step < 0 and len(picked) > 1
-    bounds = (
-        (0, 0, 1)
-        if not picked
-        else (min(picked[0], picked[-1]), max(picked[0], picked[-1]) + 1, abs(picked.step))
-    )
+    ascending = picked[::-1] if picked.step < 0 else picked
+    bounds = (ascending[0], ascending[-1] + 1, ascending.step) if picked else (0, 0, 1)
 
-    def restore(new: Operand) -> Operand:
-        new = e.flip(new, axis) if is_reversed else new
-        return new if new.shape == x.shape else e.shaped("slice_scatter", x.shape, x, new, axis, *bounds)
+    def restore(new: SSAValue) -> SSAValue:
+        new = ir.flip(new, axis) if is_reversed else new
+        return (
+            new if shape_of(new) == shape else ir.shaped("aten.slice_scatter", shape, x, new, axis, *bounds)
+        )
 
-    part = e.slice(x, axis, *bounds)
-    return e.flip(part, axis) if is_reversed else part, restore
+    part = ir.slice(x, axis, *bounds)
+    return ir.flip(part, axis) if is_reversed else part, restore
 
 
-def _narrow(e: Emitter, x: Operand, items: list[Item]) -> tuple[Operand, list[_Restore]]:
+def _narrow(ir: MgeBuilder, x: SSAValue, items: list[Item]) -> tuple[SSAValue, list[_Restore]]:
     """Apply the numbers and slices, last axis first so that the others keep their places."""
     restores: list[_Restore] = []
     for axis, item in reversed(list(enumerate(items))):
         if item is not None:
-            x, restore = _take(e, x, axis, item)
+            x, restore = _take(ir, x, axis, item)
             restores.append(restore)
     return x, restores
 
 
 def _index_tensors(
-    e: Emitter, items: list[Item], operands: Sequence[Operand], is_advanced: bool
-) -> list[Operand | None]:
+    ir: MgeBuilder, items: list[Item], operands: Sequence[SSAValue], is_advanced: bool
+) -> list[SSAValue | None]:
     """ATen's list of indices for what `_narrow` leaves. An index of rank 0 drops its axis."""
-    tensors = iter([e.cast(index if is_advanced else e.reshape(index, ()), INT64) for index in operands])
+    tensors = iter([ir.cast(index if is_advanced else ir.reshape(index, ()), "int64") for index in operands])
     indices = [None if item is not None else next(tensors) for item in items if not isinstance(item, int)]
     while indices[-1] is None:
         indices.pop()
     return indices
 
 
-def _part_shape(x: Operand, index: str, operands: Sequence[Operand], is_advanced: bool) -> Ints:
-    return indexed_shape(x.spec, index, [operand.spec for operand in operands], is_advanced=is_advanced)
+def _part_shape(x: SSAValue, index: str, operands: Sequence[SSAValue], is_advanced: bool) -> Ints:
+    return indexed_shape(spec_of(x), index, list(map(spec_of, operands)), is_advanced=is_advanced)
 
 
-def _get(e: Emitter, x: Operand, operands: Sequence[Operand], index: str, is_advanced: bool) -> Operand:
+@lowers("Subtensor", is_advanced=False)
+@lowers("IndexingMultiAxisVec", is_advanced=True)
+def _get(ir: MgeBuilder, x: SSAValue, *operands: SSAValue, index: str, is_advanced: bool) -> SSAValue:
     items = parse_index(index)
-    part, _ = _narrow(e, x, items)
+    part, _ = _narrow(ir, x, items)
     if operands:
         shape = _part_shape(x, index, operands, is_advanced)
-        part = e.shaped("index.Tensor", shape, part, _index_tensors(e, items, operands, is_advanced))
-    return e.reshape(part, e.result.shape)
+        part = ir.shaped("aten.index.Tensor", shape, part, _index_tensors(ir, items, operands, is_advanced))
+    return part
 
 
+@lowers("SetSubtensor", is_advanced=False)
+@lowers("IndexingSetMultiAxisVec", is_advanced=True)
 def _set(
-    e: Emitter, x: Operand, value: Operand, operands: Sequence[Operand], index: str, is_advanced: bool
-) -> Operand:
+    ir: MgeBuilder, x: SSAValue, value: SSAValue, *operands: SSAValue, index: str, is_advanced: bool
+) -> SSAValue:
     items = parse_index(index)
-    part, restores = _narrow(e, x, items)
+    part, restores = _narrow(ir, x, items)
     shape = _part_shape(x, index, operands, is_advanced)
-    new = e.expand(value, shape) if shape else e.reshape(value, ())
+    new = ir.expand(value, shape) if shape else ir.reshape(value, ())
     if operands:
-        new = e.shaped("index_put", part.shape, part, _index_tensors(e, items, operands, is_advanced), new)
+        new = ir.shaped(
+            "aten.index_put", shape_of(part), part, _index_tensors(ir, items, operands, is_advanced), new
+        )
     for restore in reversed(restores):
         new = restore(new)
     return new
 
 
-@lowers("Subtensor")
-def _subtensor(e: Emitter, x: Operand, *operands: Operand, index: str) -> Operand:
-    return _get(e, x, operands, index, is_advanced=False)
-
-
-@lowers("IndexingMultiAxisVec")
-def _advanced_index(e: Emitter, x: Operand, *operands: Operand, index: str) -> Operand:
-    return _get(e, x, operands, index, is_advanced=True)
-
-
-@lowers("SetSubtensor")
-def _set_subtensor(e: Emitter, x: Operand, value: Operand, *operands: Operand, index: str) -> Operand:
-    return _set(e, x, value, operands, index, is_advanced=False)
-
-
-@lowers("IndexingSetMultiAxisVec")
-def _set_advanced_index(e: Emitter, x: Operand, value: Operand, *operands: Operand, index: str) -> Operand:
-    return _set(e, x, value, operands, index, is_advanced=True)
-
-
-def _one_hot_index(e: Emitter, x: Operand, index: Operand, axis: int) -> Operand:
-    return e.cast(e.reshape(index, replace_axis(x.shape, axis, 1)), INT64)
+def _one_hot_index(ir: MgeBuilder, x: SSAValue, index: SSAValue, axis: int) -> SSAValue:
+    return ir.cast(ir.reshape(index, replace_axis(shape_of(x), axis, 1)), "int64")
 
 
 @lowers("IndexingOneHot")
-def _pick(e: Emitter, x: Operand, index: Operand, *, axis: int) -> Operand:
-    return e.shaped("gather", e.result.shape, x, axis, _one_hot_index(e, x, index, axis))
+def _pick(ir: MgeBuilder, x: SSAValue, index: SSAValue, *, axis: int) -> SSAValue:
+    return ir.shaped("aten.gather", ir.result.shape, x, axis, _one_hot_index(ir, x, index, axis))
 
 
 @lowers("IndexingSetOneHot")
-def _set_picked(e: Emitter, x: Operand, index: Operand, value: Operand, *, axis: int) -> Operand:
-    return e.shaped("scatter.src", x.shape, x, axis, _one_hot_index(e, x, index, axis), value)
+def _set_picked(ir: MgeBuilder, x: SSAValue, index: SSAValue, value: SSAValue, *, axis: int) -> SSAValue:
+    return ir.shaped("aten.scatter.src", shape_of(x), x, axis, _one_hot_index(ir, x, index, axis), value)

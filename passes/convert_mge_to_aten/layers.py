@@ -2,212 +2,211 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
+from xdsl.ir import SSAValue
+
 from ...dialects.mge.network_operators import accumulator_dtype, window_positions
-from ...dialects.mge.specs import FLOAT32, Ints
+from ...dialects.mge.specs import Ints, Spec
+from ...dialects.mge.types import dtype_of, shape_of, spec_of
+from .builder import MgeBuilder, lowers
 from .elementwise import elemwise
-from .emitter import FLOAT64, Emitter, Operand, lowers
 from .quantization import centered, dequantize, quantize, scaled
 
 
-def _exact(e: Emitter, x: Operand) -> Operand:
+def _exact(ir: MgeBuilder, x: SSAValue) -> SSAValue:
     """ATen multiplies integers in few ops and on few devices, and float64 holds their sums exactly."""
-    return x if x.dtype.is_float else centered(e, x, FLOAT64)
+    return x if dtype_of(x).is_float else centered(ir, x, "float64")
 
 
-def _matrix_product(name: str) -> Callable[..., Operand]:
-    def lower(e: Emitter, a: Operand, b: Operand, *, transpose_a: bool, transpose_b: bool) -> Operand:
-        swapped = [*range(a.spec.rank - 2), a.spec.rank - 1, a.spec.rank - 2]
-        a = _exact(e, e.permute(a, swapped) if transpose_a else a)
-        b = _exact(e, e.permute(b, swapped) if transpose_b else b)
-        return e.cast(e.shaped(name, e.result.shape, a, b), e.result.dtype)
-
-    return lower
-
-
-lowers("MatrixMul")(_matrix_product("mm"))
-lowers("BatchedMatrixMul")(_matrix_product("bmm"))
+@lowers("MatrixMul", kind="aten.mm", swapped=(1, 0))
+@lowers("BatchedMatrixMul", kind="aten.bmm", swapped=(0, 2, 1))
+def _matrix_product(
+    ir: MgeBuilder,
+    a: SSAValue,
+    b: SSAValue,
+    *,
+    transpose_a: bool,
+    transpose_b: bool,
+    kind: str,
+    swapped: Ints,
+) -> SSAValue:
+    a = _exact(ir, ir.permute(a, swapped) if transpose_a else a)
+    b = _exact(ir, ir.permute(b, swapped) if transpose_b else b)
+    return ir.cast(ir.shaped(kind, ir.result.shape, a, b), ir.result.dtype.storage)
 
 
 @lowers("Dot")
-def _dot(e: Emitter, a: Operand, b: Operand) -> Operand:
-    dtype = None if a.dtype.is_float else a.dtype.name
-    return e.shaped("sum.dim_IntList", (1,), e.binary("mul", a, b), [0], True, dtype=dtype)
+def _dot(ir: MgeBuilder, a: SSAValue, b: SSAValue) -> SSAValue:
+    dtype = None if dtype_of(a).is_float else dtype_of(a).name
+    return ir.shaped("aten.sum.dim_IntList", (1,), ir.binary("mul", a, b), [0], True, dtype=dtype)
 
 
 def _convolve(
-    e: Emitter,
-    x: Operand,
-    w: Operand,
-    bias: Operand | None = None,
+    ir: MgeBuilder,
+    x: SSAValue,
+    w: SSAValue,
+    bias: SSAValue | None = None,
     *,
     stride: Ints,
     padding: Ints,
     dilation: Ints,
     flip: bool,
     output_padding: Ints | None = None,
-) -> Operand:
+) -> SSAValue:
     """Transposed if `output_padding` is given. The sums of integers come as float64."""
-    groups = 1
-    if w.spec.rank > x.spec.rank:
-        groups = w.shape[0]
-        w = e.reshape(w, (groups * w.shape[1], *w.shape[2:]))
+    groups, rank = 1, len(shape_of(x))
+    if len(shape_of(w)) > rank:
+        groups, per_group, *rest = shape_of(w)
+        w = ir.reshape(w, (groups * per_group, *rest))
     if flip:
-        w = e.flip(w, *range(2, w.spec.rank))
+        w = ir.flip(w, *range(2, rank))
     is_transposed = output_padding is not None
     window = (stride, padding, dilation, is_transposed, output_padding or (0,) * len(stride))
-    return e.shaped("convolution", e.result.shape, _exact(e, x), _exact(e, w), bias, *window, groups)
+    return ir.shaped("aten.convolution", ir.result.shape, _exact(ir, x), _exact(ir, w), bias, *window, groups)
 
 
 @lowers("Convolution", "Convolution3D")
-def _convolution(e: Emitter, x: Operand, w: Operand, **window: Any) -> Operand:
-    sums, exact = _convolve(e, x, w, **window), accumulator_dtype(x.dtype, w.dtype)
-    if e.result.dtype == exact:
-        return e.cast(sums, exact)
-    return quantize(e, scaled(e, e.cast(sums, FLOAT32), exact.scale), e.result.dtype)
+def _convolution(ir: MgeBuilder, x: SSAValue, w: SSAValue, **window: Any) -> SSAValue:
+    sums, exact = _convolve(ir, x, w, **window), accumulator_dtype(dtype_of(x), dtype_of(w))
+    if ir.result.dtype == exact:
+        return ir.cast(sums, exact.storage)
+    return quantize(ir, scaled(ir, ir.cast(sums, "float32"), exact.scale), ir.result.dtype)
 
 
 @lowers("ConvolutionBackwardData", "Convolution3DBackwardData")
-def _transposed_convolution(e: Emitter, w: Operand, x: Operand, **window: Any) -> Operand:
-    return _convolution(e, x, w, **window)
+def _transposed_convolution(ir: MgeBuilder, w: SSAValue, x: SSAValue, **window: Any) -> SSAValue:
+    return _convolution(ir, x, w, **window)
 
 
 @lowers("ConvolutionBackwardFilter")
 def _weight_gradient(
-    e: Emitter,
-    x: Operand,
-    gradient: Operand,
-    w: Operand,
+    ir: MgeBuilder,
+    x: SSAValue,
+    gradient: SSAValue,
+    w: SSAValue,
     *,
     stride: Ints,
     padding: Ints,
     dilation: Ints,
     flip: bool,
-) -> Operand:
+) -> SSAValue:
     """A convolution in which batch and channels trade places, as do stride and dilation."""
-    groups = w.shape[0] if w.spec.rank > x.spec.rank else 1
-    batch, channels, *sizes = x.shape
-    x = e.permute(e.reshape(x, (batch, groups, channels // groups, *sizes)), (2, 1, 0, 3, 4))
-    x = e.reshape(x, (channels // groups, groups * batch, *sizes))
-    window = window_positions(tuple(sizes), gradient.shape[2:], dilation, padding, stride)
-    shape, kernel = (x.shape[0], gradient.shape[1], *window), e.permute(gradient, (1, 0, 2, 3))
-    sums = e.shaped("convolution", shape, x, kernel, None, dilation, padding, stride, False, (0, 0), groups)
-    sums = e.permute(e.slice(e.slice(sums, 2, 0, w.shape[-2]), 3, 0, w.shape[-1]), (1, 0, 2, 3))
-    return e.flip(sums, 2, 3) if flip else sums
+    groups = shape_of(w)[0] if len(shape_of(w)) == 5 else 1
+    batch, channels, *sizes = shape_of(x)
+    x = ir.permute(ir.reshape(x, (batch, groups, channels // groups, *sizes)), (2, 1, 0, 3, 4))
+    x = ir.reshape(x, (channels // groups, groups * batch, *sizes))
+    window = window_positions(tuple(sizes), shape_of(gradient)[2:], dilation, padding, stride)
+    shape, kernel = (channels // groups, shape_of(gradient)[1], *window), ir.permute(gradient, (1, 0, 2, 3))
+    sums = ir.shaped(
+        "aten.convolution", shape, x, kernel, None, dilation, padding, stride, False, (0, 0), groups
+    )
+    height, width = shape_of(w)[-2:]
+    sums = ir.permute(ir.slice(ir.slice(sums, 2, 0, height), 3, 0, width), (1, 0, 2, 3))
+    return ir.flip(sums, 2, 3) if flip else sums
 
 
 @lowers("ConvBias")
 def _conv_bias(
-    e: Emitter, x: Operand, w: Operand, *terms: Operand, activation: str, **window: Any
-) -> Operand:
-    channels, exact = e.result.shape[1], accumulator_dtype(x.dtype, w.dtype)
+    ir: MgeBuilder, x: SSAValue, w: SSAValue, *terms: SSAValue, activation: str, **window: Any
+) -> SSAValue:
+    channels, exact = ir.result.shape[1], accumulator_dtype(dtype_of(x), dtype_of(w))
     # MegEngine's depthwise int8 kernel adds the bias to the integer sum; the others scale both first.
-    is_depthwise = w.spec.rank == 5 and w.shape[1:3] == (1, 1)
+    is_depthwise = len(shape_of(w)) == 5 and shape_of(w)[1:3] == (1, 1)
+    is_per_channel = terms and spec_of(terms[0]) == Spec((1, channels, 1, 1), exact)
     bias = None
-    if (
-        terms
-        and terms[0].shape == (1, channels, 1, 1)
-        and terms[0].dtype == exact
-        and (exact.is_float or is_depthwise)
-    ):
-        bias, terms = _exact(e, e.reshape(terms[0], (channels,))), terms[1:]
-    result = _convolve(e, x, w, bias, **window)
+    if is_per_channel and (exact.is_float or is_depthwise):
+        bias, terms = _exact(ir, ir.reshape(terms[0], (channels,))), terms[1:]
+    result = _convolve(ir, x, w, bias, **window)
     if exact.is_quantized:
-        result = scaled(e, e.cast(result, FLOAT32), exact.scale)
+        result = scaled(ir, ir.cast(result, "float32"), exact.scale)
     for term in terms:
-        result = e.binary("add", result, dequantize(e, term) if exact.is_quantized else term)
+        result = ir.binary("add", result, dequantize(ir, term) if exact.is_quantized else term)
     if activation != "identity":
-        result = elemwise(e, result, mode=activation.upper())
-    return quantize(e, result, e.result.dtype) if exact.is_quantized else result
+        result = elemwise(ir, result, mode=activation.upper())
+    return quantize(ir, result, ir.result.dtype) if exact.is_quantized else result
 
 
 def _normalize(
-    e: Emitter, name: str, x: Operand, tensors: list[Operand], arguments: Callable[..., list[Any]]
-) -> Operand:
+    ir: MgeBuilder, kind: str, x: SSAValue, shape: Ints, tensors: Sequence[SSAValue], **settings: Any
+) -> SSAValue:
     """Float16 models keep their statistics in float32, which ATen takes only with a float32 input."""
-    dtype = x.dtype if all(tensor.dtype == x.dtype for tensor in tensors) else FLOAT32
-    tensors = [e.cast(tensor, dtype) for tensor in tensors]
-    return e.cast(e.shaped(name, x.shape, e.cast(x, dtype), *arguments(*tensors)), x.dtype)
-
-
-def _per_channel(e: Emitter, x: Operand, tensors: tuple[Operand, ...]) -> list[Operand]:
-    return [e.reshape(tensor, x.shape[1:2]) for tensor in tensors]
+    own = dtype_of(x).name
+    dtype = own if all(dtype_of(tensor).name == own for tensor in tensors) else "float32"
+    tensors = [ir.cast(ir.reshape(tensor, shape), dtype) for tensor in tensors]
+    settings.update(zip(("weight", "bias", "running_mean", "running_var"), tensors))
+    return ir.cast(ir.pointwise(kind, ir.cast(x, dtype), **settings), own)
 
 
 @lowers("BatchNorm")
-def _batch_norm(e: Emitter, x: Operand, *statistics: Operand, eps: float) -> Operand:
-    return _normalize(
-        e, "batch_norm", x, _per_channel(e, x, statistics), lambda *given: [*given, False, 0.0, eps, False]
-    )
+def _batch_norm(ir: MgeBuilder, x: SSAValue, *statistics: SSAValue, eps: float) -> SSAValue:
+    settings = {"training": False, "momentum": 0.0, "eps": eps, "cudnn_enabled": False}
+    return _normalize(ir, "aten.batch_norm", x, shape_of(x)[1:2], statistics, **settings)
 
 
 @lowers("LayerNorm")
-def _layer_norm(e: Emitter, x: Operand, *affine: Operand, normalized_dim: int, eps: float) -> Operand:
-    shape = x.shape[-normalized_dim:]
-    tensors = [e.reshape(tensor, shape) for tensor in affine]
-    return _normalize(e, "layer_norm", x, tensors, lambda w=None, b=None: [shape, w, b, eps])
+def _layer_norm(ir: MgeBuilder, x: SSAValue, *affine: SSAValue, normalized_dim: int, eps: float) -> SSAValue:
+    shape = shape_of(x)[-normalized_dim:]
+    return _normalize(ir, "aten.layer_norm", x, shape, affine, normalized_shape=shape, eps=eps)
 
 
 @lowers("GroupNorm", "InstanceNorm")
-def _group_norm(e: Emitter, x: Operand, *affine: Operand, eps: float, groups: int | None = None) -> Operand:
-    count = groups or x.shape[1]
-    return _normalize(
-        e, "group_norm", x, _per_channel(e, x, affine), lambda w=None, b=None: [count, w, b, eps]
-    )
+def _group_norm(ir: MgeBuilder, x: SSAValue, *affine: SSAValue, eps: float, groups: int = 0) -> SSAValue:
+    channels = shape_of(x)[1]
+    return _normalize(ir, "aten.group_norm", x, (channels,), affine, num_groups=groups or channels, eps=eps)
 
 
 @lowers("LRN")
 def _local_response_norm(
-    e: Emitter, x: Operand, *, size: int, k: float, alpha: float, beta: float
-) -> Operand:
+    ir: MgeBuilder, x: SSAValue, *, size: int, k: float, alpha: float, beta: float
+) -> SSAValue:
     """Unlike torch's, `alpha` multiplies the sum over the neighbouring channels, not their mean."""
-    batch, channels, height, width = x.shape
-    squares = e.reshape(e.binary("mul", x, x), (batch, 1, channels, height * width))
-    sums = e.shaped(
-        "avg_pool2d", squares.shape, squares, [size, 1], [1, 1], [size // 2, 0], divisor_override=1
-    )
-    base = e.binary("add", e.binary("mul", e.reshape(sums, x.shape), alpha), k)
-    return e.binary("mul", x, e.pointwise("pow.Tensor_Scalar", base, -beta))
+    batch, channels, height, width = shape_of(x)
+    squares = ir.reshape(ir.binary("mul", x, x), (batch, 1, channels, height * width))
+    sums = ir.pointwise("aten.avg_pool2d", squares, [size, 1], [1, 1], [size // 2, 0], divisor_override=1)
+    base = ir.binary("add", ir.binary("mul", ir.reshape(sums, shape_of(x)), alpha), k)
+    return ir.binary("mul", x, ir.pointwise("aten.pow.Tensor_Scalar", base, -beta))
 
 
 @lowers("Softmax")
-def _softmax(e: Emitter, x: Operand, *, axis: int) -> Operand:
-    return e.shaped("softmax.int", x.shape, x, axis)
+def _softmax(ir: MgeBuilder, x: SSAValue, *, axis: int) -> SSAValue:
+    return ir.pointwise("aten.softmax.int", x, axis)
 
 
 @lowers("MultiHeadAttn")
 def _attention(
-    e: Emitter,
-    query: Operand,
-    key: Operand,
-    value: Operand,
-    packed: Operand,
-    mask: Operand | None = None,
+    ir: MgeBuilder,
+    query: SSAValue,
+    key: SSAValue,
+    value: SSAValue,
+    packed: SSAValue,
+    mask: SSAValue | None = None,
     *,
     heads: int,
     width: int,
     scale: float,
     bias: bool,
-) -> list[Operand]:
-    sizes = [*(x.shape[2] * width for x in (query, key, value)), width * width, *[width] * (4 * bias)]
-    specs = [packed.spec.reshaped(size) for size in sizes]
-    parts = e.call_many("split_with_sizes", specs, e.reshape(packed, (packed.spec.size,)), sizes)
-    batch, length, _ = query.shape
+) -> list[SSAValue]:
+    sizes = [*(shape_of(x)[2] * width for x in (query, key, value)), width * width, *[width] * (4 * bias)]
+    parts = ir.split(ir.reshape(packed, (sum(sizes),)), sizes, 0)
+    batch, length, _ = shape_of(query)
     depth = width // heads
 
-    def project(x: Operand, which: int) -> Operand:
-        product = e.shaped("matmul", (*x.shape[:2], width), x, e.reshape(parts[which], (x.shape[2], width)))
-        return e.binary("add", product, parts[4 + which]) if bias else product
+    def project(x: SSAValue, which: int) -> SSAValue:
+        product = ir.shaped(
+            "aten.matmul", (*shape_of(x)[:2], width), x, ir.reshape(parts[which], (shape_of(x)[2], width))
+        )
+        return ir.binary("add", product, parts[4 + which]) if bias else product
 
-    def by_head(x: Operand, which: int) -> Operand:
-        split = e.permute(e.reshape(project(x, which), (*x.shape[:2], heads, depth)), [0, 2, 1, 3])
-        return e.reshape(split, (batch * heads, x.shape[1], depth))
+    def by_head(x: SSAValue, which: int) -> SSAValue:
+        split = ir.permute(ir.reshape(project(x, which), (*shape_of(x)[:2], heads, depth)), [0, 2, 1, 3])
+        return ir.reshape(split, (batch * heads, shape_of(x)[1], depth))
 
-    scores = e.shaped("bmm", e.results[1].shape, by_head(query, 0), e.permute(by_head(key, 1), [0, 2, 1]))
-    scores = e.binary("mul", scores, scale)
-    weights = _softmax(e, scores if mask is None else e.binary("add", scores, mask), axis=2)
-    mixed = e.shaped("bmm", (batch * heads, length, depth), weights, by_head(value, 2))
-    joined = e.permute(e.reshape(mixed, (batch, heads, length, depth)), [0, 2, 1, 3])
-    return [project(e.reshape(joined, e.result.shape), 3), weights]
+    shape = (batch * heads, length, shape_of(key)[1])
+    scores = ir.shaped("aten.bmm", shape, by_head(query, 0), ir.permute(by_head(key, 1), [0, 2, 1]))
+    scores = ir.binary("mul", scores, scale)
+    weights = _softmax(ir, scores if mask is None else ir.binary("add", scores, mask), axis=2)
+    mixed = ir.shaped("aten.bmm", (batch * heads, length, depth), weights, by_head(value, 2))
+    joined = ir.permute(ir.reshape(mixed, (batch, heads, length, depth)), [0, 2, 1, 3])
+    return [project(ir.reshape(joined, ir.result.shape), 3), weights]

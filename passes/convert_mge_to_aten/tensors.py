@@ -2,166 +2,164 @@
 
 from __future__ import annotations
 
-from ...dialects.mge.specs import FLOAT32, INT32, Ints, Spec, broadcast_shapes, replace_axis, to_float32
-from .emitter import FLOAT64, INT64, Emitter, Operand, lowers
+from collections.abc import Sequence
+from math import prod
+
+from xdsl.ir import SSAValue
+
+from ...dialects.mge.specs import Ints, broadcast_shapes, replace_axis, to_float32
+from ...dialects.mge.types import dtype_of, shape_of
+from ...dialects.types import tensor_type
+from .builder import MgeBuilder, lowers
 from .quantization import dequantize, quantize
 
 
 @lowers("Linspace")
-def _linspace(e: Emitter, *, start: float, stop: float, num: int) -> Operand:
+def _linspace(ir: MgeBuilder, *, start: float, stop: float, num: int) -> SSAValue:
     """MegEngine steps in float64, which shows once the result is truncated to indices."""
     is_exact = num < 2 or (start % 1 == 0 and (stop - start) % (num - 1) == 0)
-    spec = Spec((num,), FLOAT32 if is_exact else FLOAT64)
-    return e.cast(
-        e.call("linspace", spec, to_float32(start), to_float32(stop), num, dtype=spec.dtype.name), FLOAT32
-    )
+    dtype, bounds = "float32" if is_exact else "float64", map(to_float32, (start, stop))
+    steps = ir.call("aten.linspace", *bounds, num, dtype=dtype, result=tensor_type([num], dtype))
+    return ir.cast(steps, "float32")
 
 
 @lowers("Eye")
-def _eye(e: Emitter, *, shape: Ints, k: int) -> Operand:
+def _eye(ir: MgeBuilder, *, shape: Ints, k: int) -> SSAValue:
+    dtype = ir.result.dtype.name
     if k == 0:
-        return e.call("eye.m", e.result, *shape, dtype=e.result.dtype.name)
-    rows = e.reshape(e.binary("add", e.arange(shape[0], INT64), k), (shape[0], 1))
-    return e.cast(e.compare("eq", rows, e.arange(shape[1], INT64)), e.result.dtype)
+        return ir.call("aten.eye.m", *shape, dtype=dtype, result=tensor_type(shape, dtype))
+    rows = ir.reshape(ir.binary("add", ir.arange(shape[0]), k), (shape[0], 1))
+    return ir.cast(ir.compare("eq", rows, ir.arange(shape[1])), dtype)
 
 
 @lowers("GetVarShape")
-def _shape_of(e: Emitter, *operands: Operand, axis: Ints) -> Operand:
-    shape = broadcast_shapes(*(operand.shape for operand in operands))
-    sizes = [e.full(Spec((1,), INT32), size) for size in [shape[item] for item in axis] or shape]
-    return sizes[0] if len(sizes) == 1 else e.concat(sizes, 0)
+def _shape_of(ir: MgeBuilder, *operands: SSAValue, axis: Ints) -> SSAValue:
+    shape = broadcast_shapes(*map(shape_of, operands))
+    sizes = [ir.full([1], size, "int32") for size in [shape[item] for item in axis] or shape]
+    return sizes[0] if len(sizes) == 1 else ir.concat(sizes, 0)
 
 
 @lowers("Identity", "Copy")
-def _identity(e: Emitter, x: Operand) -> Operand:
-    return e.pointwise("clone", x)
+def _identity(ir: MgeBuilder, x: SSAValue) -> SSAValue:
+    return ir.pointwise("aten.clone", x)
 
 
 @lowers("Reduce")
-def _reduce(e: Emitter, x: Operand, *, mode: str, axes: Ints, keep_all: bool) -> Operand:
+def _reduce(ir: MgeBuilder, x: SSAValue, *, mode: str, axes: Ints, keep_all: bool) -> SSAValue:
+    old, new = dtype_of(x), ir.result.dtype
     if keep_all and not axes:
-        return e.cast(e.binary("mul", x, x) if mode == "sum_sqr" else x, e.result.dtype)
-    if x.dtype.is_quantized and mode not in ("min", "max"):
-        return quantize(e, _reduced(e, dequantize(e, x), mode, axes), x.dtype)
-    if x.dtype != e.result.dtype or (x.dtype.name == "float16" and mode in ("sum_sqr", "product")):
-        x = e.cast(x, FLOAT32)
-    return e.cast(_reduced(e, x, mode, axes), e.result.dtype)
+        return ir.cast(ir.binary("mul", x, x) if mode == "sum_sqr" else x, new.storage)
+    if old.is_quantized and mode not in ("min", "max"):
+        return quantize(ir, _reduced(ir, dequantize(ir, x), mode, axes), old)
+    if old != new or (old.name == "float16" and mode in ("sum_sqr", "product")):
+        x = ir.cast(x, "float32")
+    return ir.cast(_reduced(ir, x, mode, axes), new.storage)
 
 
-def _reduced(e: Emitter, x: Operand, mode: str, axes: Ints) -> Operand:
+def _reduced(ir: MgeBuilder, x: SSAValue, mode: str, axes: Ints) -> SSAValue:
     if not axes:
-        x, axes = e.reshape(x, (x.spec.size,)), (0,)
-    shape = e.result.shape
+        x, axes = ir.reshape(x, (prod(shape_of(x)),)), (0,)
+    shape = ir.result.shape
     if mode in ("min", "max"):
-        return e.shaped(f"a{mode}", shape, x, list(axes), True)
-    if mode == "mean" and x.dtype.is_float:
-        return e.shaped("mean.dim", shape, x, list(axes), True)
+        return ir.shaped(f"aten.a{mode}", shape, x, list(axes), True)
+    if mode == "mean" and dtype_of(x).is_float:
+        return ir.shaped("aten.mean.dim", shape, x, list(axes), True)
     # ATen widens the sums and products of integers unless it is told their dtype.
-    dtype = None if x.dtype.is_float else x.dtype.name
+    dtype = None if dtype_of(x).is_float else dtype_of(x).name
     if mode == "product":
         for axis in axes:
-            x = e.shaped("prod.dim_int", replace_axis(x.shape, axis, 1), x, axis, True, dtype=dtype)
+            x = ir.shaped("aten.prod.dim_int", replace_axis(shape_of(x), axis, 1), x, axis, True, dtype=dtype)
         return x
-    terms = e.binary("mul", x, x) if mode == "sum_sqr" else x
-    total = e.shaped("sum.dim_IntList", shape, terms, list(axes), True, dtype=dtype)
+    terms = ir.binary("mul", x, x) if mode == "sum_sqr" else x
+    total = ir.shaped("aten.sum.dim_IntList", shape, terms, list(axes), True, dtype=dtype)
     if mode != "mean":
         return total
-    return e.pointwise(
-        "div.Tensor_mode", total, x.spec.size // max(total.spec.size, 1), rounding_mode="trunc"
-    )
+    count = prod(shape_of(x)) // max(prod(shape), 1)
+    return ir.pointwise("aten.div.Tensor_mode", total, count, rounding_mode="trunc")
 
 
-def _extreme_index(e: Emitter, name: str, x: Operand, axis: int) -> Operand:
-    numbers = e.cast(x, INT32) if x.dtype.name == "bool" else x
-    return e.cast(e.call(name, Spec(e.result.shape, INT64), numbers, axis, True), INT32)
-
-
-@lowers("Argmax")
-def _argmax(e: Emitter, x: Operand, *, axis: int) -> Operand:
-    return _extreme_index(e, "argmax", x, axis)
-
-
-@lowers("Argmin")
-def _argmin(e: Emitter, x: Operand, *, axis: int) -> Operand:
-    return _extreme_index(e, "argmin", x, axis)
+@lowers("Argmax", kind="aten.argmax")
+@lowers("Argmin", kind="aten.argmin")
+def _extreme_index(ir: MgeBuilder, x: SSAValue, *, axis: int, kind: str) -> SSAValue:
+    numbers = ir.cast(x, "int32") if dtype_of(x).name == "bool" else x
+    return ir.cast(ir.call(kind, numbers, axis, True, result=tensor_type(ir.result.shape, "int64")), "int32")
 
 
 @lowers("Cumsum")
-def _cumsum(e: Emitter, x: Operand, *, axis: int, exclusive: bool, reverse: bool) -> Operand:
-    axis %= x.spec.rank
+def _cumsum(ir: MgeBuilder, x: SSAValue, *, axis: int, exclusive: bool, reverse: bool) -> SSAValue:
+    axis %= len(shape_of(x))
     if reverse:
-        x = e.flip(x, axis)
+        x = ir.flip(x, axis)
     if exclusive:
-        zeros = [0] * (x.spec.rank - axis - 1)
-        x = e.slice(e.pad(x, [1, *zeros], [0, *zeros], 0), axis, 0, x.shape[axis])
-    sums = e.shaped("cumsum", x.shape, x, axis, dtype=None if x.dtype.is_float else x.dtype.name)
-    return e.flip(sums, axis) if reverse else sums
-
-
-def _sort_rows(e: Emitter, x: Operand) -> list[Operand]:
-    return e.call_many("sort", [x.spec, Spec(x.shape, INT64)], x, 1)
-
-
-def _sorted(e: Emitter, x: Operand, descending: bool, count: int) -> list[Operand]:
-    """MegEngine orders pairs of a value and its index, so descending ties have the later index first."""
-    size = x.shape[1]
-    values, indices = _sort_rows(e, x)
-    if size > 1:
-        # Core ATen has no stable sort. So number the runs of equal values, and sort by run and then index.
-        starts_run = e.compare("ne", e.slice(values, 1, 1, size), e.slice(values, 1, 0, size - 1))
-        runs = e.shaped("cumsum", x.shape, e.pad(e.cast(starts_run, INT64), [1], [0], 0), 1)
-        keys = _sort_rows(e, e.binary("add", indices, runs, alpha=size))[0]
-        indices = e.pointwise("remainder.Scalar", keys, size)
-    values, indices = (
-        e.flip(e.slice(part, 1, size - count, size), 1) if descending else e.slice(part, 1, 0, count)
-        for part in (values, indices)
+        zeros = [0] * (len(shape_of(x)) - axis - 1)
+        x = ir.slice(ir.pad(x, [1, *zeros], [0, *zeros], 0), axis, 0, shape_of(x)[axis])
+    sums = ir.shaped(
+        "aten.cumsum", shape_of(x), x, axis, dtype=None if dtype_of(x).is_float else dtype_of(x).name
     )
-    return [values, e.cast(indices, INT32)]
+    return ir.flip(sums, axis) if reverse else sums
+
+
+def _sort_rows(ir: MgeBuilder, x: SSAValue) -> Sequence[SSAValue]:
+    return ir.build("aten.sort", x, 1, results=[x.type, tensor_type(shape_of(x), "int64")])
 
 
 @lowers("Argsort")
-def _argsort(e: Emitter, x: Operand, *, descending: bool) -> list[Operand]:
-    return _sorted(e, x, descending, x.shape[1])
+def _sorted(ir: MgeBuilder, x: SSAValue, *, descending: bool) -> list[SSAValue]:
+    """MegEngine orders pairs of a value and its index, so descending ties have the later index first."""
+    size, count = shape_of(x)[1], ir.result.shape[1]
+    values, indices = _sort_rows(ir, x)
+    if size > 1:
+        # Core ATen has no stable sort. So number the runs of equal values, and sort by run and then index.
+        starts_run = ir.compare("ne", ir.slice(values, 1, 1, size), ir.slice(values, 1, 0, size - 1))
+        runs = ir.shaped("aten.cumsum", shape_of(x), ir.pad(ir.cast(starts_run, "int64"), [1], [0], 0), 1)
+        keys = _sort_rows(ir, ir.binary("add", indices, runs, alpha=size))[0]
+        indices = ir.pointwise("aten.remainder.Scalar", keys, size)
+    values, indices = (
+        ir.flip(ir.slice(part, 1, size - count, size), 1) if descending else ir.slice(part, 1, 0, count)
+        for part in (values, indices)
+    )
+    return [values, ir.cast(indices, "int32")]
 
 
 @lowers("TopK")
-def _top_k(e: Emitter, x: Operand, *, k: int, mode: str) -> Operand | list[Operand]:
-    count = min(abs(k), x.shape[1])
+def _top_k(ir: MgeBuilder, x: SSAValue, *, k: int, mode: str) -> SSAValue | list[SSAValue]:
     if mode != "kth_only":
-        return _sorted(e, x, k < 0, count)
-    return e.select(_sort_rows(e, x)[0], 1, -count if k < 0 else count - 1)
+        return _sorted(ir, x, descending=k < 0)
+    count = min(abs(k), shape_of(x)[1])
+    return ir.select(_sort_rows(ir, x)[0], 1, -count if k < 0 else count - 1)
 
 
 @lowers("Reshape")
-def _reshape(e: Emitter, x: Operand, *, shape: Ints) -> Operand:
-    return e.reshape(x, e.result.shape)
+def _reshape(ir: MgeBuilder, x: SSAValue, *, shape: Ints) -> SSAValue:
+    return ir.reshape(x, ir.result.shape)
 
 
 @lowers("AxisAddRemove")
-def _add_remove_axes(e: Emitter, x: Operand, *, remove: Ints, add: Ints) -> Operand:
+def _add_remove_axes(ir: MgeBuilder, x: SSAValue, *, remove: Ints, add: Ints) -> SSAValue:
+    rank = len(shape_of(x))
     if len(add) == 1 and not remove:
-        return e.shaped("unsqueeze", e.result.shape, x, add[0])
-    if remove and not add and len(remove) < x.spec.rank:
-        return e.shaped("squeeze.dims", e.result.shape, x, sorted({axis % x.spec.rank for axis in remove}))
-    return e.reshape(x, e.result.shape)
+        return ir.shaped("aten.unsqueeze", ir.result.shape, x, add[0])
+    if remove and not add and len(remove) < rank:
+        return ir.shaped("aten.squeeze.dims", ir.result.shape, x, sorted({axis % rank for axis in remove}))
+    return ir.reshape(x, ir.result.shape)
 
 
 @lowers("Broadcast")
-def _broadcast(e: Emitter, x: Operand, *, shape: Ints) -> Operand:
-    return e.expand(x, shape)
+def _broadcast(ir: MgeBuilder, x: SSAValue, *, shape: Ints) -> SSAValue:
+    return ir.expand(x, shape)
 
 
 @lowers("Dimshuffle")
-def _dimshuffle(e: Emitter, x: Operand, *, pattern: Ints) -> Operand:
+def _dimshuffle(ir: MgeBuilder, x: SSAValue, *, pattern: Ints) -> SSAValue:
     axes = [axis for axis in pattern if axis != -1]
-    return e.reshape(e.permute(x, axes + sorted(set(range(x.spec.rank)).difference(axes))), e.result.shape)
+    return ir.permute(x, axes + sorted(set(range(len(shape_of(x)))).difference(axes)))
 
 
 @lowers("Concat")
-def _concat(e: Emitter, *parts: Operand, axis: int) -> Operand:
-    return e.concat(parts, axis)
+def _concat(ir: MgeBuilder, *parts: SSAValue, axis: int) -> SSAValue:
+    return ir.concat(parts, axis)
 
 
 @lowers("Split")
-def _split(e: Emitter, x: Operand, *, axis: int, sizes: Ints) -> list[Operand]:
-    return e.call_many("split_with_sizes", e.results, x, list(sizes), axis)
+def _split(ir: MgeBuilder, x: SSAValue, *, axis: int, sizes: Ints) -> Sequence[SSAValue]:
+    return ir.split(x, sizes, axis)
