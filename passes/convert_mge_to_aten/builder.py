@@ -6,10 +6,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Operation, SSAValue
 
-from ...dialects.aten.binding import Binding
-from ...dialects.aten.ops import AtenOp
+from ...core.xdsl_private import operands_of, set_operands
 from ...dialects.mge.specs import Spec, replace_axis
 from ...dialects.mge.types import dtype_of, shape_of, type_of
 from ...rewriting.builder import Builder
@@ -33,14 +32,10 @@ class MgeBuilder(Builder):
             return x
         return self.numbers[x] if x in self.numbers and len(shape_of(x)) <= len(shape_of(other)) else None
 
-    def emit(
-        self,
-        op_type: type[AtenOp],
-        binding: Binding,
-        operands: Sequence[SSAValue],
-        types: Sequence[Attribute],
-    ) -> Sequence[SSAValue]:
-        return super().emit(op_type, binding, list(map(self.tensor, operands)), types)
+    def add(self, op: Operation) -> Sequence[SSAValue]:
+        if not self.numbers.keys().isdisjoint(operands := operands_of(op)):
+            set_operands(op, list(map(self.tensor, operands)))
+        return super().add(op)
 
     def shaped(
         self, kind: str, shape: Sequence[Any], tensor: SSAValue, /, *args: Any, **kwargs: Any

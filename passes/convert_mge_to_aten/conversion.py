@@ -20,7 +20,7 @@ from . import elementwise, images, indexing, layers, quantization, tensors  # no
 from .builder import LOWERINGS, MgeBuilder
 
 
-def convert_mge_to_aten(module: ModuleOp) -> None:
+def lower_mge_ops(module: ModuleOp) -> None:
     ir, helper_names, constants = MgeBuilder(), {}, []
     for op in ir.walk(module):
         if not isinstance(op, MgeOp):

@@ -194,9 +194,8 @@ def _attention(
     depth = width // heads
 
     def project(x: SSAValue, which: int) -> SSAValue:
-        product = ir.shaped(
-            "aten.matmul", (*shape_of(x)[:2], width), x, ir.reshape(parts[which], (shape_of(x)[2], width))
-        )
+        *rows, features = shape_of(x)
+        product = ir.shaped("aten.matmul", (*rows, width), x, ir.reshape(parts[which], (features, width)))
         return ir.binary("add", product, parts[4 + which]) if bias else product
 
     def by_head(x: SSAValue, which: int) -> SSAValue:

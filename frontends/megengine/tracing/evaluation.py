@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ....core.document import Document
 from ....dialects.model.signature import Input, Signature
+from ....passes.convert_mge_to_aten import convert_mge_to_aten
 from ..graph.emission import Emission
 from ..graph.records import CONSTANT, Array, Operator, Var, depth_first
 
@@ -39,7 +40,6 @@ def value_of(var: Var) -> Array:
 def _run(document: Document, arrays: list[Array]) -> list[Array]:
     import torch
 
-    from ....passes.convert_mge_to_aten.conversion import convert_mge_to_aten
     from ....runtime.executor import build_module
 
     convert_mge_to_aten(document.module)
