@@ -1,9 +1,18 @@
-"""The element-wise modes: how many operands each takes, and of which kinds of dtype."""
+"""The modes of the operators."""
 
 from typing import NamedTuple
 
+# In the order of MegEngine's numbers for them.
+REDUCE_MODES = ("sum", "sum_sqr", "product", "min", "max", "mean")
+POOLING_MODES = ("max", "average", "average_count_exclude_padding")
+PADDING_MODES = ("replicate", "reflect", "constant")
+TOP_K_MODES = ("kth_only", "unsorted", "sorted")
+ACTIVATIONS = ("identity", "relu", "sigmoid", "h_swish")
+
 
 class Mode(NamedTuple):
+    """Of an element-wise operator."""
+
     arity: int
     kinds: str
     """`f` for floats, `i` for integers (the integers of a quantized tensor too), `b` for booleans."""

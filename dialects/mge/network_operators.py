@@ -1,6 +1,9 @@
 """The operators of network layers, all in the NCHW layout. See `schema` for the notation."""
 
-from .schema import operator, require_choice, require_float, require_rank
+from typing import Any
+
+from .modes import ACTIVATIONS, PADDING_MODES, POOLING_MODES
+from .schema import Params, operator, require_choice, require_float, require_rank
 from .specs import (
     DType,
     Floats,
@@ -14,9 +17,6 @@ from .specs import (
     require,
 )
 
-_ONES, _ZEROS = (1, 1), (0, 0)
-_POOLING_MODES = ("max", "average", "average_count_exclude_padding")
-
 
 def accumulator_dtype(a: DType, b: DType) -> DType:
     """What a sum of products is held in."""
@@ -24,11 +24,6 @@ def accumulator_dtype(a: DType, b: DType) -> DType:
         return quantized("qint32", a.scale * b.scale)
     require(a == b and (a.is_float or a.is_integer), f"it cannot multiply {a} by {b}")
     return a if a.is_float else DType("int32")
-
-
-def _product_dtype(a: Spec, b: Spec, dtype: DType | None) -> DType:
-    exact = accumulator_dtype(a.dtype, b.dtype)
-    return dtype if dtype is not None and dtype.is_quantized and exact.is_quantized else exact
 
 
 def _matrix_product(a: Spec, b: Spec, rank: int, transpose_a: bool, transpose_b: bool) -> Spec:
@@ -71,50 +66,49 @@ def window_positions(sizes: Ints, window: Ints, stride: Ints, padding: Ints, dil
     return tuple(room // step + 1 for room, step in zip(spare, stride))
 
 
-def _filter(x: Spec, w: Spec, spatial: int) -> tuple[int, int, Ints]:
-    """The channels that the weight's first and second axes stand for, over all groups, and its window."""
-    require_rank(x, spatial + 2)
+def spread_sizes(sizes: Ints, window: Ints, kernel: Params) -> Ints:
+    """What a transposed convolution makes of `sizes`, before its output padding."""
+    axes = zip(sizes, window, kernel["stride"], kernel["padding"], kernel["dilation"])
+    return tuple((n - 1) * s - 2 * p + d * (k - 1) + 1 for n, k, s, p, d in axes)
+
+
+def _kernel(axes: int, *, is_transposed: bool = False) -> Params:
+    """The parameters of every convolution, with their defaults. `flip` reverses the kernel."""
+    ones, zeros = (1,) * axes, (0,) * axes
+    extra = {"output_padding": zeros} if is_transposed else {}
+    return {"stride": ones, "padding": zeros, "dilation": ones, **extra, "flip": False}
+
+
+def _convolved(x: Spec, w: Spec, axes: int, kernel: Params) -> Ints:
+    """A grouped weight has the groups as an extra first axis."""
+    require_rank(x, axes + 2)
     require(w.rank in (x.rank, x.rank + 1) and w.size > 0, f"{w} is not a weight for {x}")
-    groups, first, second, *window = w.shape if w.rank > x.rank else (1, *w.shape)
-    return groups * first, groups * second, tuple(window)
-
-
-def _convolved(x: Spec, w: Spec, spatial: int, stride: Ints, padding: Ints, dilation: Ints) -> Ints:
-    outputs, inputs, window = _filter(x, w, spatial)
+    groups, *channels = w.shape[:-axes] if w.rank > x.rank else (1, *w.shape[:-axes])
+    extra, window = kernel.get("output_padding"), w.shape[-axes:]
+    outputs, inputs = (groups * count for count in (channels if extra is None else reversed(channels)))
     require(inputs == x.shape[1], f"its weight takes {inputs} channels, but the input has {x.shape[1]}")
-    return (x.shape[0], outputs, *window_positions(x.shape[2:], window, stride, padding, dilation))
+    stride, padding, dilation = kernel["stride"], kernel["padding"], kernel["dilation"]
+    if extra is None:
+        return (x.shape[0], outputs, *window_positions(x.shape[2:], window, stride, padding, dilation))
+    _check_window(axes, padding, stride, dilation)
+    fits = len(extra) == axes and all(0 <= more < step for more, step in zip(extra, stride))
+    require(fits, "its output padding must be less than its stride")
+    return (x.shape[0], outputs, *map(sum, zip(spread_sizes(x.shape[2:], window, kernel), extra)))
 
 
-@operator("Convolution")
-def _convolution(
-    x: Spec,
-    w: Spec,
-    *,
-    stride: Ints = _ONES,
-    padding: Ints = _ZEROS,
-    dilation: Ints = _ONES,
-    flip: bool = False,
-    dtype: DType | None,
-) -> Spec:
-    """A grouped weight has the groups as an extra first axis. `flip` reverses the kernel."""
-    return Spec(_convolved(x, w, 2, stride, padding, dilation), _product_dtype(x, w, dtype))
+@operator("Convolution", **_kernel(2))
+def _convolution(x: Spec, w: Spec, *, dtype: DType | None, **kernel: Any) -> Spec:
+    shape, exact = _convolved(x, w, 2, kernel), accumulator_dtype(x.dtype, w.dtype)
+    return Spec(shape, dtype if dtype is not None and dtype.is_quantized and exact.is_quantized else exact)
 
 
-@operator("Convolution3D")
-def _convolution_3d(
-    x: Spec,
-    w: Spec,
-    *,
-    stride: Ints = (1, 1, 1),
-    padding: Ints = (0, 0, 0),
-    dilation: Ints = (1, 1, 1),
-    flip: bool = False,
-) -> Spec:
+@operator("Convolution3D", **_kernel(3))
+def _convolution_3d(x: Spec, w: Spec, **kernel: Any) -> Spec:
     require_float(x)
-    return Spec(_convolved(x, w, 3, stride, padding, dilation), common_dtype(x, w))
+    return Spec(_convolved(x, w, 3, kernel), common_dtype(x, w))
 
 
-@operator("ConvBias")
+@operator("ConvBias", **_kernel(2))
 def _conv_bias(
     x: Spec,
     w: Spec,
@@ -122,14 +116,11 @@ def _conv_bias(
     addend: Spec | None = None,
     *,
     activation: str = "identity",
-    stride: Ints = _ONES,
-    padding: Ints = _ZEROS,
-    dilation: Ints = _ONES,
-    flip: bool = False,
     dtype: DType | None,
+    **kernel: Any,
 ) -> Spec:
-    require_choice("activation", activation, "identity", "relu", "sigmoid", "h_swish")
-    result = _convolution(x, w, stride=stride, padding=padding, dilation=dilation, dtype=dtype)
+    require_choice("activation", activation, *ACTIVATIONS)
+    result = _convolution(x, w, dtype=dtype, **kernel)
     require(not result.dtype.is_integer, "it takes floats or quantized tensors")
     for term in filter(None, (bias, addend)):
         fits = broadcast_shapes(result.shape, term.shape) == result.shape
@@ -138,62 +129,21 @@ def _conv_bias(
     return result
 
 
-def _deconvolved(
-    w: Spec, x: Spec, spatial: int, stride: Ints, padding: Ints, dilation: Ints, extra: Ints
-) -> Ints:
-    inputs, outputs, window = _filter(x, w, spatial)
-    require(inputs == x.shape[1], f"its weight takes {inputs} channels, but the input has {x.shape[1]}")
-    _check_window(spatial, padding, stride, dilation)
-    fits = len(extra) == spatial and all(0 <= more < step for more, step in zip(extra, stride))
-    require(fits, "its output padding must be less than its stride")
-    axes = zip(x.shape[2:], window, stride, padding, dilation, extra)
-    return (x.shape[0], outputs, *((n - 1) * s - 2 * p + d * (k - 1) + 1 + e for n, k, s, p, d, e in axes))
+@operator("ConvolutionBackwardData", **_kernel(2, is_transposed=True))
+def _transposed_convolution(w: Spec, x: Spec, *, dtype: DType | None, **kernel: Any) -> Spec:
+    return _convolution(x, w, dtype=dtype, **kernel)
 
 
-@operator("ConvolutionBackwardData")
-def _transposed_convolution(
-    w: Spec,
-    x: Spec,
-    *,
-    stride: Ints = _ONES,
-    padding: Ints = _ZEROS,
-    dilation: Ints = _ONES,
-    output_padding: Ints = _ZEROS,
-    flip: bool = False,
-    dtype: DType | None,
-) -> Spec:
-    return Spec(_deconvolved(w, x, 2, stride, padding, dilation, output_padding), _product_dtype(x, w, dtype))
+@operator("Convolution3DBackwardData", **_kernel(3, is_transposed=True))
+def _transposed_convolution_3d(w: Spec, x: Spec, **kernel: Any) -> Spec:
+    return _convolution_3d(x, w, **kernel)
 
 
-@operator("Convolution3DBackwardData")
-def _transposed_convolution_3d(
-    w: Spec,
-    x: Spec,
-    *,
-    stride: Ints = (1, 1, 1),
-    padding: Ints = (0, 0, 0),
-    dilation: Ints = (1, 1, 1),
-    output_padding: Ints = (0, 0, 0),
-    flip: bool = False,
-) -> Spec:
-    require_float(x)
-    return Spec(_deconvolved(w, x, 3, stride, padding, dilation, output_padding), common_dtype(x, w))
-
-
-@operator("ConvolutionBackwardFilter")
-def _weight_gradient(
-    x: Spec,
-    gradient: Spec,
-    w: Spec,
-    *,
-    stride: Ints = _ONES,
-    padding: Ints = _ZEROS,
-    dilation: Ints = _ONES,
-    flip: bool = False,
-) -> Spec:
+@operator("ConvolutionBackwardFilter", **_kernel(2))
+def _weight_gradient(x: Spec, gradient: Spec, w: Spec, **kernel: Any) -> Spec:
     """The gradient of a convolution's weight, from that of its result. `w` only gives the shape."""
     require_float(x, gradient)
-    shape = _convolved(x, w, 2, stride, padding, dilation)
+    shape = _convolved(x, w, 2, kernel)
     require(gradient.shape == shape, f"the convolution gives the shape {list(shape)}, not {gradient}")
     return Spec(w.shape, common_dtype(x, gradient))
 
@@ -293,10 +243,10 @@ def _image(x: Spec, spatial: int, size: Ints) -> Spec:
 
 
 @operator("Pooling")
-def _pooling(x: Spec, *, mode: str, window: Ints, stride: Ints, padding: Ints = _ZEROS) -> Spec:
-    require_choice("mode", mode, *_POOLING_MODES)
+def _pooling(x: Spec, *, mode: str, window: Ints, stride: Ints, padding: Ints = (0, 0)) -> Spec:
+    require_choice("mode", mode, *POOLING_MODES)
     require_rank(x, 4)
-    size = window_positions(x.shape[2:], window, stride, padding, _ONES)
+    size = window_positions(x.shape[2:], window, stride, padding, (1, 1))
     require(all(p < k for p, k in zip(padding, window)), "its padding must be less than its window")
     return _image(x, 2, size)
 
@@ -304,7 +254,7 @@ def _pooling(x: Spec, *, mode: str, window: Ints, stride: Ints, padding: Ints = 
 @operator("AdaptivePooling")
 def _adaptive_pooling(x: Spec, *, mode: str, size: Ints) -> Spec:
     """Plain pooling with the stride `in // out`, and the window that then reaches the edge."""
-    require_choice("mode", mode, *_POOLING_MODES)
+    require_choice("mode", mode, *POOLING_MODES)
     return _image(x, 2, size)
 
 
@@ -355,7 +305,7 @@ def _warp(
 
 @operator("Padding")
 def _padding(x: Spec, *, front: Ints, back: Ints, mode: str = "constant", value: float = 0.0) -> Spec:
-    require_choice("mode", mode, "constant", "reflect", "replicate")
+    require_choice("mode", mode, *PADDING_MODES)
     require(len(front) == len(back) == x.rank, f"it needs {x.rank} sizes at the front and at the back")
     require(min(front + back) >= 0, "its sizes cannot be negative")
     require(x.dtype.is_float or abs(value) < 2**31, f"{x.dtype} cannot hold {value}")

@@ -7,8 +7,8 @@ and defaults. `dtype` is special: it is the result's dtype, which the text gives
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+import sys
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from .specs import DType, Floats, Ints, InvalidOperator, Spec, require
@@ -39,29 +39,37 @@ _KINDS: dict[object, tuple[str, Callable[[Any], bool]]] = {
 }
 
 
-@dataclass(frozen=True)
-class Schema:
-    name: str
-    rule: Callable[..., Spec | list[Spec]]
-    fewest_operands: int
-    most_operands: int | None
-    kinds: dict[str, object]
-    defaults: Params
-    takes_dtype: bool
+def operand_counts(function: Callable[..., Any]) -> range:
+    """How many positional arguments it takes."""
+    spec = inspect.getfullargspec(function)
+    return range(
+        len(spec.args) - len(spec.defaults or ()), sys.maxsize if spec.varargs else len(spec.args) + 1
+    )
 
-    def infer(self, operands: Sequence[Spec], params: Mapping[str, Any], dtype: DType | None) -> list[Spec]:
+
+class Schema:
+    def __init__(self, name: str, rule: Callable[..., Spec | list[Spec]], shared: Params) -> None:
+        self.name, self._rule, self._counts = name, rule, operand_counts(rule)
+        own = {key: rule.__annotations__[key] for key in inspect.getfullargspec(rule).kwonlyargs}
+        self._takes_dtype = own.pop("dtype", None) is not None
+        self.kinds = own | {
+            key: Ints if type(value) is tuple else type(value) for key, value in shared.items()
+        }
+        self.defaults: Params = (rule.__kwdefaults__ or {}) | shared
+
+    def infer(self, operands: Sequence[Spec], params: Params, dtype: DType | None) -> list[Spec]:
         """The result types. Raises InvalidOperator for whatever the operator does not accept."""
-        count, most = len(operands), self.most_operands
-        if count < self.fewest_operands or (most is not None and count > most):
-            raise InvalidOperator(f"it cannot take {count} operands")
+        if len(operands) not in self._counts:
+            raise InvalidOperator(f"it cannot take {len(operands)} operands")
         self._check_params(params)
-        inferred = self.rule(*operands, **params, **({"dtype": dtype} if self.takes_dtype else {}))
+        given = self.defaults | params | ({"dtype": dtype} if self._takes_dtype else {})
+        inferred = self._rule(*operands, **given)
         results = inferred if isinstance(inferred, list) else [inferred]
         for result in results:
             check_spec(result)
         return results
 
-    def _check_params(self, params: Mapping[str, Any]) -> None:
+    def _check_params(self, params: Params) -> None:
         for key, value in params.items():
             if key not in self.kinds:
                 raise InvalidOperator(f"it has no parameter {key!r}; it has {list(self.kinds) or 'none'}")
@@ -82,25 +90,11 @@ def check_spec(spec: Spec) -> None:
 SCHEMAS: dict[str, Schema] = {}
 
 
-def operator(*names: str) -> Callable[[Rule], Rule]:
+def operator(*names: str, **shared: Any) -> Callable[[Rule], Rule]:
+    """`shared` has the defaults of further parameters, which several operators have and a rule takes as `**`."""
+
     def declare(rule: Rule) -> Rule:
-        arguments = inspect.signature(rule).parameters.values()
-        operands = [argument for argument in arguments if argument.kind is argument.POSITIONAL_OR_KEYWORD]
-        keywords = {
-            argument.name: argument for argument in arguments if argument.kind is argument.KEYWORD_ONLY
-        }
-        takes_dtype = keywords.pop("dtype", None) is not None
-        is_variadic = any(argument.kind is argument.VAR_POSITIONAL for argument in arguments)
-        for name in names:
-            SCHEMAS[name] = Schema(
-                name,
-                rule,
-                fewest_operands=sum(operand.default is operand.empty for operand in operands),
-                most_operands=None if is_variadic else len(operands),
-                kinds={key: argument.annotation for key, argument in keywords.items()},
-                defaults={key: arg.default for key, arg in keywords.items() if arg.default is not arg.empty},
-                takes_dtype=takes_dtype,
-            )
+        SCHEMAS.update((name, Schema(name, rule, shared)) for name in names)
         return rule
 
     return declare

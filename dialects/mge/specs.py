@@ -12,6 +12,8 @@ FLOATS = ("float32", "float16", "bfloat16")
 INTEGERS = ("int32", "int16", "int8", "uint16", "uint8")
 PLAIN_DTYPES = (*FLOATS, *INTEGERS, "bool")
 QUANTIZED_STORAGE = {"qint8": "int8", "quint8": "uint8", "qint32": "int32"}
+QUANTIZED_NAMES = {"qint8": "QuantizedS8", "quint8": "Quantized8Asymm", "qint32": "QuantizedS32"}
+"""What MegEngine calls them."""
 INTEGER_RANGES = {
     "bool": (0, 1),
     **{f"int{bits}": (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bits in (8, 16, 32)},

@@ -3,7 +3,7 @@
 import math
 
 from .index import indexed_shape
-from .modes import ELEMWISE_MODES, PREDICATE_MODES, QUANTIZED_MODES, Mode
+from .modes import ELEMWISE_MODES, PREDICATE_MODES, QUANTIZED_MODES, REDUCE_MODES, TOP_K_MODES, Mode
 from .schema import operator, require_choice, require_dtype, require_float, require_rank
 from .specs import (
     BOOL,
@@ -115,7 +115,7 @@ def _reduce(x: Spec, *, mode: str, axes: Ints = (), keep_all: bool = False, dtyp
 
     The result may be float16 or float32 whatever the operand is; the arithmetic is then in float32.
     """
-    require_choice("mode", mode, "sum", "sum_sqr", "product", "min", "max", "mean")
+    require_choice("mode", mode, *REDUCE_MODES)
     reduced = {normalize_axis(axis, x.rank) for axis in axes}
     require(len(reduced) == len(axes), "its axes must be distinct")
     require(x.dtype != BOOL, "it does not take bool")
@@ -147,7 +147,7 @@ def _argsort(x: Spec, *, descending: bool = False) -> list[Spec]:
 @operator("TopK")
 def _top_k(x: Spec, *, k: int, mode: str = "sorted") -> list[Spec]:
     """A negative `k` takes the largest."""
-    require_choice("mode", mode, "kth_only", "unsorted", "sorted")
+    require_choice("mode", mode, *TOP_K_MODES)
     require_rank(x, 2)
     require(k != 0 and x.shape[1] > 0, "it cannot take 0 items")
     if mode == "kth_only":

@@ -13,12 +13,11 @@ from ...core.performance import collector_paused
 from ...core.provenance import first_call, make_location, scope_of
 from ...core.rewriter import inherit_location
 from ...core.xdsl_private import insert_op
-from ...dialects.context import ProgramContext
 from ...dialects.model.declarations import ScopeOp
 from ...dialects.model.signature import Parameter, Signature
 from ...dialects.structure import computing_ops
 from ...passes.propagate_scopes import propagate_scopes
-from ...passes.unique_names import UniqueNames
+from ...passes.unique_names import unique_names
 from .file.decoding import load_graph
 from .graph.emission import Emission, name_results
 from .graph.naming import is_users_constant, split_name
@@ -30,21 +29,21 @@ _POSITIONAL_NAME = re.compile(r"arg_([0-9]{1,9})")
 def read_mge(data: bytes, name: str) -> Document:
     """`name` is what errors call the file."""
     with collector_paused():
-        graph = load_graph(data, name)
-        inputs, passing = _inputs(graph.operators, name)
+        operators, outputs = load_graph(data, name)
+        inputs, passing = _inputs(operators, name)
         emission = Emission(inputs)
-        for operator in graph.operators:
+        for operator in operators:
             if operator.type == CONSTANT:
                 for var in operator.results:
                     var.kind = _kind_of_state(var)
             elif operator.type != INPUT:
                 _locate(operator)
                 emission.emit(operator)
-        signature = Signature.flat(emission.inputs, len(graph.outputs))
+        signature = Signature.flat(emission.inputs, len(outputs))
         signature.parameters = [Parameter(var.name, passing=passing) for var in inputs]
-        document = emission.finish(graph.outputs, signature, "mge")
+        document = emission.finish(outputs, signature, "mge")
         _complete_scopes(document.module)
-        UniqueNames().apply(ProgramContext(), document.module)
+        unique_names(document.module)
         name_results(emission.ops)
         return document
 

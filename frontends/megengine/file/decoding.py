@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
-from ....core.errors import ScopeIRError, file_error, printable
+from ....core.errors import file_error, printable
 from ....dialects.mge.schema import Params, check_spec
 from ....dialects.mge.specs import FLOAT32, InvalidOperator, Spec, require
 from ..graph.naming import name_as_loaded
@@ -20,7 +18,7 @@ from ..graph.records import (
     make_source,
     numpy_dtype,
 )
-from .binding import Binder
+from .binding import bind
 from .container import StoredGraph, StoredOperator, StoredTensor, read_container
 from .params import ENCODINGS, Unsupported, read_dtype, type_name, versioned_name
 from .tables import CorruptFile
@@ -29,23 +27,18 @@ _CONSTANTS = (CONSTANT, "SharedDeviceTensor", "MultipleDeviceTensorHolder")
 _MOST_KINDS_LISTED = 100
 
 
-class LoadedGraph(NamedTuple):
-    operators: list[Operator]
-    """Those that the outputs need, in the file's order."""
-    outputs: list[Var]
-
-
 class _Refusals:
     """Everything unsupported in one file, so that the user learns of it at once."""
 
-    def __init__(self) -> None:
+    def __init__(self, file: str) -> None:
+        self._file = file
         self._names: dict[str, list[str]] = {}
 
     def add(self, stored: StoredOperator, feature: object = None) -> None:
         kind = type_name(stored.type)[:100] + (f" with {feature}" if feature else "")
         self._names.setdefault(kind, []).append(_label(stored))
 
-    def report(self, file: str) -> None:
+    def report(self) -> None:
         if not self._names:
             return
         lines = [
@@ -56,7 +49,8 @@ class _Refusals:
         notes = ["docs/megengine.md lists the supported operators; dump the model without the others"]
         if any("layout" in kind for kind in self._names):
             notes.append("only NCHW is supported; dump without options such as enable_nchw44 or enable_hwcd4")
-        raise file_error(file, printable("\n".join(["the model has unsupported operators:", *lines])), *notes)
+        message = "\n".join(["the model has unsupported operators:", *lines])
+        raise file_error(self._file, printable(message), *notes)
 
 
 def _label(stored: StoredOperator) -> str:
@@ -64,20 +58,18 @@ def _label(stored: StoredOperator) -> str:
     return repr(name[:200]) if name else ""
 
 
-def load_graph(data: bytes, file: str) -> LoadedGraph:
+def load_graph(data: bytes, file: str) -> tuple[list[Operator], list[Var]]:
+    """The operators that the outputs need, in the file's order, and the outputs."""
     try:
         stored = read_container(data)
-        refusals = _Refusals()
+        refusals = _Refusals(file)
         fields = [_read_fields(operator, refusals) for operator in stored.operators]
-        refusals.report(file)
-        return _connect(stored, fields, refusals, file)
+        refusals.report()
+        operators, outputs = _connect(stored, fields, refusals)
     except (CorruptFile, InvalidOperator) as error:
-        raise _corrupt(file, error) from None
-
-
-def _corrupt(file: str, reason: object) -> ScopeIRError:
-    message = printable(f"this is not a valid MegEngine model: {reason}")
-    return file_error(file, message, "copy the file again, or dump the model again")
+        message = printable(f"this is not a valid MegEngine model: {error}")
+        raise file_error(file, message, "copy the file again, or dump the model again") from None
+    return _needed(operators, outputs, file), outputs
 
 
 def _read_fields(stored: StoredOperator, refusals: _Refusals) -> Params:
@@ -101,8 +93,9 @@ def _read_fields(stored: StoredOperator, refusals: _Refusals) -> Params:
         return {}
 
 
-def _connect(graph: StoredGraph, fields: list[Params], refusals: _Refusals, file: str) -> LoadedGraph:
-    binder = Binder()
+def _connect(
+    graph: StoredGraph, fields: list[Params], refusals: _Refusals
+) -> tuple[list[Operator], list[Var]]:
     variables: dict[int, Var | None] = {}
     operators: list[Operator] = []
     used = {*graph.outputs, *(index for stored in graph.operators for index in stored.inputs)}
@@ -114,18 +107,18 @@ def _connect(graph: StoredGraph, fields: list[Params], refusals: _Refusals, file
         outputs: list[Var] | list[None]
         try:
             if len(inputs) < len(stored.inputs):
-                outputs = _skip(stored, refusals, file)
+                outputs = _skip(stored, refusals)
             elif kind == "AssertEqual":
                 require(len(inputs) >= 2, "it has nothing to compare")
                 outputs = [inputs[1]]
             else:
-                operators.append(_make(kind, stored, params, inputs, binder))
+                operators.append(_make(kind, stored, params, inputs))
                 if stored.outputs is None and versioned_name(stored.type) == "BatchNorm":
                     _fit_older_outputs(operators[-1], len(variables), used)
                 outputs = _named_outputs(operators[-1], stored)
         except Unsupported as feature:
             refusals.add(stored, feature)
-            outputs = _skip(stored, refusals, file)
+            outputs = _skip(stored, refusals)
         except InvalidOperator as error:
             raise CorruptFile(f"{kind} {_label(stored)}".strip() + f": {error}") from None
         indices = (
@@ -134,7 +127,7 @@ def _connect(graph: StoredGraph, fields: list[Params], refusals: _Refusals, file
         if len(indices) != len(outputs):
             raise CorruptFile(f"a {kind} has {len(indices)} results instead of {len(outputs)}")
         variables.update(zip(indices, outputs))
-    refusals.report(file)
+    refusals.report()
     results = [var for index in graph.outputs if (var := variables.get(index)) is not None]
     if not results or len(results) < len(graph.outputs):
         raise CorruptFile("its outputs are missing")
@@ -142,7 +135,7 @@ def _connect(graph: StoredGraph, fields: list[Params], refusals: _Refusals, file
     for operator in operators:
         if operator.type == INPUT:
             operator.results[0].name = operator.params["name"] or operator.results[0].name
-    return LoadedGraph(_needed(operators, results, file), results)
+    return operators, results
 
 
 def _fit_older_outputs(norm: Operator, first: int, used: set[int]) -> None:
@@ -151,19 +144,19 @@ def _fit_older_outputs(norm: Operator, first: int, used: set[int]) -> None:
     norm.outputs[:-1] = [Var(norm.results[0].spec, norm) for _ in range(statistics)]
 
 
-def _skip(stored: StoredOperator, refusals: _Refusals, file: str) -> list[None]:
+def _skip(stored: StoredOperator, refusals: _Refusals) -> list[None]:
     """Go on past an operator whose results are unknown. v1 does not say how many it has."""
     if stored.outputs is None:
-        refusals.report(file)
+        refusals.report()
     return [None] * len(stored.outputs or ())
 
 
-def _make(kind: str, stored: StoredOperator, params: Params, inputs: list[Var], binder: Binder) -> Operator:
+def _make(kind: str, stored: StoredOperator, params: Params, inputs: list[Var]) -> Operator:
     if kind == INPUT or kind in _CONSTANTS:
         require(stored.tensors and not inputs, "it needs a tensor, and no inputs")
         return _input(stored.tensors[0]) if kind == INPUT else _constants(kind, stored.tensors)
     dtype = params.pop("dtype", None)
-    operands = binder.bind(kind, params, inputs)
+    operands = bind(kind, params, inputs)
     if kind != "Alloc":
         return make_operator(kind, params, operands, inputs, dtype)
     operator = make_source(kind, Spec(params["shape"], FLOAT32)).owner

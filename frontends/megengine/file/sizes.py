@@ -84,29 +84,23 @@ def _is_small_and_plain(var: Var) -> bool:
     return is_small and not spec.dtype.is_quantized and spec.dtype.name != "bfloat16"
 
 
-class KnownValues:
-    """Each operator is tried once, so asking for every variable of a graph takes linear time."""
+def _needs(operator: Operator) -> list[Var]:
+    return [] if operator.is_evaluated or operator.type == "GetVarShape" else operator.operands
 
-    def __init__(self) -> None:
-        self._tried: set[Operator] = set()
 
-    def _needs(self, operator: Operator) -> list[Var]:
-        is_settled = operator in self._tried or operator.type == "GetVarShape"
-        return [] if is_settled else operator.operands
-
-    def get(self, var: Var) -> Array | None:
-        """The value, if it is small and follows from constants and shapes alone."""
-        if var.data is None:
-            for operator in depth_first([var], self._needs):
-                if operator not in self._tried:
-                    self._try(operator, self._needs(operator))
-        return var.data if _is_small_and_plain(var) else None
-
-    def _try(self, operator: Operator, needed: list[Var]) -> None:
-        self._tried.add(operator)
-        values = [var.data for var in needed if var.data is not None]
-        if len(values) < len(needed) or not all(map(_is_small_and_plain, needed + operator.results)):
-            return
+def _evaluate(operator: Operator) -> None:
+    needed, operator.is_evaluated = _needs(operator), True
+    values = [var.data for var in needed if var.data is not None]
+    if len(values) == len(needed) and all(map(_is_small_and_plain, needed + operator.results)):
         with np.errstate(all="ignore"):
             for var, value in zip(operator.results, _compute(operator, values) or ()):
                 var.data = np.asarray(value).astype(numpy_dtype(var.spec.dtype)).reshape(var.spec.shape)
+
+
+def known_value(var: Var) -> Array | None:
+    """The value, if it is small and follows from constants and shapes alone. No operator is tried twice."""
+    if var.data is None:
+        for operator in depth_first([var], _needs):
+            if not operator.is_evaluated:
+                _evaluate(operator)
+    return var.data if _is_small_and_plain(var) else None

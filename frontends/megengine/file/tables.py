@@ -1,25 +1,14 @@
-"""FlatBuffers tables, read through the `flatbuffers` runtime with every offset and length checked."""
+"""FlatBuffers tables, with every offset and length checked. Numbers are named by their `struct` codes."""
 
 from __future__ import annotations
 
 import struct
 from typing import Any
 
-import flatbuffers.table
-from flatbuffers import number_types
-
 MAX_NAME_BYTES = 4096
 _READS_PER_BYTE = 8
-
-_SCALARS: dict[str, Any] = {
-    "?": number_types.BoolFlags,
-    "B": number_types.Uint8Flags,
-    "i": number_types.Int32Flags,
-    "I": number_types.Uint32Flags,
-    "Q": number_types.Uint64Flags,
-    "f": number_types.Float32Flags,
-    "d": number_types.Float64Flags,
-}
+_NUMBERS = {code: struct.Struct(f"<{code}") for code in "?BHiIQfd"}
+_OUTSIDE = "an offset points outside the graph"
 
 
 class CorruptFile(Exception):
@@ -30,91 +19,82 @@ class Buffer:
     """Tables may share a vector, so a small file could pose as a huge one. This caps the bytes handed out."""
 
     def __init__(self, data: memoryview) -> None:
-        self.data = data
+        self._data = data
         self._allowance = _READS_PER_BYTE * len(data) + 65536
 
-    def check(self, start: int, size: int) -> None:
-        if start < 0 or start + size > len(self.data):
-            raise CorruptFile("an offset points outside the graph")
+    def number(self, position: int, code: str = "I") -> Any:
+        layout = _NUMBERS[code]
+        if not 0 <= position <= len(self._data) - layout.size:
+            raise CorruptFile(_OUTSIDE)
+        return layout.unpack_from(self._data, position)[0]
 
     def take(self, start: int, size: int) -> memoryview:
-        self.check(start, size)
+        if start + size > len(self._data):
+            raise CorruptFile(_OUTSIDE)
         self._allowance -= size
         if self._allowance < 0:
             raise CorruptFile("it lists far more data than it holds")
-        return self.data[start : start + size]
+        return self._data[start : start + size]
 
+    def follow(self, position: int) -> int:
+        """Where the offset at `position` points."""
+        return position + self.number(position)
 
-class Table:
-    """Scalars are named by their `struct` codes."""
-
-    def __init__(self, buffer: Buffer, position: int) -> None:
-        self._buffer = buffer
-        self._table = flatbuffers.table.Table(buffer.data, 0)
-        buffer.take(position, 4)
-        self._table.Pos = position
-        vtable = position - self._table.Get(number_types.SOffsetTFlags, position)
-        buffer.check(vtable, 4)
-        size: int = self._table.Get(number_types.VOffsetTFlags, vtable)
-        buffer.check(vtable, size + size % 2)
-
-    def _field(self, slot: int, size: int) -> int:
-        """The position of a field; 0 if it is absent."""
-        offset = self._table.Offset(4 + 2 * slot)
-        if not offset:
-            return 0
-        self._buffer.check(self._table.Pos + offset, size)
-        return self._table.Pos + offset
-
-    def _target(self, position: int) -> int:
-        target = position + self._table.Get(number_types.UOffsetTFlags, position)
-        self._buffer.check(target, 4)
-        return target
-
-    def _vector(self, slot: int, item_size: int) -> tuple[int, memoryview]:
-        if not (field := self._field(slot, 4)):
-            return 0, self._buffer.data[:0]
-        start = self._target(field)
-        length = self._table.Get(number_types.UOffsetTFlags, start)
-        return start + 4, self._buffer.take(start + 4, length * item_size)
-
-    def _targets(self, slot: int) -> list[int]:
-        start, offsets = self._vector(slot, 4)
-        return [self._target(position) for position in range(start, start + len(offsets), 4)]
-
-    def _text(self, position: int) -> str:
-        length = self._table.Get(number_types.UOffsetTFlags, position)
-        data = self._buffer.take(position + 4, length)
-        if length > MAX_NAME_BYTES:
+    def text(self, position: int) -> str:
+        data = self.take(position + 4, self.number(position))
+        if len(data) > MAX_NAME_BYTES:
             raise CorruptFile(f"a name is longer than {MAX_NAME_BYTES} bytes")
         return str(data, "utf-8", "replace")
 
+
+class Table:
+    def __init__(self, buffer: Buffer, position: int) -> None:
+        self._buffer, self._position = buffer, position
+        buffer.take(position, 4)
+        self._vtable = position - buffer.number(position, "i")
+        self._vtable_size = buffer.number(self._vtable, "H")
+        buffer.number(self._vtable + max(self._vtable_size, 4) - 1, "B")  # All of it must be there.
+
+    def _field(self, slot: int) -> int:
+        """The position of a field; 0 if it is absent."""
+        entry = 4 + 2 * slot
+        offset = self._buffer.number(self._vtable + entry, "H") if entry < self._vtable_size else 0
+        return offset and self._position + offset
+
+    def _target(self, slot: int) -> int:
+        field = self._field(slot)
+        return field and self._buffer.follow(field)
+
+    def _targets(self, slot: int) -> list[int]:
+        start, size = self._target(slot) + 4, len(self.bytes(slot, 4))
+        return [self._buffer.follow(position) for position in range(start, start + size, 4)]
+
     def scalar(self, slot: int, code: str, default: Any = 0) -> Any:
-        flags = _SCALARS[code]
-        position = self._field(slot, flags.bytewidth)
-        return self._table.Get(flags, position) if position else default
+        field = self._field(slot)
+        return self._buffer.number(field, code) if field else default
 
     def table(self, slot: int) -> Table | None:
-        field = self._field(slot, 4)
-        return Table(self._buffer, self._target(field)) if field else None
+        target = self._target(slot)
+        return Table(self._buffer, target) if target else None
 
     def tables(self, slot: int) -> list[Table]:
         return [Table(self._buffer, position) for position in self._targets(slot)]
 
     def string(self, slot: int) -> str:
-        field = self._field(slot, 4)
-        return self._text(self._target(field)) if field else ""
+        target = self._target(slot)
+        return self._buffer.text(target) if target else ""
 
     def strings(self, slot: int) -> list[str]:
-        return [self._text(position) for position in self._targets(slot)]
+        return list(map(self._buffer.text, self._targets(slot)))
 
-    def bytes(self, slot: int) -> memoryview:
-        return self._vector(slot, 1)[1]
+    def bytes(self, slot: int, item_size: int = 1) -> memoryview:
+        start = self._target(slot)
+        return self._buffer.take(start + 4, start and self._buffer.number(start) * item_size)
 
     def numbers(self, slot: int, code: str) -> tuple[int, ...]:
         """A vector of 32-bit integers."""
-        data = self._vector(slot, 4)[1]
+        data = self.bytes(slot, 4)
         return struct.unpack(f"<{len(data) // 4}{code}", data)
 
     def structs(self, slot: int, layout: str) -> list[tuple[Any, ...]]:
-        return list(struct.iter_unpack(layout, self._vector(slot, struct.calcsize(layout))[1]))
+        return list(struct.iter_unpack(layout, self.bytes(slot, struct.calcsize(layout))))

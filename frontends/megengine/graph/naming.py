@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ....dialects.mge.modes import ELEMWISE_MODES, PREDICATE_MODES, QUANTIZED_MODES
+from ....dialects.mge.modes import ELEMWISE_MODES, PREDICATE_MODES, QUANTIZED_MODES, REDUCE_MODES
 from ....dialects.mge.schema import SCHEMAS
+from ....dialects.mge.specs import QUANTIZED_NAMES
 from .records import CONSTANT, INPUT, Operator, Var, sort_operands
 
 
@@ -18,6 +19,8 @@ class _Fallback(NamedTuple):
 
 
 _FALLBACKS = {
+    # Most are their type in snake case, with one hidden id.
+    **{kind: _Fallback(re.sub("(?<=[a-z])(?=[A-Z])", "_", kind).lower(), 1) for kind in SCHEMAS},
     INPUT: _Fallback("h2d"),
     "Identity": _Fallback("identity"),
     "Copy": _Fallback("copy"),
@@ -30,27 +33,10 @@ _FALLBACKS = {
     "ConvolutionBackwardData": _Fallback("conv_bwd_data", 1, 2),
     "Convolution3DBackwardData": _Fallback("conv3d_bwd_data", 1, 2),
     "ConvolutionBackwardFilter": _Fallback("conv_bwd_filter", 1, 2),
-    "ConvBias": _Fallback("conv_bias", 1),
-    "MatrixMul": _Fallback("matrix_mul", 1),
-    "BatchedMatrixMul": _Fallback("batched_matrix_mul", 1),
-    "Dot": _Fallback("dot", 1),
     "BatchNorm": _Fallback("batch_norm", 3),
-    "LayerNorm": _Fallback("layer_norm", 1),
-    "GroupNorm": _Fallback("group_norm", 1),
-    "InstanceNorm": _Fallback("instance_norm", 1),
-    "LRN": _Fallback("lrn", 1),
-    "Softmax": _Fallback("softmax", 1),
-    "MultiHeadAttn": _Fallback("multi_head_attn", 1),
-    "Pooling": _Fallback("pooling", 1),
-    "AdaptivePooling": _Fallback("adaptive_pooling", 1),
-    "Images2Neibs": _Fallback("images2neibs", 1),
     "Resize": _Fallback("resize", 1, 1),
     "Resize3D": _Fallback("resize3d", 1, 1),
     "WarpPerspective": _Fallback("warp_perspective", 1, 2),
-    "Padding": _Fallback("padding", 1),
-    "Argmax": _Fallback("argmax", 1),
-    "Argmin": _Fallback("argmin", 1),
-    "Argsort": _Fallback("argsort", 1),
     "Cumsum": _Fallback("Cumsum", 1),
     "Linspace": _Fallback("linspce", 0, 2),  # As MegEngine spells it.
     "Eye": _Fallback("eye"),
@@ -69,13 +55,7 @@ _FALLBACKS = {
     "IndexingOneHot": _Fallback("indexing_one_hot", 1, 1),
     "IndexingSetOneHot": _Fallback("indexing_set_one_hot", 1, 1),
 }
-REDUCE_MODES = ("sum", "sum_sqr", "product", "min", "max", "mean")
-_DTYPE_NAMES = {
-    "bfloat16": "BFloat16",
-    "qint8": "QuantizedS8",
-    "qint32": "QuantizedS32",
-    "quint8": "Quantized8Asymm",
-}
+_DTYPE_NAMES = {**QUANTIZED_NAMES, "bfloat16": "BFloat16"}
 _HOLDERS = {"SharedDeviceTensor": "shared", "MultipleDeviceTensorHolder": "multi_dv"}
 _NEEDS_WORKSPACE = re.compile("Conv|.*MatrixMul|Pooling")
 _LONGEST_LISTING = 64

@@ -57,6 +57,8 @@ class Operator:
     stem: str | None = None
     """Its name within its scope, if not its type or mode; empty if MegEngine gives it no name."""
     location: LocationAttr | None = None
+    is_evaluated: bool = False
+    """In a file: whether its results have been worked out, as far as they are known."""
 
 
 def numpy_dtype(dtype: DType) -> np.dtype[Any]:

@@ -7,19 +7,18 @@ from typing import Any
 import numpy as np
 
 from .....core.errors import ScopeIRError
-from .....dialects.mge.specs import FLOATS, INTEGERS, DType, quantized
+from .....dialects.mge.specs import PLAIN_DTYPES, QUANTIZED_NAMES, DType, quantized
 
 __all__ = ["get_scale", "get_zero_point", "is_quantize", "qint8", "qint32", "quint8"]
 
 _KEY = "mgb_dtype"
-_MEGENGINE_NAMES = {"qint8": "QuantizedS8", "qint32": "QuantizedS32", "quint8": "Quantized8Asymm"}
 _NARROWED = {"float64": "float32", "int64": "int32", "uint64": "int32", "uint32": "int32"}
 
 
 def to_numpy(dtype: DType) -> np.dtype[Any]:
     if not dtype.is_quantized:
         return np.dtype(dtype.name)
-    details = {"name": _MEGENGINE_NAMES[dtype.name], "scale": dtype.scale}
+    details = {"name": QUANTIZED_NAMES[dtype.name], "scale": dtype.scale}
     details |= {"zero_point": dtype.zero_point} if dtype.name == "quint8" else {}
     return np.dtype(dtype.storage, metadata={_KEY: details})
 
@@ -31,11 +30,11 @@ def from_numpy(dtype: Any) -> DType:
     except TypeError:
         raise ScopeIRError(f"{dtype!r} is not a dtype") from None
     details = (given.metadata or {}).get(_KEY, {})
-    for name, theirs in _MEGENGINE_NAMES.items():
+    for name, theirs in QUANTIZED_NAMES.items():
         if details.get("name") == theirs:
             return quantized(name, details["scale"], details.get("zero_point", 0))
     name = _NARROWED.get(given.name, given.name)
-    if details or name not in (*FLOATS, *INTEGERS, "bool"):
+    if details or name not in PLAIN_DTYPES:
         raise ScopeIRError(f"the dtype {details.get('name', name)} is not supported")
     return DType(name)
 
