@@ -11,7 +11,7 @@ from xdsl.ir import Operation, SSAValue
 from ...analysis.manager import Analyses
 from ...core.document import Document
 from ...core.xdsl_private import nested_ops, operands_of
-from ...dialects.aten.traits import CONVERSIONS, RESOLVERS
+from ...dialects.aten.traits import CONVERSIONS, OVERWRITES, RESOLVERS
 from ...dialects.effects import aten_name, effects_of, meets_object
 from ...dialects.model.declarations import GetOp
 from ...dialects.model.signature import read_signature
@@ -20,7 +20,6 @@ from ...dialects.types import tensor_info
 
 CALL_MARK = (0, 7919)
 """Each call starts by making a tensor of this shape."""
-_OVERWRITES = ("copy_", "fill_", "zero_")
 
 
 class _Numbering:
@@ -79,7 +78,7 @@ class _Numbering:
         )
         self._order = key if is_ordered else self._order
         memories = list(map(self._memory, operands))
-        is_first_fill = aten_name(op) in _OVERWRITES and memories[0] in self._state - self._versions.keys()
+        is_first_fill = aten_name(op) in OVERWRITES and memories[0] in self._state - self._versions.keys()
         if is_first_fill:
             self._varying.discard(memories[0])
         if is_ordered or not self._varying.isdisjoint(memories):

@@ -150,8 +150,7 @@ def describe_state(entries: Sequence[StateEntry]) -> list[StateRecord]:
     def record(name: str, kind: str, value: Any) -> StateRecord:
         if not isinstance(value, torch.Tensor):
             return StateRecord(name, kind, type_of(value), id(value), live_object=value)
-        return StateRecord(
-            name, kind, type_of(value), tensor_identity(value), observe(name, value), maker.weight(value)
-        )
+        weight = maker.weight(value, may_grow=kind != "parameter")
+        return StateRecord(name, kind, type_of(value), tensor_identity(value), observe(name, value), weight)
 
     return [record(entry.name, entry.kind, entry.value) for entry in entries]

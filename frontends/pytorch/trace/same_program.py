@@ -12,25 +12,15 @@ from ....core.sizes import Facts, substitute
 from ....core.strides import dense_order
 from ....core.xdsl_private import operands_of
 from ....dialects.aten.ops import AtenOp
-from ....dialects.aten.traits import IDENTITIES, RESHAPES, is_elementwise
+from ....dialects.aten.traits import EXPANDS, IDENTITIES, RESHAPES, is_elementwise
 from ....dialects.model.trees import Tree
 from ....runtime.inference import KernelCall, TensorMeta, TensorResult, map_nested
 from .plans import Plan
 from .session import TraceSession
 
-_DO_NOTHING_IF_SAME_SHAPE = IDENTITIES | RESHAPES | {"slice", "narrow", "expand", "expand_as", "contiguous"}
+_DO_NOTHING_IF_SAME_SHAPE = IDENTITIES | RESHAPES | EXPANDS | {"slice", "narrow", "contiguous"}
 _COPY_IF_SAME_SHAPE = {"pad", "constant_pad_nd", "repeat", "tile", "clone"}
-_ON_LAST_DIMENSIONS = {
-    "linear",
-    "layer_norm",
-    "dropout",
-    "to",
-    "clone",
-    "masked_fill",
-    "expand",
-    "expand_as",
-    "copy_",
-}
+_ON_LAST_DIMENSIONS = EXPANDS | {"linear", "layer_norm", "dropout", "to", "clone", "masked_fill", "copy_"}
 
 
 Skipped = dict[AtenOp, SSAValue]
