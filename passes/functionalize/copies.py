@@ -39,7 +39,7 @@ def _copying(kind: str) -> type[AtenOp] | None:
 class ViewRemoval:
     def __init__(self, analyses: Analyses) -> None:
         self._function, self._devices, self._sizes = analyses.function, analyses.devices, analyses.sizes
-        self._emit = Emitter(analyses.function, self._sizes)
+        self._emit = Emitter(analyses)
         self._layouts = Layouts(analyses.function, self._sizes, captured_devices=self._devices)
         self._bases: dict[SSAValue, SSAValue] = {}
         """For a former view, the value whose memory it shared."""

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from ...analysis.sizes import SizeAnalysis
+from ...analysis.manager import Analyses
 from ...core.diagnostics import op_error
 from ...core.errors import ScopeIRError
 from ...core.xdsl_private import operands_of
@@ -34,13 +33,13 @@ def located(op: Operation, fault: Exception) -> ScopeIRError:
 class Emitter(Builder):
     """A size expression is computed once, where it is first needed, from the values that were noted."""
 
-    def __init__(self, function: FuncOp, sizes: SizeAnalysis) -> None:
-        super().__init__()
-        self.sizes = sizes
+    def __init__(self, analyses: Analyses) -> None:
+        super().__init__(analyses)
+        self.sizes = analyses.sizes
         self.numbers = SizeValues(lambda kind, args, result: self.call(kind, *args, result=result))
         self.drifted: set[SSAValue] = set()
         """The values whose strides may differ from eager's."""
-        self.note(function.args)
+        self.note(analyses.function.args)
 
     def note(self, values: Sequence[SSAValue]) -> None:
         """These values stay in the program, so sizes may be read from them."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 from xdsl.dialects.func import FuncOp
@@ -13,13 +14,14 @@ from ...analysis.aliasing import written_values
 from ...analysis.call_contract import CallContract, layout_bound_inputs
 from ...analysis.geometry import Geometry, overlapping_pairs
 from ...analysis.view_steps import Windows
+from ...core.components import connected
 from ...core.diagnostics import describe_op, op_error
 from ...core.xdsl_private import insert_op, operands_of, set_operands
 from ...dialects.model.declarations import GetOp, params_of
 from ...dialects.model.placement import Placement
 from ...dialects.model.signature import read_signature, write_signature
 from ...dialects.structure import module_of
-from ...dialects.types import info_of, is_tensor
+from ...dialects.types import info_of
 from . import steps
 from .tracker import Tracker
 from .view_tree import TrackedStorage, View
@@ -45,13 +47,12 @@ class Externals:
         self._overlaps: list[list[str | int]] = []
         self._views: dict[External, View] = {}
         self._reshaped: list[Any] = []
-        written = written_values(ops)
         by_storage: dict[object, list[External]] = {}
-        for external in self._find(ops):
-            for value in external.values:
-                external.writer = external.writer or written.get(value)
-            if tracker.aliases.is_written(external.values[0]) and is_tensor(external.values[0]):
-                by_storage.setdefault(external.placement.storage or external, []).append(external)
+        externals = self._find(ops)
+        writers = written_values(ops) if externals else {}
+        for external in externals:
+            external.writer = next(filter(None, map(writers.get, external.values)), None)
+            by_storage.setdefault(external.placement.storage or external, []).append(external)
         for sharers in by_storage.values():
             for group in self._overlapping_groups(sharers):
                 storage = self._track(group)
@@ -60,50 +61,36 @@ class Externals:
                     storage.valid_parts = [part for part in known if part.is_static and part.is_dense]
 
     def _find(self, ops: Sequence[Operation]) -> list[External]:
-        found: dict[str | int, External] = {
-            index: External(index, f"the input '{declared.name}'", declared.placement, [value], declared.dims)
-            for index, (declared, value) in enumerate(zip(self._signature.inputs, self._function.args))
-        }
-        params = params_of(module_of(self._function))
+        """The tensors whose memory may be written."""
+        found: dict[str | int, External] = {}
+        is_written, params = self._tracker.is_written, cache(lambda: params_of(module_of(self._function)))
+        for index, (item, value) in enumerate(zip(self._signature.inputs, self._function.args)):
+            if is_written(value):
+                found[index] = External(index, f"the input '{item.name}'", item.placement, [value], item.dims)
         for op in ops:
-            if type(op) is GetOp:
-                symbol = params[name := op.symbol].tied_to or name
-                if symbol not in found:
-                    found[symbol] = External(symbol, f"'{symbol}'", params[symbol].placement)
-                found[symbol].values.append(op.results[0])
+            if type(op) is GetOp and is_written(op.results[0]):
+                name = params()[op.symbol].tied_to or op.symbol
+                if name not in found:
+                    found[name] = External(name, f"'{name}'", params()[name].placement)
+                found[name].values.append(op.results[0])
         return list(found.values())
 
-    def _overlapping_groups(self, sharers: list[External]) -> list[list[External]]:
+    def _overlapping_groups(self, sharers: list[External]) -> Iterator[list[External]]:
         """Overlap that we cannot compile in is left out here, so that each call checks for it."""
-        first = sharers[0]
-        if len(sharers) == 1 or all(_is_same_tensor(first, external) for external in sharers):
-            groups = [sharers]
-        else:
-            groups, by_dtype = [], dict[str, list[External]]()
+        groups = [sharers]
+        if not all(_is_same_tensor(sharers[0], external) for external in sharers):
+            by_dtype: dict[str, list[External]] = {}
             for external in sharers:
                 if self._geometry(external).is_static:
                     by_dtype.setdefault(info_of(external.values[0]).dtype, []).append(external)
-                else:
-                    groups.append([external])
-            for members in by_dtype.values():
-                groups += self._connected(members)
-        is_needed = [any(external.writer for external in group) for group in groups]
-        return [
-            part
-            for group, keep in zip(groups, is_needed)
-            for part in ([group] if keep else [[external] for external in group])
-        ]
-
-    def _connected(self, members: list[External]) -> list[list[External]]:
-        group_of = [[external] for external in members]
-        position = {external: index for index, external in enumerate(members)}
-        for first, second in overlapping_pairs([self._geometry(external) for external in members]):
-            large, small = sorted((group_of[first], group_of[second]), key=len, reverse=True)
-            if large is not small:
-                large += small
-                for external in small:
-                    group_of[position[external]] = large
-        return [sorted(group, key=position.__getitem__) for group in {id(g): g for g in group_of}.values()]
+            pairs = [
+                (members[first], members[second])
+                for members in by_dtype.values()
+                for first, second in overlapping_pairs(list(map(self._geometry, members)))
+            ]
+            groups = connected(sharers, pairs)
+        for group in groups:
+            yield from [group] if any(item.writer for item in group) else [[item] for item in group]
 
     def _geometry(self, external: External) -> Geometry:
         return self._tracker.layouts.of(external.values[0])
@@ -143,8 +130,7 @@ class Externals:
         tracker, emit, first = self._tracker, self._tracker.emit, group[0]
         writer = next(external.writer for external in group if external.writer)
         is_pinned = tracker.is_pinned(first.values[0])
-        start_op = self._function.body.block.first_op
-        assert start_op is not None
+        start_op: Any = self._function.body.block.first_op
         values = [self._initial_value(external, True) for external in group]
         emit.move_to(start_op)
         emit.location = writer.location
@@ -189,10 +175,7 @@ class Externals:
         for storage in shared:
             self._settle(storage, storage in visible)
 
-        results = [tracker.current(value) for value in returned] + [
-            memory.read(view) for view in changed.values()
-        ]
-        set_operands(return_op, results)
+        set_operands(return_op, [*map(tracker.current, returned), *map(memory.read, changed.values())])
         self._function.update_function_type()
         own_targets = {view: target for target, view in reversed(changed.items())}
         aliases: list[list[str | int]] = [
@@ -214,11 +197,8 @@ class Externals:
     def _settle(self, storage: TrackedStorage, is_visible: bool) -> None:
         tracker = self._tracker
         value = tracker.memory.settle(storage)
-        if (
-            is_visible
-            and value in tracker.emit.drifted
-            and len(info_of(value).shape) + (not storage.root.is_dense) > 1
-        ):
+        has_order = len(info_of(value).shape) + (not storage.root.is_dense) > 1
+        if is_visible and has_order and value in tracker.emit.drifted:
             assert storage.writer is not None
             tracker.emit.location = storage.writer.location
             tracker.memory.reset(storage, tracker.emit.update("aten.copy", storage.initial, value))
@@ -237,15 +217,8 @@ class Externals:
         if tracker.memory.relation(view, final) == "same":
             return
         before, after = storage.geometry, final.geometry if final.storage is storage else None
-        is_shared = external.placement.storage is not None
-        if (
-            isinstance(external.target, str)
-            or is_shared
-            or view.parent is not None
-            or before is None
-            or after is None
-            or before.names | after.names
-        ):
+        is_own_input = type(external.target) is int and external.placement.storage is None and not view.parent
+        if not is_own_input or before is None or after is None or before.names | after.names:
             raise op_error(
                 tracker.rebinders[view.tensor],
                 f"changes the shape or strides of {external.name}, which only an input of static shape and with "

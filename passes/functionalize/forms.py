@@ -2,31 +2,22 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
 from xdsl.ir import SSAValue
 
-from ...analysis.dtypes import (
-    BOOLEAN,
-    INDICES,
-    JOINS,
-    KEEP_INTEGERS,
-    OWN_PROMOTION,
-    Category,
-    category,
-    promoted,
-    promoted_arguments,
-)
+from ...analysis.dtypes import Category, category, promoted, promoted_arguments
 from ...core.performance import Memo
+from ...dialects.aten import traits
 from ...dialects.aten.ops import AtenOp, op_class, op_class_for_schema
 from ...dialects.aten.schema import Argument, Schema
 from ...dialects.aten.table import overloads_of
-from ...dialects.aten.traits import is_elementwise
 from ...dialects.effects import ON_COPIES, hidden_writes
 from ...dialects.types import tensor_info
 
-_TAKES_DTYPE_FROM_OUT = {"sum", "nansum", "prod", "mean", "nanmean", "cumsum", "cumprod"}
+_TAKES_DTYPE_FROM_OUT = traits.WIDEN_INTEGERS | {"mean", "nanmean"}
 
 
 def _find_twin(schema: Schema) -> type[AtenOp] | None:
@@ -48,18 +39,10 @@ def _find_twin(schema: Schema) -> type[AtenOp] | None:
         name, kept, count = schema.name, list(schema.arguments), len(schema.results) + len(written)
     wanted = {(argument.name, argument.spelling) for argument in kept}
     for candidate in (*overloads_of(f"aten.{name}"), *overloads_of(f"aten.{name}_functional")):
-        own = [
-            argument
-            for argument in candidate.arguments
-            if argument.name in schema.by_name or not _is_option(argument)
-        ]
+        own = [item for item in candidate.arguments if item.name in schema.by_name or not _is_option(item)]
         is_functional = not any(argument.is_written or argument.alias for argument in candidate.arguments)
         returns_tensors = [result.spelling for result in candidate.results] == ["Tensor"] * count
-        if (
-            is_functional
-            and returns_tensors
-            and {(argument.name, argument.spelling) for argument in own} == wanted
-        ):
+        if is_functional and returns_tensors and {(item.name, item.spelling) for item in own} == wanted:
             return op_class(candidate.kind)
     return None
 
@@ -80,15 +63,8 @@ def on_copies(op_type: type[AtenOp], written: Iterable[str]) -> type[AtenOp]:
     """An op that runs `op_type` on copies of the written arguments, and returns those after its own results."""
     schema = op_type.schema
     arguments = schema.text[schema.text.index("(") : schema.text.rindex(") -> ") + 1]
-    for argument in schema.arguments:
-        if argument.alias is not None:
-            for mark in (
-                f"({argument.alias}!)",
-                f"({argument.alias})",
-                f"({argument.alias}! -> *)",
-                f"({argument.alias}! -> )",
-            ):
-                arguments = arguments.replace(mark, "")
+    for alias in {argument.alias for argument in schema.arguments if argument.alias is not None}:
+        arguments = re.sub(rf"\({re.escape(alias)}(!( -> \*?)?)?\)", "", arguments)
     results = [result.spelling for result in schema.results]
     results += [f"{schema.by_name[name].spelling} new_{name}" for name in written]
     overload = f"{schema.overload}_{ON_COPIES}" if schema.overload else ON_COPIES
@@ -101,52 +77,38 @@ def result_dtypes(twin: Schema, args: dict[str, Any], wanted: list[str], is_out:
 
     Sets `args["dtype"]` where the destination decides in which dtype eager computes.
     """
-    name, data = twin.name, promoted_arguments(twin, args)
+    name, data, stored_kind = twin.name, promoted_arguments(twin, args), category(wanted[0])
     dtypes = [
         info.dtype for value in data if isinstance(value, SSAValue) and (info := tensor_info(value.type))
     ]
-    if name in BOOLEAN:
+    if name in traits.GIVE_BOOLS:
         return ["bool"]
     if "dtype" in twin.by_name and (name in _TAKES_DTYPE_FROM_OUT or "dtype" not in args):
-        if args.get("dtype") is None and (dtypes[:1] != wanted or category(wanted[0]) < Category.FLOAT):
+        if args.get("dtype") is None and (dtypes[:1] != wanted or stored_kind < Category.FLOAT):
             args["dtype"] = wanted[0]
         return wanted
-    if name in OWN_PROMOTION:
+    if name in traits.OWN_PROMOTION:
         is_plain = {*dtypes, *wanted} <= ({"float64"} if name == "float_power" else {"float32"})
         return wanted if is_plain and len(wanted) == 1 else None
-    if is_elementwise(twin) or name in JOINS:
+    if traits.is_elementwise(twin) or name in traits.JOINS:
         common = promoted(data)
-        if (
-            common is None
-            or len(wanted) != 1
-            or (name in ("abs", "absolute") and category(common) == Category.COMPLEX)
-        ):
+        if common is None or len(wanted) != 1:
             return None
-        if category(common) > category(wanted[0]):
-            # Eager stored it, so its numbers do not promote: `hardtanh`.
+        kind = category(common)
+        if name in ("abs", "absolute") and kind == Category.COMPLEX:
+            return None
+        if kind > stored_kind:  # Eager stored it, so its numbers do not promote: `hardtanh`.
             return wanted if set(dtypes) == set(wanted) else None
         # Integers may give floats, as in `sin`, but eager would not store those in integers.
-        is_known = (
-            category(common) > Category.INT
-            or category(wanted[0]) < Category.FLOAT
-            or name in KEEP_INTEGERS | JOINS
-        )
+        is_known = kind > Category.INT or stored_kind < Category.FLOAT or name in traits.KEEP_INTEGERS
         return [common] if is_known else None
     if not is_out:
         return wanted if name != "addr" or len(set(dtypes)) == 1 else None
-    if name in INDICES:
+    if name in traits.GIVE_INDICES:
         return ["int64"]
     if name in ("any", "all"):
         return ["uint8" if dtypes == ["uint8"] else "bool"]
-    is_plain = (
-        dtypes
-        and wanted[0] == dtypes[0]
-        and category(wanted[0]) < Category.COMPLEX
-        and args.get("dtype") is None
-    )
+    is_plain = dtypes[:1] == wanted[:1] and stored_kind < Category.COMPLEX and args.get("dtype") is None
     others = {*dtypes[1:], *wanted[1:]} - {wanted[0]}
-    return (
-        wanted
-        if is_plain and others <= ({"int64", "bool"} if category(wanted[0]) == Category.FLOAT else set())
-        else None
-    )
+    harmless = {"int64", "bool"} if stored_kind == Category.FLOAT else set()
+    return wanted if is_plain and others <= harmless else None

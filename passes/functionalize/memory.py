@@ -82,14 +82,9 @@ class MemoryModel:
         is_static = is_constant((sizes, strides))
         if storage.valid_parts is not None:
             start = parent_offset if offset is None else offset
+            reach = Geometry(tuple(sizes), tuple(strides), start)
             is_known = is_static and anchor is storage.root and isinstance(start, int)
-            if not (
-                is_known
-                and any(
-                    part.contains(Geometry(tuple(sizes), tuple(strides), start))
-                    for part in storage.valid_parts
-                )
-            ):
+            if not (is_known and any(part.contains(reach) for part in storage.valid_parts)):
                 raise Refusal(f"may reach from {storage.name} into memory that it shares; pass a clone of it")
         if is_static and not Geometry(tuple(sizes), tuple(strides)).overlaps_itself:
             return View(storage, anchor, replace(step, args=(sizes, strides, offset)), emit.location)
@@ -170,10 +165,8 @@ class MemoryModel:
             positions = steps.positions_along(self.emit, path, storage.device)
             ends = path[0].parent_shape, path[-1].shape, path[-1].info
             storage.shortened.setdefault(view, (view.parent, view.step))
-            view.parent, view.step = (
-                top,
-                steps.Indexed("aten.index.Tensor", (positions,), *ends, view.geometry),
-            )
+            view.step = steps.Indexed("aten.index.Tensor", (positions,), *ends, view.geometry)
+            view.parent = top
 
     def reset(self, storage: TrackedStorage, value: SSAValue) -> None:
         """Give the root a value from which every view is taken again. The focus must be there."""

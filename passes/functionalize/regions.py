@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -33,11 +33,7 @@ class RegionRewrite:
         state = [read.results[0] for read in inner if isinstance(read, GetOp)]
         outer = list(filter(is_tensor, [*used_from_outside(inner), *state]))
         outer, written = [value for value in outer if value.owner not in op.blocks], written_values(inner)
-        self.outer = [
-            tracker.view_of(value)
-            for value in outer
-            if tracker.aliases.is_written(value) or value in tracker.views
-        ]
+        self.outer = [tracker.view_of(v) for v in outer if tracker.is_written(v) or v in tracker.views]
         self.outer_storages = {view.storage for view in self.outer}
         self.writers = {tracker.view_of(value).storage: written[value] for value in outer if value in written}
         """The storages from outside that the regions write."""
@@ -72,20 +68,20 @@ class RegionRewrite:
             memory.note_write(writer, storage)
             memory.reset(storage, value)
         for index, value in rows.items():
-            memory.write(
-                self.written_arguments[index], tracker.view_of(self.operands[index]), emit.drift(value)
-            )
+            self._write_operand(index, value)
         self._bind_results(own, yields[1:] if isinstance(op, WhileLoopOp) else yields)
+
+    def _operand(self, index: int) -> View:
+        return self.tracker.view_of(self.operands[index])
+
+    def _write_operand(self, index: int, value: SSAValue) -> None:
+        self.memory.write(self.written_arguments[index], self._operand(index), self.tracker.emit.drift(value))
 
     def _rewrite_block(self, block: Block, before: dict[TrackedStorage, SSAValue]) -> list[View | None]:
         """Returns the view behind each value that the block yields."""
         tracker, memory, op, emit = self.tracker, self.memory, self.op, self.tracker.emit
         is_condition = isinstance(op, WhileLoopOp) and block is op.blocks[0]
-        arguments = {
-            index: tracker.new_storage(value, value)
-            for index, value in enumerate(block.args)
-            if is_tensor(value) and tracker.aliases.is_written(value)
-        }
+        arguments = {i: tracker.new_storage(v, v) for i, v in enumerate(block.args) if tracker.is_written(v)}
         for index, (storage, value) in enumerate(before.items()):
             if self.is_loop:
                 storage.root.is_dense &= value not in emit.drifted
@@ -100,10 +96,7 @@ class RegionRewrite:
         assert terminator is not None
         emit.move_to(terminator)
         emit.location = op.location
-        views = [
-            tracker.view_of(v) if is_tensor(v) and tracker.aliases.is_written(v) else None
-            for v in yielded(block)
-        ]
+        views = [tracker.view_of(value) if tracker.is_written(value) else None for value in yielded(block)]
         values = list(tracker.refresh(terminator, yielded(block)))
         if any(storage.root.rebound for storage in arguments.values()):
             raise Refusal(_RESHAPES)
@@ -126,8 +119,7 @@ class RegionRewrite:
         self, arguments: dict[int, TrackedStorage], written: dict[int, Operation], views: list[View | None]
     ) -> None:
         """A block's arguments are taken as memory of their own, which must hold in every round."""
-        tracker = self.tracker
-        given = {index: tracker.view_of(self.operands[index]).storage for index in arguments}
+        given = {index: self._operand(index).storage for index in arguments}
         handed_on = {index: view.storage for index, view in enumerate(views[: self.carried]) if view}
         for index, storage in arguments.items():
             sources = [given[index], *([handed_on[index]] if index in handed_on else [])]
@@ -184,11 +176,9 @@ class RegionRewrite:
         ]
         for index, writer in self.written_arguments.items():
             if index in self.kept_in_place:
-                self.memory.write(
-                    writer, tracker.view_of(self.operands[index]), tracker.emit.drift(values[index])
-                )
+                self._write_operand(index, values[index])
             elif index < self.carried:  # Only the first round writes the operand, if there is one.
-                storage = tracker.view_of(self.operands[index]).storage
+                storage = self._operand(index).storage
                 self.memory.note_write(writer, storage)
                 storage.doubts.append(Doubt(writer, op))
         for index, (result, value) in enumerate(zip(op.results, values)):
@@ -203,8 +193,7 @@ class RegionRewrite:
                 storage = tracker.new_storage(result, value)
                 if self.is_loop and index >= self.carried:
                     continue
-                inner = [view.storage for view in views]
-                inner += _ancestors(inner)
+                inner = _with_ancestors(view.storage for view in views)
                 storage.holder = next((member.holder for member in inner if member.holder), None)
                 related = [
                     member if member in self.outer_storages else by_inner.setdefault(member, storage)
@@ -213,7 +202,7 @@ class RegionRewrite:
                 if self.is_loop and index not in self.written_arguments:
                     related += [source for source in sources if not source.doubts]
                 elif index in self.kept_in_place:
-                    related.append(tracker.view_of(self.operands[index]).storage)
+                    related.append(self._operand(index).storage)
                 storage.link(op, related)
 
     def _is_outer(self, views: list[View]) -> bool:
@@ -231,14 +220,12 @@ class RegionRewrite:
         return True
 
 
-def _ancestors(storages: list[TrackedStorage]) -> list[TrackedStorage]:
-    found = dict.fromkeys(storages)
-    pending = list(storages)
-    while pending:
-        new = [source for source in pending.pop().may_be if source not in found]
-        found.update(dict.fromkeys(new))
-        pending += new
-    return list(found)[len(set(storages)) :]
+def _with_ancestors(storages: Iterable[TrackedStorage]) -> list[TrackedStorage]:
+    found = list(known := dict.fromkeys(storages))
+    for storage in found:
+        found += (new := [source for source in storage.may_be if source not in known])
+        known.update(dict.fromkeys(new))
+    return list(known)
 
 
 def check_foreign_regions(tracker: Tracker, op: Operation) -> None:

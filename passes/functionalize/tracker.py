@@ -14,7 +14,7 @@ from ...core.xdsl_private import operands_of, set_operands
 from ...dialects.aten import traits
 from ...dialects.aten.ops import AtenOp
 from ...dialects.effects import effects_of, meets_object
-from ...dialects.model.control_flow import RegionOp
+from ...dialects.model.control_flow import AutocastOp, RegionOp
 from ...dialects.model.input_sizes import example_sizes
 from ...dialects.model.signature import read_signature
 from ...dialects.structure import is_unused
@@ -38,14 +38,14 @@ class Tracker:
         self.sizes, self.aliases, self.devices = analyses.sizes, analyses.aliases, analyses.devices
         self.layouts = Layouts(analyses.function, self.sizes, captured_devices=self.devices)
         """Eager's, for the values of the program as it was before the pass."""
-        self.emit = Emitter(analyses.function, self.sizes)
+        self.emit = Emitter(analyses)
         self.memory = MemoryModel(self.emit, example_sizes(read_signature(analyses.function)))
         self.views: dict[SSAValue, View] = {}
         self.rebinders: dict[View, Operation] = {}
         """For a tensor whose shape or storage was changed, the op that did it."""
         self.rebound_values: dict[View, SSAValue] = {}
         """For what it became, that op's result, which has the new type."""
-        self.autocast: Operation | None = None
+        self.autocast: AutocastOp | None = None
         """The enclosing `model.autocast`, while it is enabled."""
         self._pinned = {
             self.aliases.representative(value) for op in ops if sees_strides(op) for value in operands_of(op)
@@ -56,12 +56,8 @@ class Tracker:
         self.emit.move_to(op)
         if self.rebound_values:
             set_operands(op, list(map(self._latest, operands_of(op))))
-        if (
-            isinstance(op, AtenOp)
-            and is_unused(op)
-            and "inplace" in op.schema.tags
-            and not effects_of(op).rebinds
-        ):
+        is_in_place = isinstance(op, AtenOp) and "inplace" in op.schema.tags
+        if is_in_place and is_unused(op) and not effects_of(op).rebinds:
             return  # Nothing will ask about its result.
         for result in op.results:
             self.layouts.of(result) if is_tensor(result) else self.sizes.number(result)
@@ -76,6 +72,9 @@ class Tracker:
         while view.tensor.rebound is not None:
             view = self.views[value] = view.tensor.rebound
         return view
+
+    def is_written(self, value: SSAValue) -> bool:
+        return self.aliases.is_written(value) and is_tensor(value)
 
     def is_pinned(self, value: SSAValue) -> bool:
         return self.aliases.representative(value) in self._pinned

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,31 +25,15 @@ from . import forms, norms, steps
 from .emitter import Refusal
 from .metadata import rebind, resize_output
 from .tracker import Tracker
+from .view_tree import TrackedStorage, View
 
 _NO_EFFECT_ON_VALUES = {"detach_", "requires_grad_", "retain_grad", "record_stream"}
-_FILLS = {"fill_", "zero_"}
-# Applied to an element twice, these give what they give once.
-_IDEMPOTENT = {
-    "relu_",
-    "relu6_",
-    "abs_",
-    "sign_",
-    "floor_",
-    "ceil_",
-    "trunc_",
-    "hardtanh_",
-    "clamp_",
-    "clip_",
-}
-_READS_WHILE_WRITING = {"mm", "bmm", "mv", "matmul", "addmm", "addmv", "addbmm", "baddbmm", "addr", "linear"}
-_NEVER_AUTOCAST = {"add", "sub", "mul", "div", "relu", "fill", "masked_fill", "clamp", "neg", "dropout"}
 _FOREACH_NAMES = {"maximum_": "clamp_min_", "minimum_": "clamp_max_"}
 
 
 def rewrite_write(tracker: Tracker, op: AtenOp, effects: Effects) -> None:
     """Afterwards nothing needs `op`."""
-    operands = operands_of(op)
-    name = op.schema.name if op.schema.namespace == "aten" else ""
+    operands, name = operands_of(op), op.schema.aten_name
     if name in _NO_EFFECT_ON_VALUES or (name.endswith("dropout_") and not effects.is_random):
         pass
     elif "inferred" in op.schema.tags:
@@ -58,7 +43,7 @@ def rewrite_write(tracker: Tracker, op: AtenOp, effects: Effects) -> None:
     elif meets_object(op):
         raise Refusal("writes a tensor and takes an object, which may keep it; return the tensor instead")
     elif not (name.startswith("_foreach_") and _rewrite_foreach(tracker, op)):
-        _MutatingCall(tracker, op, type(op), op.args, op.results).rewrite()
+        _MutatingCall(tracker, op, type(op), op.args).rewrite()
     for result, operand in effects.aliases:
         if operand in effects.writes:
             tracker.views[op.results[result]] = tracker.view_of(operands[operand])
@@ -83,7 +68,7 @@ def _rewrite_foreach(tracker: Tracker, op: AtenOp) -> bool:
         else:
             return False
     for op_type, call_args in calls:
-        _MutatingCall(tracker, op, op_type, call_args, ()).rewrite()
+        _MutatingCall(tracker, op, op_type, call_args).rewrite()
     return True
 
 
@@ -96,24 +81,13 @@ def _tensors_in(value: Any) -> list[SSAValue]:
 class _MutatingCall:
     """A mutating call. `args` holds values of the original program."""
 
-    def __init__(
-        self,
-        tracker: Tracker,
-        op: AtenOp,
-        op_type: type[AtenOp],
-        args: dict[str, Any],
-        results: Sequence[SSAValue],
-    ) -> None:
+    def __init__(self, tracker: Tracker, op: AtenOp, op_type: type[AtenOp], args: dict[str, Any]) -> None:
         self.tracker, self.emit, self.memory = tracker, tracker.emit, tracker.memory
         self.op, self.op_type, self.schema = op, op_type, op_type.schema
-        self.args, self.results = args, results
-        self.name = self.schema.name if self.schema.namespace == "aten" else ""
+        self.args, self.results = args, op.results
+        self.name = self.schema.aten_name
         hidden = hidden_writes(self.name)
-        self.written = [
-            argument.name
-            for argument in self.schema.arguments
-            if argument.is_written or argument.name in hidden
-        ]
+        self.written = [item.name for item in self.schema.arguments if item.is_written or item.name in hidden]
         self.tensors = {name: _tensors_in(given) for name, given in args.items()}
         self.targets = [value for name in self.written for value in self.tensors[name]]
 
@@ -122,8 +96,8 @@ class _MutatingCall:
             return [self.current(item) for item in value]
         return self.tracker.current(value) if isinstance(value, SSA_VALUES) else value
 
-    def current_args(self) -> dict[str, Any]:
-        return {name: self.current(value) for name, value in self.args.items()}
+    def current_args(self, args: dict[str, Any] | None = None) -> dict[str, Any]:
+        return {name: self.current(value) for name, value in (self.args if args is None else args).items()}
 
     def rewrite(self) -> None:
         twin = forms.twin_of(self.op_type)
@@ -131,49 +105,41 @@ class _MutatingCall:
             self._copy()
         elif self.name == "zero_":
             old = self.current(self.targets[0])
-            self._store(
-                self.targets[0],
-                self._build(op_class("aten.fill.Scalar"), {"self": old, "value": 0}, [old.type])[0],
-                "like",
-            )
+            (zeros,) = self._build(op_class("aten.fill.Scalar"), {"self": old, "value": 0}, [old.type])
+            self._store(self.targets[0], zeros, "like")
         elif self.name == "fill_diagonal_" and not self.args["wrap"]:
-            self._fill_diagonal()
+            self._name(self._fill(self._diagonal(self.targets[0]), self.args["fill_value"]))
         elif (found := norms.functional_norm(self.emit, self.op, self.current_args)) is not None:
             self._name(found[0])
             self._finish(found)
         elif twin is None or not self._draws_like_twin() or not self._call_twin(twin):
             self._call_on_copies()
 
-    def _relations(self) -> list[tuple[str, str]]:
-        """How each other argument lies to what is written, unless apart."""
-        tracker, found = self.tracker, []
-        targets = [tracker.view_of(value) for value in self.targets]
-        if sum(value in tracker.views for tensors in self.tensors.values() for value in tensors) < 2:
-            return found
-        by_storage: dict[Any, list[int]] = {}
-        for index, view in enumerate(targets):
-            by_storage.setdefault(view.storage, []).append(index)
-        position = 0
-        for name, tensors in self.tensors.items():
-            for value in tensors:
-                own = position if name in self.written else None
-                position += name in self.written
-                if value in tracker.views:
-                    view = tracker.view_of(value)
-                    others = [index for index in by_storage.get(view.storage, ()) if index != own]
-                    found += [(name, self.memory.relation(targets[index], view)) for index in others]
-        return [(name, how) for name, how in found if how != "apart"]
-
     def _refuse_overlap(self, is_opaque: bool = False) -> None:
-        is_product = self.name.removesuffix("_") in _READS_WHILE_WRITING
-        for name, how in self._relations():
-            is_unsafe = name in self.written or (is_product and (name != "self" or "add" not in self.name))
-            is_single = self.name in _FILLS or (self.name == "masked_fill_" and name == "value")
-            if is_opaque or (how == "overlapping" and not is_single) or (how == "same" and is_unsafe):
-                raise Refusal(
-                    f"its argument '{name}' {'may share' if how == 'unknown' else 'shares'} memory with what it "
-                    "writes, so the result depends on the kernel's order; pass a clone of that argument"
-                )
+        """Compares each argument with each other one that is written."""
+        tracker = self.tracker
+        targets: dict[TrackedStorage, list[tuple[Any, View]]] = defaultdict(list)
+        places = {(name, at): value for name in self.tensors for at, value in enumerate(self.tensors[name])}
+        for place, value in places.items():
+            if place[0] in self.written:
+                view = tracker.view_of(value)
+                targets[view.storage].append((place, view))
+        for place, value in places.items() if len(places) > 1 else ():
+            if value in tracker.views:
+                view = tracker.view_of(value)
+                for other, target in targets[view.storage]:
+                    if other != place and (how := self.memory.relation(target, view)) != "apart":
+                        self._check_overlap(place[0], how, is_opaque)
+
+    def _check_overlap(self, name: str, how: str, is_opaque: bool) -> None:
+        is_product = self.name.removesuffix("_") in traits.PRODUCTS
+        is_unsafe = name in self.written or (is_product and (name != "self" or "add" not in self.name))
+        is_single = self.name in traits.FILLS or (self.name == "masked_fill_" and name == "value")
+        if is_opaque or (how == "overlapping" and not is_single) or (how == "same" and is_unsafe):
+            raise Refusal(
+                f"its argument '{name}' {'may share' if how == 'unknown' else 'shares'} memory with what it "
+                "writes, so the result depends on the kernel's order; pass a clone of that argument"
+            )
 
     def _copy(self) -> None:
         tracker, target, source = self.tracker, self.args["self"], self.args["src"]
@@ -185,40 +151,30 @@ class _MutatingCall:
             self._refuse_overlap()
         old, new = self.current(target), self.current(source)
         fits = isinstance(new, SSAValue) and new.type == old.type and tracker.sizes.same_shape(source, target)
-        step, parent = view.step, view.parent
         is_local = tracker.devices.get(source) == view.storage.device
-        if (
-            fits
-            and is_local
-            and parent
-            and isinstance(step, Scatter)
-            and not (view.barrier or view.storage.is_pinned)
-        ):
-            value = steps.invert(self.emit, step, self.memory.read(parent), new)
-            self.memory.write(self.op, parent, value)
+        is_part = isinstance(view.step, Scatter) and not (view.barrier or view.storage.is_pinned)
+        if fits and is_local and is_part and view.parent and view.step:
+            value = steps.invert(self.emit, view.step, self.memory.read(view.parent), new)
+            self.memory.write(self.op, view.parent, value)
+        elif isinstance(new, SSAValue):
+            value = self.emit.update("aten.copy", old, new)
+            self.memory.write(self.op, view, value, repeats_agree=set(info_of(new).shape) <= {1})
         else:
-            if not isinstance(new, SSAValue):
-                value = self.emit.drift(self.emit.call("aten.fill.Scalar", old, new, result=old.type))
-            else:
-                value = self.emit.update("aten.copy", old, new)
-            repeats_agree = not isinstance(new, SSAValue) or set(info_of(new).shape) <= {1}
-            self.memory.write(self.op, view, value, repeats_agree)
+            value = self._fill(view, new)
         self._name(value)
 
-    def _fill_diagonal(self) -> None:
-        target, path = self.targets[0], []
-        shape = self.tracker.sizes.shape(target)
-        while len(shape) > 1:
-            diagonal, _ = ViewEnds(shape, shape, info_of(target)).via(
-                [*shape[2:], compute("min", *shape[:2])]
-            )
-            path.append(diagonal.step(Diagonal, "aten.diagonal", 0, 0, 1))
-            shape = diagonal.after
-        view = self.tracker.take(target, path)
+    def _fill(self, view: View, number: Any) -> SSAValue:
         old = self.memory.read(view)
-        new = self.emit.call("aten.fill.Scalar", old, self.args["fill_value"], result=old.type)
-        self._name(new)
-        self.memory.write(self.op, view, self.emit.drift(new), repeats_agree=True)
+        new = self.emit.drift(self.emit.call("aten.fill.Scalar", old, number, result=old.type))
+        self.memory.write(self.op, view, new, repeats_agree=True)
+        return new
+
+    def _diagonal(self, target: SSAValue) -> View:
+        shape, path = self.tracker.sizes.shape(target), []
+        while len(shape) > 1:
+            whole, shape = ViewEnds(shape, shape, info_of(target)), (*shape[2:], compute("min", *shape[:2]))
+            path.append(whole.via(shape)[0].step(Diagonal, "aten.diagonal", 0, 0, 1))
+        return self.tracker.take(target, path)
 
     def _draws_like_twin(self) -> bool:
         """Some twins deal their random numbers in another order, unless the tensor is contiguous."""
@@ -259,7 +215,7 @@ class _MutatingCall:
         if "device" in twin.schema.by_name and "device" not in args:
             args["device"] = self.tracker.devices.get(self.targets[0])
         types = [tensor_type(info.shape, dtype) for info, dtype in zip(stored, dtypes)]
-        values = self._build(twin, {name: self.current(value) for name, value in args.items()}, types)
+        values = self._build(twin, self.current_args(args), types)
         tensors = [value for name in args for value in self.tensors.get(name, ())]
         is_regular = follows_operands(twin.schema)
         is_contiguous = twin.stem in traits.ALWAYS_CONTIGUOUS or (
@@ -278,11 +234,7 @@ class _MutatingCall:
     ) -> Sequence[SSAValue]:
         """Autocast leaves in-place and `out=` calls alone, so it must not touch their twins."""
         emit, around = self.emit, self.tracker.autocast
-        if (
-            not isinstance(around, AutocastOp)
-            or op_type.is_declared
-            or op_type.schema.name in _NEVER_AUTOCAST
-        ):
+        if around is None or op_type.is_declared or op_type.stem in traits.NEVER_AUTOCAST:
             values = emit.build(op_type, results=types, **args)
         else:
             block = Block()
@@ -301,11 +253,7 @@ class _MutatingCall:
     def _call_on_copies(self) -> None:
         is_known = traits.is_elementwise(self.schema) or "out" in self.schema.tags
         self._refuse_overlap(is_opaque=not (self.name and is_known))
-        if (
-            self.name in ("set_data", "_resize_output_")
-            or "sparse" in self.name
-            or self.name == "_coalesced_"
-        ):
+        if self.name in ("set_data", "_resize_output_", "_coalesced_") or "sparse" in self.name:
             raise Refusal("changes which memory a tensor uses; compute a new tensor instead")
         wrapper = forms.on_copies(self.op_type, self.written)
         stored = (value.type for value in self._stored())
@@ -347,5 +295,5 @@ class _MutatingCall:
         geometry = tracker.layouts.of(target)
         keeps_layout = view.parent is None and geometry.has_known_strides and not geometry.is_contiguous
         is_alone = sum(map(len, self.tensors.values())) == 1
-        repeats_agree = self.name in _FILLS or (self.name in _IDEMPOTENT and is_alone)
+        repeats_agree = self.name in traits.FILLS or (self.name in traits.IDEMPOTENT and is_alone)
         self.memory.write(self.op, view, value, repeats_agree, keeps_layout)

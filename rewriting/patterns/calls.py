@@ -13,23 +13,17 @@ from ...core.xdsl_private import operands_of
 from ...dialects.aten import traits
 from ...dialects.aten.binding import Binding
 from ...dialects.aten.ops import AtenOp
-from ...dialects.aten.traits import is_elementwise
 from ...dialects.effects import effects_of
 from ...dialects.types import tensor_info
-from .rearrangement import CASTS
 
 _SYNONYMS = {
-    **dict.fromkeys(CASTS, "to"),
+    **dict.fromkeys(traits.CASTS, "to"),
     **dict.fromkeys(traits.RESHAPES, "reshape"),
     **dict.fromkeys(("mm", "bmm", "mv", "dot"), "matmul"),
     **{"multiply": "mul", "divide": "div", "true_divide": "div", "subtract": "sub", "negative": "neg"},
     **{"absolute": "abs", "concat": "cat", "concatenate": "cat", "clip": "clamp", "square": "pow"},
-    **{
-        "__and__": "bitwise_and",
-        "__or__": "bitwise_or",
-        "__xor__": "bitwise_xor",
-        "special_expit": "sigmoid",
-    },
+    **{f"__{name}__": f"bitwise_{name}" for name in ("and", "or", "xor")},
+    "special_expit": "sigmoid",
 }
 _ARGUMENT_SYNONYMS = {"mat2": "other", "vec": "other", "tensor": "other"}
 # The types of the operands and results, which are compared too, say all that these do.
@@ -64,7 +58,11 @@ def _name(op_class: type[AtenOp]) -> str:
 
 
 def _is_in_place(op: Any) -> bool:
-    return "inplace" in op.schema.tags and "inplace_view" not in op.schema.tags and is_elementwise(op.schema)
+    return (
+        "inplace" in op.schema.tags
+        and "inplace_view" not in op.schema.tags
+        and traits.is_elementwise(op.schema)
+    )
 
 
 def acts_as_functional(op: AtenOp) -> bool:
@@ -137,14 +135,8 @@ def loose_call(op: AtenOp) -> CanonicalCall:
     if op.name != "aten.addmm":
         return call_of(op)
     args = op.args
-    return CanonicalCall(
-        op,
-        "add",
-        {
-            "self": CanonicalCall(op, "matmul", {"self": args["mat1"], "other": args["mat2"]}),
-            "other": args["self"],
-        },
-    )
+    product = CanonicalCall(op, "matmul", {"self": args["mat1"], "other": args["mat2"]})
+    return CanonicalCall(op, "add", {"self": product, "other": args["self"]})
 
 
 def normalised(call: CanonicalCall) -> CanonicalCall:

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import torch
 from xdsl.ir import Operation, OpResult, SSAValue
 
-from ...core.names import kind_of
 from ...core.xdsl_private import SSA_VALUES, operands_of
 from ...dialects.aten.ops import AtenOp
 from ...dialects.effects import effects_of
@@ -32,12 +31,19 @@ from .calls import (
 from .pattern import PatternGraph
 from .rearrangement import Rearrangements
 
+_OTHER_TYPE = "{} {} a {} where the pattern has a {}"
+
 
 class Difference(NamedTuple):
     progress: float
     """How much of the pattern had matched: up to 1 in the loose step, up to 2 in the exact one."""
     op: Operation
-    explain: Callable[[], str]
+    reason: str
+    details: tuple[Any, ...] = ()
+    """What goes into the reason's braces. Few differences are ever shown, and types are slow to print."""
+
+    def __str__(self) -> str:
+        return self.reason.format(*self.details) if self.details else self.reason
 
 
 class NameTree(NamedTuple):
@@ -83,10 +89,10 @@ class Matcher:
         self.program = program
         self.closest: Difference | None = None
 
-    def fail(self, found: Found, op: Operation, explain: Callable[[], str]) -> None:
+    def fail(self, found: Found, op: Operation, reason: str, *details: Any) -> None:
         progress = self.step + min(len(found.pairs) / max(self.graph.size, 1), 1)
         if self.closest is None or progress > self.closest.progress:
-            self.closest = Difference(progress, op, explain)
+            self.closest = Difference(progress, op, reason, details)
 
     def argument(
         self, wanted: Any, given: Any, name: str, user: CanonicalCall, found: Found
@@ -121,15 +127,13 @@ class Matcher:
 
     def other_op(self, wanted: Operation, given: Any, user: CanonicalCall, found: Found) -> None:
         owner = given.op if isinstance(given, OpResult | CanonicalCall) else None
-
-        def explain() -> str:
-            if not isinstance(owner, AtenOp):
-                return f"the pattern has {wanted.name} where {user.op.name} reads {_spelled(given)}"
+        if isinstance(owner, AtenOp):
             hint = "; run functionalize first" if effects_of(owner).writes else ""
             place = "" if owner.parent is user.op.parent else " outside the region"
-            return f"the pattern has {wanted.name} where the program has {kind_of(owner)}{place}{hint}"
-
-        self.fail(found, user.op, explain)
+            instead = f"the program has {owner.name}{place}{hint}"
+        else:
+            instead = f"{user.op.name} reads {_spelled(given)}"
+        self.fail(found, user.op, f"the pattern has {wanted.name} where {instead}")
 
 
 def _spelled(item: Any) -> str:
@@ -165,13 +169,13 @@ class LooseMatcher(Matcher):
             if type(wanted) is list and any(
                 isinstance(item, SSAValue) and item in graph.variable for item in wanted
             ):
-                self.fail(found, user.op, lambda: f"{user.op.name} has another number of tensors in '{name}'")
+                self.fail(found, user.op, f"{user.op.name} has another number of tensors in '{name}'")
                 return
         if indices and isinstance(given, SSAValue | int | float):
             more = {index: [*found.operands.get(index, ()), (given, user.op)] for index in indices}
             found = Found(found.operands | more, found.pairs)
         elif indices and type(wanted) in SSA_VALUES:
-            self.fail(found, user.op, lambda: f"{user.op.name} has no tensor for '{name}'")
+            self.fail(found, user.op, f"{user.op.name} has no tensor for '{name}'")
             return
         yield found
 
@@ -221,11 +225,8 @@ class ExactMatcher(Matcher):
             if same_constant(wanted, given):
                 yield found
                 return
-        self.fail(
-            found,
-            user.op,
-            lambda: f"{user.op.name} has {name} = {_spelled(given)} where the pattern has {_spelled(wanted)}",
-        )
+        difference = f"{name} = {_spelled(given)} where the pattern has {_spelled(wanted)}"
+        self.fail(found, user.op, f"{user.op.name} has {difference}")
 
     def _is_alike(self, wanted: SSAValue, given: SSAValue) -> bool:
         info = tensor_info(wanted.type)
@@ -238,11 +239,7 @@ class ExactMatcher(Matcher):
     ) -> Iterator[Found]:
         pattern, program = self.graph.rearrangements, self.program
         if not self._is_alike(wanted, given):
-            self.fail(
-                found,
-                user.op,
-                lambda: f"{user.op.name} has a {given.type} where the pattern has a {wanted.type}",
-            )
+            self.fail(found, user.op, _OTHER_TYPE, user.op.name, "has", given.type, wanted.type)
             return
         steps, chain = pattern.chain(wanted), program.chain(given)
         source, order = steps[-1], pattern.order(steps)
@@ -255,9 +252,7 @@ class ExactMatcher(Matcher):
         ]
         if not options:
             self.fail(
-                found,
-                user.op,
-                lambda: f"an operand of {user.op.name} is arranged or cast differently in the pattern",
+                found, user.op, f"an operand of {user.op.name} is arranged or cast differently in the pattern"
             )
         elif index is None:
             found = Found(found.operands, found.pairs, (*found.chains, (None, chain)))
@@ -265,9 +260,7 @@ class ExactMatcher(Matcher):
         elif shared := [value for value in found.operands.get(index, options) if value in options]:
             yield Found(found.operands | {index: shared}, found.pairs, (*found.chains, (index, chain)))
         else:
-            self.fail(
-                found, user.op, lambda: f"{user.op.name} reads another value where the pattern repeats one"
-            )
+            self.fail(found, user.op, f"{user.op.name} reads another value where the pattern repeats one")
 
     def _computed(self, wanted: Any, given: SSAValue, user: CanonicalCall, found: Found) -> Iterator[Found]:
         pattern, op = wanted.op, given.owner
@@ -275,9 +268,7 @@ class ExactMatcher(Matcher):
             if self._is_alike(wanted, given) and self._holds(pattern, given):
                 yield found
             else:
-                self.fail(
-                    found, user.op, lambda: f"{user.op.name} reads another constant than in the pattern"
-                )
+                self.fail(found, user.op, f"{user.op.name} reads another constant than in the pattern")
         elif (
             not isinstance(op, AtenOp)
             or NAMES[type(op)] != NAMES[type(pattern)]
@@ -285,15 +276,13 @@ class ExactMatcher(Matcher):
         ):
             self.other_op(pattern, given, user, found)
         elif not (self._is_alike(wanted, given) and op.results[wanted.index : wanted.index + 1] == (given,)):
-            self.fail(
-                found, op, lambda: f"{op.name} gives a {given.type} where the pattern has a {wanted.type}"
-            )
+            self.fail(found, op, _OTHER_TYPE, op.name, "gives", given.type, wanted.type)
         elif not acts_as_functional(op):
             self.other_op(pattern, given, user, found)
         elif (pattern, op) in found.pairs:
             yield found
         elif effects_of(op).is_random and any(pattern in pair or op in pair for pair in found.pairs):
-            self.fail(found, op, lambda: "the pattern has another number of random draws")
+            self.fail(found, op, "the pattern has another number of random draws")
         else:
             yield from self.arguments(self.graph.exact_calls[pattern], normalised(call_of(op)), found)
 

@@ -18,11 +18,9 @@ from ...dialects.aten.ops import AtenOp
 from ...dialects.effects import aten_name, effects_of
 from ...dialects.types import info_of, tensor_info
 
-CASTS = traits.CONVERSIONS | {"_to_copy"}
-_EXPANDS = {"expand", "expand_as", "broadcast_to"}
-_PERMUTES = {"permute", "t", "transpose", "swapaxes", "swapdims", "numpy_T", "mT"}
-_COPIES = {"alias", "detach", "data", "lift_fresh", "lift_fresh_copy", "detach_", "clone", "contiguous"}
-_REARRANGES = traits.RESHAPES | _COPIES | _EXPANDS | _PERMUTES | CASTS | traits.DROPOUTS
+_KEEP_ORDER = traits.RESHAPES | traits.COPIES | traits.CASTS | traits.DROPOUTS
+_ALIASES = {"alias", "detach", "detach_", "data", "lift_fresh", "contiguous"}
+_REARRANGES = _KEEP_ORDER | _ALIASES | traits.EXPANDS | traits.PERMUTES
 _LONGEST_CHAIN = 32
 
 Runs = list[tuple[Any, Any]]
@@ -65,7 +63,7 @@ class Rearrangements:
         if self._is_literal or not may_rearrange(op):
             return None
         source, result = operands_of(op)[0], op.results[0]
-        if op.stem in CASTS and not through_casts:
+        if op.stem in traits.CASTS and not through_casts:
             devices = self._analyses.devices if "device" in op.binding.given or len(op.operands) > 1 else {}
             if info_of(source).dtype != info_of(result).dtype or devices.get(source) != devices.get(result):
                 return None
@@ -88,7 +86,7 @@ class Rearrangements:
         runs: Runs | None = None
         for value, source in zip(reversed(chain[:-1]), reversed(chain)):
             op: Any = value.owner
-            if op.stem not in _PERMUTES and op.stem not in _EXPANDS:
+            if op.stem not in traits.PERMUTES and op.stem not in traits.EXPANDS:
                 continue
             before, after, dims = self.shape(source), self.shape(value), permutation_of(op)
             whole = [(prod(before), 1)]
@@ -105,8 +103,8 @@ class Rearrangements:
                 pairs = zip([[]] * added + groups, (1,) * added + before, after)
                 groups = [group if old == new else [(new, 0)] for group, old, new in pairs]
             runs = _merged([run for group in groups for run in group])
-        is_in_order = runs is None or not runs or (len(runs) == 1 and runs[0][1] == 1)
-        return (*steps, *(() if is_in_order else [tuple(runs or ())]))
+        is_in_order = not runs or (len(runs) == 1 and runs[0][1] == 1)
+        return tuple(steps) if is_in_order else (*steps, tuple(runs or ()))
 
 
 def _by_dimension(runs: Runs, shape: Sequence[Any]) -> list[Runs] | None:

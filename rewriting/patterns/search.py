@@ -14,13 +14,14 @@ from ...core.errors import ScopeIRError
 from ...core.provenance import scope_of
 from ...core.xdsl_private import nested_ops
 from ...dialects.aten.ops import AtenOp
+from ...dialects.aten.traits import CASTS
 from ...dialects.types import INT, tensor_info
 from ..weight_editor import WeightEditor
 from .calls import LOOSE_NAMES, CanonicalCall, loose_name
 from .match import Match, Miss, obstacle
 from .matching import Difference, ExactMatcher, Found, LooseMatcher, Matcher, NameTree
 from .pattern import WHOLE, Pattern, PatternGraph, PatternOperand, number_kind
-from .rearrangement import CASTS, Rearrangements
+from .rearrangement import Rearrangements
 
 _MOST_TYPINGS = 256
 """Of the operands at one site."""
@@ -44,6 +45,9 @@ class Search:
         """No result of a match is an inner value of another. The misses come closest first."""
         self._index()
         anchors = self._anchors_worth_trying(is_chosen)
+        if not anchors:
+            last = _anchors(self.pattern.sketches[0][1])[0].op
+            return [], [Miss("", None, f"the chosen layers have no {last.name}")]
         matches: list[Match] = []
         differences: list[Difference] = []
         covered: set[Operation] = set()
@@ -53,11 +57,11 @@ class Search:
             for match in () if op in replaced else self._matches_at(op):
                 ends = {value.owner for value in match.old_values}
                 if not (replaced.isdisjoint(match.ops) and covered.isdisjoint(ends)):
-                    self._note(Difference(2, op, lambda: "it overlaps an earlier match"))
-                elif not all(map(is_chosen, match.ops[:1])):
-                    self._note(Difference(2, op, lambda: "it starts in a layer that is not chosen"))
+                    self._note(Difference(2, op, "it overlaps an earlier match"))
+                elif not is_chosen(match.ops[0]):
+                    self._note(Difference(2, op, "it starts in a layer that is not chosen"))
                 elif when is not None and not when(match):
-                    self._note(Difference(2, op, lambda: "the condition does not hold"))
+                    self._note(Difference(2, op, "the condition does not hold"))
                 elif not self._is_blocked(match, op):
                     matches.append(match)
                     covered.update(match.ops)
@@ -68,10 +72,7 @@ class Search:
         differences = [item for item in differences if item.progress >= 2 or item.op not in covered]
         differences.sort(key=lambda item: -item.progress)
         near = [item for item in differences if item.progress >= 0.5] or ([] if matches else differences[:3])
-        if not anchors:
-            last = _anchors(self.pattern.sketches[0][1])[0].op
-            return [], [Miss("", None, f"the chosen layers have no {last.name}")]
-        return matches, [Miss.at(item.op, item.explain()) for item in near]
+        return matches, [Miss.at(item.op, str(item)) for item in near]
 
     def _anchors_worth_trying(self, is_chosen: Callable[[Operation], bool]) -> list[AtenOp]:
         """The ops that end at least half of the pattern, by names alone; if there are none, the three closest."""
@@ -101,7 +102,7 @@ class Search:
 
     def _is_blocked(self, match: Match, op: Operation) -> bool:
         if (reason := obstacle(match)) is not None:
-            self._note(Difference(3, op, lambda: reason))
+            self._note(Difference(3, op, reason))
         return reason is not None
 
     def _matches_at(self, op: AtenOp, target: SSAValue | None = None) -> Iterator[Match]:
@@ -150,11 +151,7 @@ class Search:
         for arguments in islice(product(*options), _MOST_TYPINGS):
             graph = self.pattern.graph(arguments, level)
             if isinstance(graph, str):
-                self._note(
-                    Difference(
-                        1, op, lambda graph=graph: f"the pattern does not take these operands: {graph}"
-                    )
-                )
+                self._note(Difference(1, op, f"the pattern does not take these operands: {graph}"))
             else:
                 yield graph, arguments
 
