@@ -1,13 +1,8 @@
-from dataclasses import dataclass
-
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 
 from ..analysis.call_contract import CallContract
 from ..core.rewriter import Sweep
 from ..core.weights import WeightStore
-from ..dialects.context import weights_of
 from ..dialects.model.declarations import GetOp, params_of
 from ..dialects.model.signature import Input, Parameter, read_signature, write_signature
 from ..dialects.structure import entry_function
@@ -16,7 +11,11 @@ from .inline_autocast import inline_autocast
 
 
 def lift_state(module: ModuleOp, weights: WeightStore | None = None) -> list[str]:
-    """Returns the names of the state that the new inputs stand for, in order."""
+    """Makes each parameter or buffer that the program writes a keyword input, for runtimes that keep no state.
+
+    It functionalizes first, so each new value is a further result. State that shares memory with written state
+    becomes an input too. The declarations stay, and hold the values for the first call.
+    """
     inline_autocast(module, weights)
     functionalize(module)
     function = entry_function(module)
@@ -55,18 +54,4 @@ def lift_state(module: ModuleOp, weights: WeightStore | None = None) -> list[str
         overlaps=list(map(lifted, contract.overlaps)),
         aliased_outputs=list(map(lifted, contract.aliased_outputs)),
     ).store(function)
-    return names
-
-
-@dataclass(frozen=True)
-class LiftState(ModulePass):
-    """Makes each parameter or buffer that the program writes a keyword input, for runtimes that keep no state.
-
-    It functionalizes first, so each new value is a further result. State that shares memory with written state
-    becomes an input too. The declarations stay, and hold the values for the first call.
-    """
-
-    name = "lift-state"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        lift_state(op, weights_of(ctx))
+    return names  # Of the state that the new inputs stand for, in order.

@@ -1,9 +1,5 @@
-from dataclasses import dataclass
-
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
-from xdsl.passes import ModulePass
 
 from ..analysis.devices import devices_of
 from ..core.xdsl_private import block_ops, clone_op, insert_op, nested_ops, operands_of
@@ -13,6 +9,10 @@ from ..rewriting.builder import Builder
 
 
 def lower_scans(module: ModuleOp) -> None:
+    """Turns each `model.scan` and `model.map` into a `model.while_loop` that counts the rows.
+
+    One stays if the rows of its results have a dynamic size.
+    """
     scans = [op for op in nested_ops(module) if isinstance(op, ScanOp) and _has_static_rows(op)]
     builder, devices = Builder(), devices_of(module) if scans else {}
     for op in reversed(scans):  # An inner scan goes before the one around it is copied.
@@ -51,16 +51,3 @@ def _loop(builder: Builder, op: ScanOp, device: str | None) -> list[SSAValue]:
         builder.insert(YieldOp.of([following, *results[: op.carried], *filled]))
     initial = [builder.call("sym.constant", 0, result=INT), *operands[: op.carried], *stacks]
     return list(builder.insert(WhileLoopOp.around(initial, types, [condition, body])).results[1:])
-
-
-@dataclass(frozen=True)
-class LowerScans(ModulePass):
-    """Turns each `model.scan` and `model.map` into a `model.while_loop` that counts the rows.
-
-    One stays if the rows of its results have a dynamic size.
-    """
-
-    name = "lower-scans"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        lower_scans(op)
