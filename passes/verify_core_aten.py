@@ -14,6 +14,7 @@ from ..core.errors import Diagnostic
 from ..core.names import kind_of
 from ..core.xdsl_private import nested_ops, operands_of
 from ..dialects.aten.ops import AtenOp
+from ..dialects.aten.schema import Schema
 from ..dialects.model.control_flow import AutocastOp, RegionOp
 from ..dialects.model.declarations import GetOp, params_of
 from ..dialects.model.placement import Placement
@@ -27,15 +28,24 @@ _ASSERTS = ("aten._assert_", "aten.sym_constrain_range")
 LAYOUT_REMEDY = "run the pass 'make-contiguous'"
 
 
+def is_core(schema: Schema) -> bool:
+    return schema.namespace == "sym" or (schema.namespace == "aten" and "core" in schema.tags)
+
+
+def names_of(kind: str) -> list[str]:
+    """What an option may call an op: its overload, all its overloads, or its namespace."""
+    parts = [*kind.split("."), "default"]
+    return [".".join(parts[:count]) for count in (3, 2, 1)]
+
+
 class Allowed:
-    """Ops beyond Core ATen, each named by its kind, by its kind without the overload, or by its namespace."""
+    """Ops beyond Core ATen, each under any of its names."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self._names = {name.replace("::", ".").removeprefix("torch.ops.") for name in names}
 
     def __contains__(self, kind: str) -> bool:
-        parts = [*kind.split("."), "default"]
-        return any(".".join(parts[:count]) in self._names for count in (1, 2, 3))
+        return not self._names.isdisjoint(names_of(kind))
 
 
 def core_violations(op: Operation, allowed: Allowed) -> Iterator[Diagnostic]:
@@ -49,11 +59,7 @@ def core_violations(op: Operation, allowed: Allowed) -> Iterator[Diagnostic]:
 
 def _is_core(op: Operation) -> bool:
     if isinstance(op, AtenOp):
-        schema = op.schema
-        is_aten = schema.namespace == "aten"
-        return (
-            schema.namespace == "sym" or (is_aten and "core" in schema.tags) or op.name.startswith(_ASSERTS)
-        )
+        return is_core(op.schema) or op.name.startswith(_ASSERTS)
     return isinstance(op, RegionOp) and not isinstance(op, AutocastOp)
 
 

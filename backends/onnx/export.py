@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from xdsl.ir import Operation
@@ -32,7 +32,7 @@ from .files import write_model
 from .graph import GraphBuilder
 from .kernels import Unsupported
 from .naming import assign_names
-from .ops import RULES, TRANSLATIONS
+from .ops import TRANSLATIONS
 from .ops.spectra import TAKES_PAIRS
 from .translator import Translator
 
@@ -118,9 +118,9 @@ def _translate(document: Document, opset: int, table: Mapping[str, Callable[...,
         decompose(
             document.module,
             lambda schema: schema.kind in table or schema.kind in STRIDED_KINDS,
-            _rules_for(RULES.keys() - (table.keys() - {op.name for op in failures})),
-            document.weights,
-            forced={op for op in failures if op.name not in RULES},
+            weights=document.weights,
+            forced=failures,
+            uses_fallbacks=True,
         )
         lower_as_strided(document.module)
         translator = Translator(document, opset, table)
@@ -130,11 +130,6 @@ def _translate(document: Document, opset: int, table: Mapping[str, Callable[...,
             break
         failures = translator.failures
     raise _refusal(failures)
-
-
-def _rules_for(kinds: Iterable[str]) -> dict[str, Callable[..., Any]]:
-    """To `decompose`, a name without an overload would stand for all of them."""
-    return {kind if kind.count(".") > 1 else f"{kind}.default": RULES[kind] for kind in kinds}
 
 
 def _refusal(failures: Mapping[Operation, str]) -> ScopeIRError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import product
 from typing import Any
 
 from xdsl.ir import OpResult, SSAValue
@@ -9,8 +10,8 @@ from xdsl.ir import OpResult, SSAValue
 from ...analysis.dtypes import Category, category
 from ...dialects.aten.ops import AtenOp
 from ...dialects.types import info_of
-from .elementwise import Elementwise, at_least_float32, for_result
 from .legalizer import Legalizer, Replacement, legalizes
+from .terms import Term, real_terms, where
 
 
 @legalizes("floor_divide")
@@ -20,23 +21,16 @@ def _floor_divide(builder: Legalizer, op: AtenOp) -> Replacement:
 
 @legalizes("div.Tensor_mode div.Scalar_mode")
 def _rounded_quotient(builder: Legalizer, op: AtenOp) -> Replacement:
-    (*terms, mode), dtype = op.args.values(), info_of(op.results[0]).dtype
-    if category(dtype) == Category.INT and all(map(_may_fold, terms)):
-        build = for_result(builder, op.results[0])
-        return [_of_magnitudes(build, mode, *map(build.tensor, terms))]
-    if category(dtype) == Category.FLOAT and mode == "floor":
-        build = at_least_float32(builder, dtype)
-        return [builder.cast(_floor_of_reals(build, *map(build.tensor, terms)), dtype)]
-    return None
+    (a, b, mode), dtype = op.args.values(), info_of(op.results[0]).dtype
+    if category(dtype) == Category.INT and _may_fold(a) and _may_fold(b):
+        return _of_magnitudes(Term(builder, a, dtype), Term(builder, b, dtype), mode)
+    return _floor_of_reals(*terms) if mode == "floor" and (terms := real_terms(builder, op, 2)) else None
 
 
 @legalizes("fmod.Tensor")
 def _real_fmod(builder: Legalizer, op: AtenOp) -> Replacement:
     """The lowering goes through the rounded quotient."""
-    if category(dtype := info_of(op.results[0]).dtype) != Category.FLOAT:
-        return None
-    build = at_least_float32(builder, dtype)
-    return [builder.cast(_fmod(build, *map(build.tensor, op.args.values())), dtype)]
+    return _fmod(*terms) if (terms := real_terms(builder, op, 2)) else None
 
 
 def _may_fold(value: Any, depth: int = 8) -> bool:
@@ -49,53 +43,39 @@ def _may_fold(value: Any, depth: int = 8) -> bool:
     )
 
 
-def _signs_differ(build: Elementwise, a: SSAValue, b: SSAValue) -> SSAValue:
-    return build("logical_xor", build.test("lt.Scalar", a, 0), build.test("lt.Scalar", b, 0))
-
-
-def _of_magnitudes(build: Elementwise, mode: str, a: SSAValue, b: SSAValue) -> SSAValue:
+def _of_magnitudes(a: Term, b: Term, mode: str) -> Term:
     """torch-mlir divides two constant integers as if they had no sign."""
-    differ, a, b = _signs_differ(build, a, b), build("abs", a), build("abs", b)
-    quotient = build("div.Tensor_mode", a, b, rounding_mode="trunc")
-    negative = build("neg", quotient)
-    if mode == "floor":
-        has_rest = build.test("ne.Tensor", build("mul.Tensor", quotient, b), a)
-        negative = build("sub.Tensor", negative, build.tensor(has_rest))
-    return build.where(differ, negative, quotient)
+    signs_differ, a, b = (a < 0) ^ (b < 0), a.abs(), b.abs()
+    quotient = a.apply("div.Tensor_mode", b, rounding_mode="trunc")
+    negative = -quotient - (quotient * b).ne(a).to(a.dtype) if mode == "floor" else -quotient
+    return where(signs_differ, negative, quotient)
 
 
-def _floor_of_reals(build: Elementwise, a: SSAValue, b: SSAValue) -> SSAValue:
+def _floor_of_reals(a: Term, b: Term) -> Term:
     """The floor of the rounded quotient would be wrong: `1 // 0.1` is 9."""
-    rest = _fmod(build, a, b)
-    quotient = build("round", build("div.Tensor", build("sub.Tensor", a, rest), b))
-    is_above = build("logical_and", build.test("ne.Scalar", rest, 0), _signs_differ(build, rest, b))
-    quotient = build.where(is_above, build("sub.Scalar", quotient, 1), quotient)
-    return build.where(build.test("eq.Scalar", b, 0), build("div.Tensor", a, b), quotient)
+    rest = _fmod(a, b)
+    quotient = ((a - rest) / b).round()
+    is_above = rest.ne(0) & ((rest < 0) ^ (b < 0))
+    return where(b.eq(0), a / b, where(is_above, quotient - 1, quotient))
 
 
-def _fmod(build: Elementwise, a: SSAValue, b: SSAValue) -> SSAValue:
-    size, step = build("abs", a), build("abs", b)
-    if (
-        build.dtype == "float64"
-    ):  # IREE cannot link a remainder in it. Each round takes 52 bits off the quotient.
-        rest = _reduced(build, _reduced(build, size, step), step)
-        rest = build.where(build.test("lt.Scalar", rest, 0), build("add.Tensor", rest, step), rest)
-        rest = build.where(build.test("lt.Tensor", size, step), size, rest)
-    else:
-        rest = build("remainder.Tensor", size, step)
-    return build.negated_if(build.test("lt.Scalar", a, 0), rest)
+def _fmod(a: Term, b: Term) -> Term:
+    size, step = a.abs(), b.abs()
+    if a.dtype != "float64":
+        return size.apply("remainder.Tensor", step).negated_if(a < 0)
+    # IREE cannot link a remainder in float64. Each round takes 52 bits off the quotient.
+    rest = _reduced(_reduced(size, step), step)
+    return where(size < step, size, where(rest < 0, rest + step, rest)).negated_if(a < 0)
 
 
-def _reduced(build: Elementwise, a: SSAValue, b: SSAValue) -> SSAValue:
+def _reduced(a: Term, b: Term) -> Term:
     """`a` less a whole multiple of `b`, exactly: the product is taken off in parts that need no rounding."""
-
-    def halves(x: SSAValue) -> list[SSAValue]:
-        scaled = build("add.Tensor", build("mul.Scalar", x, 2.0**27), x)
-        high = build("sub.Tensor", scaled, build("sub.Tensor", scaled, x))
-        return [high, build("sub.Tensor", x, high)]
-
-    counts, steps = halves(build("floor", build("div.Tensor", a, b))), halves(b)
-    for count in counts:
-        for step in steps:
-            a = build("sub.Tensor", a, build("mul.Tensor", count, step))
+    for count, step in product(_halves((a / b).floor()), _halves(b)):
+        a = a - count * step
     return a
+
+
+def _halves(x: Term) -> tuple[Term, Term]:
+    scaled = x * 2.0**27 + x
+    high = scaled - (scaled - x)
+    return high, x - high

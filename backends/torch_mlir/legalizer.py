@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from ...analysis.dtypes import category
 from ...core.sizes import compute
 from ...core.xdsl_private import erase_op
-from ...dialects.aten.binding import Binding
 from ...dialects.aten.ops import AtenOp
 from ...dialects.types import INT, info_of, scalar_kind, tensor_info, tensor_type
 from ...rewriting.builder import Builder
 from ..values import SCALAR_DTYPES
 from .scalars import argument_kinds, scalar_op
 from .support import registered_kinds
+from .terms import Term
 
-Replacement: TypeAlias = "Sequence[SSAValue] | None"
-"""The values that take over an op's results; None leaves the op as it is."""
+Replacement: TypeAlias = "Sequence[SSAValue] | Term | None"
+"""The values that take over an op's results. A term is cast to the result's dtype; None leaves the op as it is."""
 
 Rule: TypeAlias = "Callable[[Legalizer, AtenOp], Replacement]"
 
@@ -41,7 +41,7 @@ _TENSOR_OPS_FOR_SYM = {
     **{"lshift": "aten.bitwise_left_shift.Tensor", "rshift": "aten.bitwise_right_shift.Tensor"},
     **{"max": "aten.maximum", "min": "aten.minimum", "pow": "aten.pow.Tensor_Tensor"},
     **{"mod": "aten.remainder.Tensor", "floordiv": "aten.floor_divide", "select": "aten.where.self"},
-    "not": "aten.logical_not",
+    **{"not": "aten.logical_not", "truediv": "aten.div.Tensor"},
 }
 
 
@@ -52,19 +52,13 @@ class Legalizer(Builder):
         super().__init__()
         self._active: list[Rule] = []
 
-    def emit(
-        self,
-        op_type: type[AtenOp],
-        binding: Binding,
-        operands: Sequence[SSAValue],
-        types: Sequence[Attribute],
-    ) -> Sequence[SSAValue]:
-        op = op_type.from_binding(binding, operands, types)
-        values = self.legalized(op)
+    def add(self, op: Operation) -> Sequence[SSAValue]:
+        if not isinstance(op, AtenOp) or (values := self.legalized(op)) is None:
+            return super().add(op)
         erase_op(op)
-        return super().emit(op_type, binding, operands, types) if values is None else values
+        return values
 
-    def legalized(self, op: AtenOp) -> Replacement:
+    def legalized(self, op: AtenOp) -> Sequence[SSAValue] | None:
         if op.schema.namespace == "sym":
             return _arithmetic(self, op)
         if op.results and all(map(_is_empty, op.results)) and op.name != "aten.full":
@@ -76,7 +70,7 @@ class Legalizer(Builder):
             values = apply(self, op)
             self._active.pop()
             if values is not None:
-                return values
+                return [values.to(info_of(op.results[0]).dtype).value] if isinstance(values, Term) else values
         return _without_numbers(self, op) if _takes_number_for_tensor(op) else None
 
     def sym(self, name: str, left: Any, right: Any) -> Any:
@@ -117,7 +111,7 @@ def _computes_on_bytes(op: AtenOp) -> bool:
     return is_arithmetic and op.args.get("dtype") not in BYTE_DTYPES
 
 
-def _widened(builder: Legalizer, op: AtenOp) -> Replacement:
+def _widened(builder: Legalizer, op: AtenOp) -> Sequence[SSAValue]:
     """Many lowerings take unsigned bytes for signed ones, or fail on both. int16 promotes as they do."""
     args = {
         name: builder.cast(value, "int16") if _is_bytes(value) else value for name, value in op.args.items()
@@ -153,7 +147,7 @@ def number_as_tensor(builder: Legalizer, number: Any, beside: Sequence[Any]) -> 
     return builder.full([], number, fitting[0] if fitting else _DEFAULT_DTYPES[kind])
 
 
-def _without_numbers(builder: Legalizer, op: AtenOp) -> Replacement:
+def _without_numbers(builder: Legalizer, op: AtenOp) -> Sequence[SSAValue]:
     args = op.args
     if op.name in _SCALAR_OVERLOADS and not _is_number(args["self"]):
         return [builder.call(_SCALAR_OVERLOADS[op.name], **args, result=op.results[0].type)]
@@ -163,7 +157,7 @@ def _without_numbers(builder: Legalizer, op: AtenOp) -> Replacement:
     return builder.again(op, **args)
 
 
-def _arithmetic(builder: Legalizer, op: AtenOp) -> Replacement:
+def _arithmetic(builder: Legalizer, op: AtenOp) -> Sequence[SSAValue] | None:
     """What the dialect cannot compute on numbers is computed on tensors without dimensions."""
     args, kinds, result = list(op.args.values()), argument_kinds(op), scalar_kind(op.results[0].type)
     if op.stem in ("int", "float", "floor", "ceil", "trunc", "round", "constant"):
@@ -181,7 +175,7 @@ def _arithmetic(builder: Legalizer, op: AtenOp) -> Replacement:
     dtypes = ["bool", dtype, dtype] if op.stem == "select" else [dtype] * len(args)
     tensors = [builder.full([], *pair) for pair in zip(args, dtypes)]
     value = tensors[0]
-    if op.stem == "truediv" or op.stem in _TENSOR_OPS_FOR_SYM:
+    if op.stem in _TENSOR_OPS_FOR_SYM:
         value_type = tensor_type((), "bool" if result == "bool" else dtype)
-        value = builder.call(_TENSOR_OPS_FOR_SYM.get(op.stem, "aten.div.Tensor"), *tensors, result=value_type)
+        value = builder.call(_TENSOR_OPS_FOR_SYM[op.stem], *tensors, result=value_type)
     return [builder.call("aten.item", builder.cast(value, SCALAR_DTYPES[result]), result=op.results[0].type)]

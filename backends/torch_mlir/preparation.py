@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 
 from ...core.document import Document
 from ...core.xdsl_private import nested_ops
@@ -15,6 +12,7 @@ from ...dialects.structure import entry_function
 from ...passes.check_sizes import insert_size_checks
 from ...passes.dce import eliminate_dead_code
 from ...passes.decompose import decompose
+from ...passes.infrastructure.function_pass import pass_from_module_function
 from ...passes.infrastructure.manager import run_passes
 from ...passes.lower_as_strided import lower_as_strided
 from ...passes.lower_scans import lower_scans
@@ -24,24 +22,26 @@ from .support import kinds_left_whole, refuse_unsupported
 from .value_checks import insert_value_checks
 
 
-@dataclass(frozen=True)
-class _Lower(ModulePass):
-    name = "lower-for-torch-mlir"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        is_left_whole = kinds_left_whole(nested_ops(op))
-        decompose(op, lambda schema: is_left_whole(schema) or has_rule(schema), weights=weights_of(ctx))
-        lower_as_strided(op)
-        lower_scans(op)
-        insert_size_checks(op)
-        insert_value_checks(op)
-        rewrite_for_torch_mlir(op)
-        eliminate_dead_code(op)
-        name_scopes(op)
+def lower_for_torch_mlir(module: ModuleOp, context: Context) -> None:
+    is_left_whole = kinds_left_whole(nested_ops(module))
+    decompose(
+        module,
+        lambda schema: is_left_whole(schema) or has_rule(schema),
+        weights=weights_of(context),
+        uses_fallbacks=True,
+        context=context,
+    )
+    lower_as_strided(module, context)
+    lower_scans(module)
+    insert_size_checks(module)
+    insert_value_checks(module)
+    rewrite_for_torch_mlir(module)
+    eliminate_dead_code(module)
+    name_scopes(module)
 
 
 def prepare(document: Document) -> None:
     """In place: functional, in ops that torch-mlir has, and each with a unique name. Or one error."""
     entry_function(document.module)
-    run_passes(document, _Lower())
+    run_passes(document, pass_from_module_function(lower_for_torch_mlir)())
     refuse_unsupported(entry_function(document.module))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from itertools import accumulate
 from math import isfinite
 from typing import Any
@@ -15,6 +16,7 @@ from ...dialects.types import BOOL, INT, info_of, scalar_kind, tensor_type
 from ..values import SCALAR_DTYPES
 from . import divisions, special_values  # noqa: F401  # They add their rules.
 from .legalizer import BYTE_DTYPES, RULES, Legalizer, Replacement, legalizes, number_as_tensor
+from .terms import Term
 
 
 def has_rule(schema: Schema) -> bool:
@@ -97,12 +99,11 @@ def _filled(builder: Legalizer, op: AtenOp) -> Replacement:
 @legalizes("squeeze.dims")
 def _squeeze(builder: Legalizer, op: AtenOp) -> Replacement:
     value = op.operands[0]
-    shape, dtype = info_of(value)
-    sizes = list(shape)
-    for dim in sorted({dim % len(shape) for dim in op.args["dim"]} if shape else (), reverse=True):
+    sizes = list(info_of(value).shape)
+    for dim in sorted({dim % len(sizes) for dim in op.args["dim"]} if sizes else (), reverse=True):
         if sizes[dim] == 1:
             del sizes[dim]
-            value = builder.call("aten.squeeze.dim", value, dim, result=tensor_type(sizes, dtype))
+            value = builder.shaped("aten.squeeze.dim", sizes, value, dim)
     return [value] if value.type == op.results[0].type else None
 
 
@@ -120,20 +121,10 @@ def _on_tensors(builder: Legalizer, op: AtenOp) -> Replacement:
     return [builder.call(f"aten.{op.stem}.Tensor", op.operands[0], other, result=op.results[0].type)]
 
 
-@legalizes("split_with_sizes split.sizes split.Tensor chunk")
+@legalizes("split_with_sizes")
 def _split(builder: Legalizer, op: AtenOp) -> Replacement:
-    tensor, dim = op.operands[0], op.args["dim"]
-    if op.name in ("aten.split_with_sizes", "aten.split.sizes"):
-        sizes = list(op.args.values())[1]
-    else:
-        sizes = [info_of(result).shape[dim] for result in op.results]
-    if None in sizes:
-        step = op.args.get("split_size")
-        if step is None:
-            padded = builder.sym("add", builder.size(tensor, dim), op.args["chunks"] - 1)
-            step = builder.call("sym.floordiv", padded, op.args["chunks"], result=INT)
-        sizes = [step] * len(sizes)
-    bounds = list(accumulate(sizes, lambda start, size: builder.sym("add", start, size), initial=0))
+    tensor, sizes, dim = op.args.values()
+    bounds = list(accumulate(sizes, partial(builder.sym, "add"), initial=0))
     return [
         builder.call("aten.slice.Tensor", tensor, dim, start, end, result=result.type)
         for result, start, end in zip(op.results, bounds, bounds[1:])
@@ -164,17 +155,13 @@ def _softmax(builder: Legalizer, op: AtenOp) -> Replacement:
 def _arange(builder: Legalizer, op: AtenOp) -> Replacement:
     shape, dtype = info_of(op.results[0])
     start, step = op.args.get("start", 0), op.args.get("step", 1)
-    if (
-        float in (type(start), type(step)) and shape[0] is not None
-    ):  # The lowering cannot round these numbers.
-        exact = tensor_type(shape, "float64")
-        steps = builder.call("aten.arange", shape[0], dtype="float64", result=exact)
-        steps = builder.call("aten.mul.Scalar", steps, step, result=exact)
-        return [builder.cast(builder.call("aten.add.Scalar", steps, start, result=exact), dtype)]
+    if float in (type(start), type(step)) and shape[0] is not None:  # The lowering cannot round these.
+        return Term(builder, builder.arange(shape[0], "float64")) * step + start
     if dtype not in BYTE_DTYPES:
         return None
-    wide = builder.call(op.name, **(op.args | {"dtype": "int64"}), result=tensor_type(shape, "int64"))
-    return [builder.cast(wide, dtype)]
+    return Term(
+        builder, builder.call(op.name, **(op.args | {"dtype": "int64"}), result=tensor_type(shape, "int64"))
+    )
 
 
 @legalizes("sum sum.dim_IntList mean mean.dim cumsum")
@@ -183,11 +170,8 @@ def _accumulation(builder: Legalizer, op: AtenOp) -> Replacement:
     shape, dtype = info_of(op.results[0])
     if dtype not in ("float16", "bfloat16"):
         return None
-    terms = builder.cast(builder.cast(op.operands[0], dtype), "float32")
-    total = builder.call(
-        op.name, **(op.args | {"self": terms, "dtype": None}), result=tensor_type(shape, "float32")
-    )
-    return [builder.cast(total, dtype)]
+    args = op.args | {"self": Term(builder, op.operands[0], dtype).to("float32").value, "dtype": None}
+    return Term(builder, builder.call(op.name, **args, result=tensor_type(shape, "float32")))
 
 
 @legalizes("cat")
@@ -230,24 +214,6 @@ def _pool(builder: Legalizer, op: AtenOp) -> Replacement:
     return [builder.call("aten.squeeze.dim", new, 0, result=old.type) for old, new in zip(op.results, pooled)]
 
 
-@legalizes("erfc special_erfc")
-def _erfc(builder: Legalizer, op: AtenOp) -> Replacement:
-    result = op.results[0].type
-    return [
-        builder.call(
-            "aten.rsub.Scalar", builder.call("aten.erf", op.operands[0], result=result), 1, result=result
-        )
-    ]
-
-
-@legalizes("sort.stable")
-def _sort(builder: Legalizer, op: AtenOp) -> Replacement:
-    args = op.args
-    if args.pop("stable"):
-        return None
-    return builder.build("aten.sort", results=op.result_types, **args)
-
-
 @legalizes("index_put")
 def _masked_put(builder: Legalizer, op: AtenOp) -> Replacement:
     """`x[mask] = v`, where every chosen place gets the same. torch-mlir would take the mask for positions."""
@@ -255,19 +221,18 @@ def _masked_put(builder: Legalizer, op: AtenOp) -> Replacement:
     given = [(dim, index) for dim, index in enumerate(indices) if index is not None]
     if len(given) != 1 or info_of(given[0][1]).dtype != "bool":
         return None
-    (first, mask), result = given[0], op.results[0].type
+    first, mask = given[0]
     trailing = len(info_of(tensor).shape) - first - len(info_of(mask).shape)
-    shape, dtype = info_of(values)
-    while shape[:1] == (1,) and len(shape) > trailing:
-        shape = shape[1:]
-        values = builder.call("aten.squeeze.dim", values, 0, result=tensor_type(shape, dtype))
-    if len(shape) > trailing:
-        return None
+    while len(shape := info_of(values).shape) > trailing:
+        if shape[0] != 1:
+            return None
+        values = builder.shaped("aten.squeeze.dim", shape[1:], values, 0)
     for _ in range(trailing):
-        mask = builder.call("aten.unsqueeze", mask, -1, result=tensor_type((*info_of(mask).shape, 1), "bool"))
-    values = builder.cast(values, info_of(tensor).dtype)
-    values = builder.call("aten.add.Tensor", tensor, values, result=result) if adds else values
-    return [builder.call("aten.where.self", mask, values, tensor, result=result)]
+        mask = builder.shaped("aten.unsqueeze", (*info_of(mask).shape, 1), mask, -1)
+    old = Term(builder, tensor)
+    new = Term(builder, values, old.dtype)
+    chosen = (old + new if adds else new).value
+    return [builder.call("aten.where.self", mask, chosen, tensor, result=op.results[0].type)]
 
 
 @legalizes("constant_pad_nd")
@@ -276,17 +241,11 @@ def _pad(builder: Legalizer, op: AtenOp) -> Replacement:
     tensor, pads, value = op.args.values()
     if not all(type(pad) is int for pad in pads) or min(pads, default=0) >= 0:
         return None
-    shape, dtype = info_of(op.results[0])
-    crops = {
-        len(shape) - 1 - i // 2: (max(-pads[i], 0), max(-pads[i + 1], 0)) for i in range(0, len(pads), 2)
-    }
+    shape, amounts = info_of(op.results[0]).shape, [max(-pad, 0) for pad in pads]
+    crops = dict(zip(reversed(range(len(shape))), zip(amounts[::2], amounts[1::2])))
     sizes = [None if size is None else size + sum(crops.get(dim, ())) for dim, size in enumerate(shape)]
-    tensor = builder.call(
-        op.name, tensor, [max(pad, 0) for pad in pads], value, result=tensor_type(sizes, dtype)
-    )
+    tensor = builder.shaped(op.name, sizes, tensor, [max(pad, 0) for pad in pads], value)
     for dim, (before, after) in crops.items():
         sizes[dim] = shape[dim]
-        tensor = builder.call(
-            "aten.slice.Tensor", tensor, dim, before, -after or None, result=tensor_type(sizes, dtype)
-        )
+        tensor = builder.shaped("aten.slice.Tensor", sizes, tensor, dim, before, -after or None)
     return [tensor]

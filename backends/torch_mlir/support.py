@@ -47,9 +47,13 @@ _PARTLY_LOWERED = _kinds("conv1d conv2d conv3d max_pool2d batch_norm layer_norm 
 _BETTER_DECOMPOSED = _kinds("""
     addmm native_layer_norm native_group_norm upsample_bilinear2d.vec upsample_nearest2d.vec
     _adaptive_avg_pool2d _adaptive_avg_pool3d adaptive_avg_pool1d masked_scatter
-    reflection_pad1d reflection_pad2d reflection_pad3d col2im
+    reflection_pad1d reflection_pad2d reflection_pad3d col2im atan2
 """)
 """Core ops whose lowering is partial, or differs from torch's kernel."""
+_BETTER_REFUSED = _kinds("""
+    lgamma digamma polygamma i0 special_i1 special_i0e special_i1e special_modified_bessel_i0 special_modified_bessel_i1
+""")
+"""Their fallbacks take a sine in float64, at which IREE's linker fails without naming a layer."""
 
 
 @cache
@@ -60,7 +64,7 @@ def registered_kinds() -> frozenset[str]:
 def kinds_left_whole(ops: Iterable[Operation]) -> Callable[[Schema], bool]:
     """Tells the ops that need no decomposition. One odd use of a kind has all its uses decomposed."""
     odd = {op.name for op in ops if isinstance(op, AtenOp) and op.name in _PARTLY_LOWERED and _is_odd_use(op)}
-    named = (_LOWERED_WHOLE | _PARTLY_LOWERED | STRIDED_KINDS) - odd
+    named = (_LOWERED_WHOLE | _PARTLY_LOWERED | _BETTER_REFUSED | STRIDED_KINDS) - odd
     core = registered_kinds() - _BETTER_DECOMPOSED
     return lambda schema: schema.kind in named or ("core" in schema.tags and schema.kind in core)
 

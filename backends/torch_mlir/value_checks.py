@@ -15,6 +15,7 @@ from ...dialects.effects import aten_name
 from ...dialects.types import BOOL, INT, info_of, tensor_info, tensor_type
 from ...rewriting.builder import Builder
 from .support import has_mask
+from .terms import Term, where
 
 _ALONG_A_DIMENSION = ("gather", "index_select", "scatter", "scatter_add", "scatter_reduce")
 _DIVISIONS = ("floor_divide", "remainder", "fmod", "div")
@@ -28,52 +29,36 @@ def insert_value_checks(root: Operation) -> None:
 
 
 def _checked_arguments(builder: Builder, op: AtenOp) -> dict[str, Any]:
-    name, args = aten_name(op), op.args
+    name = aten_name(op)
+
+    def within(index: Any, dim: int, wraps: bool = False) -> SSAValue:
+        """Of the first operand. With `wraps`, a negative index counts from the end."""
+        index, size = Term(builder, index, "int64"), builder.size(op.operands[0], dim)
+        index = where(index < 0, index + size, index) if wraps else index
+        return _unless(op, (index < 0) | (index >= size), index, 0, "an index is out of range")
+
     if name == "embedding":
-        return {"indices": _within(builder, op, args["indices"], args["weight"], 0)}
-    if name in _ALONG_A_DIMENSION and info_of(args["self"]).shape:
-        return {"index": _within(builder, op, args["index"], args["self"], args["dim"])}
+        return {"indices": within(op.args["indices"], 0)}
+    if name in _ALONG_A_DIMENSION and info_of(op.operands[0]).shape:
+        return {"index": within(op.args["index"], op.args["dim"])}
     if name in ("index", "index_put") and not has_mask(op):
-        indices = enumerate(args["indices"])
-        return {"indices": [x and _within(builder, op, x, args["self"], dim, True) for dim, x in indices]}
-    if name == "select" and not all(
-        type(n) is int for n in (args["index"], info_of(op.operands[0]).shape[args["dim"]])
-    ):
-        position = builder.full([], args["index"], "int64")
-        position = _within(builder, op, position, args["self"], args["dim"], True)
-        return {"index": builder.call("aten.item", position, result=INT)}
+        return {"indices": [x and within(x, dim, True) for dim, x in enumerate(op.args["indices"])]}
+    if name == "select":
+        tensor, dim, index = op.args.values()
+        if type(index) is not int or info_of(tensor).shape[dim] is None:
+            return {"index": builder.call("aten.item", within(index, dim, True), result=INT)}
     if name in _DIVISIONS and "int" in info_of(op.results[0]).dtype:
-        divisor = args["other"]
-        if isinstance(divisor, SSAValue) and tensor_info(divisor.type):
-            is_zero = builder.pointwise("aten.eq.Scalar", divisor, 0, dtype="bool")
-            return {"other": _unless(builder, op, is_zero, divisor, 1, "an integer is divided by zero")}
+        other = op.args["other"]
+        if isinstance(other, SSAValue) and tensor_info(other.type):
+            divisor = Term(builder, other)
+            return {"other": _unless(op, divisor.eq(0), divisor, 1, "an integer is divided by zero")}
     return {}
 
 
-def _within(
-    builder: Builder, op: AtenOp, index: SSAValue, tensor: SSAValue, dim: int, wraps: bool = False
-) -> SSAValue:
-    """With `wraps`, a negative index counts from the end."""
-    index, size = builder.cast(index, "int64"), builder.size(tensor, dim)
-    if wraps:
-        is_negative = builder.pointwise("aten.lt.Scalar", index, 0, dtype="bool")
-        index = builder.pointwise(
-            "aten.where.self", is_negative, builder.pointwise("aten.add.Scalar", index, size), index
-        )
-    below = builder.pointwise("aten.lt.Scalar", index, 0, dtype="bool")
-    above = builder.pointwise("aten.ge.Scalar", index, size, dtype="bool")
-    return _unless(
-        builder, op, builder.pointwise("aten.logical_or", below, above), index, 0, "an index is out of range"
-    )
-
-
-def _unless(
-    builder: Builder, op: AtenOp, is_wrong: SSAValue, tensor: SSAValue, harmless: int, fault: str
-) -> SSAValue:
-    count = builder.call("aten.sum", builder.cast(is_wrong, "int64"), result=tensor_type((), "int64"))
+def _unless(op: AtenOp, is_wrong: Term, tensor: Term, harmless: int, fault: str) -> SSAValue:
+    builder = tensor.builder
+    count = builder.call("aten.sum", is_wrong.to("int64").value, result=tensor_type((), "int64"))
     holds = builder.call("sym.eq", builder.call("aten.item", count, result=INT), 0, result=BOOL)
     layer = f" of the layer '{scope}'" if (scope := scope_of(op)) else ""
     builder.build("aten._assert_scalar", holds, f"{fault} in {op.name}{layer}", results=[])
-    return builder.pointwise(
-        "aten.where.self", is_wrong, builder.full([], harmless, info_of(tensor).dtype), tensor
-    )
+    return where(is_wrong, harmless, tensor).value

@@ -23,6 +23,7 @@ from ...dialects.structure import functions_of
 from ..dce import eliminate_dead_code
 from ..functionalize import functionalize
 from ..inline_autocast import inline_autocast
+from ..verify_core_aten import is_core, names_of
 from .views import repair_views
 
 Rules = Mapping[Any, Callable[..., Any]]
@@ -31,26 +32,24 @@ _NEED_CHECKS = ("aten.view.dtype", "aten.imag")
 """Core ATen can read neither the bits of a NaN, nor the imaginary part beside a real one that is not finite."""
 
 
-def is_core(schema: Schema) -> bool:
-    return "core" in schema.tags or schema.namespace == "sym"
-
-
 def decompose(
     module: ModuleOp,
     is_kept: Callable[[Schema], bool] = is_core,
     rules: Rules | None = None,
     weights: WeightStore | None = None,
     forced: Collection[Operation] = (),
+    uses_fallbacks: bool = False,
+    context: Context | None = None,
 ) -> dict[str, str]:
     """Decompose each op that has a rule or is not kept, as far as it goes.
 
     `weights` receives the tensor constants of decompositions. The ops in `forced` are decomposed even if their
-    kind is kept. Returns, by kind, why a decomposition was not used.
+    kind is kept. A back end `uses_fallbacks`. Returns, by kind, why a decomposition was not used.
     """
     by_name = {_op_name(op): rule for op, rule in (rules or {}).items()}
 
     def find_rule(schema: Schema) -> Callable[..., Any] | None:
-        return next((by_name[name] for name in _names_of(schema) if name in by_name), None)
+        return next((by_name[name] for name in names_of(schema.kind) if name in by_name), None)
 
     def needs_no_builtin(schema: Schema) -> bool:
         return is_kept(schema) or find_rule(schema) is not None
@@ -58,7 +57,7 @@ def decompose(
     inline_autocast(module, weights)
     calls = _distinct_calls(module)
     if any(effects_of(op).writes for op in calls):
-        functionalize(module)
+        functionalize(module, context)
         calls = _distinct_calls(module)
     if not forced and all(is_kept(op.schema) and find_rule(op.schema) is None for op in calls):
         eliminate_dead_code(module)
@@ -72,12 +71,12 @@ def decompose(
         frozen |= pin_layouts(function, needs_no_builtin)
         if any(op.name.startswith(EXACT_RESIZES) for op in calls):
             lower_channels_last_resizes(function, needs_no_builtin)
-    lowering = Lowering(module, weights, is_kept, find_rule, frozen, set(forced))
+    lowering = Lowering(module, weights, is_kept, find_rule, frozen, forced, uses_fallbacks, context)
     lowering.run()
     eliminate_dead_code(module)
     if lower_complex(module, weights, is_kept):
         convert_by_arithmetic(module, weights, is_kept)
-        Lowering(module, weights, is_kept, frozen=frozen).run()
+        Lowering(module, weights, is_kept, frozen=frozen, uses_fallbacks=uses_fallbacks).run()
         eliminate_dead_code(module)
     contiguous = table_schema("aten.contiguous")
     repair_views(module, lowering.sizes, keeps_contiguous=contiguous is not None and is_kept(contiguous))
@@ -102,11 +101,6 @@ def _op_name(op: Any) -> str:
     return name
 
 
-def _names_of(schema: Schema) -> tuple[str, str]:
-    packet = f"{schema.namespace}.{schema.name}"
-    return f"{packet}.{schema.overload or 'default'}", packet
-
-
 @dataclass(frozen=True)
 class Decompose(ModulePass):
     """Lowers each op that has an exact decomposition to Core ATen, and leaves the others.
@@ -126,6 +120,6 @@ class Decompose(ModulePass):
         kept = {*op_names(self.keep), *(() if self.checked else _NEED_CHECKS)}
 
         def is_kept(schema: Schema) -> bool:
-            return is_core(schema) or not kept.isdisjoint(_names_of(schema))
+            return is_core(schema) or not kept.isdisjoint(names_of(schema.kind))
 
-        decompose(op, is_kept, self.rules, weights_of(ctx))
+        decompose(op, is_kept, self.rules, weights_of(ctx), context=ctx)

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any
 
+from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
+from ...analysis.manager import take_analyses
 from ...analysis.sizes import SizeAnalysis
 from ...core.diagnostics import op_error
 from ...core.performance import Memo
 from ...core.weights import WeightStore
-from ...core.xdsl_private import erase_op, operands_of
-from ...dialects.aten.binding import Binding, bind
-from ...dialects.aten.ops import AtenOp
+from ...core.xdsl_private import erase_op, operands_of, types_of
+from ...dialects.aten.ops import AtenOp, create_op
 from ...dialects.aten.schema import Schema
 from ...dialects.structure import functions_of
 from ...dialects.types import INT, NONE, is_tensor
@@ -41,6 +43,8 @@ class Lowering(Builder):
         find_rule: Callable[[Schema], Callable[..., Any] | None] = lambda _: None,
         frozen: Collection[Operation] = (),
         forced: Collection[Operation] = (),
+        uses_fallbacks: bool = False,
+        context: Context | None = None,
     ) -> None:
         super().__init__()
         self.tracer = FunctionTracer(module, weights)
@@ -49,7 +53,8 @@ class Lowering(Builder):
         self.sizes: dict[FuncOp, SizeAnalysis] = {}
         self._module, self._has_weights = module, weights is not None
         self._is_kept, self._find_rule = is_kept, find_rule
-        self._frozen, self._forced = frozen, forced
+        self._frozen, self._forced, self._uses_fallbacks = frozen, forced, uses_fallbacks
+        self._analyses = Memo(partial(take_analyses, context))
         self._stays = Memo[type[AtenOp], bool](self._always_stays)
         self._templates = Memo[tuple[OpCall, bool], Template | None](lambda key: self._choose(*key))
         self._source: AtenOp
@@ -78,11 +83,11 @@ class Lowering(Builder):
                 if op.regions:
                     self.lower_regions(op)
             elif (not self._stays[type(op)] or op in self._forced) and op not in self._frozen:
-                operands, self._source = operands_of(op), op
+                self._source = op
                 if devices and op.results:
                     self._device = devices.get(op.results[0], "cpu")
-                    self._source_device = devices.get(operands[0], "cpu") if operands else self._device
-                if (values := self._expand(type(op), op.binding, operands, _wanted_types(op))) is not None:
+                    self._source_device = devices.get(op.operands[0], "cpu") if op.operands else self._device
+                if (values := self._expand(op)) is not None:
                     self.replace(op, values)
             elif _computes_size(op):
                 self._integers.setdefault(self.tracer.sizes.number(op.results[0]), op.results[0])
@@ -93,41 +98,30 @@ class Lowering(Builder):
             for block in region.blocks:
                 self.lower_block(block)
 
-    def emit(
-        self,
-        op_type: type[AtenOp],
-        binding: Binding,
-        operands: Sequence[SSAValue],
-        types: Sequence[Attribute],
-    ) -> Sequence[SSAValue]:
-        if (
-            not self._stays[op_type]
-            and (values := self._expand(op_type, binding, operands, types)) is not None
-        ):
-            return values
-        if op_type.name == "aten.sym_size.int" and len(operands) == 1:
-            # Read off an input, a size is the same op in every layer, and keeps no tensor alive.
-            size = self.tracer.sizes.shape(operands[0])[binding.constants["dim"]]
-            if size in self._input_dims:
-                binding, operands = bind(op_type.schema, self._input_dims[size], {})
-        results = super().emit(op_type, binding, operands, types)
-        if types and types[0] is INT and _computes_size(op := self.built[-1]):
-            held = self._integers.setdefault(self.tracer.sizes.number(results[0]), results[0])
-            if held is not results[0]:
-                erase_op(op)
-                return [held]
-        return results
+    def add(self, op: Operation) -> Sequence[SSAValue]:
+        values = None if not isinstance(op, AtenOp) or self._stays[type(op)] else self._expand(op)
+        if values is None:
+            return self._size_of(op) if _computes_size(op) else super().add(op)
+        erase_op(op)
+        return values
 
-    def _expand(
-        self,
-        op_type: type[AtenOp],
-        binding: Binding,
-        operands: Sequence[SSAValue],
-        types: Sequence[Attribute],
-    ) -> Sequence[SSAValue] | None:
+    def _size_of(self, op: Any) -> Sequence[SSAValue]:
+        """Each size is computed once. Read off an input, it is the same in every layer, and keeps no tensor alive."""
+        if op.name == "aten.sym_size.int" and len(op.operands) == 1:
+            size = self.tracer.sizes.shape(op.operands[0])[op.binding.constants["dim"]]
+            if size in self._input_dims:
+                erase_op(op)
+                op = create_op(op.name, *self._input_dims[size], results=[INT])
+        (result,) = super().add(op)
+        if (held := self._integers.setdefault(self.tracer.sizes.number(result), result)) is not result:
+            erase_op(op)
+        return [held]
+
+    def _expand(self, op: AtenOp) -> Sequence[SSAValue] | None:
         """Insert the decomposition and return its results, or None if the op stays whole."""
+        operands = operands_of(op)
         described = self.tracer.describe(operands)
-        call = OpCall(op_type, binding, described, tuple(types), self._device, self._source_device)
+        call = OpCall(type(op), op.binding, described, _wanted_types(op), self._device, self._source_device)
         # Two rules can be written in terms of each other.
         if len(self._expanding) > _MAX_DEPTH or call in self._expanding:
             return None
@@ -152,11 +146,12 @@ class Lowering(Builder):
 
     def _always_stays(self, op_class: type[AtenOp]) -> bool:
         """A quick answer for every call of an op."""
-        schema = op_class.schema
-        if self._find_rule(schema) is not None:
-            return False
-        # `repair_views` settles `contiguous`, once the strides are known.
-        return self._is_kept(schema) or schema.kind == "aten.contiguous" or not has_decomposition(schema)
+        return self._find_rule(op_class.schema) is None and not self._has_builtin(op_class.schema)
+
+    def _has_builtin(self, schema: Schema) -> bool:
+        """`repair_views` settles `contiguous`, once the strides are known."""
+        is_left = self._is_kept(schema) or schema.kind == "aten.contiguous"
+        return not is_left and has_decomposition(schema, self._uses_fallbacks)
 
     def _template_for(self, call: OpCall) -> Template | None:
         if not self._expanding and self._source in self._forced:
@@ -176,7 +171,7 @@ class Lowering(Builder):
                 raise op_error(
                     self._source, f"cannot use the rule for '{schema.kind}': {error}", advice
                 ) from None
-        if self._is_kept(schema) or schema.kind == "aten.contiguous":
+        if not self._has_builtin(schema):
             return None
         template = template_for(call)
         if not isinstance(template, str):
@@ -185,7 +180,8 @@ class Lowering(Builder):
             stuck = [
                 inner.kind
                 for inner in schemas
-                if inner is schema or not (self._is_kept(inner) or has_decomposition(inner))
+                if inner is schema
+                or not (self._is_kept(inner) or has_decomposition(inner, self._uses_fallbacks))
             ]
             if not stuck and (self._has_weights or not template.constants):
                 return template
@@ -194,12 +190,12 @@ class Lowering(Builder):
         return None
 
 
-def _computes_size(op: Any) -> bool:
-    return (op.schema.namespace == "sym" or op.name == "aten.sym_size.int") and op.results[0].type == INT
+def _computes_size(op: Operation) -> bool:
+    return op.name.startswith(("sym.", "aten.sym_size.int")) and op.results[0].type == INT
 
 
-def _wanted_types(op: AtenOp) -> list[Attribute]:
+def _wanted_types(op: AtenOp) -> tuple[Attribute, ...]:
     # What an embedding bag returns for the backward pass has other shapes in each of its kernels.
-    if len(op.results) == 4 and "embedding_bag" in op.name:
-        return [NONE if result.index and result.first_use is None else result.type for result in op.results]
-    return [result.type for result in op.results]
+    if len(op.results) == 4 and "embedding_bag" in op.name and op.parent is not None:
+        return tuple(NONE if value.index and value.first_use is None else value.type for value in op.results)
+    return tuple(types_of(op.results))

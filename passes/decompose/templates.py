@@ -28,13 +28,16 @@ from ...runtime.torch_private import pytree
 from ...runtime.values import flat_results, type_of
 from ..functionalize import functionalize
 from .rules import NEEDLESS_SPECIAL_CASES, rule_for
+from .rules.table import FALLBACKS
 from .shortcuts import SHORTCUTS, OpCall
 
 _CAPACITY = 4096
 _SHOWN_DEVICES = ("meta", "cpu")
 
 
-def has_decomposition(schema: Schema) -> bool:
+def has_decomposition(schema: Schema, uses_fallbacks: bool) -> bool:
+    if schema.kind in FALLBACKS:
+        return uses_fallbacks
     return schema.kind in SHORTCUTS or rule_for(schema) is not None
 
 

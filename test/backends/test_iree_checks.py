@@ -59,6 +59,20 @@ def test_real_divisions_infinities_and_orders():
     )
 
 
+def test_the_fallback_rules_serve_iree_too():
+    def model(x):
+        ties = x.round()
+        return {
+            "scan": x.logcumsumexp(1),
+            "tail": (x * 3).erfc().log(),
+            "orders": (*ties.sort(stable=True, dim=1), *ties.median(1), x.kthvalue(2, 1).values),
+            "lengths": (x.hypot(ties), torch.cdist(x, ties, 1.5)),
+        }
+
+    x = torch.linspace(-2, 2, 10).view(5, 2).T.contiguous()
+    assert_same(compiled(model, x)(x), model(x), rtol=1e-5, atol=1e-6)
+
+
 class Lookups(nn.Module):
     def __init__(self):
         super().__init__()

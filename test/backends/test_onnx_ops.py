@@ -15,6 +15,7 @@ from torch.export import Dim
 import scopeir
 from scopeir.backends.onnx import kernels, ops
 from scopeir.dialects.aten.table import table_schema
+from scopeir.passes.decompose.rules import OWN_RULES
 
 SPECIAL = torch.tensor([nan, inf, -inf, 0.0, -0.0, 1.0, -1.0, 0.1, -2.5, 7.0, 1e-9, 3e4])
 REFUSED = ("case_python_position_a", "case_split_fixed_size_pieces")  # At capture, and by a guard.
@@ -43,9 +44,8 @@ def test_faults_of_other_exporters(name):
 
 
 def test_the_tables_name_real_ops_and_real_kernels():
-    assert [
-        kind for kind in (*ops.TRANSLATIONS, *ops.RULES) if kind.startswith("aten") and not table_schema(kind)
-    ] == []
+    kinds = (*ops.TRANSLATIONS, *OWN_RULES)
+    assert [kind for kind in kinds if kind.startswith("aten") and not table_schema(kind)] == []
     found = set()
     for kernel in onnxruntime.capi.onnxruntime_pybind11_state.get_all_opkernel_def():
         if kernel.provider == "CPUExecutionProvider" and kernel.version_range[1] >= 20:

@@ -204,4 +204,5 @@ def test_the_table_is_what_its_generator_writes():
 
 def test_the_lists_name_real_ops():
     assert support.registered_kinds() >= support._LOWERED_WHOLE | support._PARTLY_LOWERED
-    assert [kind for kind in {*legalizer.RULES, *support._BETTER_DECOMPOSED} if not table_schema(kind)] == []
+    named = {*legalizer.RULES, *support._BETTER_DECOMPOSED, *support._BETTER_REFUSED}
+    assert [kind for kind in named if not table_schema(kind)] == []

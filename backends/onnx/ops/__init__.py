@@ -13,11 +13,9 @@ from . import (  # noqa: F401
     random,
     recurrent,
     reductions,
-    rules,
     shapes,
-    special_functions,
     spectra,
 )
-from .table import RULES, TRANSLATIONS
+from .table import TRANSLATIONS
 
-__all__ = ["RULES", "TRANSLATIONS"]
+__all__ = ["TRANSLATIONS"]

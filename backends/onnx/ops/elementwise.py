@@ -141,14 +141,6 @@ def _log1p(g: GraphBuilder, x: Value) -> Value:
     return g.Where(g.Equal(kept, x), logarithm, g.Where(g.Equal(kept, 0), x, logarithm * (x / kept)))
 
 
-@elementwise("atan2")
-def _atan2(g: GraphBuilder, y: Value, x: Value) -> Value:
-    height, width = g.Abs(y), g.Abs(x)
-    on_diagonal = g.cast(height > 0, y.dtype) * (math.pi / 4)  # Also two zeros, and two infinities.
-    angle = g.Where(g.Equal(height, width), on_diagonal, g.Atan(height / width))
-    return g.Where(_unit(g, x) < 0, math.pi - angle, angle) * _unit(g, y)
-
-
 @elementwise("fmod.Tensor fmod.Scalar")
 def _fmod(g: GraphBuilder, x: Value, y: Any) -> Value:
     return g.Mod(x, y, fmod=1) if x.is_float else x - x / y * y

@@ -1,4 +1,4 @@
-"""The tables of translations and of decompositions, and the ways to enter one."""
+"""The table of translations. What it lacks, or a translation turns down, is decomposed."""
 
 from __future__ import annotations
 
@@ -10,8 +10,6 @@ from ..graph import GraphBuilder, Value
 F = TypeVar("F", bound=Callable[..., Any])
 
 TRANSLATIONS: dict[str, Callable[..., Any]] = {}
-RULES: dict[str, Callable[..., Any]] = {}
-"""By op kind. That of an op with a translation is for the calls which the translation turns down."""
 
 
 def translates(names: str, needs_rank: bool = False) -> Callable[[F], F]:
@@ -30,14 +28,6 @@ def translates(names: str, needs_rank: bool = False) -> Callable[[F], F]:
 
         for name in names.split():
             TRANSLATIONS[f"aten.{name}"] = on_vectors if needs_rank else function
-        return function
-
-    return register
-
-
-def decomposes(names: str) -> Callable[[F], F]:
-    def register(function: F) -> F:
-        RULES.update({f"aten.{name}": function for name in names.split()})
         return function
 
     return register

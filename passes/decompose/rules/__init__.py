@@ -25,6 +25,7 @@ from . import (  # noqa: F401  (they fill OWN_RULES)
     products,
     recurrent,
     resizing,
+    special_functions,
     spectra,
 )
 from .table import OWN_RULES

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
+from ....dialects.aten.schema import per_dimension
 from .resizing import Taps, cubic_weight, scatter_taps
-from .table import count_into, positions, rule, widened
+from .table import count_into, fallback, positions, rule, widened
 
 _MEAN, _MAX = 1, 2
 _NEAREST, _BICUBIC = 1, 2
@@ -153,3 +154,36 @@ def _grid_sampler_backward(
     read = pixels.gather(2, flat_places).unflatten(2, places.shape[2:]) * gradient
     for_grid = [(read * square(*pair)).sum((1, 3)) for pair in ((down, across_slopes), (down_slopes, across))]
     return for_image.view(x.shape).to(x.dtype), torch.stack(for_grid, -1).view(grid.shape).to(grid.dtype)
+
+
+def _weight_gradient(x: torch.Tensor, gradient: torch.Tensor, weight: torch.Tensor, *options: Any) -> Any:
+    """A convolution in which the batch and the channels change places, as do the stride and the dilation."""
+    stride, padding, dilation, groups = options
+    x = x.unflatten(1, (groups, x.shape[1] // groups)).transpose(0, 2).flatten(1, 2)
+    whole = torch.convolution(
+        x, gradient.transpose(0, 1), None, dilation, padding, stride, False, [0], groups
+    )
+    return whole.transpose(0, 1)[tuple(map(slice, weight.shape))]
+
+
+@fallback("convolution_backward")
+def _convolution_backward(
+    gradient: torch.Tensor, x: torch.Tensor, weight: torch.Tensor, _: Any, *options: Any
+) -> Any:
+    count = x.dim() - 2
+    stride, padding, dilation = (per_dimension(values, count) for values in options[:3])
+    is_transposed, _, groups, wanted = options[3:]
+    sizes = zip(x.shape[2:], gradient.shape[2:], weight.shape[2:], stride, padding, dilation)
+    extra = [
+        0 if is_transposed else n - ((m - 1) * s - 2 * p + d * (k - 1) + 1) for n, m, k, s, p, d in sizes
+    ]
+    of_input = torch.convolution(
+        gradient, weight, None, stride, padding, dilation, not is_transposed, extra, groups
+    )
+    pair = (gradient, x) if is_transposed else (x, gradient)
+    results = (
+        of_input[tuple(map(slice, x.shape))] if is_transposed else of_input,
+        _weight_gradient(*pair, weight, stride, padding, dilation, groups),
+        gradient.sum([0, *range(2, x.dim())]),
+    )
+    return tuple(result if is_wanted else None for result, is_wanted in zip(results, wanted))

@@ -10,7 +10,18 @@ from typing import Any
 import torch
 from torch.nn.functional import pad
 
-from .table import aten, count_into, doublings, holds, is_static, positions, require, rule, torchs_rule
+from .table import (
+    aten,
+    count_into,
+    doublings,
+    fallback,
+    holds,
+    is_static,
+    positions,
+    require,
+    rule,
+    torchs_rule,
+)
 
 Tensors = list[torch.Tensor]
 
@@ -45,6 +56,11 @@ def _cumprod(x: torch.Tensor, dim: int, *, dtype: Any = None) -> Any:
         return [torch.where(is_finite, product.clamp(-limit, limit), product)]
 
     return _scan(multiply, [x.double()], dim)[0].to(x.dtype)
+
+
+@fallback("logcumsumexp")
+def _log_running_sum(x: torch.Tensor, dim: int) -> torch.Tensor:
+    return _scan(lambda earlier, later: [torch.logaddexp(*earlier, *later)], [x.double()], dim)[0].to(x.dtype)
 
 
 def _running_extreme(replaces: Any, x: torch.Tensor, dim: int) -> Any:
@@ -187,3 +203,34 @@ def _unique(x: torch.Tensor, is_sorted: bool = True, inverse: bool = False, coun
     ordered, indices = x.reshape(-1).sort()
     values, runs, lengths = _unique_consecutive(ordered, inverse, counts)
     return values, runs.scatter(0, indices, runs).view(x.shape) if inverse else runs, lengths
+
+
+def _ranked(x: torch.Tensor, dim: int, keeps: bool, choose: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+    """The element of each sorted row, in which NaNs come last, that `choose` gives the place of."""
+    values, indices = x.sort(stable=True, dim=dim)
+    place = choose(values.isnan().logical_not())
+    found = values.gather(dim, place), indices.gather(dim, place)
+    return found if keeps or not x.dim() else tuple(tensor.squeeze(dim) for tensor in found)
+
+
+@fallback("median.dim")
+def _median(x: torch.Tensor, dim: int, keeps: bool = False) -> Any:
+    def middle(is_number: torch.Tensor) -> torch.Tensor:
+        count = is_number.sum(dim, keepdim=True)
+        return torch.where(is_number.all(dim, keepdim=True), (count - 1) // 2, count)
+
+    return _ranked(x, dim, keeps, middle)
+
+
+@fallback("nanmedian.dim")
+def _median_of_numbers(x: torch.Tensor, dim: int, keeps: bool = False) -> Any:
+    return _ranked(x, dim, keeps, lambda is_number: (is_number.sum(dim, keepdim=True) - 1).clamp(min=0) // 2)
+
+
+@fallback("kthvalue")
+def _kth_value(x: torch.Tensor, k: Any, dim: int = -1, keeps: bool = False) -> Any:
+    return _ranked(x, dim, keeps, lambda is_number: is_number.sum(dim, keepdim=True) * 0 + (k - 1))
+
+
+fallback("median")(lambda x: _median(x.reshape(-1), 0)[0] if x.numel() != 0 else NotImplemented)
+fallback("nanmedian")(lambda x: _median_of_numbers(x.reshape(-1), 0)[0] if x.numel() != 0 else NotImplemented)

@@ -1,4 +1,4 @@
-"""Matrix products and triangular systems."""
+"""Matrix products, distances and triangular systems."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ..shortcuts import OpCall
-from .table import aten, broadcast, either, is_static, positions, rule, torchs_rule, widened
+from .table import aten, broadcast, either, fallback, is_static, positions, rule, torchs_rule, widened
 
 _LARGEST_SYSTEM = 256
 _SMALLEST_FOR_BLAS = 400
@@ -173,3 +173,31 @@ def _solve_triangular(
         rows.append(row if unitriangular else row / pivot)
         rest = rest - below * rows[-1]
     return torch.cat(rows, -2)
+
+
+@fallback("cholesky_solve")
+def _cholesky_solve(right: torch.Tensor, factor: torch.Tensor, is_upper: bool = False) -> torch.Tensor:
+    lower, solve = factor.mT if is_upper else factor, torch.linalg.solve_triangular
+    return solve(lower.mT, solve(lower, right, upper=False), upper=True)
+
+
+@fallback("cholesky_inverse")
+def _cholesky_inverse(factor: torch.Tensor, is_upper: bool = False) -> torch.Tensor:
+    return _cholesky_solve(torch.eye(factor.shape[-1]).to(factor).expand(factor.shape), factor, is_upper)
+
+
+def _length(differences: torch.Tensor, power: float) -> torch.Tensor:
+    if power == 0:  # `vector_norm` would count a NaN as 1.
+        return differences.abs().ceil().clamp(max=1).sum(-1)
+    return torch.linalg.vector_norm(differences, power, -1)
+
+
+@fallback("_cdist_forward")
+def _distances(first: torch.Tensor, second: torch.Tensor, power: float, _: Any) -> torch.Tensor:
+    return _length(first[..., :, None, :] - second[..., None, :, :], power)
+
+
+@fallback("_pdist_forward")
+def _pairwise_distances(x: torch.Tensor, power: float = 2) -> torch.Tensor:
+    first, second = torch.triu_indices(x.shape[0], x.shape[0], 1, device=x.device)
+    return _length(x[first] - x[second], power)

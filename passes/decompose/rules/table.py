@@ -17,6 +17,7 @@ FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
 aten = torch.ops.aten
 OWN_RULES: dict[str, Callable[..., Any]] = {}
+FALLBACKS: set[str] = set()
 _LONGEST = 2**40
 """No tensor has so long a dimension: its positions alone would take 8 TB."""
 
@@ -30,6 +31,12 @@ def rule(*names: str) -> Callable[[FunctionT], FunctionT]:
         return function
 
     return register
+
+
+def fallback(*names: str) -> Callable[[FunctionT], FunctionT]:
+    """A rule only for a back end that lacks the op: it is slower than the kernel, or not quite as exact."""
+    FALLBACKS.update(f"aten.{name}" for name in names)
+    return rule(*names)
 
 
 def torchs_rule(operator: Any) -> Callable[..., Any]:

@@ -1,29 +1,38 @@
-"""Decompositions of the special functions, which ONNX lacks. They are computed in float64."""
+"""Special functions, for back ends that lack them. Most are computed in float64."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import torch
 
-from ....passes.decompose.rules.table import positions, require
-from .table import F, decomposes
+from .table import FunctionT, fallback, is_negative, positions, require, widened
 
 
-def _special(names: str) -> Callable[[F], F]:
+def _special(*names: str) -> Callable[[FunctionT], FunctionT]:
     """A function of real numbers, computed in float64."""
 
-    def register(function: F) -> F:
+    def register(function: FunctionT) -> FunctionT:
+        @fallback(*names)
         def rule(*tensors: torch.Tensor) -> torch.Tensor:
             dtype = torch.result_type(tensors[0], tensors[-1] if tensors[-1].is_floating_point() else 1.0)
             return function(*(tensor.double() for tensor in tensors)).to(dtype)
 
-        decomposes(names)(rule)
         return function
 
     return register
+
+
+@fallback("atan2")
+def _atan2(y: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    dtype = torch.result_type(y, x)
+    dtype = dtype if dtype.is_floating_point else torch.get_default_dtype()
+    y, x = widened(y.to(dtype)), widened(x.to(dtype))
+    on_diagonal = y.abs().sign() * (math.pi / 4)  # Also two zeros, and two infinities.
+    angle = torch.where(y.abs() == x.abs(), on_diagonal, (y / x).abs().atan())
+    angle = torch.where(is_negative(x), math.pi - angle, angle)
+    return (angle * torch.where(is_negative(y), -1, 1)).to(dtype)
 
 
 @_special("hypot")
@@ -52,10 +61,8 @@ def _erfc(x: torch.Tensor) -> torch.Tensor:
     return torch.where(x < 0, 2 - tail, tail)
 
 
-@decomposes("erf")
-def _erf(x: torch.Tensor) -> Any:
-    if x.dtype != torch.float64:
-        return NotImplemented
+@_special("erf")
+def _erf(x: torch.Tensor) -> torch.Tensor:
     near_zero = x * (1 - x * x / 3 + x**4 / 10) * (2 / math.sqrt(math.pi))
     return torch.where(x.abs() < 1e-3, near_zero, (1 - _erfc(x.abs())) * x.sign())
 
@@ -110,16 +117,17 @@ def _zeta(power: torch.Tensor, start: torch.Tensor) -> torch.Tensor:
     """The first terms, and the Euler-Maclaurin formula for the rest."""
     require(~(start < -100), "zeta and polygamma are exported for arguments above -100")
     far, rising = start + 112, power
-    total = ((start[..., None] + _steps(112, start)) ** -power[..., None]).sum(-1)
-    total = total + far ** (1 - power) / (power - 1) + far**-power / 2
+    head = ((start[..., None] + _steps(112, start)) ** -power[..., None]).sum(-1)
+    total = head + far ** (1 - power) / (power - 1) + far**-power / 2
     for n, number in _BERNOULLI.items():
         total = total + number / math.factorial(n) * rising * far ** (1 - n - power)
         rising = rising * (power + n - 1) * (power + n)
+    total = torch.where(rising.isinf() & (head != 0), head, total)  # A huge power leaves no rest.
     is_pole = (power == 1) | ((start <= 0) & (start == start.round()))
     return torch.where(power < 1, math.nan, torch.where(is_pole, math.inf, total))
 
 
-@decomposes("polygamma")
+@fallback("polygamma")
 def _polygamma(n: int, x: torch.Tensor) -> torch.Tensor:
     x = x.to(torch.result_type(x, 1.0))
     if n == 0:
@@ -143,6 +151,6 @@ def _scaled_bessel(x: torch.Tensor, order: int) -> torch.Tensor:
 
 for _order in (0, 1):
     _special(f"special_i{_order}e")(lambda x, order=_order: _scaled_bessel(x, order))
-    _special(f"{'special_i1' if _order else 'i0'} special_modified_bessel_i{_order}")(
+    _special("special_i1" if _order else "i0", f"special_modified_bessel_i{_order}")(
         lambda x, order=_order: _scaled_bessel(x, order) * x.abs().exp()
     )
