@@ -17,11 +17,13 @@ class Grid(NamedTuple):
     dtype: str
 
 
+def grid_arguments(args: dict[str, Any]) -> list[str]:
+    """Which arguments of a call give the scale and the zero point of its result."""
+    return [next(filter(args.__contains__, names), "") for names in (_SCALES, _ZERO_POINTS)]
+
+
 def stated_grid(args: dict[str, Any], dtype: str) -> Grid | None:
-    """The grid that a call's own arguments give."""
-    scale, zero_point = (
-        next((args[name] for name in names if name in args), None) for names in (_SCALES, _ZERO_POINTS)
-    )
+    scale, zero_point = map(args.get, grid_arguments(args))
     return (
         Grid(scale, zero_point, dtype) if isinstance(scale, float) and isinstance(zero_point, int) else None
     )
@@ -31,24 +33,18 @@ def derived_grid(name: str, source: Grid) -> Grid:
     """For an ATen op. Those with a bounded result use all of the grid for it; the others keep the operand's."""
     low, high = RANGES[source.dtype]
     steps = high - low + 1
-    if name in ("sigmoid", "hardsigmoid"):
-        return (
-            Grid(2 / steps, 0, source.dtype)
-            if source.dtype == "qint32"
-            else Grid(1 / steps, low, source.dtype)
-        )
-    return Grid(2 / steps, low + steps // 2, source.dtype) if name == "tanh" else source
+    is_sigmoid = name in ("sigmoid", "hardsigmoid")
+    if name == "tanh" or (is_sigmoid and source.dtype == "qint32"):
+        return Grid(2 / steps, low + steps // 2, source.dtype)
+    return Grid(1 / steps, low, source.dtype) if is_sigmoid else source
 
 
 def scaled_grid(source: Grid, factor: float) -> Grid:
     low, high = RANGES[source.dtype]
     if factor == 0:
         return Grid(1.0, 0, source.dtype)
-    return Grid(
-        source.scale * abs(factor),
-        source.zero_point if factor > 0 else high - source.zero_point + low,
-        source.dtype,
-    )
+    zero_point = source.zero_point if factor > 0 else high - source.zero_point + low
+    return Grid(source.scale * abs(factor), zero_point, source.dtype)
 
 
 def shifted_grid(source: Grid, steps: int) -> Grid:

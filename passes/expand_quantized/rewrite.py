@@ -16,7 +16,16 @@ from ...dialects.aten.ops import AtenOp, SchemaOp
 from ...dialects.structure import module_of
 from ...dialects.types import PACKED, info_of, tensor_info, tensor_type
 from ...rewriting.builder import Builder
-from .grids import RANGES, SMALLEST_SCALE, Grid, derived_grid, scaled_grid, shifted_grid, stated_grid
+from .grids import (
+    RANGES,
+    SMALLEST_SCALE,
+    Grid,
+    derived_grid,
+    grid_arguments,
+    scaled_grid,
+    shifted_grid,
+    stated_grid,
+)
 
 _NAME = re.compile(
     r"(?P<core>.+?)(?:_(?P<activation>relu|leaky_relu|tanh))?(?P<dynamic>_dynamic)?(?P<half>_fp16)?"
@@ -27,40 +36,19 @@ _ON_THE_GRID = re.compile(
     "view|reshape|flatten|unflatten|permute|transpose|t|squeeze|unsqueeze|select|slice|narrow|split|chunk|unbind|"
     "expand|contiguous|clone|alias|detach|dropout|relu|max_pool.d|upsample_nearest.d|channel_shuffle|pixel_shuffle"
 )
-# The float op, with its arguments in order.
+# These take the arguments of the float op, in its order, beside the grid of their result.
 _FLOAT_FORMS = {
-    "add": ("aten.add.Tensor", "qa", "qb"),
-    "mul": ("aten.mul.Tensor", "qa", "qb"),
-    "matmul": ("aten.matmul", "qa", "qb"),
-    "cat": ("aten.cat", "qx", "dim"),
-    "hardswish": ("aten.hardswish", "input"),
-    "sigmoid": ("aten.sigmoid", "qx"),
-    "softmax": ("aten.softmax.int", "qx", "dim"),
-    "elu": ("aten.elu", "self", "alpha", "scale", "input_scale"),
-    "celu": ("aten.celu", "self", "alpha"),
-    "leaky": ("aten.leaky_relu", "qx", "negative_slope"),
-    "prelu": ("aten.prelu", "qx", "weight"),
-    "clamp": ("aten.clamp", "qx", "min", "max"),
-    "threshold": ("aten.threshold", "qx", "threshold", "value"),
-    "layer_norm": ("aten.layer_norm", "input", "normalized_shape", "weight", "bias", "eps"),
-    "group_norm": ("aten.group_norm", "input", "num_groups", "weight", "bias", "eps"),
-    **{
-        f"max_pool{rank}d": (
-            f"aten.max_pool{rank}d",
-            "qx",
-            "kernel_size",
-            "stride",
-            "padding",
-            "dilation",
-            "ceil_mode",
-        )
-        for rank in (1, 2)
-    },
-}
+    **{name: name for name in ("matmul", "cat", "clamp", "threshold", "max_pool1d", "max_pool2d")},
+    **{name: name for name in ("hardswish", "sigmoid", "elu", "celu", "prelu", "layer_norm", "group_norm")},
+} | {"add": "add.Tensor", "mul": "mul.Tensor", "softmax": "softmax.int", "leaky": "leaky_relu"}
 
 
 def is_quantized(value_type: Attribute) -> bool:
     return (info := tensor_info(value_type)) is not None and DTYPES[info.dtype].is_quantized
+
+
+def needs_expanding(value_type: Attribute) -> bool:
+    return value_type == PACKED or is_quantized(value_type)
 
 
 def _as_float(value_type: Attribute) -> Attribute:
@@ -80,7 +68,7 @@ class Expansion(Builder):
         affected = {
             op: op.operand_types
             for op in nested_ops(module)
-            if any(kind == PACKED or is_quantized(kind) for kind in (*op.operand_types, *op.result_types))
+            if any(map(needs_expanding, (*op.operand_types, *op.result_types)))
         }
         packers: list[Operation] = []
         for op in self.walk(module):
@@ -141,19 +129,14 @@ class Expansion(Builder):
             return self._dequantized(
                 self._call("aten.quantize_per_tensor_dynamic", value, "quint8", reduce_range, result=result)
             )
-        call, top, scalar = self._call, 127 if reduce_range else 255, tensor_type((), "float32")
+        call, scalar = self._call, tensor_type((), "float32")
         low = call("aten.clamp", call("aten.amin", value, result=scalar), None, 0)
         high = call("aten.clamp", call("aten.amax", value, result=scalar), 0)
-        scale = call(
-            "aten.clamp", call("aten.div.Tensor", call("aten.sub.Tensor", high, low), top), SMALLEST_SCALE
-        )
-        lowest = call("aten.round", call("aten.div.Tensor", low, scale))
-        steps = call("aten.round", call("aten.div.Tensor", value, scale))
-        return call(
-            "aten.mul.Tensor",
-            call("aten.clamp.Tensor", steps, lowest, call("aten.add.Tensor", lowest, 255)),
-            scale,
-        )
+        step = call("aten.div.Tensor", call("aten.sub.Tensor", high, low), 127 if reduce_range else 255)
+        scale = call("aten.clamp", step, SMALLEST_SCALE)
+        lowest, steps = (call("aten.round", call("aten.div.Tensor", x, scale)) for x in (low, value))
+        clamped = call("aten.clamp.Tensor", steps, lowest, call("aten.add.Tensor", lowest, 255))
+        return call("aten.mul.Tensor", clamped, scale)
 
     def _expanded(self, op: AtenOp) -> list[SSAValue]:
         name, args = op.schema.name, op.args
@@ -175,15 +158,12 @@ class Expansion(Builder):
             type(op).from_binding(op.binding, operands_of(op), list(map(_as_float, op.result_types)))
         )
         copy.attributes = {key: value for key, value in op.attributes.items() if key.startswith("aten.")}
-        results: list[SSAValue] = []
-        for old, new in zip(op.results, copy.results):
+        results = list[SSAValue](copy.results)
+        for index, old in enumerate(op.results):
             if is_quantized(old.type) and _ON_THE_GRID.fullmatch(name.removesuffix("_copy")):
-                self._grids[new] = source
-            results.append(
-                new
-                if new in self._grids or not is_quantized(old.type)
-                else self._rounded(new, derived_grid(name, source))
-            )
+                self._grids[results[index]] = source
+            elif is_quantized(old.type):
+                results[index] = self._rounded(results[index], derived_grid(name, source))
         return results
 
     def _recurrent(self, op: AtenOp) -> list[SSAValue]:
@@ -207,17 +187,13 @@ class Expansion(Builder):
         else:
             scale, zero_point = args["scale"], args["zero_point"]
             if "axis" in args:
-                shape: list[Any] = [
-                    size if dim == args["axis"] else 1 for dim, size in enumerate(info_of(args["self"]).shape)
-                ]
+                sizes = enumerate(info_of(args["self"]).shape)
+                shape: list[Any] = [size if dim == args["axis"] else 1 for dim, size in sizes]
                 scale, zero_point = (
-                    self.reshape(self.cast(vector, "float32"), shape) for vector in (scale, zero_point)
+                    self.reshape(self.cast(x, "float32"), shape) for x in (scale, zero_point)
                 )
-            value = self._call(
-                "aten.mul.Tensor",
-                self._call("aten.sub.Tensor", self.cast(args["self"], "float32"), zero_point),
-                scale,
-            )
+            steps = self._call("aten.sub.Tensor", self.cast(args["self"], "float32"), zero_point)
+            value = self._call("aten.mul.Tensor", steps, scale)
         if (grid := stated_grid(args, dtype)) is not None:
             self._grids[value] = grid
         return value
@@ -227,22 +203,17 @@ class Expansion(Builder):
         assert name is not None
         operands = operands_of(op)
         source, grid = self._grids.get(operands[0]), stated_grid(args, dtype)
-        if any(is_quantized(operand.type) for operand in operands):
+        if len(op.results) != 1 or any(is_quantized(operand.type) for operand in operands):
             raise self._refusal(op)
-        number = next(
-            (value for key, value in args.items() if key == "b" and not isinstance(value, SSAValue)), None
-        )
-        if number is not None and source is not None:
-            if name["core"].startswith("add"):
-                steps = round(number / source.scale)
-                value, grid = (
-                    self._call("aten.add.Tensor", operands[0], steps * source.scale),
-                    shifted_grid(source, steps),
-                )
-            else:
-                value, grid = self._call("aten.mul.Tensor", operands[0], number), scaled_grid(source, number)
-        else:
+        number = args.get("b")
+        if number is None or isinstance(number, SSAValue) or source is None:
             value = self._float_form(op, name, result)
+        elif name["core"].startswith("add"):
+            steps = round(number / source.scale)
+            value = self._call("aten.add.Tensor", operands[0], steps * source.scale)
+            grid = shifted_grid(source, steps)
+        else:
+            value, grid = self._call("aten.mul.Tensor", operands[0], number), scaled_grid(source, number)
         if name["activation"] and name["core"] != "leaky":
             slope = [args["negative_slope"]] if name["activation"] == "leaky_relu" else []
             value = self._call(f"aten.{name['activation']}", value, *slope)
@@ -256,12 +227,7 @@ class Expansion(Builder):
     def _float_form(self, op: AtenOp, name: re.Match[str], result: Attribute) -> SSAValue:
         core, args, (x, *others) = name["core"], op.args, operands_of(op)
         packed = next((self._packed[value] for value in (x, *others) if value in self._packed), None)
-        if (
-            name["dynamic"]
-            and not name["half"]
-            and packed is not None
-            and core.startswith(("linear", "conv"))
-        ):
+        if name["dynamic"] and not name["half"] and packed and core.startswith(("linear", "conv")):
             x = self._rounded_to_its_range(x, args["reduce_range"])
         if core == "linear" and packed:
             return self._call("aten.linear", x, packed["W"], packed["B"], result=result)
@@ -273,31 +239,20 @@ class Expansion(Builder):
             statistics = (args[key] for key in ("weight", "bias", "mean", "var"))
             return self._call("aten.batch_norm", x, *statistics, False, 0.0, args["eps"], False)
         if core == "instance_norm":
-            return self._call(
-                "aten.instance_norm",
-                x,
-                args["weight"],
-                args["bias"],
-                None,
-                None,
-                True,
-                0.0,
-                args["eps"],
-                False,
-            )
+            affine = args["weight"], args["bias"]
+            return self._call("aten.instance_norm", x, *affine, None, None, True, 0.0, args["eps"], False)
         if core == "relu6":
             return self._call("aten.hardtanh", x, 0, 6)
-        kind, *names = _FLOAT_FORMS.get(core, ("",))
-        if not kind or not args.keys() >= set(names):
+        if core not in _FLOAT_FORMS:
             raise self._refusal(op)
-        return self._call(kind, *(args[key] for key in names), result=result)
+        left_out = ("inplace", *grid_arguments(args))
+        given = [value for key, value in args.items() if key not in left_out]
+        return self._call(f"aten.{_FLOAT_FORMS[core]}", *given, result=result)
 
     def _convolution(self, x: SSAValue, packed: dict[str, Any], rank: int, result: Attribute) -> SSAValue:
         weight, shape = packed["weight"], info_of(packed["weight"]).shape
         if len(shape) > rank + 2:  # A one-dimensional convolution is packed as a two-dimensional one.
-            weight = self._call(
-                "aten.squeeze.dim", weight, 2, result=tensor_type([*shape[:2], *shape[3:]], "float32")
-            )
+            weight = self.shaped("aten.squeeze.dim", [*shape[:2], *shape[3:]], weight, 2)
         stride, padding, dilation = (packed[key][-rank:] for key in ("stride", "padding", "dilation"))
         output_padding = packed.get("output_padding", [0] * rank)[-rank:]
         settings = stride, padding, dilation, "output_padding" in packed, output_padding, packed["groups"]

@@ -48,6 +48,9 @@ LAYERS = {
     "layer_norm": lambda: nnq.LayerNorm([4], *affine(4), 0.04, 128),
     "group_norm": lambda: nnq.GroupNorm(2, 4, *affine(4), 0.04, 128),
     "instance_norm": lambda: nnq.InstanceNorm2d(4, *affine(4), 0.04, 128),
+    "celu": lambda: lambda q: torch.ops.quantized.celu(q, 0.04, 30, 2.0),
+    "cat": lambda: lambda q: torch.ops.quantized.cat([q, q], 1, 0.1, 100),
+    "clamp": lambda: lambda q: torch.ops.quantized.clamp(q, -1, 1),
     "square": lambda: lambda q: torch.ops.quantized.mul_relu(q, q, 0.1, 0),
     **{f"add {n}": lambda n=n: lambda q: torch.ops.quantized.add_scalar(q, n) for n in (1.0, 9.0, -9.0)},
     **{f"mul {n}": lambda n=n: lambda q: torch.ops.quantized.mul_scalar(q, n) for n in (3.0, -0.5)},
@@ -64,6 +67,13 @@ def test_each_layer_has_its_grid(name):
         expected.q_zero_point(),
     )
     assert (actual.int_repr().int() - expected.int_repr().int()).abs().max() <= 1
+
+
+def test_a_kernel_that_writes_to_its_argument_is_refused():
+    model = Around(lambda q: torch.ops.quantized.add.out(q, q, q.clone()))
+    program = scopeir.from_torch(model, (torch.randn(2),))
+    with pytest.raises(scopeir.ScopeIRError, match=r"test_expand_quantized.py:\d+: .* has no float form"):
+        program.run_passes("expand-quantized")
 
 
 class Recurrent(nn.Module):
