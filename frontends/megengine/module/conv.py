@@ -111,10 +111,10 @@ class _TransposedConvolution(_Convolution):
         self.output_padding = self._sizes(output_padding)
 
     def calc_conv(self, inp: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        convolve = convolution.conv_transpose2d if self._axes == 2 else convolution.conv_transpose3d
-        return convolve(
-            inp, weight, bias, self.stride, self.padding, self.output_padding, self.dilation, self.groups
-        )
+        settings = self.stride, self.padding, self.output_padding, self.dilation, self.groups
+        if self._axes == 3:
+            return convolution.conv_transpose3d(inp, weight, bias, *settings)
+        return convolution.conv_transpose2d(inp, weight, bias, *settings, self.conv_mode)
 
 
 class ConvTranspose2d(_TransposedConvolution):

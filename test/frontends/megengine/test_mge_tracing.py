@@ -85,6 +85,12 @@ def test_values_outside_a_trace(compute, expected):
     assert_equal(compute(mge.Tensor(X)), expected)
 
 
+def test_a_transposed_convolution_layer_flips_its_kernel_when_asked():
+    layer, x = M.ConvTranspose2d(1, 1, (1, 2), bias=False, conv_mode="convolution"), X[None, None, :1]
+    layer.weight[...] = np.float32([[[[1, 10]]]])
+    assert_equal(layer(mge.Tensor(x))[0, 0, 0], np.convolve(X[0], [10, 1]))
+
+
 def test_boolean_and_causal_attention_masks():
     layer, x = M.MultiHeadAttention(5, 1), mge.Tensor(CUBE / 60)
     future, padding = np.triu(np.ones((4, 4), bool), 1), np.arange(4) > np.int32([[1], [2], [3]])
