@@ -38,7 +38,7 @@ def read_mge(data: bytes, name: str) -> Document:
                     var.kind = _kind_of_state(var)
             elif operator.type != INPUT:
                 _locate(operator)
-                emission.emit(operator)
+        emission.emit(operators)
         signature = Signature.flat(emission.inputs, len(outputs))
         signature.parameters = [Parameter(var.name, passing=passing) for var in inputs]
         document = emission.finish(outputs, signature, "mge")

@@ -65,7 +65,7 @@ class Tensor(Traced):
         if self.size != 1:
             raise ScopeIRError(f"a tensor of shape {self.shape} is not one number")
         recording = active_recording()
-        if recording is not None and recording.varies(self._var):
+        if recording is not None and self._varies:
             message = (
                 "Python reads a number that depends on the inputs, so the program would be wrong for others"
             )

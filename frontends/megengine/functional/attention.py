@@ -8,8 +8,7 @@ import numpy as np
 
 from ..tensor import Tensor
 from ..tracing import arithmetic, shapes
-from ..tracing.applying import apply_many, refusal
-from ..tracing.recording import active_recording
+from ..tracing.applying import apply_many, refusal, refuse_to_trace_training
 
 
 def _additive(mask: Tensor | None, dtype: Any) -> Tensor | None:
@@ -63,8 +62,8 @@ def multi_head_attention(
             raise refusal(f"multi_head_attention does not support {name}={given!r}")
     if len({qbias, kbias, vbias, obias}) > 1:
         raise refusal("multi_head_attention supports a bias on all four projections, or on none")
-    if training and (attn_drop or out_drop) and active_recording() is not None:
-        raise refusal("attention is in training mode, which cannot be traced", "call `model.eval()` first")
+    if training and (attn_drop or out_drop):
+        refuse_to_trace_training("attention")
     if query.ndim == 2:
         query, key, value = (shapes.expand_dims(x, 0) for x in (query, key, value))
     scores = (query.shape[1], key.shape[1])

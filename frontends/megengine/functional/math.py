@@ -101,9 +101,8 @@ def topk(
     if inp.ndim == 1:
         indices = argmax(equal(values, inp).astype("int8")) if kth_only else None
         return shapes.squeeze(values, 0), shapes.squeeze(rest[0], 0) if indices is None else indices
-    return values, argmax(equal(shapes.expand_dims(values, 1), inp).astype("int8"), 1) if kth_only else rest[
-        0
-    ]
+    indices = argmax(equal(shapes.expand_dims(values, 1), inp).astype("int8"), 1) if kth_only else rest[0]
+    return values, indices
 
 
 def matmul(

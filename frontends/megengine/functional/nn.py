@@ -9,8 +9,7 @@ import numpy as np
 
 from ..tensor import Tensor
 from ..tracing import arithmetic, shapes
-from ..tracing.applying import apply, as_tensor, integers, refusal, repeated
-from ..tracing.recording import active_recording
+from ..tracing.applying import apply, as_tensor, integers, refusal, refuse_to_trace_training, repeated
 from ..tracing.traced import Axes
 from ..tracing.unsupported import refuse_missing
 from .attention import multi_head_attention
@@ -130,16 +129,11 @@ def sliding_window(
     return apply("Images2Neibs", [inp], **{key: repeated(value, 2) for key, value in sizes.items()})
 
 
-def _refuse_to_trace_training(layer: str) -> None:
-    if active_recording() is not None:
-        raise refusal(f"{layer} is in training mode, which cannot be traced", "call `model.eval()` first")
-
-
 def _batch_statistics(
     x: Tensor, running: tuple[Tensor | None, Tensor | None], momentum: float
 ) -> list[Tensor]:
     """For calibration in training mode. It moves the running statistics, as MegEngine does."""
-    _refuse_to_trace_training("a batch norm")
+    refuse_to_trace_training("a batch norm")
     mean = x.mean((0, 2, 3), keepdims=True)
     variance = ((x - mean) ** 2).mean((0, 2, 3), keepdims=True)
     count = x.size // x.shape[1]
@@ -220,7 +214,7 @@ def local_response_norm(
 def dropout(inp: Tensor, drop_prob: float, training: bool = True) -> Tensor:
     if not training or drop_prob == 0:
         return inp
-    _refuse_to_trace_training("a dropout")
+    refuse_to_trace_training("a dropout")
     return inp * Tensor((np.random.random(inp.shape) >= drop_prob) / (1 - drop_prob), inp.dtype)
 
 

@@ -13,7 +13,9 @@ from ..core.tensor.dtype import from_numpy
 from ..tensor import Tensor
 from ..tracing import arithmetic, shapes
 from ..tracing.applying import apply, apply_many, as_tensor, helper, integers, refusal
+from ..tracing.arithmetic import where
 from ..tracing.indexing import set_item
+from ..tracing.shapes import reshape, squeeze, transpose
 from ..tracing.unsupported import refuse_missing
 
 
@@ -69,16 +71,8 @@ def broadcast_to(inp: Tensor, shape: Any) -> Tensor:
     return shapes.broadcast_to(inp, shape)
 
 
-def reshape(inp: Tensor, target_shape: Any) -> Tensor:
-    return shapes.reshape(as_tensor(inp), target_shape)
-
-
 def flatten(inp: Tensor, start_axis: int = 0, end_axis: int = -1) -> Tensor:
     return inp.flatten(start_axis, end_axis)
-
-
-def transpose(inp: Tensor, pattern: Iterable[Any]) -> Tensor:
-    return shapes.transpose(inp, pattern)
 
 
 def swapaxes(inp: Tensor, axis1: int, axis2: int) -> Tensor:
@@ -88,10 +82,6 @@ def swapaxes(inp: Tensor, axis1: int, axis2: int) -> Tensor:
 
 def expand_dims(inp: Tensor, axis: Any) -> Tensor:
     return shapes.expand_dims(as_tensor(inp), axis)
-
-
-def squeeze(inp: Tensor, axis: Any = None) -> Tensor:
-    return shapes.squeeze(inp, axis)
 
 
 def concat(inps: Iterable[Tensor], axis: int = 0, device: Any = None) -> Tensor:
@@ -141,10 +131,6 @@ def scatter(inp: Tensor, axis: int, index: Tensor, source: Tensor) -> Tensor:
     """As in MegEngine, this changes `inp` too."""
     inp._reset(set_item(inp, _index_of_each(index, axis, inp.ndim), source.flatten(), broadcasts=False))
     return inp
-
-
-def where(mask: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    return arithmetic.where(mask, x, y)
 
 
 def _copies(x: Tensor, axis: int, count: int, place: int) -> Tensor:

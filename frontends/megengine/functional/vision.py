@@ -12,13 +12,7 @@ from ..tracing import shapes
 from ..tracing.applying import apply, as_tensor, integers, refusal
 from ..tracing.unsupported import refuse_missing
 
-_RESIZE_MODES = {
-    "nearest": "nearest",
-    "linear": "linear",
-    "bilinear": "linear",
-    "bicubic": "cubic",
-    "trilinear": "",
-}
+_RESIZE_MODES = {"nearest": "nearest", "linear": "linear", "bilinear": "linear", "bicubic": "cubic"}
 
 
 def warp_perspective(
@@ -56,7 +50,7 @@ def interpolate(
     align_corners: bool | None = None,
 ) -> Tensor:
     mode = mode.lower()
-    if mode not in _RESIZE_MODES or (align_corners and "linear" not in mode):
+    if mode not in (*_RESIZE_MODES, "trilinear") or (align_corners and "linear" not in mode):
         raise refusal(f"interpolate does not support mode={mode!r} with align_corners={align_corners}")
     new = _new_size(inp.shape[2:], size, scale_factor)
     x = inp.astype("float32") if inp.dtype == "float16" else inp
@@ -73,7 +67,5 @@ def interpolate(
     return result.reshape(result.shape[:3]) if mode == "linear" else result
 
 
-__all__ = [
-    "interpolate", "warp_perspective",
-]  # fmt: skip
+__all__ = ["interpolate", "warp_perspective"]
 __getattr__ = refuse_missing(globals())

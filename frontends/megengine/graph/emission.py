@@ -21,7 +21,7 @@ from ....dialects.model.signature import Input, Signature
 from ....dialects.structure import ENTRY
 from ....text.printer import RESULT_NAMES
 from .naming import is_users_constant, output_names
-from .records import CONSTANT, Operator, Var
+from .records import CONSTANT, INPUT, Operator, Var
 
 
 class Emission:
@@ -34,7 +34,12 @@ class Emission:
         self._values: dict[Var, SSAValue] = dict(zip(inputs, self.builder.inputs))
         self._clashes = Counter[str]()
 
-    def emit(self, operator: Operator) -> None:
+    def emit(self, operators: Iterable[Operator]) -> None:
+        for operator in operators:
+            if operator.type not in (INPUT, CONSTANT):
+                self._emit(operator)
+
+    def _emit(self, operator: Operator) -> None:
         operands = [self._value(var) for var in operator.operands]
         types = [type_of(var.spec) for var in operator.results]
         op = OP_CLASSES[operator.type].from_params(operands, operator.params, types)

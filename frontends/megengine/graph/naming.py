@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ....dialects.mge.modes import ELEMWISE_MODES, PREDICATE_MODES, QUANTIZED_MODES, REDUCE_MODES
 from ....dialects.mge.schema import SCHEMAS
 from ....dialects.mge.specs import QUANTIZED_NAMES
-from .records import CONSTANT, INPUT, Operator, Var, sort_operands
+from .records import CONSTANT, INPUT, Operator, Var, sorted_operands
 
 
 class _Fallback(NamedTuple):
@@ -103,7 +103,7 @@ def _abbreviated(name: str) -> str:
 def fallback_name(operator: Operator, identifier: int) -> str:
     """`stem(operand,operand)[id]`"""
     text, _, shown = _fallback(operator)
-    for position, var in enumerate((operator.listed_inputs or operator.inputs)[:shown]):
+    for position, var in enumerate(operator.inputs[:shown]):
         text += "," if position else "("
         if len(text) >= _LONGEST_LISTING:
             text += "..."
@@ -159,4 +159,4 @@ def name_as_loaded(operators: Iterable[Operator]) -> None:
         operator.name = operator.name or fallback_name(operator, identifier)
         name_outputs(operator, operator.name)
         ages.update((var, identifier + position) for position, var in enumerate(operator.outputs))
-        sort_operands(operator, ages.__getitem__)
+        operator.operands = sorted_operands(operator, ages.__getitem__)

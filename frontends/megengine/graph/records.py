@@ -47,8 +47,6 @@ class Operator:
     """What the `mge` op reads."""
     inputs: list[Var] = field(default_factory=list)
     """What MegEngine's operator reads: the operands, and the sizes that are now in `params`."""
-    listed_inputs: list[Var] | None = None
-    """The inputs as the model gave them, if they have been sorted since."""
     results: list[Var] = field(default_factory=list)
     """What the `mge` op gives."""
     outputs: list[Var] = field(default_factory=list)
@@ -112,7 +110,8 @@ _COMMUTATIVE_MODES = frozenset(
 )
 
 
-def sort_operands(operator: Operator, age: Callable[[Var], Any]) -> None:
+def sorted_operands(operator: Operator, age: Callable[[Var], Any]) -> list[Var]:
     """MegEngine lists the older of two commuting operands first."""
     if operator.type == "Elemwise" and operator.params["mode"] in _COMMUTATIVE_MODES:
-        operator.operands[:2] = operator.inputs[:2] = sorted(operator.operands[:2], key=age)
+        return sorted(operator.operands[:2], key=age) + operator.operands[2:]
+    return operator.operands

@@ -9,14 +9,20 @@ import numpy as np
 
 from ....core.errors import Diagnostic, ScopeIRError
 from ....dialects.mge.specs import DType, InvalidOperator
+from ...sources import position_of, user_caller
 from ..graph.records import Var, make_operator
-from .recording import active_recording, user_position
+from .recording import active_recording
 from .traced import Result, Traced, new_tensor, tensor_for
 
 
 def refusal(message: str, *notes: str) -> ScopeIRError:
     """An error at the line of the model's source that is running."""
-    return ScopeIRError(Diagnostic(message, user_position(), notes))
+    return ScopeIRError(Diagnostic(message, position_of(user_caller()), notes))
+
+
+def refuse_to_trace_training(layer: str) -> None:
+    if active_recording() is not None:
+        raise refusal(f"{layer} is in training mode, which cannot be traced", "call `model.eval()` first")
 
 
 def as_tensor(value: Any) -> Result:
@@ -28,8 +34,7 @@ def integers(values: Any) -> tuple[int, ...]:
     if isinstance(values, int):
         return (int(values),)
     if isinstance(values, Traced):
-        recording = active_recording()
-        if recording is not None and recording.varies(values._var):
+        if values._varies:
             raise refusal(
                 "a size or bound depends on the values of the inputs", "a program's shapes are fixed"
             )

@@ -12,18 +12,16 @@ from xdsl.ir import Operation
 
 from ....core.document import Document
 from ....core.errors import ScopeIRError
-from ....core.names import name_of, set_name
+from ....core.names import assign_unique_names, name_of, set_name
 from ....core.performance import collector_paused
-from ....core.xdsl_private import UNKNOWN_LOCATION, erase_op
-from ....dialects.aten.constants import to_attribute
-from ....dialects.mge.ops import OP_CLASSES, STEM
+from ....core.provenance import join_path
+from ....dialects.mge.ops import OP_CLASSES
 from ....dialects.model.signature import Parameter, Signature
 from ....dialects.model.trees import LEAF, Tree
-from ....passes.name_scopes import name_scopes
 from ...python_state.unknown import FREEZE_ADVICE, refuse, refuse_unknown
 from ..graph.emission import Emission, name_results
 from ..graph.naming import Identifiers, dumped_constant_name, fallback_name, name_as_loaded, name_outputs
-from ..graph.records import CONSTANT, INPUT, Operator, Var, depth_first, sort_operands
+from ..graph.records import CONSTANT, INPUT, Operator, Var, depth_first, sorted_operands
 from ..tensor import Tensor
 from .evaluation import value_of
 from .recording import Recording
@@ -136,16 +134,8 @@ def _name_inputs(captured: Capture, arg_names: str | Sequence[str | None] | None
     return parameters
 
 
-def _check(captured: Capture) -> None:
-    recording = captured.recording
-    if recording.branches:
-        raise ScopeIRError(recording.branches[:1])
-    if not captured.outputs:
-        raise ScopeIRError("the traced function returned no tensor")
-
-
 def _name_as_dumped(recording: Recording, own_names: Mapping[Var, str]) -> None:
-    """Number all that ran. Only the operators that MegEngine leaves nameless get a name here."""
+    """Number all that ran. Names that clash have no suffix yet."""
     identifiers = Identifiers()
     sources = [var.owner for var in (*recording.inputs, *recording.constants)]
     for operator in dict.fromkeys(sources + recording.executed):
@@ -154,45 +144,32 @@ def _name_as_dumped(recording: Recording, own_names: Mapping[Var, str]) -> None:
             continue
         for var in operator.outputs:
             var.name = own_names.get(var, "")
-        if operator.type == CONSTANT:
-            name = dumped_constant_name(operator.outputs[0], identifier)
-        elif operator.stem == "":
-            name = fallback_name(operator, identifier)
-        else:
+        if operator.stem == "":
+            operator.name = fallback_name(operator, identifier)
+        elif operator.stem or operator.type != CONSTANT:
             stem = operator.stem or (
                 operator.params["mode"] if "Elemwise" in operator.type else operator.type
             )
-            name = ".".join(filter(None, (recording.scopes[operator], stem)))
-        operator.name = name if operator.stem == "" else ""
-        name_outputs(operator, name)
-
-
-def _emit(emission: Emission, order: list[Operator]) -> list[Operation]:
-    """Returns stand-ins for the helper constants that share an operator's name, and so take a suffix."""
-    stand_ins: list[Operation] = []
-    for operator in order:
-        if operator.type not in (INPUT, CONSTANT):
-            emission.emit(operator)
-        elif operator.stem:
-            emission.builder.location = operator.location or UNKNOWN_LOCATION
-            stand_ins.append(emission.builder.insert(OP_CLASSES["Identity"].from_params((), {}, ())))
-            stand_ins[-1].attributes[STEM] = to_attribute(operator.stem)
-    return stand_ins
-
-
-def _as_saved(captured: Capture) -> tuple[list[Operator], dict[Var, Var]]:
-    """The needed operators in a file's order. They are copies, since one run may be dumped many times."""
-    copies: dict[Var, Var] = {var: var for var in captured.recording.inputs}
-    order: list[Operator] = []
-    for old in depth_first(captured.outputs, lambda operator: operator.inputs):
-        new = Operator(old.type, old.params, name=old.name, stem=old.stem, location=old.location)
-        if old.type != INPUT:
-            copies.update((var, replace(var, owner=new)) for var in old.outputs)
-        new.operands, new.inputs, new.results, new.outputs = (
-            [copies[var] for var in group] for group in (old.operands, old.inputs, old.results, old.outputs)
+            operator.name = join_path(recording.scopes[operator], stem)
+        is_constant = operator.type == CONSTANT
+        name_outputs(
+            operator, dumped_constant_name(operator.outputs[0], identifier) if is_constant else operator.name
         )
-        order.append(new)
-    return order, copies
+
+
+def _as_saved(outputs: list[Var]) -> list[Operator]:
+    """The needed operators as a file lists them. They are copies, since one run may be dumped many times."""
+    order = depth_first(outputs, lambda operator: operator.inputs)
+    ages = {var: age for age, var in enumerate(var for operator in order for var in operator.outputs)}
+    return [replace(operator, operands=sorted_operands(operator, ages.__getitem__)) for operator in order]
+
+
+def _add_suffixes(order: list[Operator], ops: Mapping[Operator, Operation]) -> None:
+    """A helper constant that shares an operator's name takes a suffix too, so an op stands in for it."""
+    named = [operator for operator in order if operator.name and operator.type != INPUT]
+    assign_unique_names(
+        {ops.get(operator) or OP_CLASSES[CONSTANT].create(): operator.name for operator in named}
+    )
 
 
 def to_document(
@@ -203,44 +180,36 @@ def to_document(
     keep_var_name: bool = True,
 ) -> Document:
     """The program, named as MegEngine would name it after a dump and a load."""
-    _check(captured)
     recording = captured.recording
+    if recording.branches:
+        raise ScopeIRError(recording.branches[:1])
+    if not captured.outputs:
+        raise ScopeIRError("the traced function returned no tensor")
     with collector_paused():
         parameters = _name_inputs(captured, arg_names)
         renamed = zip(captured.outputs, _given_names("output_names", output_names, len(captured.outputs)))
         own_names = recording.own_names | {var: name for var, name in renamed if name}
         _name_as_dumped(recording, own_names)
-        order, copies = _as_saved(captured)
-        ages = {var: age for age, var in enumerate(var for operator in order for var in operator.outputs)}
-        unsorted = {operator: list(operator.inputs) for operator in order}
-        for operator in order:
-            sort_operands(operator, ages.__getitem__)
-            operator.listed_inputs = unsorted[operator]
+        order = _as_saved(captured.outputs)
 
         emission = Emission(recording.inputs)
         emission.builder.scopes = recording.scope_classes
-        stand_ins = _emit(emission, order)
+        emission.emit(order)
         signature = Signature(emission.inputs, parameters, captured.output_tree)
-        document = emission.finish([copies[var] for var in captured.outputs], signature, "megengine")
-        name_scopes(document.module)
-        for op in stand_ins:
-            erase_op(op)
+        document = emission.finish(captured.outputs, signature, "megengine")
+        _add_suffixes(order, emission.ops)
 
-        kept = {copies[var] for var in own_names if var in copies} if keep_var_name else set()
-        _rename_variables(emission.ops, kept, follow_ops=keep_var_name)
+        # Variables without a name of their own take their op's, now that it has its suffix.
+        for operator, op in emission.ops.items():
+            operator.name = name_of(op) or ""
+            for var in operator.outputs:
+                var.name = own_names.get(var, "") if keep_var_name else ""
+            if keep_var_name:
+                name_outputs(operator, operator.name)
         if not keep_opr_name:
             _forget_operator_names(order, emission.ops, keep_var_name)
         name_results(emission.ops)
         return document
-
-
-def _rename_variables(ops: Mapping[Operator, Operation], kept: set[Var], follow_ops: bool) -> None:
-    """Variables without a name of their own take their op's, now that it has its suffix."""
-    for operator, op in ops.items():
-        for var in operator.outputs:
-            var.name = var.name if var in kept else ""
-        if follow_ops:
-            name_outputs(operator, name_of(op) or "")
 
 
 def _forget_operator_names(

@@ -25,8 +25,7 @@ def value_of(var: Var) -> Array:
             if result is var or (result.holder is not None and result.holder() is not None)
         ]
         emission = Emission(list(known))
-        for operator in operators:
-            emission.emit(operator)
+        emission.emit(operators)
         inputs = [Input(f"arg_{index}", value.type) for index, value in enumerate(emission.inputs)]
         document = emission.finish(wanted, Signature.flat(inputs, len(wanted)), "megengine")
         for result, data in zip(wanted, _run(document, list(known.values()))):

@@ -10,7 +10,6 @@ from ....dialects.mge.index import WHOLE, Item, format_index, indexed_shape
 from ....dialects.mge.specs import INT32, InvalidOperator
 from . import arithmetic, shapes
 from .applying import apply, integers, refusal
-from .recording import active_recording
 from .traced import Result, Traced, new_tensor
 
 
@@ -32,11 +31,6 @@ class _Index(NamedTuple):
             raise refusal(f"invalid index: {error}") from None
 
 
-def _varies(item: Any) -> bool:
-    recording = active_recording()
-    return isinstance(item, Traced) and recording is not None and recording.varies(item._var)
-
-
 def _is_mask(item: Any) -> bool:
     return isinstance(item, Traced) and item.dtype == bool
 
@@ -47,13 +41,13 @@ def _items(index: Any) -> list[Any]:
     for item in index if isinstance(index, tuple) else (index,):
         item = new_tensor(item) if isinstance(item, list | tuple | np.ndarray) else item
         if _is_mask(item):
-            if _varies(item):
+            if item._varies:
                 message = (
                     "indexing with a mask (CondTake) is not supported, since the shape depends on the inputs"
                 )
                 raise refusal(message, "use `F.where`")
             items += map(new_tensor, np.nonzero(item.numpy()))
-        elif isinstance(item, Traced) and (item.ndim or _varies(item)):
+        elif isinstance(item, Traced) and (item.ndim or item._varies):
             items.append(arithmetic.convert(item, INT32))
         elif isinstance(item, slice):
             bounds = (item.start, item.stop, item.step)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import sys
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -15,8 +14,8 @@ from xdsl.dialects.builtin import LocationAttr
 from ....core.errors import Diagnostic, Position
 from ....core.provenance import CallLabels, join_path, make_location
 from ....dialects.mge.specs import Spec
-from ...sources import user_path
-from ..graph.records import CONSTANT, INPUT, Array, Operator, Var, make_source, sort_operands
+from ...sources import position_of, user_caller
+from ..graph.records import CONSTANT, INPUT, Array, Operator, Var, make_source, sorted_operands
 from .evaluation import value_of
 from .simplification import simplify
 
@@ -31,16 +30,6 @@ _active: ContextVar[Recording | None] = ContextVar("recording", default=None)
 
 def active_recording() -> Recording | None:
     return _active.get()
-
-
-def user_position(last: FrameType | None = None) -> Position | None:
-    """The innermost line of the model's own source, looking outwards no further than `last`."""
-    frame = sys._getframe(1)
-    while frame is not None and frame is not last:
-        if (path := user_path(frame.f_code.co_filename)) is not None:
-            return Position(path, frame.f_lineno)
-        frame = frame.f_back
-    return None
 
 
 class Recording:
@@ -69,16 +58,16 @@ class Recording:
         self._path = ""
         self._calls: list[str] = []
         self._labels = CallLabels()
-        self._entry: FrameType | None = None
+        self._caller: FrameType | None = None
 
     def run(self, function: Callable[[], Any]) -> Any:
-        self._entry = sys._getframe()
+        self._caller = user_caller()
         token = _active.set(self)
         try:
             return function()
         finally:
             _active.reset(token)
-            self._entry = None
+            self._caller = None
 
     @contextmanager
     def scope(self, name: str, module_class: type) -> Iterator[None]:
@@ -95,7 +84,9 @@ class Recording:
             self._path = outer
 
     def position(self) -> Position | None:
-        return user_position(self._entry)
+        """The innermost line of the model's own source; a model made of built-in layers has none."""
+        frame = user_caller()
+        return None if frame is self._caller else position_of(frame)
 
     def _location(self) -> LocationAttr:
         call, position = self._calls[-1] if self._calls else "", self.position()
@@ -103,9 +94,6 @@ class Recording:
 
     def owns(self, var: Var) -> bool:
         return var in self._ages
-
-    def varies(self, var: Var) -> bool:
-        return var in self.varying
 
     def add_input(self, spec: Spec, data: Array) -> Var:
         var = make_source(INPUT, spec, data)
@@ -159,7 +147,8 @@ class Recording:
     def add(self, operator: Operator) -> list[Var]:
         """The operator's results, or whatever MegEngine puts in their place."""
         self._execute(operator)
-        sort_operands(operator, self._ages.__getitem__)
+        if operator.type == "Elemwise":
+            operator.operands = operator.inputs = sorted_operands(operator, self._ages.__getitem__)
         key = (operator.type, repr(operator.params), operator.results[0].spec, *operator.operands)
         if (earlier := self._by_call.setdefault(key, operator)) is not operator:
             return earlier.results

@@ -17,8 +17,8 @@ def axes(axis: Any, rank: int) -> list[int]:
     return [index % max(rank, 1) for index in given]
 
 
-def reshape(x: Traced, shape: Any) -> Result:
-    sizes = integers(shape)
+def reshape(inp: Any, target_shape: Any) -> Result:
+    x, sizes = as_tensor(inp), integers(target_shape)
     if x._is_scalar and sizes in ((), (1,)):
         return tensor_for(x._var, is_scalar=not sizes)
     return apply("Reshape", [x], size_inputs=[sizes or (1,)], shape=sizes or (1,), is_scalar=not sizes)
@@ -33,14 +33,12 @@ def broadcast_to(x: Any, shape: Any, stem: str | None = None) -> Result:
     return apply("Broadcast", [x], size_inputs=[sizes], shape=sizes, stem=stem) if sizes else x
 
 
-def transpose(x: Traced, pattern: Iterable[Any]) -> Result:
+def transpose(inp: Traced, pattern: Iterable[Any]) -> Result:
     """An "x" in the pattern inserts an axis."""
-    order = tuple(-1 if isinstance(item, str) else axes(item, x.ndim)[0] for item in pattern)
-    return (
-        x
-        if x._is_scalar and not order
-        else apply("Dimshuffle", [x], pattern=order or tuple(range(x.ndim))[::-1])
-    )
+    order = tuple(-1 if isinstance(item, str) else axes(item, inp.ndim)[0] for item in pattern)
+    if inp._is_scalar and not order:
+        return inp
+    return apply("Dimshuffle", [inp], pattern=order or tuple(range(inp.ndim))[::-1])
 
 
 def expand_dims(x: Traced, axis: Any, stem: str = "AddAxis") -> Result:
@@ -50,11 +48,9 @@ def expand_dims(x: Traced, axis: Any, stem: str = "AddAxis") -> Result:
     return apply("AxisAddRemove", [x], add=tuple(added), stem=stem) if added else x
 
 
-def squeeze(x: Traced, axis: Any = None) -> Result:
-    removed = (
-        [index for index, size in enumerate(x.shape) if size == 1] if axis is None else axes(axis, x.ndim)
-    )
-    if not removed or x.shape in ((), (1,)):
-        return tensor_for(x._var, is_scalar=True) if removed else x
-    remove = tuple(sorted(removed))
-    return apply("AxisAddRemove", [x], remove=remove, stem="RemoveAxis", is_scalar=len(removed) == x.ndim)
+def squeeze(inp: Traced, axis: Any = None) -> Result:
+    ones = [index for index, size in enumerate(inp.shape) if size == 1]
+    remove = tuple(sorted(ones if axis is None else axes(axis, inp.ndim)))
+    if not remove or inp.shape in ((), (1,)):
+        return tensor_for(inp._var, is_scalar=True) if remove else inp
+    return apply("AxisAddRemove", [inp], remove=remove, stem="RemoveAxis", is_scalar=len(remove) == inp.ndim)

@@ -85,6 +85,12 @@ class Traced:
         return recording.capture(self._var, self._full_name, self._state_kind)
 
     @property
+    def _varies(self) -> bool:
+        """Whether it depends on the inputs of the trace that is running."""
+        recording = active_recording()
+        return recording is not None and self._var in recording.varying
+
+    @property
     def _full_name(self) -> str:
         name = self._own_name or self._key
         return f"{self._prefix}.{name}" if self._prefix and name else name
@@ -121,7 +127,7 @@ class Traced:
 
     def numpy(self) -> Any:
         recording = active_recording()
-        if recording is not None and recording.hides_values and recording.varies(self._var):
+        if recording is not None and recording.hides_values and self._varies:
             return Unknown(_READ_OUT, recording.position())
         return self._peek().copy()
 
