@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import dropwhile
 from typing import Any
 
 from ..api.program import Program, aten_document
 from ..core.errors import ScopeIRError
 from ..passes.extract import extract as extract_part
-from .subjects import Arguments, Keywords, ProgramLike, as_program, call_for, steps_with_progress
+from .subjects import Arguments, Keywords, ProgramLike, as_program
 
 
 def extract(program: ProgramLike, scope: str | Sequence[str], call: int = 0) -> Program:
@@ -34,27 +35,22 @@ def extract_test(
     """
     import torch
 
-    from ..dialects.model.signature import read_signature
-    from ..dialects.structure import entry_function
-    from ..runtime.interpreter import Interpreter, copies_of
-    from .compare.runs import TorchRun
+    from ..runtime.interpreter import copies_of
+    from .runs import Subject, results_of
 
     document = aten_document(as_program(program, args, kwargs), marks_calls=True)
     part, (first_op, *_), sources, _ = extract_part(document.module, document.weights, scope, call)
-    interpreter = Interpreter(document, *call_for(document, args, kwargs))
+    run = Subject(document, args, kwargs).run()
     recorded: dict[Any, Any] = {}
-    has_begun = False
     with torch.no_grad():
-        for op, _ in steps_with_progress(interpreter):
-            has_begun |= op is first_op
-            if has_begun:
-                fresh = [value for value in sources if value not in recorded and value in interpreter.values]
-                recorded.update(zip(fresh, copies_of([interpreter.values[value] for value in fresh])))
-                if len(recorded) == len(sources):
-                    break
-    if not has_begun:
-        raise ScopeIRError(f"{scope!r} does not run on these inputs; give inputs that reach it")
-    names = [declared.name for declared in read_signature(entry_function(part.module)).inputs]
-    inputs = [recorded[value] for value in sources]
-    outputs = TorchRun(part, (tuple(inputs), {})).finished().outputs
-    return Program(part), dict(zip(names, inputs)), {name: item.content for name, item in outputs.items()}
+        for _ in dropwhile(lambda step: step[0] is not first_op, run.steps()):
+            fresh = [value for value in sources if value not in recorded and value in run.values]
+            recorded.update(zip(fresh, copies_of([run.values[value] for value in fresh])))
+            if len(recorded) == len(sources):
+                break
+        else:
+            raise ScopeIRError(f"{scope!r} does not run on these inputs; give inputs that reach it")
+    alone = Subject(part, [recorded[value] for value in sources], {})
+    inputs = {declared.name: given for declared, given in zip(alone.signature.inputs, alone.call[0])}
+    outputs = {name: item.content for name, item in results_of(alone.run()).outputs.items()}
+    return Program(part), inputs, outputs

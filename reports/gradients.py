@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Iterable
-from typing import Any
 
 import torch
 from xdsl.ir import Operation, SSAValue
@@ -16,10 +15,10 @@ from ..core.provenance import enclosing_calls, is_backward, origin_of, scope_of_
 from ..core.xdsl_private import block_ops, operands_of
 from ..dialects.effects import effects_of
 from ..dialects.model.control_flow import yielded
-from ..runtime.interpreter import Interpreter
 from .nonfinite import find_nonfinite
-from .subjects import Arguments, Keywords, ProgramLike, as_program, call_for, steps_with_progress
-from .tables import TOP, json_ready, shown_scope, table
+from .runs import Subject, finished_ops
+from .subjects import Arguments, Keywords, ProgramLike, as_program
+from .tables import TOP, Report, shown_scope, table
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +41,7 @@ class LayerGradient:
 
 
 @dataclasses.dataclass(frozen=True)
-class GradientFlow:
+class GradientFlow(Report):
     """The result of `gradient_flow`. `str()` gives a table."""
 
     layers: tuple[LayerGradient, ...]
@@ -51,9 +50,6 @@ class GradientFlow:
     """If a parameter's gradient has a NaN or an infinity: the layer in which that began."""
     vanishes_at: str | None
     explodes_at: str | None
-
-    def to_dict(self) -> dict[str, Any]:
-        return json_ready(dataclasses.asdict(self))
 
     def table(self, depth: int | None = None, top: int = TOP) -> str:
         """The `top` layers that change the gradient's norm most."""
@@ -79,10 +75,8 @@ class GradientFlow:
         header = ("module", "at outputs", "at inputs", "of parameters", "gain")
         return "\n".join([table(header, rows, top=top), *(lines or ["no gradient vanishes or explodes"])])
 
-    def __str__(self) -> str:
-        return self.table()
 
-
+@torch.no_grad()
 def gradient_flow(
     program: ProgramLike, args: Arguments = None, kwargs: Keywords = None, *, factor: float = 1e4
 ) -> GradientFlow:
@@ -93,23 +87,21 @@ def gradient_flow(
     """
     if not factor > 1:
         raise ScopeIRError(f"the factor must be more than 1, got {factor}")
-    document = aten_document(as_program(program, args, kwargs))
-    interpreter = Interpreter(document, *call_for(document, args, kwargs))
-    block = interpreter.function.body.block
+    subject = Subject(aten_document(as_program(program, args, kwargs)), args, kwargs)
+    run, block, outputs = subject.run(), subject.function.body.block, subject.signature.outputs
     ops = list(filter(is_backward, block_ops(block)))
     if not ops:
         raise ScopeIRError(
             "the program computes no gradients; capture it with from_torch(..., gradients=True)"
         )
-    names = [str(name) for name in interpreter.signature.outputs.items[-1].keys or ()]
-    of_parameters = dict(zip(names, yielded(block)[interpreter.signature.outputs.leaf_count - len(names) :]))
+    names = [str(name) for name in outputs.items[-1].keys or ()]
+    of_parameters = dict(zip(names, yielded(block)[outputs.leaf_count - len(names) :]))
     flowing = _flowing_gradients(ops, set(of_parameters.values()))
     norms: dict[SSAValue, float] = {}
-    with torch.no_grad():
-        for op, has_run in steps_with_progress(interpreter):
-            for value in op.results if has_run and is_backward(op) else ():
-                if torch.is_tensor(tensor := interpreter.values[value]) and tensor.is_floating_point():
-                    norms[value] = float(torch.linalg.vector_norm(tensor.to_dense(), dtype=torch.float64))
+    for op in filter(is_backward, finished_ops(run)):
+        for value in op.results:
+            if torch.is_tensor(tensor := run.values[value]) and tensor.is_floating_point():
+                norms[value] = float(torch.linalg.vector_norm(tensor.to_dense(), dtype=torch.float64))
 
     def norm_of(values: Iterable[SSAValue]) -> float | None:
         found = [norms[value] for value in values if value in norms]
@@ -122,7 +114,7 @@ def gradient_flow(
         layers.append(LayerGradient(scope_of_call(call), call, *map(norm_of, groups)))
     # NaN inside a layer may be masked out again, so only a gradient that is returned raises the question.
     is_finite = math.isfinite(norm_of(of_parameters.values()) or 0.0)
-    nonfinite = None if is_finite else find_nonfinite(Program(document), args, kwargs)
+    nonfinite = None if is_finite else find_nonfinite(Program(subject.document), args, kwargs)
     return GradientFlow(tuple(layers), nonfinite and nonfinite.scope, *_findings(layers, factor))
 
 

@@ -6,22 +6,15 @@ from fnmatch import fnmatchcase
 
 import torch
 
-from ..backends.table import make_runner
 from ..core.errors import ScopeIRError, did_you_mean
 from ..core.names import name_of
+from ..core.xdsl_private import nested_ops
 from ..dialects.types import tensor_info
-from ..runtime.interpreter import Interpreter
-from .subjects import (
-    Arguments,
-    Keywords,
-    ProgramLike,
-    as_program,
-    call_for,
-    named_document,
-    steps_with_progress,
-)
+from .runs import Subject, finished_ops
+from .subjects import Arguments, Keywords, ProgramLike, as_program, named_document
 
 
+@torch.no_grad()
 def intermediate_values(
     program: ProgramLike,
     pattern: str,
@@ -35,9 +28,8 @@ def intermediate_values(
     Several results of one op are `name:0`, `name:1`, ... For an op in a loop, it is the last value; other back
     ends than torch give none from inside control flow.
     """
-    document = named_document(as_program(program, args, kwargs))
-    interpreter = Interpreter(document, *call_for(document, args, kwargs))
-    names = {op: name for op in interpreter.ops if (name := name_of(op)) is not None}
+    subject = Subject(named_document(as_program(program, args, kwargs)), args, kwargs)
+    names = {op: name for op in nested_ops(subject.function) if (name := name_of(op)) is not None}
     # In a name, brackets are a suffix; in a glob, they would be a set of characters.
     globs = {pattern, pattern.replace("[", "[[]")}
     wanted = {op: name for op, name in names.items() if any(fnmatchcase(name, glob) for glob in globs)}
@@ -49,14 +41,10 @@ def intermediate_values(
         for result in op.results
         if tensor_info(result.type)
     }
-    if backend != "torch":
-        observed = [value for value in labels if value.op.parent is interpreter.function.body.block]
-        values = make_runner(backend, document, observed=observed).run(interpreter.inputs)[1]
-        return {labels[value]: tensor for value, tensor in zip(observed, values)}
-    found = {}
-    with torch.no_grad():
-        for op, has_run in steps_with_progress(interpreter):
-            for result in op.results if has_run else ():
-                if result in labels and isinstance(value := interpreter.values[result], torch.Tensor):
-                    found[labels[result]] = value.clone()
-    return found
+    run = subject.run(backend, labels)
+    return {
+        labels[result]: value.clone()
+        for op in finished_ops(run)
+        for result in op.results
+        if result in labels and torch.is_tensor(value := run.values.get(result))
+    }

@@ -9,7 +9,7 @@ import torch
 
 from ..core.errors import ScopeIRError
 from .compare.errors import Error, error_between
-from .compare.runs import leaves_of
+from .runs import leaves_of
 
 
 def _errors(original: Any, changed: Any) -> list[Error]:

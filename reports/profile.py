@@ -5,37 +5,25 @@ from __future__ import annotations
 import dataclasses
 import json
 import math
-import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, groupby
 from typing import Any
 
 import torch
 from xdsl.ir import Operation, SSAValue
 
-from ..analysis.costs import module_costs, op_costs
+from ..analysis.costs import Cost, ModuleCost, module_costs, op_costs
 from ..analysis.op_costs import flops_of
 from ..backends.table import BACKENDS, check_choice, make_runner
-from ..core.document import Document
 from ..core.errors import ScopeIRError
 from ..core.figures import format_bytes, format_count
 from ..core.files import PathLike, write_text
+from ..core.layers import Layer, LayerTree
 from ..core.names import kind_of, name_of
 from ..core.provenance import Origin, enclosing_calls, origin_of
-from ..dialects.model.signature import read_signature
-from ..dialects.structure import entry_function
-from ..runtime.call_check import CallChecker
-from ..runtime.interpreter import Interpreter
-from .subjects import (
-    Arguments,
-    Call,
-    Keywords,
-    ProgramLike,
-    as_program,
-    call_for,
-    named_document,
-    steps_with_progress,
-)
-from .tables import TOP, at_depth, shown_scope, table
+from .runs import Subject, TorchRun, finished_ops
+from .subjects import Arguments, Keywords, ProgramLike, as_program, named_document
+from .tables import TOP, Report, at_depth, shown_scope, table
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,7 +56,7 @@ class ModuleTime:
 
 
 @dataclasses.dataclass(frozen=True)
-class Profile:
+class Profile(Report):
     """The result of `profile`. `str()` gives a table."""
 
     ops: tuple[OpTime, ...]
@@ -90,16 +78,9 @@ class Profile:
             return [f"{seconds * 1000:.3f}", f"{seconds / total:.1%}", *work]
 
         def module_row(module: ModuleTime) -> list[str]:
-            backward = [
-                f"{module.backward_seconds * 1000:.3f}",
-                format_bytes(module.saved_bytes),
-            ] * has_backward
-            return [
-                shown_scope(module.scope),
-                str(module.ops),
-                *figures(module.seconds, module.flops),
-                *backward,
-            ]
+            row = [shown_scope(module.scope), str(module.ops), *figures(module.seconds, module.flops)]
+            backward = [f"{module.backward_seconds * 1000:.3f}", format_bytes(module.saved_bytes)]
+            return row + backward * has_backward
 
         shown = [module for path, module in self.modules.items() if at_depth(path, depth) == path]
         shown.sort(key=lambda module: -module.seconds)
@@ -111,44 +92,31 @@ class Profile:
         ]
         return f"{table(header, list(map(module_row, shown)), top=top)}\n\n{table(('slowest ops', *columns), op_rows)}"
 
-    def __str__(self) -> str:
-        return self.table()
-
     def save_trace(self, path: PathLike) -> None:
         """Write the Chrome trace format, which Perfetto opens, with the ops nested in their modules' calls."""
-        write_text(path, json.dumps({"traceEvents": self._events(), "displayTimeUnit": "ms"}) + "\n")
-
-    def _events(self) -> list[dict[str, Any]]:
-        def event(name: str, category: str, start: int, end: int, **args: Any) -> dict[str, Any]:
-            # Eighths of a microsecond are exact as floats, so a child never sticks out of its parent.
-            return {
-                "name": name,
-                "cat": category,
-                "ph": "X",
-                "ts": start / 8,
-                "dur": (end - start) / 8,
-                "pid": 0,
-                "tid": 0,
-                "args": args,
-            }
-
-        events, active, now = [], [], 0
-        for op in (*self.ops, None):
-            calls = [] if op is None else ["", *enclosing_calls(op.call)]
-            while active and calls[len(active) - 1 : len(active)] != [active[-1][0]]:
-                call, start, index = active.pop()
-                events[index] = event(shown_scope(call), "module", start, now)
-            for call in calls[len(active) :]:
-                active.append((call, now, len(events)))
-                events.append({})
-            if op is not None:
-                start, now = now, now + max(1, round(op.seconds * 8e6))
-                events.append(
-                    event(op.name, "op", start, now, kind=op.kind, source=op.source, flops=op.flops)
-                )
-        return events
+        # Eighths of a microsecond are exact as floats, so a child never sticks out of its parent.
+        times = [0.0, *accumulate(max(1, round(op.seconds * 8e6)) / 8 for op in self.ops)]
+        events = list(_trace_events("", list(zip(self.ops, times, times[1:])))) if self.ops else []
+        write_text(path, json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}) + "\n")
 
 
+def _trace_events(call: str, spans: Sequence[tuple[OpTime, float, float]], depth: int = 0) -> Iterator[Any]:
+    """The event of a module's call and those inside it, from its ops with their starts and ends."""
+
+    def event(name: str, category: str, start: float, end: float, **args: Any) -> dict[str, Any]:
+        place = {"ts": start, "dur": end - start, "pid": 0, "tid": 0}
+        return {"name": name, "cat": category, "ph": "X", **place, "args": args}
+
+    yield event(shown_scope(call), "module", spans[0][1], spans[-1][2])
+    for inner, run in groupby(spans, lambda span: enclosing_calls(span[0].call)[depth : depth + 1]):
+        if inner:
+            yield from _trace_events(inner[0], list(run), depth + 1)
+            continue
+        for op, start, end in run:
+            yield event(op.name, "op", start, end, kind=op.kind, source=op.source, flops=op.flops)
+
+
+@torch.no_grad()
 def profile(
     program: ProgramLike,
     args: Arguments = None,
@@ -161,23 +129,15 @@ def profile(
     check_choice("backend", backend, BACKENDS)
     if repeats < 1:
         raise ScopeIRError(f"repeats must be at least 1, got {repeats}")
-    document = named_document(as_program(program, args, kwargs))
-    call = call_for(document, args, kwargs)
-    checker = CallChecker(read_signature(entry_function(document.module)))
-    inputs = checker.flat_inputs(*call)
-    costs = module_costs(op_costs(document, sizes=checker.sizes_of(inputs)))
+    subject = Subject(named_document(as_program(program, args, kwargs)), args, kwargs)
+    subject.checker.check(subject.inputs)
+    costs = module_costs(op_costs(subject.document, sizes=subject.checker.sizes_of(subject.inputs)))
     if backend == "torch":
-        ops = _time_ops(document, call, repeats)
+        ops = _time_ops(subject, repeats)
     else:
-        steps = make_runner(backend, document).time_nodes(inputs, repeats)
+        steps = make_runner(backend, subject.document).time_nodes(subject.inputs, repeats)
         ops = [_op_time(*step, flops=0) for step in steps]
-    modules = _rolled_up(ops)
-    for path in modules.keys() & costs.keys():
-        flops = modules[path].flops if backend == "torch" else costs[path].total.flops
-        modules[path] = dataclasses.replace(
-            modules[path], flops=flops, saved_bytes=costs[path].total.saved_bytes
-        )
-    return Profile(tuple(ops), modules)
+    return Profile(tuple(ops), _rolled_up(ops, costs, has_flops=backend == "torch"))
 
 
 def _op_time(name: str, kind: str, origin: Origin | None, seconds: float, flops: int) -> OpTime:
@@ -185,10 +145,17 @@ def _op_time(name: str, kind: str, origin: Origin | None, seconds: float, flops:
     return OpTime(name, kind, origin.scope, origin.call, origin.source, seconds, flops, origin.is_backward)
 
 
-def _time_ops(document: Document, call: Call, repeats: int) -> list[OpTime]:
-    with torch.no_grad():
-        flops = _flops_of_each_step(Interpreter(document, *call))  # Also the warm-up.
-        runs = [_times_of_each_step(Interpreter(document, *call)) for _ in range(repeats)]
+def _time_ops(subject: Subject, repeats: int) -> list[OpTime]:
+    def kernels(run: TorchRun) -> Iterator[Operation]:
+        return (op for op in finished_ops(run) if not op.regions)
+
+    def shape_of(value: SSAValue) -> tuple[int, ...] | None:
+        """In this run; the types may leave it dynamic."""
+        return tuple(tensor.shape) if torch.is_tensor(tensor := warm_up.values.get(value)) else None
+
+    warm_up = TorchRun(subject)
+    flops = [work.matrix if (work := flops_of(op, shape_of)) else 0 for op in kernels(warm_up)]
+    runs = [[(op, run.nanoseconds) for op in kernels(run)] for run in map(TorchRun, [subject] * repeats)]
     ops = []
     for work, *samples in zip(flops, *runs):
         op, nanoseconds = min(samples, key=lambda sample: sample[1])
@@ -196,30 +163,22 @@ def _time_ops(document: Document, call: Call, repeats: int) -> list[OpTime]:
     return ops
 
 
-def _kernel_steps(interpreter: Interpreter) -> Iterator[Operation]:
-    return (op for op, has_run in steps_with_progress(interpreter) if has_run and not op.regions)
-
-
-def _times_of_each_step(interpreter: Interpreter) -> list[tuple[Operation, int]]:
-    return [(op, interpreter.nanoseconds) for op in _kernel_steps(interpreter)]
-
-
-def _flops_of_each_step(interpreter: Interpreter) -> list[int]:
-    """From the sizes of this run, which the types may leave dynamic."""
-
-    def shape_of(value: SSAValue) -> tuple[int, ...] | None:
-        tensor = interpreter.values.get(value)
-        return tuple(tensor.shape) if isinstance(tensor, torch.Tensor) else None
-
-    return [work.matrix if (work := flops_of(op, shape_of)) else 0 for op in _kernel_steps(interpreter)]
-
-
-def _rolled_up(ops: list[OpTime]) -> dict[str, ModuleTime]:
-    sums: dict[str, list[Any]] = {"": [0.0, 0.0, 0, 0, 0.0]}
+def _rolled_up(ops: list[OpTime], costs: Mapping[str, ModuleCost], has_flops: bool) -> dict[str, ModuleTime]:
+    inside: dict[str, list[OpTime]] = {"": []}
     for op in ops:
         for path in ("", *enclosing_calls(op.scope)):
-            amounts = (op.seconds, op.seconds * (path == op.scope), 1, op.flops, op.seconds * op.is_backward)
-            sums[path] = list(map(operator.add, sums.get(path, [0] * len(amounts)), amounts))
-    positions = {path: index for index, path in enumerate(sums)}
-    in_tree_order = sorted(sums, key=lambda path: [positions[outer] for outer in enclosing_calls(path)])
-    return {path: ModuleTime(path, *sums[path], saved_bytes=0) for path in in_tree_order}
+            inside.setdefault(path, []).append(op)
+
+    def module_time(path: str) -> ModuleTime:
+        found, cost = inside[path], costs[path].total if path in costs else Cost()
+        return ModuleTime(
+            path,
+            seconds=sum((op.seconds for op in found), 0.0),
+            own_seconds=sum((op.seconds for op in found if op.scope == path), 0.0),
+            ops=len(found),
+            flops=sum(op.flops for op in found) if has_flops else cost.flops,
+            backward_seconds=sum((op.seconds for op in found if op.is_backward), 0.0),
+            saved_bytes=cost.saved_bytes,
+        )
+
+    return {layer.path: module_time(layer.path) for layer in LayerTree(Layer, inside).root.walk()}

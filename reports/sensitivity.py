@@ -28,8 +28,9 @@ from ..runtime.interpreter import Interpreter
 from ..runtime.trees import put_together
 from .confined_passes import can_confine, changed_copy
 from .metrics import METRICS
-from .subjects import Arguments, Keywords, ProgramLike, as_program, call_for
-from .tables import TOP, at_depth, json_ready, shown_scope, table
+from .runs import Subject
+from .subjects import Arguments, Keywords, ProgramLike, as_program
+from .tables import TOP, Report, at_depth, shown_scope, table
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +41,7 @@ class LayerSensitivity:
 
 
 @dataclasses.dataclass(frozen=True)
-class Sensitivity:
+class Sensitivity(Report):
     """The result of `sensitivity`. `str()` gives a table."""
 
     layers: tuple[LayerSensitivity, ...]
@@ -50,9 +51,6 @@ class Sensitivity:
     skip: tuple[str, ...] | None
     """The layers to give the pass as `skip=`, so that it meets the budget; None without a budget."""
     error_with_skip: float | None
-
-    def to_dict(self) -> dict[str, Any]:
-        return json_ready(dataclasses.asdict(self))
 
     def table(self, top: int = TOP) -> str:
         if not self.layers and not self.error:
@@ -64,9 +62,6 @@ class Sensitivity:
         elif self.skip is not None:
             lines.append("that is within the budget, so no layer need be skipped")
         return "\n".join(lines)
-
-    def __str__(self) -> str:
-        return self.table()
 
 
 def sensitivity(
@@ -97,7 +92,7 @@ def sensitivity(
             Diagnostic("none of these passes can be applied to one layer alone", notes=(note,))
         )
     document = aten_document(as_program(program, args, kwargs))
-    call = call_for(document, args, kwargs)
+    call = Subject(document, args, kwargs).call
 
     def output_of(changed: Document) -> Any:
         interpreter = Interpreter(inlined(changed), *call)

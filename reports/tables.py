@@ -1,5 +1,6 @@
 """Plain tables for the tools' readable output, and numbers that JSON can hold."""
 
+import dataclasses
 import io
 import math
 from collections.abc import Sequence
@@ -7,6 +8,19 @@ from typing import Any
 
 TOP = 20
 """How many rows a table has, unless the user asks for more."""
+
+
+class Report:
+    """The base of a tool's result, which is a dataclass."""
+
+    def table(self) -> str:
+        raise NotImplementedError
+
+    def to_dict(self: Any) -> dict[str, Any]:
+        return json_ready(dataclasses.asdict(self))
+
+    def __str__(self) -> str:
+        return self.table()
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], left: int = 1, top: int | None = None) -> str:

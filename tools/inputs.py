@@ -114,7 +114,7 @@ def program_and_call(
     from ..api.program import aten_document
     from ..dialects.model.signature import read_signature
     from ..dialects.structure import entry_function
-    from ..reports.subjects import in_precision_of
+    from ..reports.runs import Subject
     from ..runtime.inputs import call_with, inputs_by_name, random_inputs
 
     examples = examples_of(options)
@@ -122,4 +122,4 @@ def program_and_call(
     document = aten_document(program)
     signature = read_signature(entry_function(document.module))
     flat = random_inputs(signature, options.seed) if examples is None else inputs_by_name(signature, examples)
-    return program, *in_precision_of(document, call_with(signature, flat))
+    return program, *Subject(document, *call_with(signature, flat)).in_precision().call

@@ -5,8 +5,6 @@ from __future__ import annotations
 import argparse
 import json
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from ..core.errors import printable
@@ -49,22 +47,9 @@ def write_view(view: ShortView, to_stderr: bool = False) -> None:
         write_output(f"{view}\n", to_stderr)
 
 
+def show_table(options: argparse.Namespace, result: Any) -> None:
+    show_result(options, result.table(options.depth, options.top), result.to_dict())
+
+
 def show_result(options: argparse.Namespace, text: object, data: Any) -> None:
     write_output((json.dumps(data, indent=2) if options.json else printable(str(text))) + "\n")
-
-
-@contextmanager
-def progress_bar(description: str) -> Iterator[None]:
-    """Over the ops that run, on a terminal only. It vanishes at the end."""
-    if not sys.stderr.isatty():
-        yield
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    from ..reports.subjects import progress_shown_by
-
-    with Progress(console=Console(stderr=True), transient=True) as progress:
-        task = progress.add_task(description, total=None)
-        with progress_shown_by(lambda done, total: progress.update(task, completed=done, total=total)):
-            yield

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
@@ -14,11 +14,10 @@ from xdsl.ir import OpResult, SSAValue
 
 from ...core.provenance import is_backward, origins, scope_of_call
 from ...dialects.effects import effects_of
-from ...dialects.model.signature import read_signature
 from ...runtime.overlap import geometry_of
-from ..subjects import Call
+from ..runs import Observed, Results, Subject
 from .boundaries import Side
-from .eager import called_paths, run_model
+from .eager import called_paths, rounding_in, run_model
 from .errors import (
     FULL_PRECISION,
     INCOMPARABLE,
@@ -30,7 +29,8 @@ from .errors import (
     is_rounded,
     matched,
 )
-from .runs import Follower, Observation, Observed, Results, Run, TorchRun
+from .precision import Precision
+from .watched import Follower, Observation, WatchedProgram, buffers_of
 
 RESULTS = Side("", True)
 _TIES = 0.25
@@ -59,10 +59,17 @@ class Check(NamedTuple):
 class SideBySide:
     """With `isolates`, the reference goes on from the candidate's values: each error is then one layer's own."""
 
+    _reference_rounding: Callable[[SSAValue | None], float]
+
     def __init__(
-        self, run: Run, tolerance: float | None, isolates: bool = False, harmless: Container[SSAValue] = ()
+        self,
+        candidate: WatchedProgram,
+        tolerance: float | None,
+        isolates: bool,
+        harmless: Container[SSAValue],
     ) -> None:
-        self._run = run
+        self._candidate, self._run = candidate, candidate.start()
+        self._precision = Precision(candidate.subject.function)
         self._tolerance = tolerance
         self._isolates = isolates
         self._harmless = harmless
@@ -70,40 +77,36 @@ class SideBySide:
         self._seen: set[SSAValue | None] = set()
         self._overwritten: WeakKeyDictionary[torch.UntypedStorage, torch.UntypedStorage] = WeakKeyDictionary()
 
-    def follow_program(self, leader: TorchRun) -> list[Check]:
-        def rounded(item: Observed) -> Observed:
-            return item._replace(rounding=leader.precision.of(item.value)) if item.value else item
-
-        follower = Follower(self._run, leader.boundaries.present.__contains__)
-        self._round_buffers(leader.buffers)
-        for seen in leader:
-            self._check(seen._replace(items=list(map(rounded, seen.items))), follower)
+    def follow_program(self, reference: WatchedProgram) -> list[Check]:
+        self._reference_rounding = Precision(reference.subject.function).of
+        leader = reference.start()
+        follower = Follower(self._candidate, self._run, reference.boundaries.present.__contains__)
+        self._round_buffers(buffers_of(leader))
+        for seen in reference.observations(leader):
+            self._check(seen, follower)
         follower.finish()
-        outputs = {name: rounded(item) for name, item in leader.results.outputs.items()}
-        return self._checks + self._final_checks(leader.results._replace(outputs=outputs))
+        return self._checks + self._final_checks(leader.results)
 
-    def follow_model(self, model: nn.Module, call: Call) -> list[Check]:
-        paths, signature = called_paths(model), read_signature(self._run.function)
+    def follow_model(self, model: nn.Module, subject: Subject) -> list[Check]:
+        paths, rounding = called_paths(model), rounding_in(model)
+        self._reference_rounding = lambda _: rounding
         follower = Follower(
-            self._run, lambda side: not side.is_backward and scope_of_call(side.call) in paths
+            self._candidate,
+            self._run,
+            lambda side: not side.is_backward and scope_of_call(side.call) in paths,
         )
-        gradients = (signature.outputs.items[-1].keys or ()) if self._run.has_gradients else ()
+        gradients = (subject.signature.outputs.items[-1].keys or ()) if self._candidate.has_gradients else ()
         with self._undone():
             self._round_buffers({name: buffer.data for name, buffer in model.named_buffers()})
             results = run_model(
-                model,
-                call,
-                signature,
-                lambda seen: self._check(seen, follower),
-                gradients,
-                self._run.writable,
+                model, subject, lambda seen: self._check(seen, follower), gradients, self._run.writable
             )
         follower.finish()
         return self._checks + self._final_checks(results)
 
     def _round_buffers(self, buffers: Mapping[str, torch.Tensor]) -> None:
         """`model.bfloat16()` rounds rotary frequencies too, and long sequences amplify that without bound."""
-        for name, own in self._run.buffers.items() if self._isolates else ():
+        for name, own in buffers_of(self._run).items() if self._isolates else ():
             theirs = buffers.get(name)
             if theirs is not None and theirs.dtype != own.dtype and torch.equal(theirs.to(own), own):
                 self._overwrite(theirs, own)
@@ -131,20 +134,20 @@ class SideBySide:
             )
 
     def _check_pair(self, side: Side, expected: Observed, found: Observed, is_exact: bool) -> None:
-        value, precision = found.value, self._run.precision
+        value, precision = found.value, self._precision
         assert value is not None
         if value in self._harmless or (value in self._seen and not side.is_output):
             return
-        rounding = max(expected.rounding, precision.of(value))
+        rounding = self._rounding_behind(expected, found)
         error, is_aligned = error_in_any_order(expected.content, found.content, min(rounding, 1.0))
-        excess = self._excess(error, expected, found, rounding)
+        excess = self._excess(error, expected.content, found.content, rounding)
         if excess > 1 and not is_exact:
             return
         self._seen.add(value)
         is_reordered = not is_aligned and expected.content.shape == found.content.shape
         if is_reordered:
             error = error_between(expected.content, found.content, rounding)
-            excess = self._excess(error, expected, found, rounding)
+            excess = self._excess(error, expected.content, found.content, rounding)
         is_passed_on = self._isolates and is_aligned
         is_passed_on = is_passed_on and (error is SAME or self._overwrite(expected.content, found.content))
         self._checks.append(
@@ -155,15 +158,18 @@ class SideBySide:
         elif self._isolates and excess > 1 and not is_reordered:
             precision.restart_at(value, math.inf)  # The next values inherit this error, whatever its size.
 
-    def _excess(self, error: Error, expected: Observed, found: Observed, rounding: float) -> float:
+    def _rounding_behind(self, expected: Observed, found: Observed) -> float:
+        return max(self._reference_rounding(expected.value), self._precision.of(found.value))
+
+    def _excess(self, error: Error, expected: Any, found: Any, rounding: float) -> float:
         if rounding == math.inf or error is SAME:
             return 0.0
         if self._tolerance is not None:
             return error.relative / max(self._tolerance, 1e-300)
         if error.tolerance:
             return error.relative / error.tolerance
-        if self._isolates and rounding > FULL_PRECISION and torch.is_tensor(found.content):
-            return float((expected.content.flatten() != found.content.flatten()).float().mean()) / _TIES
+        if self._isolates and rounding > FULL_PRECISION and torch.is_tensor(found):
+            return float((expected.flatten() != found.flatten()).float().mean()) / _TIES
         return math.inf
 
     def _overwrite(self, tensor: torch.Tensor, content: torch.Tensor) -> bool:
@@ -178,39 +184,37 @@ class SideBySide:
 
     def _final_checks(self, expected: Results) -> list[Check]:
         found = self._run.results
+        if difference := _other_outputs(expected.outputs, found.outputs):
+            return [Check(RESULTS, None, INCOMPARABLE, math.inf, "", name=difference)]
         checks = [Check(RESULTS, None, SAME, 0.0, "")]
-        names = list(expected.outputs if expected.outputs.keys() == found.outputs.keys() else found.outputs)
-        if len(expected.outputs) != len(found.outputs):
-            counts = f"the number of outputs ({len(expected.outputs)} and {len(found.outputs)})"
-            return [Check(RESULTS, None, INCOMPARABLE, math.inf, "", name=counts)]
-        if renamed := _renamed_output(expected.outputs, found.outputs):
-            return [
-                Check(RESULTS, None, INCOMPARABLE, math.inf, "", name=f"the name of the output '{renamed}'")
-            ]
-        least_scale = _GRADIENT_NOISE * _largest_gradient(found) if self._run.has_gradients else 0.0
+        names = expected.outputs if expected.outputs.keys() == found.outputs.keys() else found.outputs
+        least_scale = _GRADIENT_NOISE * _largest_gradient(found) if self._candidate.has_gradients else 0.0
         for name, wanted in zip(names, expected.outputs.values()):
-            checks.append(self._final_check(f"the output '{name}'", wanted, found.outputs[name], least_scale))
-        inputs = read_signature(self._run.function).inputs
+            got = found.outputs[name]
+            rounding = self._rounding_behind(wanted, got)
+            error = error_between(wanted.content, got.content, min(rounding, 1.0), least_scale)
+            excess = self._excess(error, wanted.content, got.content, rounding)
+            blamed = _to_blame(Side("", False), got.value) if got.value else ""
+            checks.append(Check(RESULTS, got.value, error, excess, blamed, name=f"the output '{name}'"))
+        inputs, rounding = self._run.subject.signature.inputs, self._precision.coarsest
         for key in sorted(expected.written | found.written, key=str):
             name = f"the input '{inputs[key].name}'" if isinstance(key, int) else f"the state '{key}'"
-            rounding = self._run.precision.coarsest
-            wanted, got = (Observed(results.memory.get(key), None, rounding) for results in (expected, found))
             owner = "" if isinstance(key, int) else key.rpartition(".")[0]
-            checks.append(self._final_check(f"{name} after the call", wanted, got)._replace(blamed=owner))
+            error = error_between(expected.memory.get(key), found.memory.get(key), rounding)
+            excess = self._excess(error, expected.memory.get(key), found.memory.get(key), rounding)
+            checks.append(Check(RESULTS, None, error, excess, owner, name=f"{name} after the call"))
         return checks
 
-    def _final_check(self, name: str, expected: Observed, found: Observed, least_scale: float = 0.0) -> Check:
-        value = found.value
-        rounding = max(expected.rounding, self._run.precision.of(value) if value else found.rounding)
-        error = error_between(expected.content, found.content, min(rounding, 1.0), least_scale)
-        blamed = _to_blame(Side("", False), value) if value else ""
-        return Check(RESULTS, value, error, self._excess(error, expected, found, rounding), blamed, name=name)
 
-
-def _renamed_output(expected: Mapping[str, Observed], found: Mapping[str, Observed]) -> str | None:
-    """Outputs go by position only where a format has lost their names, and then it has lost them all."""
+def _other_outputs(expected: Mapping[str, Observed], found: Mapping[str, Observed]) -> str | None:
+    """What keeps the outputs from being paired."""
+    if len(expected) != len(found):
+        return f"the number of outputs ({len(expected)} and {len(found)})"
+    # Outputs go by position only where a format has lost their names, and then it has lost them all.
     is_named = any(name in found and not name.startswith("output") for name in expected)
-    return next((name for name in expected if is_named and name not in found), None)
+    return next(
+        (f"the name of the output '{name}'" for name in expected if is_named and name not in found), None
+    )
 
 
 def _largest_gradient(results: Results) -> float:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache
-from typing import Any, Literal
+from functools import cache, partial
+from typing import Literal
 
 import torch
 from torch import nn
@@ -18,13 +18,14 @@ from ...api.pytorch import from_torch
 from ...core.errors import ScopeIRError
 from ...core.provenance import enclosing_calls, scope_of_call
 from ...frontends.pytorch.live.example_call import FunctionModule
-from ..subjects import Arguments, Keywords, ProgramLike, as_program, call_for, in_precision_of
-from ..tables import TOP, at_depth, json_ready, shown_scope, table
+from ..runs import Subject
+from ..subjects import Arguments, Keywords, ProgramLike, as_program
+from ..tables import TOP, Report, at_depth, shown_scope, table
 from .boundaries import Side
 from .checks import RESULTS, Check, SideBySide
 from .errors import FULL_PRECISION, check_tolerance
 from .harmless import made_up_for, without_effect
-from .runs import Run, TorchRun, start_run
+from .watched import WatchedProgram
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +49,7 @@ class LayerComparison:
 
 
 @dataclasses.dataclass(frozen=True)
-class Comparison:
+class Comparison(Report):
     """The result of `compare`. `str()` gives a table."""
 
     first_divergence: str | None
@@ -59,9 +60,6 @@ class Comparison:
     """In the order in which the calls end, so the root comes last."""
     mismatches: tuple[str, ...] = ()
     """A sentence for each output or written tensor that differs."""
-
-    def to_dict(self) -> dict[str, Any]:
-        return json_ready(dataclasses.asdict(self))
 
     def table(self, depth: int | None = None, top: int = TOP) -> str:
         """The `top` layers that add most error. One at the last `depth` stands for all inside it."""
@@ -92,9 +90,6 @@ class Comparison:
             verdict = "no layer adds more than rounding, but that adds up"
         return "\n".join([table(header, rows, 2, top), *self.mismatches[: top or None], verdict])
 
-    def __str__(self) -> str:
-        return self.table()
-
 
 def compare(
     reference: ProgramLike | nn.Module,
@@ -111,42 +106,38 @@ def compare(
     over its largest magnitude: by default 1e-4, 1e-2 behind float16, 5e-2 behind bfloat16 and 0 for integers.
     """
     check_tolerance(tolerance)
-    document = aten_document(as_program(candidate, args, kwargs))
-    call = call_for(document, args, kwargs)
+    subject = Subject(aten_document(as_program(candidate, args, kwargs)), args, kwargs)
+    call = subject.call
     if isinstance(reference, torch.jit.ScriptModule | torch.export.ExportedProgram):
         # These take no hooks, so only as programs do they show their layers.
         reference = from_torch(reference, *call)
+    watched = WatchedProgram(subject.in_precision(), backend)
     if callable(reference):
         model = reference if isinstance(reference, nn.Module) else FunctionModule(reference)
     else:
-        model = aten_document(as_program(reference, *call))
-    own_call = in_precision_of(document, call)
+        model = WatchedProgram(Subject(aten_document(as_program(reference, *call)), *call).in_precision())
 
-    first_run = start_run(document, own_call, backend)
-
-    def follow(run: Run, isolates: bool, harmless: Collection[SSAValue] = ()) -> list[Check]:
-        side_by_side = SideBySide(run, tolerance, isolates, harmless)
+    def follow(isolates: bool, harmless: frozenset[SSAValue]) -> list[Check]:
+        side_by_side = SideBySide(watched, tolerance, isolates, harmless)
         if isinstance(model, nn.Module):
-            return side_by_side.follow_model(model, in_precision_of(document, call, model))
-        return side_by_side.follow_program(TorchRun(model, in_precision_of(model, call)))
-
-    @cache
-    def isolate(harmless: frozenset[SSAValue]) -> list[Check]:
-        """Inherited error can grow. So run again, giving each layer the same inputs on both sides."""
-        return follow(first_run.again(), True, harmless)
+            return side_by_side.follow_model(model, subject.in_precision(model))
+        return side_by_side.follow_program(model)
 
     with torch.inference_mode(False), torch.no_grad():
-        checks, isolated = _without_false_alarms(first_run.function, follow(first_run, False), isolate)
+        # Inherited error can grow, so a further run gives each layer the same inputs on both sides.
+        isolate = cache(partial(follow, True))
+        checks, isolated = _without_false_alarms(
+            watched.subject.function, follow(False, frozenset()), isolate
+        )
     adding = _adding_error(checks, isolated, tolerance)
     failed = [check for check in checks if check.side is RESULTS and check.excess > 1]
     mismatches = tuple(map(_described, sorted(failed, key=lambda check: -check.excess)))
     first = scope_of_call(adding[0].blamed) if adding else None
-    if isinstance(model, nn.Module) and first_run.has_gradients and adding and adding[0].side is RESULTS:
+    if isinstance(model, nn.Module) and watched.has_gradients and adding and adding[0].side is RESULTS:
         # A model shows only its parameters' gradients, so it takes a program to tell where they went wrong.
         with suppress(ScopeIRError):
-            args, kwargs = in_precision_of(document, call, model)
-            traced = from_torch(model, args, kwargs, gradients=True)
-            inside = compare(traced, Program(document), *call, tolerance=tolerance, backend=backend)
+            traced = from_torch(model, *subject.in_precision(model).call, gradients=True)
+            inside = compare(traced, Program(subject.document), *call, tolerance=tolerance, backend=backend)
             if inside.first_divergence is not None:
                 return dataclasses.replace(inside, outputs_match=not failed, mismatches=mismatches)
     return Comparison(first, not failed, _layers(checks, isolated or checks, adding), mismatches)

@@ -11,17 +11,15 @@ from torch import nn
 
 from ...core.errors import ScopeIRError
 from ...core.provenance import origins
-from ...dialects.model.signature import Signature
 from ...frontends.python_state.snapshot import attributes_restored
 from ...frontends.pytorch.errors import model_code_error
 from ...frontends.pytorch.live.call_stack import StackWatcher
 from ...frontends.pytorch.live.model_state import StateEntry, model_state, module_paths
-from ...runtime.call_check import CallChecker
 from ...runtime.interpreter import copies_of
-from ..subjects import Call, with_inputs
+from ..runs import Observed, Results, Subject, changed, leaves_of
 from .boundaries import Side
 from .errors import FULL_PRECISION, rounding_of
-from .runs import Observation, Observed, Results, changed, leaves_of
+from .watched import Observation
 
 
 def called_paths(model: nn.Module) -> set[str]:
@@ -33,13 +31,18 @@ def called_paths(model: nn.Module) -> set[str]:
     }
 
 
+def rounding_in(model: nn.Module) -> float:
+    """Eager tensors do not tell how they were computed, so the coarsest of the model's own stands for all."""
+    tensors = filter(torch.is_tensor, (entry.value for entry in model_state(module_paths(model))))
+    return max(map(rounding_of, tensors), default=FULL_PRECISION)
+
+
 def run_model(
     model: nn.Module,
-    call: Call,
-    signature: Signature,
+    subject: Subject,
     report: Callable[[Observation], None],
-    gradients: Collection[str] = (),
-    written: Collection[str] = (),
+    gradients: Collection[str],
+    written: Collection[str],
 ) -> Results:
     """Runs it under the programs' seed, and leaves it as it was.
 
@@ -47,18 +50,14 @@ def run_model(
     """
     modules = module_paths(model)
     state = [entry for entry in model_state(modules) if isinstance(entry.value, torch.Tensor)]
-    rounding = max((rounding_of(entry.value) for entry in state), default=FULL_PRECISION)
-    given = CallChecker(signature).unchecked_inputs(*call)
-    inputs = copies_of(given)
-    args, kwargs = with_inputs(signature, call, inputs)
+    inputs = copies_of(subject.inputs)
+    args, kwargs = subject.call_on(inputs)
     watcher = StackWatcher(modules)
 
     def observe(value: Any, is_output: bool) -> None:
         if not torch.compiler.is_compiling() and (label := origins(watcher.location())[0].call):
             tensors = filter(torch.is_tensor, leaves_of(value).values())  # torch.cond compiles its branches.
-            report(
-                Observation(Side(label, is_output), [Observed(item.data, None, rounding) for item in tensors])
-            )
+            report(Observation(Side(label, is_output), [Observed(item.data) for item in tensors]))
 
     with ExitStack() as undo:
         undo.callback(watcher.close)
@@ -72,15 +71,7 @@ def run_model(
         undo.callback(torch.set_rng_state, torch.get_rng_state())
         torch.default_generator.manual_seed(0)
         try:
-            with ExitStack() as hooks, torch.set_grad_enabled(bool(gradients)):
-                for module in model.modules():
-                    if not isinstance(module, torch.jit.ScriptModule):
-                        hooks.enter_context(
-                            module.register_forward_pre_hook(
-                                lambda _, *a: observe(a, False), with_kwargs=True
-                            )
-                        )
-                        hooks.enter_context(module.register_forward_hook(lambda *a: observe(a[-1], True)))
+            with _hooked(model, observe), torch.set_grad_enabled(bool(gradients)):
                 output = model(*args, **kwargs)
             if gradients:
                 output = _with_gradients(output, {e.name: e.value for e in state if e.name in gradients})
@@ -89,13 +80,21 @@ def run_model(
         except Exception as error:
             raise model_code_error(error, "the reference model fails on these inputs") from error
         memory: dict[str | int, Any] = dict(enumerate(inputs)) | {e.name: e.current_value() for e in state}
-        keys = changed(dict(enumerate(given)) | before, memory)
+        keys = changed(dict(enumerate(subject.inputs)) | before, memory)
         memory |= zip(keys, copies_of([memory[key] for key in keys]))
         leaves = leaves_of(output)
-        outputs = {
-            name: Observed(leaf, None, rounding) for name, leaf in zip(leaves, copies_of([*leaves.values()]))
-        }
+        outputs = dict(zip(leaves, map(Observed, copies_of([*leaves.values()]))))
         return Results(outputs, memory, keys)
+
+
+def _hooked(model: nn.Module, observe: Callable[[Any, bool], None]) -> ExitStack:
+    hooks = ExitStack()
+    for module in model.modules():
+        if not isinstance(module, torch.jit.ScriptModule):
+            before = module.register_forward_pre_hook(lambda _, *call: observe(call, False), with_kwargs=True)
+            hooks.enter_context(before)
+            hooks.enter_context(module.register_forward_hook(lambda _, __, output: observe(output, True)))
+    return hooks
 
 
 def _with_gradients(output: Any, parameters: dict[str, torch.Tensor]) -> Any:

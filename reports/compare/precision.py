@@ -27,7 +27,9 @@ class Precision:
         """What lies before this value no longer counts."""
         self._known[value] = rounding
 
-    def of(self, value: SSAValue) -> float:
+    def of(self, value: SSAValue | None) -> float:
+        if value is None:
+            return FULL_PRECISION
         known, pending = self._known, [value]
         while pending:
             top = pending[-1]

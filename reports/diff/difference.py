@@ -16,14 +16,14 @@ from ...core.performance import collector_paused
 from ...core.weights import Weight
 from ...dialects.functions import inlined
 from ..subjects import ProgramLike, as_program
-from ..tables import TOP, at_depth, shown_scope
+from ..tables import TOP, Report, at_depth, shown_scope
 from .tree import ModuleLines, ModuleTree
 
 _ROUNDING = {"bfloat16": 2**-7, "float16": 2**-10, "float32": 2**-23, "float64": 2**-52}
 
 
 @dataclasses.dataclass(frozen=True)
-class Diff:
+class Diff(Report):
     """The result of `diff`, true if there is any difference. Of an added or removed tree, only the top is listed."""
 
     added: list[str]
@@ -37,9 +37,6 @@ class Diff:
 
     def __bool__(self) -> bool:
         return bool(self.added or self.removed or self.changed)
-
-    def to_dict(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
 
     def table(self, depth: int | None = None, top: int = TOP) -> str:
         """One entry for all modules with the same change, the `top` most widespread first."""
@@ -59,9 +56,6 @@ class Diff:
             new_run = " … ".join(self.renumbered.get(old, old) for old in run.split(" … "))
             lines.append(f"moved    {run} to {new_run}")
         return "\n".join(lines) or "no difference"
-
-    def __str__(self) -> str:
-        return self.table()
 
 
 def _cut(lines: list[str], top: int, indent: str) -> list[str]:
@@ -89,15 +83,16 @@ def _compare(
         other = second.weights.get(key)
         if are_same and other is not None and weight.shape == other.shape and not are_same(weight, other):
             details.append(f"the values of {key} differ")
+    olds, news = ({child.name: child for child in module.children} for module in (first, second))
     # An added or removed child rewires its neighbours, which is no further news.
-    if not details and first.children.keys() == second.children.keys():
+    if not details and olds.keys() == news.keys():
         details += _changed_lines(list(first.wiring), list(second.wiring))
     if details:
         result.changed.append(second.path)
         result.details[second.path] = details
-    for old, new in _paired_children(first, second):
+    for old, new in _paired_children(olds, news):
         if old is not None and new is not None:
-            if old.path.rpartition(".")[2] != new.path.rpartition(".")[2]:
+            if old.name != new.name:
                 result.renumbered[old.path] = new.path
             _compare(old, new, result, are_same)
         elif old is not None:
@@ -112,21 +107,14 @@ def _changed_lines(first: list[str], second: list[str]) -> list[str]:
 
 
 def _paired_children(
-    first: ModuleLines, second: ModuleLines
+    first: dict[str, ModuleLines], second: dict[str, ModuleLines]
 ) -> Iterator[tuple[ModuleLines | None, ModuleLines | None]]:
     """By name, except in a numbered list whose length has changed."""
-    names = {**first.children, **second.children}
-    if (
-        len(first.children) == len(second.children)
-        or not all(map(str.isdigit, names))
-        or len(names) > MAX_ALIGNED
-    ):
-        yield from ((first.children.get(name), second.children.get(name)) for name in names)
+    names = first | second
+    if len(first) == len(second) or not all(map(str.isdigit, names)) or len(names) > MAX_ALIGNED:
+        yield from ((first.get(name), second.get(name)) for name in names)
         return
-    old, new = (
-        [side.children[name] for name in sorted(side.children, key=lambda n: (len(n), n))]
-        for side in (first, second)
-    )
+    old, new = ([side[name] for name in sorted(side, key=lambda n: (len(n), n))] for side in (first, second))
     # Layers of one kind differ only in their weights, if those are the same model's. Merging and folding ops
     # makes the first layer unlike the others, and then the parameters alone must tell.
     for describe in (_ops_and_weights, _parameters, _op_kinds):
@@ -157,10 +145,7 @@ def _parameters(module: ModuleLines) -> list[bytes]:
 
 def _fingerprint(module: ModuleLines, describe: Callable[[ModuleLines], list[bytes]]) -> bytes:
     """Empty if there is nothing to describe."""
-    parts = [
-        *describe(module),
-        *filter(None, (_fingerprint(child, describe) for child in module.children.values())),
-    ]
+    parts = [*describe(module), *filter(None, (_fingerprint(child, describe) for child in module.children))]
     return hashlib.sha256(b"\n".join(parts)).digest() if parts else b""
 
 

@@ -12,8 +12,9 @@ from xdsl.ir import Operation, SSAValue
 
 from ...core.document import Document
 from ...core.dtypes import DTYPES
+from ...core.layers import Layer, LayerTree
 from ...core.names import NAME, kind_of
-from ...core.provenance import common_prefix, enclosing_calls, scope_of
+from ...core.provenance import common_prefix, scope_of
 from ...core.weights import Weight
 from ...core.xdsl_private import nested_ops, operands_of
 from ...dialects.aten import traits
@@ -31,16 +32,14 @@ _FLOAT_SPELLINGS = re.compile(
 )
 
 
-@dataclasses.dataclass
-class ModuleLines:
-    path: str
+@dataclasses.dataclass(eq=False)
+class ModuleLines(Layer):
     lines: list[str] = dataclasses.field(default_factory=list)
     """Its state and its own ops, without paths, names or source lines."""
     wiring: dict[str, None] = dataclasses.field(default_factory=dict)
     """Which of its children and own ops feed which."""
     weights: dict[str, Weight] = dataclasses.field(default_factory=dict)
     parameters: list[Weight] = dataclasses.field(default_factory=list)
-    children: dict[str, ModuleLines] = dataclasses.field(default_factory=dict)
 
 
 class _Place(NamedTuple):
@@ -54,21 +53,18 @@ class _Place(NamedTuple):
 class ModuleTree:
     def __init__(self, document: Document, needs_weights: bool, ignores_dtypes: bool) -> None:
         self._ignores_dtypes = ignores_dtypes
-        self.root = ModuleLines("")
-        self._modules = {"": self.root}
+        self._modules = LayerTree(ModuleLines, scopes_of(document.module))
+        self.root = self._modules.root
         self._params = params_of(document.module)
         self._texts: dict[int, str] = {}
         self._own_names = {
             (name.rpartition(".")[0], param.tied_to): name for name, param in self._params.items()
         }
-        for path in scopes_of(document.module):
-            self._module(path)
         stored = required_weights(document, allow_missing=not needs_weights)
         for name, param in self._params.items():
             if param.kind != "constant" or "lifted_" not in name:
-                owner, _, key = name.rpartition(".")
-                module = self._module(owner if param.kind != "constant" else self._nearest_module(owner))
-                key = name.removeprefix(f"{module.path}.")
+                module = self._modules.owner(name, param.kind == "constant")
+                key = module.name_of(name)
                 module.lines.append(f"{param.kind} {key} : {self._text(param.type)}")
                 if name in stored:
                     module.weights[key] = stored[name]
@@ -88,24 +84,15 @@ class ModuleTree:
             elif is_computing(op):
                 self._add(op, position)
             elif op is end:
-                self._note_wiring(self._places_of(self._operands(op)), "", "the output", is_output=True)
+                self._note_wiring(self._operands(op), "", "the output", is_output=True)
             elif (
                 isinstance(op, GetOp)
                 and op.symbol in stored
                 and "lifted_" in op.symbol
                 and op.results[0].first_use
             ):
-                users = self._module(scope_of(op.results[0].first_use.operation) or "").weights
+                users = self._modules[scope_of(op.results[0].first_use.operation) or ""].weights
                 users[f"constant {len(users)}"] = stored[op.symbol]
-
-    def _nearest_module(self, path: str) -> str:
-        return next((outer for outer in reversed(enclosing_calls(path)) if outer in self._modules), "")
-
-    def _module(self, path: str) -> ModuleLines:
-        if path not in self._modules:
-            parent = self._module(([""] + enclosing_calls(path))[-2])
-            self._modules[path] = parent.children[path.removeprefix(f"{parent.path}.")] = ModuleLines(path)
-        return self._modules[path]
 
     def _text(self, attribute: Any) -> str:
         if id(attribute) not in self._texts:
@@ -119,13 +106,9 @@ class ModuleTree:
         operands = operands_of(op)
         return [self._cast_from.get(value, value) for value in operands] if self._cast_from else operands
 
-    def _places_of(self, values: Sequence[SSAValue]) -> list[_Place | None]:
-        return list(map(self._places.get, values))
-
     def _add(self, op: Operation, position: int) -> None:
         scope, values = scope_of(op) or "", self._operands(op)
-        places = self._places_of(values)
-        operands = self._operand_names(values, places, scope)
+        operands = self._operand_names(values, scope)
         if isinstance(op, AtenOp):
             arguments = self._plain(op.binding.text_format) % operands
         else:
@@ -136,23 +119,23 @@ class ModuleTree:
             [f" {k} = {v}" for k, v in op.attributes.items() if k not in _IGNORED_ATTRIBUTES]
         )
         types = ", ".join([self._text(result.type) for result in op.results])
-        self._module(scope).lines.append(f"{kind_of(op)}({arguments}){attributes} : {types}")
+        self._modules[scope].lines.append(f"{kind_of(op)}({arguments}){attributes} : {types}")
         count = self._counts[scope] = self._counts.get(scope, -1) + 1
-        self._note_wiring(places, scope, f"%{count}")
+        self._note_wiring(values, scope, f"%{count}")
         for index, result in enumerate(op.results):
             self._places[result] = _Place(position, scope, f"{count}#{index}" if index else str(count))
 
     def _note_wiring(
-        self, places: Sequence[_Place | None], scope: str, own_name: str, is_output: bool = False
+        self, values: Sequence[SSAValue], scope: str, own_name: str, is_output: bool = False
     ) -> None:
         """Each value that goes from one module to another is noted in the module that contains both."""
-        for index, place in enumerate(places):
+        for index, place in enumerate(map(self._places.get, values)):
             _, home, number = place or (0, scope, "")
             if home != scope or is_output:
                 parent = common_prefix((scope, home or ""))
                 target = _child_on_way(parent, scope) or f"operand {index} of {own_name}"
                 source = _child_on_way(parent, home or "") or f"%{number}"
-                self._module(parent).wiring[f"{target} takes {source}"] = None
+                self._modules[parent].wiring[f"{target} takes {source}"] = None
 
     def _state_name(self, symbol: str, scope: str) -> str:
         """Relative to the module, under the module's own name for it if it is tied."""
@@ -160,10 +143,9 @@ class ModuleTree:
             return "constant"
         return self._own_names.get((scope, symbol), symbol).removeprefix(f"{scope}.")
 
-    def _operand_names(
-        self, values: Sequence[SSAValue], places: Sequence[_Place | None], scope: str
-    ) -> tuple[str, ...]:
+    def _operand_names(self, values: Sequence[SSAValue], scope: str) -> tuple[str, ...]:
         """A value from another module is known only by its age among the op's others, so a new layer changes none."""
+        places = list(map(self._places.get, values))
         ages = sorted({place.position for place in places if place and place.scope != scope})
         names = []
         for value, place in zip(values, places):

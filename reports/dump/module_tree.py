@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+from ...core.layers import Layer
 
 _WEIGHT_OR_BIAS = re.compile(r"(weight|bias)_*")
 _QUANTIZATION_PART = re.compile(r"(weight\w*_|\]\.|\.c\d+\.)(scale|zero_point)s?_*\Z")
@@ -33,30 +35,11 @@ class Tensor(NamedTuple):
 
 
 @dataclass(eq=False)
-class Module:
-    name: str
-    class_name: str | None
-    parent: Module | None = None
+class Module(Layer):
+    class_name: str | None = None
     code_file: str | None = None
-    children: list[Module] = field(default_factory=list)
     tensors: list[Tensor] = field(default_factory=list)
     attributes: list[tuple[str, str]] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self.path = self.parent.path_of(self.name) if self.parent else ""
-        if self.parent:
-            self.parent.children.append(self)
-
-    def path_of(self, name: str) -> str:
-        return f"{self.path}.{name}" if self.path else name
-
-    def walk(self) -> Iterator[Module]:
-        """This module and all below it, each before its children."""
-        pending: list[Module] = [self]
-        while pending:
-            module = pending.pop()
-            yield module
-            pending.extend(reversed(module.children))
 
 
 def tensor_memory(root: Module) -> dict[str, int]:

@@ -9,10 +9,11 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
-from ...analysis.costs import Cost, ModuleCost, OpCost, module_costs, op_costs, parent_scope, sizes_for_costs
+from ...analysis.costs import Cost, ModuleCost, OpCost, module_costs, op_costs, sizes_for_costs
 from ...core.document import Document
 from ...core.dtypes import DTYPES
 from ...core.errors import ScopeIRError
+from ...core.layers import LayerTree
 from ...core.names import generated_name, kind_of, name_of
 from ...core.provenance import origin_of
 from ...core.strides import extent
@@ -48,11 +49,12 @@ def describe_program(document: Document, sizes: Mapping[str, int] | None) -> dic
     costs = op_costs(document, flops, sizes)
     by_module = module_costs(costs)
 
-    tree = _Tree(scopes_of(document.module))
-    for path in by_module:
-        tree.module(path)
+    classes = scopes_of(document.module)
+    tree = LayerTree(Module, [*classes, *by_module])
+    for path, class_name in classes.items():
+        tree[path].class_name = class_name
     _add_state(tree, document, _stored_weights(document, warnings))
-    root = tree.module("")
+    root = tree.root
     rows = module_rows(root, is_torchscript=module_text_attribute(document.module, CAPTURE) == "torchscript")
     nothing = ModuleCost(Cost(), Cost())
     if estimates := sum(cost.is_estimate for cost in costs):
@@ -83,33 +85,6 @@ def _cost_figures(cost: Cost) -> dict[str, Any]:
     }
 
 
-class _Tree:
-    """Modules by path. A container that the scope table leaves out appears without a class."""
-
-    def __init__(self, classes: dict[str, str]) -> None:
-        self._classes = classes
-        self.modules = {"": Module("", classes.get(""))}
-        for path in classes:
-            self.module(path)
-
-    def module(self, path: str) -> Module:
-        if path not in self.modules:
-            parent = self.module(parent_scope(path))
-            self.modules[path] = Module(_relative(path, parent), self._classes.get(path), parent)
-        return self.modules[path]
-
-    def owner(self, param: ParamOp) -> Module:
-        """The dots in a constant's name may be those of a list, so they make no modules."""
-        path = parent_scope(param.symbol)
-        while param.kind == "constant" and path not in self.modules:
-            path = parent_scope(path)
-        return self.module(path)
-
-
-def _relative(path: str, module: Module) -> str:
-    return path[len(module.path) + 1 :] if module.path else path
-
-
 def _stored_weights(document: Document, warnings: list[str]) -> dict[str, Weight]:
     """The weights' descriptions. Without them, the declarations still give the sizes."""
     store = document.weights
@@ -125,7 +100,7 @@ def _stored_weights(document: Document, warnings: list[str]) -> dict[str, Weight
     return weights
 
 
-def _add_state(tree: _Tree, document: Document, weights: dict[str, Weight]) -> None:
+def _add_state(tree: LayerTree[Module], document: Document, weights: dict[str, Weight]) -> None:
     params = params_of(document.module)
     tensors = {
         name: tensor
@@ -135,13 +110,13 @@ def _add_state(tree: _Tree, document: Document, weights: dict[str, Weight]) -> N
     # Without the weights, a shared storage is known only to hold each of its views.
     memories = {t.memory.key: t.memory for t in sorted(tensors.values(), key=lambda t: t.memory.size)}
     for name, param in params.items():
-        module = tree.owner(param)
+        module = tree.owner(name, param.kind == "constant")
         if tensor := tensors.get(name):
             kind = "buffer" if param.kind == "transient" else param.kind
             memory = memories[tensor.memory.key]
-            module.tensors.append(tensor._replace(name=_relative(name, module), kind=kind, memory=memory))
+            module.tensors.append(tensor._replace(name=module.name_of(name), kind=kind, memory=memory))
         else:
-            module.attributes.append((_relative(name, module), str(param.type)))
+            module.attributes.append((module.name_of(name), str(param.type)))
 
 
 def _tensor(param: ParamOp, weight: Weight | None) -> Tensor | None:

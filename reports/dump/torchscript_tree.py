@@ -39,7 +39,7 @@ class _TreeBuilder:
     def add_module(self, name: str, value: Any, parent: Module | None) -> Module:
         qualified, state = (value.name, untagged(value.state)) if is_object(value) else ("", value)
         code_file = f"code/{qualified.rpartition('.')[0].replace('.', '/')}.py"
-        module = Module(name, class_name(qualified) or None, parent)
+        module = Module(name, parent, class_name=class_name(qualified) or None)
         module.code_file = code_file if code_file in self.script.archive else None
         self.script.spend(_COST_OF_A_ROW + len(module.path), self.member)
         if type(state) is dict and all(type(key) is str for key in state):

@@ -14,20 +14,14 @@ from ...api.program import Node
 from ...core.names import name_of
 from ...core.provenance import is_backward
 from ...core.xdsl_private import operands_of
+from ...dialects.aten.ops import AtenOp
 from ...dialects.effects import effects_of
 from ...dialects.model.declarations import GetOp
-from ...runtime.interpreter import Interpreter
+from ...dialects.types import tensor_info
 from ...runtime.values import DTYPE_NAMES
-from ..subjects import (
-    Arguments,
-    Keywords,
-    ProgramLike,
-    as_program,
-    call_for,
-    named_document,
-)
+from ..runs import Subject, TorchRun
+from ..subjects import Arguments, Keywords, ProgramLike, as_program, named_document
 from ..tables import json_ready, shown_scope, table
-from .replay import Replay, values_on
 from .search import NonfiniteSearch, Suspect, as_real
 
 
@@ -95,6 +89,7 @@ class NonfiniteNode(Node):
         )
 
 
+@torch.no_grad()
 def find_nonfinite(
     program: ProgramLike, args: Arguments = None, kwargs: Keywords = None, *, backend: str = "torch"
 ) -> NonfiniteNode | None:
@@ -104,25 +99,35 @@ def find_nonfinite(
     of 0, from a mask of the lowest float, or in an input or buffer while it does no harm, and a value that a
     `where` on the same line discards.
     """
-    document = named_document(as_program(program, args, kwargs))
-    call = call_for(document, args, kwargs)
-    with torch.no_grad():
-        given = {} if backend == "torch" else values_on(backend, document, Interpreter(document, *call))
-        suspect = NonfiniteSearch(document, Replay(given, document, *call)).run()
-        return None if suspect is None else _described(suspect, Replay(given, document, *call))
+    subject = Subject(named_document(as_program(program, args, kwargs)), args, kwargs)
+    # Another back end's values are replayed on torch, which derives the views and runs the control flow.
+    given = {} if backend == "torch" else subject.run(backend, _computed_floats(subject)).values
+    suspect = NonfiniteSearch(TorchRun(subject, given)).first_suspect()
+    return None if suspect is None else _described(suspect, TorchRun(subject, given))
 
 
-def _described(suspect: Suspect, interpreter: Interpreter) -> NonfiniteNode:
+def _computed_floats(subject: Subject) -> list[SSAValue]:
+    return [
+        result
+        for op in subject.function.body.block.ops
+        if isinstance(op, AtenOp)
+        for result in op.results
+        if (info := tensor_info(result.type)) and "float" in info.dtype
+        if effects_of(op).writes or (result.first_use and not effects_of(op).aliases)
+    ]
+
+
+def _described(suspect: Suspect, run: TorchRun) -> NonfiniteNode:
     """Runs the program again up to the op, so that the search need keep no tensor."""
-    steps = itertools.islice(interpreter.steps(), suspect.step - 1, None)
-    names = {value: item.name for value, item in zip(interpreter.function.args, interpreter.signature.inputs)}
+    steps = itertools.islice(run.steps(), suspect.step - 1, None)
+    names = {value: item.name for value, item in zip(run.function.args, run.signature.inputs)}
 
     def statistics(values: Any) -> tuple[TensorStatistics, ...]:
         next(steps)
         return tuple(
-            _statistics(names.get(value) or _name_of(value), interpreter.values[value])
+            _statistics(names.get(value) or _name_of(value), run.values[value])
             for value in values
-            if isinstance(interpreter.values[value], torch.Tensor | float)
+            if isinstance(run.values[value], torch.Tensor | float)
         )
 
     op = suspect.op

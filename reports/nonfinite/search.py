@@ -8,7 +8,6 @@ from typing import Any, Literal, NamedTuple
 import torch
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 
-from ...core.document import Document
 from ...core.provenance import is_backward, origin_of, origins
 from ...core.xdsl_private import operands_of
 from ...dialects.aten import traits
@@ -16,8 +15,7 @@ from ...dialects.aten.ops import AtenOp
 from ...dialects.effects import effects_of
 from ...dialects.model.control_flow import RegionOp, yielded
 from ...dialects.model.declarations import GetOp, params_of
-from ...runtime.interpreter import Interpreter
-from ..subjects import steps_with_progress
+from ..runs import TorchRun
 
 # An infinite constant in one of these is how a mask is written.
 _FILLS = {
@@ -73,16 +71,16 @@ def _faults(values: list[Any]) -> set[str]:
 
 
 class NonfiniteSearch:
-    def __init__(self, document: Document, interpreter: Interpreter) -> None:
-        self._interpreter = interpreter
-        self._params = params_of(document.module)
+    def __init__(self, run: TorchRun) -> None:
+        self._run = run
+        self._params = params_of(run.subject.document.module)
         self._tolerated: dict[SSAValue, Suspect] = {}
         """For each group of values that share memory and are not finite, where that began."""
 
-    def run(self) -> Suspect | None:
-        values, group = self._interpreter.values, self._interpreter.aliases.representative
+    def first_suspect(self) -> Suspect | None:
+        values, group = self._run.values, self._run.aliases.representative
         bad_sources: list[tuple[SSAValue, Any]] = []
-        for step, (op, has_run) in enumerate(steps_with_progress(self._interpreter)):
+        for step, (op, has_run) in enumerate(self._run.steps()):
             effects = effects_of(op)
             if isinstance(op, RegionOp) or (effects.aliases and not effects.writes and not _may_copy(op)):
                 continue
@@ -113,7 +111,7 @@ class NonfiniteSearch:
             if is_finding:
                 return suspect
             self._tolerated.update(dict.fromkeys(map(group, made), suspect))
-        returned = zip(yielded(self._interpreter.function.body.block), self._interpreter.outputs)
+        returned = zip(yielded(self._run.function.body.block), self._run.outputs)
         harmful = [self._tolerated.get(group(value)) for value, output in returned if not _is_finite(output)]
         faults = [suspect for suspect in harmful if suspect and not suspect.is_mask]
         return min(faults, key=lambda suspect: suspect.step, default=None)
@@ -125,7 +123,7 @@ class NonfiniteSearch:
         name = op.schema.name.removesuffix("_") if isinstance(op, AtenOp) else ""
         earlier = []
         for value, content in bad:
-            if (known := self._tolerated.get(self._interpreter.aliases.representative(value))) is not None:
+            if (known := self._tolerated.get(self._run.aliases.representative(value))) is not None:
                 earlier.append(known)
             elif (source := self._source_of(value)) is not None:
                 cause, culprit, kind = source
@@ -159,9 +157,7 @@ class NonfiniteSearch:
         return (Suspect(op, step) if first is None or is_own_fault else first), True
 
     def _reads_lowest_float(self, op: Operation) -> bool:
-        tensors = [
-            item for item in map(self._interpreter.values.get, operands_of(op)) if torch.is_tensor(item)
-        ]
+        tensors = [item for item in map(self._run.values.get, operands_of(op)) if torch.is_tensor(item)]
         return any(
             tensor.is_floating_point() and (tensor == torch.finfo(tensor.dtype).min).any()
             for tensor in tensors
@@ -178,8 +174,8 @@ class NonfiniteSearch:
             param = self._params[value.op.symbol]
             # A pass that folds a mask into a weight leaves the ops' locations on it.
             return "weight", param.symbol, "transient" if origin_of(param) else param.kind
-        if isinstance(value, BlockArgument) and value.block is self._interpreter.function.body.block:
-            return "input", self._interpreter.signature.inputs[value.index].name, "input"
+        if isinstance(value, BlockArgument) and value.block is self._run.function.body.block:
+            return "input", self._run.signature.inputs[value.index].name, "input"
         return None
 
 

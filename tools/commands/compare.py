@@ -8,8 +8,9 @@ from __future__ import annotations
 import argparse
 
 from ...backends.table import BACKENDS
+from ...reports.progress import progress_bar
 from ..inputs import add_input_options, load_program, program_and_call
-from ..results import add_table_options, progress_bar, show_result
+from ..results import add_table_options, show_table
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -41,5 +42,5 @@ def run(options: argparse.Namespace) -> int:
         result = compare(
             reference, candidate, args, kwargs, tolerance=options.tolerance, backend=options.backend
         )
-    show_result(options, result.table(options.depth, options.top), result.to_dict())
+    show_table(options, result)
     return int(result.first_divergence is not None or not result.outputs_match)

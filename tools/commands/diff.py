@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from ..inputs import add_input_options, load_program
-from ..results import add_table_options, show_result
+from ..results import add_table_options, show_table
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -21,5 +21,5 @@ def run(options: argparse.Namespace) -> int:
 
     first, second = (load_program(path, options) for path in options.files)
     result = diff(first, second, weights=options.weights, ignore_dtypes=options.ignore_dtypes)
-    show_result(options, result.table(options.depth, options.top), result.to_dict())
+    show_table(options, result)
     return int(bool(result))

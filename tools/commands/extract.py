@@ -5,8 +5,9 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
+from ...reports.progress import progress_bar
 from ..inputs import add_input_options, load_program, program_and_call
-from ..results import add_json_option, progress_bar, show_result
+from ..results import add_json_option, show_result
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import argparse
 
+from ...reports.progress import progress_bar
 from ..inputs import add_input_options, program_and_call
-from ..results import add_table_options, progress_bar, show_result
+from ..results import add_table_options, show_table
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,5 +27,5 @@ def run(options: argparse.Namespace) -> int:
     program, args, kwargs = program_and_call(options.file, options)
     with progress_bar("running"):
         flow = gradient_flow(program, args, kwargs, factor=options.factor)
-    show_result(options, flow.table(options.depth, options.top), flow.to_dict())
+    show_table(options, flow)
     return int({flow.first_nonfinite, flow.vanishes_at, flow.explodes_at} != {None})

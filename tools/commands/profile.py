@@ -5,8 +5,9 @@ from __future__ import annotations
 import argparse
 
 from ...backends.table import BACKENDS
+from ...reports.progress import progress_bar
 from ..inputs import add_input_options, program_and_call
-from ..results import add_table_options, progress_bar, show_result
+from ..results import add_table_options, show_table
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -32,5 +33,5 @@ def run(options: argparse.Namespace) -> int:
         result = profile(program, args, kwargs, repeats=options.repeats, backend=options.backend)
     if options.trace:
         result.save_trace(options.trace)
-    show_result(options, result.table(options.depth, options.top), result.to_dict())
+    show_table(options, result)
     return 0

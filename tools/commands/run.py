@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from ...backends.table import BACKENDS
+from ...reports.progress import progress_bar
 from ..inputs import add_input_options, program_and_call
-from ..results import add_json_option, progress_bar, show_result
+from ..results import add_json_option, show_result
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -40,10 +41,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from ...api.program import aten_document
-    from ...reports.compare.expected import mismatches_with
-    from ...reports.compare.runs import start_run
+    from ...reports.compare.expected import mismatches_with, written_name
     from ...reports.intermediates import intermediate_values
     from ...reports.nonfinite import find_nonfinite
+    from ...reports.runs import Subject, results_of
     from ...runtime.tensor_files import read_tensors, write_tensors
 
     program, args, kwargs = program_and_call(options.file, options)
@@ -62,10 +63,10 @@ def run(options: argparse.Namespace) -> int:
                 write_tensors(target, values)
             show_result(options, finding, {"nonfinite": finding.to_dict()})
             return 1
-        call = start_run(aten_document(program), (args, kwargs), options.backend)
-        outputs, memory, written = call.finished()
+        call = Subject(aten_document(program), args, kwargs).run(options.backend)
+        outputs, memory, written = results_of(call)
     results = {name: item.content for name, item in outputs.items() if not isinstance(item.content, str)}
-    results |= {call.name_of(key): memory[key] for key in sorted(written, key=str)}
+    results |= {written_name(call, key): memory[key] for key in sorted(written, key=str)}
     if target:
         write_tensors(target, values | results)
     summary = {name: _summary(value) for name, value in results.items()}
