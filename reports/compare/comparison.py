@@ -27,6 +27,10 @@ from .errors import FULL_PRECISION, check_tolerance
 from .harmless import made_up_for, without_effect
 from .watched import WatchedProgram
 
+_LAYERS_WITHIN_TOLERANCE = 16
+_MOST_GROWTH = 2
+"""A healthy ResNet-50 is up to 1.4 times past the tolerance. Far more than that is worth a user's attention."""
+
 
 @dataclasses.dataclass(frozen=True)
 class LayerComparison:
@@ -130,6 +134,8 @@ def compare(
             watched.subject.function, follow(False, frozenset()), isolate
         )
     adding = _adding_error(checks, isolated, tolerance)
+    if tolerance is None and not adding:
+        checks = _with_rounding_added_up(checks)
     failed = [check for check in checks if check.side is RESULTS and check.excess > 1]
     mismatches = tuple(map(_described, sorted(failed, key=lambda check: -check.excess)))
     first = scope_of_call(adding[0].blamed) if adding else None
@@ -155,6 +161,20 @@ def _without_false_alarms(
         return checks, []
     reordered = without_effect(function, isolate(harmless), only_reordered=True)
     return checks, [check for check in isolate(harmless) if check.value not in reordered]
+
+
+def _with_rounding_added_up(checks: Sequence[Check]) -> list[Check]:
+    """For healthy layers in half precision. Their errors add up like a random walk, so the results may have more."""
+    rounded = {
+        check.side for check in checks if check.side.is_output and check.error.tolerance > FULL_PRECISION
+    }
+    growth = min(max(math.sqrt(len(rounded) / _LAYERS_WITHIN_TOLERANCE), 1), _MOST_GROWTH)
+    return [
+        check._replace(excess=check.excess / growth)
+        if check.side is RESULTS and check.error.tolerance > FULL_PRECISION
+        else check
+        for check in checks
+    ]
 
 
 def _described(check: Check) -> str:

@@ -245,6 +245,28 @@ def test_rounding_is_no_divergence_and_a_scaled_weight_is_named(name, dtype):
     assert_same(dict(model.state_dict()), dict(before))
 
 
+class Scale(nn.Module):
+    def __init__(self, factor):
+        super().__init__()
+        self.factor = factor
+
+    def forward(self, x):
+        return x * self.factor
+
+
+@pytest.mark.parametrize(
+    ("depth", "error", "matches"), [(80, 0.015, True), (80, 0.03, False), (8, 0.015, False)]
+)
+def test_rounding_may_add_up_in_a_deep_model(depth, error, matches):
+    factor = 1 + error / depth  # The candidate drops this, which in each layer is no more than rounding.
+    model, args = nn.Sequential(*(Scale(factor) for _ in range(depth))), (torch.ones(4),)
+    half = scopeir.from_torch(nn.Sequential(*(Scale(1.0) for _ in range(depth))), (args[0].half(),))
+    result = scopeir.compare(model, half, args)
+    assert (result.first_divergence, result.outputs_match) == (None, matches)
+    assert result.layers[-1].relative_error == pytest.approx(error, rel=0.05)
+    assert not scopeir.compare(model, half, args, tolerance=0.01).outputs_match
+
+
 class Conditioned(nn.Module):
     """As the blocks of a diffusion UNet, which all take the same function of the time embedding."""
 

@@ -122,6 +122,12 @@ def test_expect_checks_written_state_and_casts_inputs(run):
     assert "is empty" in run("run step0.mlir --expect empty.npz", 1)
 
 
+def test_a_nan_in_an_input_is_no_write(run):
+    scopeir.from_torch(torch.relu, (torch.ones(2),)).save("relu.mlir")
+    np.savez("x.npz", np.float32([1, np.nan]))
+    assert list(run("run relu.mlir --inputs x.npz --json")["outputs"]) == ["output"]
+
+
 def test_expect_sees_past_masks_and_compares_numbers(run):
     mask = torch.tensor([True, False])
     for n in (1, 2):
