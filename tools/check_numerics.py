@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import argparse
 
-from ..api.program import Program, aten_document
+from ..api.program import Program
 from ..core.document import Document
 from ..core.errors import Diagnostic, ScopeIRError
-from ..dialects.model.signature import read_signature
-from ..dialects.structure import entry_function
 from ..passes.infrastructure.manager import AfterPass
 from ..reports.compare import compare
 from ..reports.tables import shown_scope
-from ..runtime.inputs import call_with, inputs_by_name, random_inputs
-from .inputs import examples_of
+from .inputs import examples_of, subject_of
 
 
 def numerics_observer(document: Document, options: argparse.Namespace) -> AfterPass:
@@ -26,14 +23,8 @@ def numerics_observer(document: Document, options: argparse.Namespace) -> AfterP
             reference, examples = Program(document.clone()), None
             return
         # A pass may narrow the sizes that the program takes, so the inputs are made for what it gave.
-        signature = read_signature(entry_function(aten_document(Program(document)).module))
-        flat = random_inputs(signature) if examples is None else inputs_by_name(signature, examples)
-        result = compare(
-            reference,
-            Program(document),
-            *call_with(signature, flat),
-            tolerance=options.tolerance,
-        )
+        call = subject_of(Program(document), examples, options.seed).call
+        result = compare(reference, Program(document), *call, tolerance=options.tolerance)
         if not result.outputs_match:
             place = result.first_divergence
             message = f"the pass '{name}' changed the result"

@@ -29,7 +29,7 @@ from ..text.reader import read_module
 from ..text.saving import check_text_output, save_document
 from .inputs import script_options
 from .opt_options import SPLIT_MARKER
-from .running import report, write_output
+from .running import report, write_output, write_view
 
 
 class OptDriver:
@@ -76,7 +76,6 @@ class OptDriver:
                 self._save(document, name)
             if options.print_short:
                 from ..text.short import short_view
-                from .results import write_view
 
                 write_view(short_view(document))
             elif options.output == "-":

@@ -18,7 +18,7 @@ from ..dialects.structure import computing_ops
 from ..passes.infrastructure.manager import pass_name, resolve_passes
 from ..text.linked_weights import document_text
 from ..text.printer import print_module
-from .running import write_output
+from .running import write_output, write_view
 
 
 class Dumps:
@@ -95,7 +95,5 @@ class Dumps:
         elif type(text) is str:
             write_output(f"{heading}{text}\n", to_stderr=True)
         else:
-            from .results import write_view
-
             write_output(heading, to_stderr=True)
             write_view(text, to_stderr=True)  # pyright: ignore[reportArgumentType]

@@ -11,7 +11,7 @@ from typing import Any
 from .. import __version__
 from ..core.errors import did_you_mean
 from ..core.limits import MAX_TEXT_BYTES
-from .inputs import add_script_options
+from .inputs import add_input_options
 from .plugins import add_plugin_options
 
 SPLIT_MARKER = "// -----"
@@ -56,16 +56,6 @@ _VALUED: dict[str, dict[str, Any]] = {
         "metavar": "DIGITS",
         "help": "leave out the weights that passes have made, which follow piped text, if they are longer",
     },
-    "--inputs": {
-        "metavar": "FILE",
-        "help": "an .npz or .safetensors file of inputs, for TorchScript and --check-numerics",
-    },
-    "--input": {
-        **_LIST,
-        "dest": "shapes",
-        "metavar": "NAME:1x3x64x64:f32",
-        "help": "a random input of this shape instead",
-    },
     "--tolerance": {"type": float, "help": "for --check-numerics, as for `scopeir compare`"},
 }
 _WITHOUT_VALUE = {
@@ -96,14 +86,14 @@ class _Parser(argparse.ArgumentParser):
 def option_parser() -> _Parser:
     parser = _Parser(
         prog="opt-tool",
-        description="Run passes on a program: our text, a .pt2, a TorchScript or a .mge file.",
+        description="Run passes on a program: our text, a .pt2, a TorchScript or a .mge file. "
+        "TorchScript and --check-numerics run it on inputs.",
         epilog="As with mlir-opt, --NAME runs the pass NAME, one dash will do for two, a flag may start with "
         "--mlir-, a switch takes =true and =false, and @FILE reads flags from a file.",
         allow_abbrev=False,
         fromfile_prefix_chars="@",
     )
     parser.add_argument("input", nargs="?", default="-", help="the file to read (default: standard input)")
-    add_script_options(parser)
     parser.add_argument(
         "-o", "--output", default="-", help="the file to write, with its weights (default: standard output)"
     )
@@ -115,6 +105,7 @@ def option_parser() -> _Parser:
         **_LIST,
     )
     add_plugin_options(parser)
+    add_input_options(parser)
     for flag, text in _SWITCHES.items():
         parser.add_argument(flag, action="store_true", help=text)
     for flag, settings in _VALUED.items():

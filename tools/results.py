@@ -4,15 +4,11 @@ from __future__ import annotations
 
 import argparse
 import json
-import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..core.errors import printable
 from ..reports.tables import TOP
 from .running import write_output
-
-if TYPE_CHECKING:
-    from ..text.short import ShortView
 
 
 def add_json_option(parser: argparse.ArgumentParser) -> None:
@@ -36,15 +32,6 @@ def whole_number(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"expected a whole number, 0 or more, got {text!r}")
     return int(text)
-
-
-def write_view(view: ShortView, to_stderr: bool = False) -> None:
-    """In colour on a terminal. A view holds no control characters of its own."""
-    stream = sys.stderr if to_stderr else sys.stdout
-    if stream.isatty():
-        print(view.for_stream(stream), file=stream)
-    else:
-        write_output(f"{view}\n", to_stderr)
 
 
 def show_table(options: argparse.Namespace, result: Any) -> None:

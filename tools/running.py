@@ -6,9 +6,13 @@ import os
 import sys
 import warnings
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from ..core.errors import ScopeIRError, ScopeIRWarning, first_line, printable
 from ..core.files import files_protected, os_error
+
+if TYPE_CHECKING:
+    from ..text.short import ShortView
 
 DEBUG_VARIABLE = "SCOPEIR_TRACEBACK"
 
@@ -32,6 +36,15 @@ def write_output(text: str, to_stderr: bool = False) -> None:
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # Python flushes once more at exit.
         raise error if isinstance(error, BrokenPipeError) else os_error("write", stream.name, error) from None
+
+
+def write_view(view: ShortView, to_stderr: bool = False) -> None:
+    """In colour on a terminal. A view holds no control characters of its own."""
+    stream = sys.stderr if to_stderr else sys.stdout
+    if stream.isatty():
+        print(view.for_stream(stream), file=stream)
+    else:
+        write_output(f"{view}\n", to_stderr)
 
 
 def run_command(tool: str, work: Callable[[], int]) -> int:

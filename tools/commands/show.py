@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 
 from ..inputs import add_input_options, load_program
-from ..results import whole_number, write_view
+from ..results import whole_number
+from ..running import write_view
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
