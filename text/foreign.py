@@ -10,7 +10,6 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any
 
 from xdsl.dialects.builtin import (
@@ -30,14 +29,17 @@ from xdsl.dialects.builtin import (
     f64,
 )
 from xdsl.ir import Attribute
-from xdsl.parser import Parser
+from xdsl.parser import Parser, ParserState
+from xdsl.utils.lexer import Input
 from xdsl.utils.mlir_lexer import MLIRTokenKind
 
+from ..core.errors import SourceText
 from ..core.provenance import file_location
 from ..core.xdsl_private import unchecked_attribute
 from ..dialects.context import OWN_DIALECTS, PLUGIN_DIALECTS, STANDARD_DIALECTS, ProgramContext
 from .foreign_aliases import ALIAS, STRING, AliasTable
 from .foreign_attributes import FILE_METADATA, FileRangeLoc, SpelledFloat, VerbatimAttr, VerbatimType
+from .lexer import Lexer
 
 MAX_SPLAT_ELEMENTS = 1 << 25
 """In all constants of xDSL's own ops together. xDSL stores each element of `dense<0>`."""
@@ -62,32 +64,25 @@ class ForeignSyntaxParser(Parser):
     """The base of our parser."""
 
     ctx: ProgramContext  # pyright: ignore[reportIncompatibleVariableOverride]
-    _float_elements: AnyFloat | None = None
-    _splat_elements = 0
+
+    def __init__(self, context: ProgramContext, source: SourceText) -> None:
+        super().__init__(context, "", source.name)
+        self.source = source
+        self._parser_state = ParserState(Lexer(Input(source.content, source.name)))
+        self._content = source.content
+        self._table = AliasTable(self)
+        self._metadata: list[str] = []
+        self._xdsl_aliases: dict[str, Attribute] = {}
+        self._types: dict[Attribute, Any] = {}
+        self._float_elements: AnyFloat | None = None
+        self._splat_elements = 0
 
     def seek(self, position: int) -> None:
         self._resume_from(position)
 
-    @cached_property
-    def _table(self) -> AliasTable:
-        return AliasTable(self)
-
-    @cached_property
-    def _metadata(self) -> list[str]:
-        return []
-
-    @cached_property
-    def _xdsl_aliases(self) -> dict[str, Attribute]:
-        return {}
-
-    @cached_property
-    def _verbatim_types(self) -> dict[str, VerbatimType]:
+    def shared_type(self, parsed: Any) -> Any:
         """One object for equal types, so that caches can go by identity."""
-        return {}
-
-    @property
-    def _content(self) -> str:
-        return self.lexer.input.content
+        return self._types.setdefault(parsed, parsed)
 
     def parse_module(self, allow_implicit_module: bool = True) -> ModuleOp:
         start = self.pos
@@ -142,7 +137,7 @@ class ForeignSyntaxParser(Parser):
             return super()._parse_extended_type_or_attribute(attr_or_dialect_name, is_type)  # pyright: ignore
         text = name + self._take_bracketed() if has_body else name
         if is_type:
-            return self._verbatim_types.setdefault(text, VerbatimType(text))
+            return self.shared_type(VerbatimType(text))
         return VerbatimAttr(
             self._with_type(text) if self._current_token.kind is MLIRTokenKind.COLON else text
         )

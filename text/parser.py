@@ -8,8 +8,8 @@ from typing import Any
 
 from xdsl.dialects.builtin import IntegerType, LocationAttr, TensorType, UnregisteredOp
 from xdsl.ir import Attribute, Operation, Region, SSAValue, TypeAttribute
-from xdsl.parser import Parser, ParserState
-from xdsl.utils.lexer import Input, Span
+from xdsl.parser import Parser
+from xdsl.utils.lexer import Span
 
 from ..core.diagnostics import remember_text_position
 from ..core.errors import Diagnostic, ScopeIRError, SourceText
@@ -18,7 +18,6 @@ from ..core.xdsl_private import set_name_hint
 from ..dialects.aten.ops import SchemaOp, suggest_op
 from ..dialects.context import OWN_DIALECTS, PLUGIN_DIALECTS, STANDARD_DIALECTS, ProgramContext
 from .foreign import ForeignSyntaxParser
-from .lexer import Lexer
 
 _UNKNOWN_DIALECT = (
     "; declare it with aten.schema, or pass --allow-unregistered-dialect; "
@@ -36,11 +35,8 @@ class _ScopedValues(dict[str, tuple[SSAValue, ...]]):
 
 class ProgramParser(ForeignSyntaxParser):
     def __init__(self, context: ProgramContext, source: SourceText) -> None:
-        super().__init__(context, "", source.name)
-        self.source = source
+        super().__init__(context, source)
         self.ssa_values = _ScopedValues()
-        self._parser_state = ParserState(Lexer(Input(source.content, source.name)))
-        self._types: dict[Attribute, Any] = {}
         self._opaque_classes: dict[str, type[Operation]] = {}
         self._depth = 0
         self._first_uses: dict[str, Span] = {}
@@ -158,7 +154,3 @@ class ProgramParser(ForeignSyntaxParser):
         if isinstance(parsed, IntegerType) and parsed.bitwidth > MAX_INTEGER_BITS:
             self.raise_error(f"an integer type may have at most {MAX_INTEGER_BITS} bits", start)
         return parsed
-
-    def shared_type(self, parsed: Any) -> Any:
-        """One object for equal types, so that caches can go by identity."""
-        return self._types.setdefault(parsed, parsed)

@@ -46,13 +46,6 @@ def print_module(module: ModuleOp, generic: bool = False, use_fast_path: bool = 
         return printer.text() + "\n" + file_metadata_text(module)
 
 
-def print_op(op: Operation) -> str:
-    """One op as the whole module's text would show it, up to the suffixes of clashing SSA names."""
-    printer = ProgramPrinter()
-    printer.print_op(op)
-    return printer.text()
-
-
 def _wanted_names(op: Operation) -> list[str]:
     """SSA names follow from the op alone, so that a change to one layer leaves the other lines as they are."""
     count = len(op.results)
