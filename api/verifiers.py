@@ -8,8 +8,8 @@ from xdsl.context import Context
 from ..core.errors import ScopeIRError
 from ..dialects.functions import inlined
 from ..passes.infrastructure.contracts import SpecViolationError, enforce
-from ..passes.verify_core_aten import Allowed, VerifyCoreAten
-from ..passes.verify_functional import VerifyFunctional
+from ..passes.infrastructure.registry import own_pass
+from ..passes.verify_core_aten import Allowed
 from .program import Program, document_of
 
 __all__ = ["ATenDialectVerifier", "SpecViolationError", "Verifier"]
@@ -27,7 +27,10 @@ class Verifier:
     def __call__(self, program: Any) -> None:
         """Raises a SpecViolationError that lists every violation."""
         if isinstance(program, Program):
-            contract = VerifyFunctional() if self._allow is None else VerifyCoreAten(self._allow)
+            is_core = self._allow is not None
+            contract = (
+                own_pass("verify-core-aten", allow=self._allow) if is_core else own_pass("verify-functional")
+            )
             contract.apply(Context(), inlined(document_of(program)).module)
             return
         import torch
