@@ -43,7 +43,7 @@ class NodeTime(NamedTuple):
 class CompiledProgram(ABC):
     """Called like the model. It keeps the state that the program writes, and copies written inputs back."""
 
-    def __init__(self, document: Document, observed: Sequence[SSAValue] = ()) -> None:
+    def __init__(self, document: Document, observed: Sequence[SSAValue] = (), **options: Any) -> None:
         """`observed` are tensors that ops of the entry block make; `run` gives what each held after its op."""
         self._signature = read_signature(entry_function(document.module))
         self._generator = Generator(document)
@@ -67,11 +67,11 @@ class CompiledProgram(ABC):
                 tensor if value.first_use or value.index in written else tensor.clone()
                 for tensor, value in zip(self.state.values(), function.args[len(self._signature.inputs) :])
             ]
-            self._compile(lifted, names)
+            self._compile(lifted, **options)
 
     @abstractmethod
-    def _compile(self, document: Document, state: Sequence[str]) -> None:
-        """`document` may be changed. Its last inputs are the tensors that `state` names."""
+    def _compile(self, document: Document) -> None:
+        """`document` may be changed. Its last inputs are the state. A back end adds its options as keywords."""
 
     @abstractmethod
     def _execute(self, tensors: Sequence[torch.Tensor], result_dtypes: Sequence[str]) -> list[torch.Tensor]:

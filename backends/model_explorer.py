@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -15,7 +15,7 @@ from ..core.errors import ScopeIRError
 from ..core.figures import format_bytes, format_count
 from ..core.files import PathLike, write_text
 from ..core.limits import MAX_NESTING
-from ..core.names import kind_of, name_of, stem_of
+from ..core.names import claim_name, kind_of, name_of, stem_of
 from ..core.provenance import origin_of, origins, scope_of_call
 from ..core.xdsl_private import block_ops, operands_of
 from ..dialects.aten.binding import count_operands
@@ -33,17 +33,10 @@ Details = Mapping[str, str]
 _MAX_VALUE_LENGTH = 500
 
 
-class Annotations(NamedTuple):
-    """Further attributes to show, such as costs."""
-
-    ops: Mapping[Operation, Details]
-    modules: Mapping[str, Details]
-
-
 def write_model_explorer(document: Document, path: PathLike) -> None:
     document, label = inlined(document).clone(), Path(path).stem
     name_scopes(document.module)
-    graph = _Graph(document, _cost_annotations(document))
+    graph = _Graph(document)
     content = {
         "id": label,
         "nodes": graph.nodes,
@@ -53,7 +46,9 @@ def write_model_explorer(document: Document, path: PathLike) -> None:
     write_text(path, json.dumps({"label": label, "graphs": [content]}) + "\n")
 
 
-def _cost_annotations(document: Document) -> Annotations:
+def _costs(document: Document) -> dict[Operation | str, Details]:
+    """Of each op, and of each module by its scope."""
+
     def details(flops: int, other_flops: int, activation_bytes: int) -> dict[str, str]:
         figures = {"FLOPs": format_count(flops), "other FLOPs": format_count(other_flops)}
         return figures | {"activations": format_bytes(activation_bytes)}
@@ -64,18 +59,19 @@ def _cost_annotations(document: Document) -> Annotations:
         lowered = {}
     costs = op_costs(document, lowered)
     sizes = sizes_for_costs(read_signature(entry_function(document.module)))
-    ops = {}
+    found: dict[Operation | str, Details] = {}
     for cost in costs:
-        shown = ops[cost.op] = details(*(cost.flops or (0, 0)), cost.activation_bytes)
+        shown = found[cost.op] = details(*(cost.flops or (0, 0)), cost.activation_bytes)
         if cost.flops is None:
             shown["FLOPs"] = shown["other FLOPs"] = "unknown"
         if cost.is_dynamic:
             shown["costs are for"] = ", ".join(f"{name} = {size}" for name, size in sizes.items())
-    modules = {
-        scope: {"ops": str(total.ops), **details(total.flops, total.other_flops, total.activation_bytes)}
-        for scope, (_, total) in module_costs(costs).items()
-    }
-    return Annotations(ops, modules)
+    for scope, (_, total) in module_costs(costs).items():
+        found[scope] = {
+            "ops": str(total.ops),
+            **details(total.flops, total.other_flops, total.activation_bytes),
+        }
+    return found
 
 
 def _attributes(details: Details) -> list[dict[str, str]]:
@@ -100,16 +96,15 @@ def _arguments(op: Operation) -> dict[str, str]:
 class _Graph:
     """A weight is a node in each layer that reads it, so that no edge crosses the model for it."""
 
-    def __init__(self, document: Document, annotations: Annotations) -> None:
+    def __init__(self, document: Document) -> None:
         self.nodes: list[dict[str, Any]] = []
         self.layers: dict[str, dict[str, str]] = {}
-        self._annotations = annotations
+        self._costs = _costs(document)
         self._classes, self._params = scopes_of(document.module), params_of(document.module)
         self._sources: dict[SSAValue, tuple[str, str]] = {}
-        self._weights: dict[SSAValue, GetOp] = {}
         self._weight_nodes: dict[tuple[str, str], str] = {}
         self._namespaces: dict[str, str] = {}
-        self._counts: dict[str, int] = {}
+        self._ids: dict[str, int] = {}
 
         function = entry_function(document.module)
         signature = read_signature(function)
@@ -135,16 +130,12 @@ class _Graph:
             self.layers[path] = {
                 **({"module": scope} if scope else {}),
                 **({"class": self._classes[scope]} if scope in self._classes else {}),
-                **self._annotations.modules.get(scope, {}),
+                **self._costs.get(scope, {}),
             }
         return self._namespaces[call]
 
     def _add(self, wanted_id: str, label: str, namespace: str, details: Details) -> dict[str, Any]:
-        node_id = wanted_id
-        while node_id in self._counts:
-            self._counts[wanted_id] += 1
-            node_id = f"{wanted_id}#{self._counts[wanted_id]}"
-        self._counts[node_id] = 0
+        node_id = claim_name(wanted_id, self._ids)
         node = {"id": node_id, "label": label, "namespace": namespace, "attrs": _attributes(details)}
         self.nodes.append(node | {"incomingEdges": [], "inputsMetadata": [], "outputsMetadata": []})
         return self.nodes[-1]
@@ -156,31 +147,29 @@ class _Graph:
 
     def _connect(self, node: dict[str, Any], inputs: list[tuple[str, SSAValue]]) -> None:
         for index, (name, value) in enumerate(inputs):
-            is_weight = value in self._weights
-            source = self._weight_source(value, node["namespace"]) if is_weight else self._sources.get(value)
-            if source is not None:
-                edge = {"sourceNodeId": source[0], "sourceNodeOutputId": source[1]}
-                node["incomingEdges"].append(edge | {"targetNodeInputId": str(index)})
-                node["inputsMetadata"].append(
-                    {"id": str(index), "attrs": _attributes({"__tensor_tag": name})}
-                )
+            if isinstance(value.owner, GetOp):
+                self._sources[value] = self._weight_node(value.owner, node["namespace"]), "0"
+            if value not in self._sources:  # A later block of another dialect's region defines it.
+                continue
+            source, output = self._sources[value]
+            edge = {"sourceNodeId": source, "sourceNodeOutputId": output, "targetNodeInputId": str(index)}
+            node["incomingEdges"].append(edge)
+            node["inputsMetadata"].append({"id": str(index), "attrs": _attributes({"__tensor_tag": name})})
 
-    def _weight_source(self, value: SSAValue, namespace: str) -> tuple[str, str]:
-        name = self._weights[value].symbol
+    def _weight_node(self, read: GetOp, namespace: str) -> str:
+        name = read.symbol
         if (name, namespace) not in self._weight_nodes:
             param = self._params[name]
             details = {param.kind: name, **({"tied to": param.tied_to} if param.tied_to else {})}
             node = self._add(f"weight:{name}", name.rpartition(".")[2] or name, namespace, details)
-            self._define(node, [value])
+            self._define(node, read.results)
             self._weight_nodes[name, namespace] = node["id"]
-        return self._weight_nodes[name, namespace], "0"
+        return self._weight_nodes[name, namespace]
 
     def _add_block(self, block: Block) -> tuple[SSAValue, ...]:
         """Returns what the block yields."""
         for op in block_ops(block):
-            if isinstance(op, GetOp):
-                self._weights[op.results[0]] = op
-            elif op.results or is_computing(op):
+            if is_computing(op) or (op.results and not isinstance(op, GetOp)):
                 self._add_op(op)
             elif op is block.last_op:
                 return operands_of(op)
@@ -203,14 +192,14 @@ class _Graph:
 
         details = {"name": name, "op": kind_of(op)}
         if origin is not None:
-            details |= {"module": origin.scope or "(root)"} | (
-                {"source": origin.source} if origin.source else {}
-            )
+            details["module"] = origin.scope or "(root)"
+        if origin is not None and origin.source:
+            details["source"] = origin.source
         if merged := [origin.scope for origin in origins(op.location)[1:]]:
             details["merged from"] = ", ".join(dict.fromkeys(merged))
         shapes = [text for result in op.results for text in _type_details(result).values()]
         details |= {"shape": ", ".join(shapes)} if shapes else {}
-        details |= self._annotations.ops.get(op, {})
+        details |= self._costs.get(op, {})
         details |= {f"arg {key}": value for key, value in _arguments(op).items()}
         node = self._add(name, stem_of(op), namespace, details)
         self._connect(node, inputs)

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from itertools import chain
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute
@@ -12,7 +16,8 @@ from ..analysis.call_contract import CallContract
 from ..analysis.geometry import Geometry
 from ..core.document import Document
 from ..core.dtypes import DTYPES
-from ..core.errors import Diagnostic, ScopeIRError
+from ..core.errors import Diagnostic, ScopeIRError, file_error
+from ..core.files import PathLike, atomic_output, is_special_file
 from ..core.weights import Weight
 from ..core.xdsl_private import set_operands
 from ..dialects.model.signature import Input, read_signature, write_signature
@@ -35,6 +40,23 @@ def dense_bytes(weight: Weight) -> memoryview:
     import numpy as np
 
     return np.ascontiguousarray(weight.to_numpy()).reshape(-1).view(np.uint8).data
+
+
+@contextmanager
+def graph_and_weights(path: PathLike, weights_path: Path | None) -> Iterator[list[BinaryIO]]:
+    """Opens the file of a graph, and that of its weights if it has one. None is replaced until all are written."""
+    if weights_path and is_special_file(path):
+        raise file_error(path, "the weights cannot go beside this path", "name an ordinary file")
+    with ExitStack() as outputs:
+        scratches = [
+            outputs.enter_context(atomic_output(name)) for name in (path, weights_path) if name is not None
+        ]
+        with ExitStack() as files:
+            yield [files.enter_context(scratch.open("wb")) for scratch in scratches]
+        if weights_path and weights_path.exists() and Path(path).exists():
+            # If the process dies between the two renames, no old graph must be left beside the new weights.
+            shutil.copymode(path, scratches[0])
+            Path(path).resolve().unlink()
 
 
 def stateless_copy(document: Document) -> tuple[Document, list[str]]:

@@ -24,8 +24,7 @@ CPU_FLAGS = (
 )
 _MAX_REPORTED = 10
 _ERROR = re.compile(r"^(?:[^\n]*?: )?error: (loc\(.*?\)): (.*)$|^(?:[^\n]*?: )?error: (.*)$", re.MULTILINE)
-_SHOW_FAILED_IR = (
-    "--mlir-print-ir-after-failure",
+DUMP_STYLE = (
     "--mlir-print-debuginfo",
     "--mlir-print-local-scope",
     "--mlir-elide-elementsattrs-if-larger=16",
@@ -39,10 +38,13 @@ def ops_by_name(document: Document) -> dict[str, Operation]:
     return {name: op for op in computing_ops(document.module) if (name := name_of(op)) is not None}
 
 
-def run_compiler(document: Document, code: str, flags: Sequence[str]) -> subprocess.CompletedProcess[bytes]:
+def run_compiler(
+    document: Document, code: str, flags: Sequence[str], *more_flags: str
+) -> subprocess.CompletedProcess[bytes]:
     """`code` is the text of the prepared `document`, without sources: IREE would show those in place of names."""
     tool = require("iree.compiler.tools.binaries", "iree").find_tool("iree-compile")
-    command = [tool, "-", *CPU_FLAGS, "--mlir-print-op-on-diagnostic=false", *flags]
+    flags = [flags] if isinstance(flags, str) else flags
+    command = [tool, "-", *CPU_FLAGS, "--mlir-print-op-on-diagnostic=false", *flags, *more_flags]
     source = code.encode("utf-8", "backslashreplace")
     done = subprocess.run(command, input=source, capture_output=True)
     if not done.returncode:
@@ -51,7 +53,8 @@ def run_compiler(document: Document, code: str, flags: Sequence[str]) -> subproc
     faults = [(location, message or unlocated) for location, message, unlocated in _ERROR.findall(log)]
     if faults and "failed to legalize" in faults[0][1] and "explicitly marked illegal" not in faults[0][1]:
         # An op without a lowering is passed over, and the blame falls on whatever comes first, often a constant.
-        dump = subprocess.run([*command, *_SHOW_FAILED_IR], input=source, capture_output=True).stderr
+        command += [*DUMP_STYLE, "--mlir-print-ir-after-failure"]
+        dump = subprocess.run(command, input=source, capture_output=True).stderr
         left = _LEFT_OVER.findall(dump.decode("utf-8", "replace"))
         faults = [(location, f"it has no lowering for {kind}") for kind, location in left] or faults
     raise _compile_error(faults or [("", log)], done.returncode, ops_by_name(document))

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
-from ...core.dtypes import DTYPES
 from ...core.errors import ScopeIRError
 from ...runtime.values import DTYPE_NAMES, TORCH_DTYPES
 from ..table import require
@@ -30,12 +30,14 @@ class LoadedModule:
         iree = self._iree = require("iree.runtime", "iree")
         instance = iree.VmInstance()
         self._device = iree.get_device("local-task")
-        index = iree.ParameterIndex()
+        self.compiled, self.parameters = compiled, iree.ParameterIndex()
         for name, data in parameters.items():
-            index.add_buffer(name, data)
+            self.parameters.add_buffer(name, data)
         module = iree.VmModule.copy_buffer(instance, compiled)
         modules = [
-            iree.create_io_parameters_module(instance, index.create_provider(scope=PARAMETER_SCOPE)),
+            iree.create_io_parameters_module(
+                instance, self.parameters.create_provider(scope=PARAMETER_SCOPE)
+            ),
             iree.create_hal_module(instance, self._device),
             module,
         ]
@@ -59,23 +61,25 @@ class LoadedModule:
 
     def _to_device(self, tensor: torch.Tensor) -> Any:
         iree = self._iree
-        dense = torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor.detach())
         buffer = self._device.allocator.allocate_buffer_copy(
             memory_type=iree.MemoryType.DEVICE_LOCAL,
             allowed_usage=iree.BufferUsage.DEFAULT | iree.BufferUsage.MAPPING,
             device=self._device,
-            buffer=dense.reshape(-1).view(torch.uint8).numpy() if dense.numel() else b"\0",
+            buffer=bytes_of(tensor) if tensor.numel() else b"\0",
         )
         element_type = getattr(iree.HalElementType, _ELEMENT_TYPES[DTYPE_NAMES[tensor.dtype]])
         return iree.HalBufferView(buffer, list(tensor.shape), element_type)
 
 
-def _from_device(view: Any, dtype: str) -> torch.Tensor:
-    import numpy as np
+def bytes_of(tensor: torch.Tensor) -> Any:
+    """In row-major order. `contiguous` would leave the odd stride of a single element, which `view` refuses."""
+    return tensor.clone(memory_format=torch.contiguous_format).reshape(-1).view(torch.uint8).numpy()
 
+
+def _from_device(view: Any, dtype: str) -> torch.Tensor:
     tensor = torch.empty(view.shape, dtype=TORCH_DTYPES[dtype])
     if tensor.numel():
-        data = view.map().asarray([tensor.numel() * DTYPES[dtype].bytes], np.dtype(np.uint8))
+        data = view.map().asarray([tensor.nbytes], np.dtype(np.uint8))
         tensor.reshape(-1).view(torch.uint8).numpy()[:] = data
     return tensor
 

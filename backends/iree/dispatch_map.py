@@ -20,7 +20,7 @@ from ...core.names import kind_of
 from ...core.provenance import origins
 from ...core.xdsl_private import nested_ops
 from ...text.reader import read_module
-from .compiler import ops_by_name, run_compiler
+from .compiler import DUMP_STYLE, ops_by_name, run_compiler
 
 _MERGING_PASS = "iree-flow-deduplicate-executables"
 _DUMP_FLAGS = (
@@ -28,9 +28,7 @@ _DUMP_FLAGS = (
     f"--mlir-print-ir-before={_MERGING_PASS}",
     f"--mlir-print-ir-after={_MERGING_PASS}",
     "--mlir-print-op-generic",
-    "--mlir-print-debuginfo",
-    "--mlir-print-local-scope",
-    "--mlir-elide-elementsattrs-if-larger=16",
+    *DUMP_STYLE,
     *("-o", os.devnull),
 )
 _DUMP_HEADER = re.compile(r"^// -----// IR Dump .*$", re.MULTILINE)
@@ -39,7 +37,7 @@ _END_OF_MODULE = re.compile(r"^\}\).*$", re.MULTILINE)
 
 def map_dispatches(document: Document, text: str, flags: Sequence[str] = ()) -> list[dict[str, Any]]:
     """An entry for each dispatch, in program order. `text` is that of the prepared `document`."""
-    log = run_compiler(document, text, [*flags, *_DUMP_FLAGS]).stderr.decode("utf-8", "replace")
+    log = run_compiler(document, text, flags, *_DUMP_FLAGS).stderr.decode("utf-8", "replace")
     # Constants are computed by compiling a module of their own, which is dumped first.
     dumps = _DUMP_HEADER.split(log)[1:][-2:]
     if len(dumps) != 2:

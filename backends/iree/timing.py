@@ -23,39 +23,31 @@ from ..table import require
 from ..torch_mlir.module_text import ENTRY
 from ..torch_mlir.weights import PARAMETER_SCOPE
 from .compiler import ops_by_name
+from .device import LoadedModule, bytes_of
 
 _HEAVY = ("conv", "linear", "matmul", "mm", "pool", "softmax", "norm")
+_PROFILING_FLAGS = (
+    "--device=local-task",
+    "--device_profiling_mode=host-execution,executable-metadata",
+    "--device_profiling_output=profile",
+)
 
 
 def dispatch_times(
-    compiled: bytes, parameters: Mapping[str, memoryview], tensors: Sequence[torch.Tensor], runs: int
+    module: LoadedModule, tensors: Sequence[torch.Tensor], runs: int
 ) -> dict[str, list[float]]:
     """By executable, the seconds of each of its dispatches over all the runs, in order."""
     with TemporaryDirectory(prefix="scopeir-") as name:
-        folder, index = Path(name), require("iree.runtime", "iree").ParameterIndex()
-        (folder / "module").write_bytes(compiled)
-        for key, data in parameters.items():
-            index.add_buffer(key, data)
-        index.create_archive_file(str(folder / "weights.irpa"))
-        flags = [f"--parameters={PARAMETER_SCOPE}=weights.irpa"] if parameters else []
+        folder = Path(name)
+        (folder / "module").write_bytes(module.compiled)
+        module.parameters.create_archive_file(str(folder / "weights.irpa"))
+        flags = [*_PROFILING_FLAGS, "--module=module", f"--function={ENTRY}", f"--benchmark_min_time={runs}x"]
+        if len(module.parameters):
+            flags.append(f"--parameters={PARAMETER_SCOPE}=weights.irpa")
         for number, tensor in enumerate(tensors):
-            (folder / f"{number}.bin").write_bytes(
-                tensor.contiguous().reshape(-1).view(torch.uint8).numpy().data
-            )
-            kind = "x".join(
-                [*map(str, tensor.shape), DTYPES[DTYPE_NAMES[tensor.dtype]].mlir.removeprefix("u")]
-            )
-            flags.append(f"--input={kind}=@{number}.bin")
-        flags += [
-            "--device=local-task",
-            "--module=module",
-            f"--function={ENTRY}",
-            f"--benchmark_min_time={runs}x",
-        ]
-        flags += [
-            "--device_profiling_mode=host-execution,executable-metadata",
-            "--device_profiling_output=profile",
-        ]
+            (folder / f"{number}.bin").write_bytes(bytes_of(tensor))
+            element = DTYPES[DTYPE_NAMES[tensor.dtype]].mlir.removeprefix("u")
+            flags.append(f"--input={'x'.join([*map(str, tensor.shape), element])}=@{number}.bin")
         _run_tool("iree-benchmark-module", flags, folder)
         report = _run_tool(
             "iree-profile", ["dispatch", "--format=jsonl", "--dispatch_events", "profile"], folder

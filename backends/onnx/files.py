@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,13 +11,13 @@ from onnx import AttributeProto, GraphProto, ModelProto, TensorProto, TypeProto,
 
 from ... import __version__
 from ...core.errors import file_error
-from ...core.files import PathLike, atomic_output, is_special_file
+from ...core.files import PathLike
 from ...core.performance import Memo
 from ...core.provenance import origins
 from ...core.sizes import Expr
 from ...core.weights import Weight
 from ...runtime.values import TORCH_DTYPES
-from ..values import dense_bytes
+from ..values import dense_bytes, graph_and_weights
 from .graph import Body, GraphBuilder, Node, Value
 from .kernels import ELEMENT_TYPES, operator_of
 from .naming import all_nodes
@@ -43,25 +41,14 @@ def write_model(
         if is_large and external_data is False:
             raise file_error(path, "an ONNX file cannot hold 2 GB or more", "leave out external_data=False")
         external_data = is_large
-    if external_data and is_special_file(path):
-        raise file_error(path, "the weights cannot go beside this path", "name a file that ends in .onnx")
     data_path = Path(f"{path}.data")
-    with ExitStack() as outputs:
-        model_scratch = outputs.enter_context(atomic_output(path))
-        data_scratch = outputs.enter_context(atomic_output(data_path)) if external_data else None
-        with ExitStack() as files:
-            data = data_scratch and files.enter_context(data_scratch.open("wb"))
-            pieces: list[bytes | Weight] = [proto]
-            for value, weight in graph.weights.items():
-                pieces += _initializer(value.name, weight, data, data_path.name)
-            file = files.enter_context(model_scratch.open("wb"))
-            file.write(_model_header(graph, metadata) + _field_head(_GRAPH, _length(pieces)))
-            for piece in pieces:
-                file.write(piece if isinstance(piece, bytes) else dense_bytes(piece))
-        if external_data and data_path.exists() and Path(path).exists():
-            # If the process dies between the two renames, no old graph must be left beside the new weights.
-            shutil.copymode(path, model_scratch)
-            Path(path).resolve().unlink()
+    with graph_and_weights(path, data_path if external_data else None) as (file, *data):
+        pieces: list[bytes | Weight] = [proto]
+        for value, weight in graph.weights.items():
+            pieces += _initializer(value.name, weight, data_path.name, *data)
+        file.write(_model_header(graph, metadata) + _field_head(_GRAPH, _length(pieces)))
+        for piece in pieces:
+            file.write(piece if isinstance(piece, bytes) else dense_bytes(piece))
 
 
 def _length(pieces: Sequence[bytes | Weight]) -> int:
@@ -77,7 +64,9 @@ def _field_head(number: int, length: int) -> bytes:
     return bytes([*head, length])
 
 
-def _initializer(name: str, weight: Weight, data: BinaryIO | None, location: str) -> list[bytes | Weight]:
+def _initializer(
+    name: str, weight: Weight, location: str, data: BinaryIO | None = None
+) -> list[bytes | Weight]:
     tensor = TensorProto(name=name, dims=weight.shape, data_type=ELEMENT_TYPES[weight.dtype])
     if data is None or weight.size <= _MAX_INLINE_BYTES:
         pieces = [tensor.SerializeToString() + _field_head(_RAW_DATA, weight.size), weight]

@@ -14,7 +14,6 @@ from tempfile import mkdtemp
 from typing import Any
 
 import torch
-from xdsl.ir import SSAValue
 
 from ...core.diagnostics import op_error
 from ...core.document import Document
@@ -35,22 +34,17 @@ _FATAL_ONLY = 4
 
 
 class OnnxRuntimeProgram(CompiledProgram):
-    def __init__(
+    def _compile(
         self,
         document: Document,
-        observed: Sequence[SSAValue] = (),
         opset: int = DEFAULT_OPSET,
         translations: Translations | None = None,
         providers: Sequence[Any] = ("CPUExecutionProvider",),
         session_options: Any = None,
     ) -> None:
         self._ort = require("onnxruntime", "onnx")
-        self._opset, self._translations = opset, translations
-        self._providers, self._session_options = providers, session_options
-        super().__init__(document, observed)
-
-    def _compile(self, document: Document, state: Sequence[str]) -> None:
-        graph = build_graph(document, self._opset, self._translations)
+        self._providers = [providers] if isinstance(providers, str) else providers
+        graph = build_graph(document, opset, translations)
         self._input_names = [value.name for value in graph.body.inputs]
         nodes = list(all_nodes(graph.body))
         self._nodes = {value.name: node for node in nodes for value in node.outputs}
@@ -58,7 +52,7 @@ class OnnxRuntimeProgram(CompiledProgram):
         self.path = Path(mkdtemp(prefix="scopeir-"), "model.onnx")
         weakref.finalize(self, shutil.rmtree, self.path.parent, ignore_errors=True)
         write_model(graph, self.path, {})
-        self.session = self._open(self._session_options or self._options())
+        self.session = self._open(session_options or self._options())
 
     def _options(self) -> Any:
         options = self._ort.SessionOptions()
@@ -67,9 +61,8 @@ class OnnxRuntimeProgram(CompiledProgram):
         return options
 
     def _open(self, options: Any) -> Any:
-        providers = [self._providers] if isinstance(self._providers, str) else self._providers
         try:
-            return self._ort.InferenceSession(self.path, options, providers, enable_fallback=False)
+            return self._ort.InferenceSession(self.path, options, self._providers, enable_fallback=False)
         except Exception as error:
             raise ScopeIRError(f"ONNX Runtime cannot load the program: {first_line(error)}") from None
 
@@ -127,14 +120,8 @@ class OnnxRuntimeProgram(CompiledProgram):
         for (name, kind), microseconds in best.items():
             node = self._node_of(name)
             node = node and (self._fused_into(node, kind) or node)
-            times.append(
-                NodeTime(
-                    node.name if node else name,
-                    kind,
-                    node and node.op and origin_of(node.op),
-                    microseconds / 1e6,
-                )
-            )
+            origin = node and node.op and origin_of(node.op)
+            times.append(NodeTime(node.name if node else name, kind, origin, microseconds / 1e6))
         return times
 
 

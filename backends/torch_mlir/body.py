@@ -188,9 +188,7 @@ class BodyWriter:
         if op.schema.namespace == "sym":
             self._write_arithmetic(op, remaining, location)
             return
-        if (
-            op.name == "aten.item" and self.type_of(op.results[0]) == BOOL
-        ):  # The dialect's gives only numbers.
+        if op.name == "aten.item" and self.type_of(op.results[0]) == BOOL:  # The dialect's gives no bool.
             self.write(op_text("aten.Bool.Tensor", list(remaining), self._results(op), location))
             return
         if op.name == "aten._assert_scalar" and op.operands:
@@ -291,9 +289,6 @@ def _list_type(argument: Argument) -> str:
 
 def op_text(kind: str, operands: Sequence[TorchValue], results: Sequence[TorchValue], location: str) -> str:
     names, types = ", ".join([value[0] for value in operands]), ", ".join([value[1] for value in operands])
-    if len(results) == 1:
-        return f'{results[0][0]} = "torch.{kind}"({names}) : ({types}) -> {results[0][1]} {location}'
     defined = f"{', '.join([value.name for value in results])} = " if results else ""
-    return (
-        f'{defined}"torch.{kind}"({names}) : ({types}) -> ({", ".join([r.type for r in results])}) {location}'
-    )
+    returned = results[0].type if len(results) == 1 else f"({', '.join([value.type for value in results])})"
+    return f'{defined}"torch.{kind}"({names}) : ({types}) -> {returned} {location}'

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from ...core.document import Document
 from ...core.errors import file_error
-from ...core.files import PathLike, atomic_output, is_special_file
+from ...core.files import PathLike, atomic_output, check_output, is_special_file
 from ...core.strides import dense_strides
 from ...core.weight_file import write_weights
 from ...core.weights import MemoryStorage, Weight
 from ..iree.dispatch_map import map_dispatches
 from ..table import check_choice
-from ..values import dense_bytes, stateless_copy
+from ..values import dense_bytes, graph_and_weights, stateless_copy
 from .module_text import TorchModuleText
 from .preparation import prepare
 from .weights import WeightTable
@@ -37,20 +37,20 @@ def write_torch_mlir(
             pieces = TorchModuleText(document, state, weights == "parameters", with_sources=False).pieces()
             content = json.dumps(map_dispatches(document, "".join(pieces)), indent=2) + "\n"
             outputs.enter_context(atomic_output(dispatch_map)).write_text(content)
-        with outputs.enter_context(atomic_output(path)).open("wb") as file:
-            for piece in text.pieces():
-                file.write(piece.encode("utf-8", "backslashreplace"))
-        if text.table.as_parameters and text.table.used:
-            with outputs.enter_context(atomic_output(_weights_path(path))).open("wb") as file:
-                write_weights(file, _stored(text.table))
+        has_parameters = text.table.as_parameters and text.table.used
+        with graph_and_weights(path, _weights_path(path) if has_parameters else None) as (file, *beside):
+            file.writelines(piece.encode("utf-8", "backslashreplace") for piece in text.pieces())
+            if beside:
+                write_weights(beside[0], _stored(text.table))
 
 
 def _weights_path(path: PathLike) -> Path:
     """It may replace only the weights of an earlier export, whose text starts with its parameters."""
-    if is_special_file(path) or Path(path).suffix == ".safetensors":
-        raise file_error(path, "the weights cannot go beside this path", "name a file that ends in .mlir")
+    check_output(path)
     weights_path = Path(path).with_suffix(".safetensors")
-    if weights_path.exists() and not _is_export_with_parameters(path):
+    if weights_path == Path(path):
+        raise file_error(path, "the weights cannot go beside this path", "name a file that ends in .mlir")
+    if weights_path.exists() and not is_special_file(path) and not _is_export_with_parameters(path):
         message = (
             "this file is in the way: the export would overwrite the program's own weights, or other ones"
         )

@@ -43,15 +43,7 @@ class TorchModuleText:
         yield from self.table.resources_text()
 
     def _main_text(self) -> str:
-        known: dict[str, TorchValue] = {}
-
-        def read_weight(body: BodyWriter, name: str) -> TorchValue:
-            name = self.table.stored_names[name]
-            if name not in known:
-                known[name] = self.table.read(body, name)
-            return known[name]
-
-        body, inputs = BodyWriter(read_weight, self._with_sources), self.signature.inputs
+        body, inputs = BodyWriter(self.table.read, self._with_sources), self.signature.inputs
         arguments = [
             body.new_value(item.name, value_tensor_type(boundary_info(item.type))) for item in inputs
         ]
@@ -67,7 +59,7 @@ class TorchModuleText:
 
     def _initial_state_text(self) -> str:
         body = BodyWriter(self.table.read, self._with_sources)
-        results = [(name, self.table.read(body, self.table.stored_names[name])) for name in self.state]
+        results = [(name, self.table.read(body, name)) for name in self.state]
         return _function_text("initial_state", [], body, results)
 
 

@@ -19,6 +19,7 @@ from ...core.errors import Diagnostic, ScopeIRError
 from ...core.names import kind_of
 from ...core.provenance import origin_of
 from ...core.xdsl_private import operands_of
+from ...dialects.aten import traits
 from ...dialects.aten.binding import Binding
 from ...dialects.aten.ops import AtenOp
 from ...dialects.aten.schema import Schema
@@ -132,7 +133,7 @@ def _obstacle(op: Operation) -> str | None:
 def has_mask(op: AtenOp) -> bool:
     """Whether an index is a boolean mask, which torch-mlir would take for a list of positions."""
     return any(
-        index is not None and info_of(index).dtype in ("bool", "uint8") for index in op.args["indices"]
+        index is not None and info_of(index).dtype in traits.MASK_DTYPES for index in op.args["indices"]
     )
 
 

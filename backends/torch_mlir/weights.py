@@ -7,6 +7,7 @@ from math import prod
 
 from ...core.document import Document
 from ...core.dtypes import DTYPES
+from ...core.performance import Memo
 from ...core.weights import Weight
 from ...dialects.aten.constants import quoted
 from ...dialects.model.declarations import params_of
@@ -33,31 +34,36 @@ class WeightTable:
             for name, weight in self.weights.items()
         }
         self.used: dict[str, Weight] = {}
+        self._values = Memo[tuple[BodyWriter, str], TorchValue](lambda key: self._write(*key))
 
     def info(self, name: str) -> TensorInfo:
         return TensorInfo(self.weights[name].shape, self.weights[name].dtype)
 
     def read(self, body: BodyWriter, name: str) -> TorchValue:
-        """Write the ops that give the weight, at the start of the function."""
+        """The ops that give a weight are written once, at the start of the function."""
+        return self._values[body, self.stored_names[name]]
+
+    def _write(self, body: BodyWriter, name: str) -> TorchValue:
         weight, info, location = self.weights[name], self.info(name), name_location(name)
         value = body.new_value(name, value_tensor_type(info))
         # IREE crashes when it folds a resource of one element.
         is_inline = prod(weight.shape) <= (0 if self.as_parameters else 1)
         if not is_inline:
             self.used[name] = weight
-        if self.as_parameters and not is_inline:
+        if is_inline:
+            _write_literal(body, value, f"dense<{_inline_text(weight)}>", info, location)
+        elif self.as_parameters:
             loaded = body.new_value(f"{name}.global", builtin_tensor_type(info, keeps_sign=False))
             body.write_first(f"{loaded.name} = util.global.load {_symbol(name)} : {loaded.type} {location}")
             op = f'"torch_c.from_builtin_tensor"({loaded.name}) : ({loaded.type})'
-        elif weight.dtype == "bool" and not is_inline:
-            return _read_mask(body, name, info, value)
+            body.write_first(f"{value.name} = {op} -> {value.type} {location}")
+        elif weight.dtype == "bool":  # IREE crashes on a resource of booleans, so they are stored as bytes.
+            stored = info._replace(dtype="int8")
+            data = body.new_value(f"{name}.bytes", value_tensor_type(stored))
+            _write_literal(body, data, f"dense_resource<{identifier(name)}>", stored, location)
+            body.write_first(op_text("aten.ne.Scalar", [data, body.constant(0)], [value], location))
         else:
-            elements = (
-                f"dense<{_inline_text(weight)}>" if is_inline else f"dense_resource<{identifier(name)}>"
-            )
-            literal = f"{elements} : {builtin_tensor_type(info, keeps_sign=True)}"
-            op = f'"torch.vtensor.literal"() <{{value = {literal}}}> : ()'
-        body.write_first(f"{value.name} = {op} -> {value.type} {location}")
+            _write_literal(body, value, f"dense_resource<{identifier(name)}>", info, location)
         return value
 
     def globals_text(self) -> str:
@@ -83,16 +89,11 @@ class WeightTable:
         yield '"\n    }\n  }\n#-}\n'
 
 
-def _read_mask(body: BodyWriter, name: str, info: TensorInfo, value: TorchValue) -> TorchValue:
-    """IREE crashes on a resource of booleans, so they are stored as bytes."""
-    stored, location, zero = TensorInfo(info.shape, "int8"), name_location(name), body.constant(0)
-    data = body.new_value(f"{name}.bytes", value_tensor_type(stored))
-    literal = f"dense_resource<{identifier(name)}> : {builtin_tensor_type(stored, keeps_sign=True)}"
-    body.write_first(
-        f'{data.name} = "torch.vtensor.literal"() <{{value = {literal}}}> : () -> {data.type} {location}'
-    )
-    body.write_first(op_text("aten.ne.Scalar", [data, zero], [value], location))
-    return value
+def _write_literal(
+    body: BodyWriter, value: TorchValue, elements: str, info: TensorInfo, location: str
+) -> None:
+    literal = f"<{{value = {elements} : {builtin_tensor_type(info, keeps_sign=True)}}}>"
+    body.write_first(f'{value.name} = "torch.vtensor.literal"() {literal} : () -> {value.type} {location}')
 
 
 def _inline_text(weight: Weight) -> str:

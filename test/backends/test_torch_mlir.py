@@ -1,6 +1,7 @@
 """The text of the export, and what torch-mlir-opt makes of it. Nothing here compiles with IREE."""
 
 import importlib.util
+import os
 import re
 import subprocess
 import sys
@@ -103,6 +104,19 @@ def test_only_an_earlier_exports_weights_are_replaced(tmp_path, capsys):
     )
     assert "which the command also reads" in capsys.readouterr().err
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == saved
+
+
+def test_an_interrupted_export_leaves_no_old_text_beside_new_weights(tmp_path, monkeypatch):
+    def replace(source, target, real=os.replace):
+        if Path(target).suffix == ".mlir":
+            raise KeyboardInterrupt
+        real(source, target)
+
+    exported(stateful(), tmp_path, weights="parameters")
+    monkeypatch.setattr(os, "replace", replace)
+    with pytest.raises(KeyboardInterrupt):
+        exported(stateful(), tmp_path, weights="parameters")
+    assert not (tmp_path / "out.mlir").exists()
 
 
 def test_unsupported_ops_are_listed_by_layer_and_nothing_is_written(tmp_path):

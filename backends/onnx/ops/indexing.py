@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ....dialects.aten.traits import MASK_DTYPES
 from ....runtime.values import TORCH_DTYPES
 from ..graph import LAST, GraphBuilder, Value
 from .table import shaped, translates
@@ -50,7 +51,7 @@ class _Indices:
         self.by_dim: dict[int, Value] = {}
         self.rank, dim = 0, 0
         for index in indices:
-            if index is not None and index.dtype in ("bool", "uint8"):
+            if index is not None and index.dtype in MASK_DTYPES:
                 positions = g.NonZero(index)
                 self.by_dim |= {dim + row: g.Gather(positions, g.tensor(row)) for row in range(index.rank)}
                 self.rank, dim = max(self.rank, 1), dim + index.rank
@@ -83,7 +84,7 @@ def _inverse(order: list[int]) -> list[int]:
 
 
 def _has_scalar_mask(indices: list[Value | None]) -> bool:
-    return any(index is not None and index.dtype in ("bool", "uint8") and not index.rank for index in indices)
+    return any(index is not None and index.dtype in MASK_DTYPES and not index.rank for index in indices)
 
 
 @translates("index.Tensor _unsafe_index.Tensor")

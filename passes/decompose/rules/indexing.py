@@ -161,9 +161,7 @@ def _tensor_split(x: torch.Tensor, count: int, dim: int = 0) -> Any:
     return x.split_with_sizes([(x.shape[dim] + count - 1 - index) // count for index in range(count)], dim)
 
 
-@rule("_embedding_bag_forward_only")
-def _embedding_bag(*args: Any) -> Any:
-    return aten._embedding_bag(*args)
+rule("_embedding_bag_forward_only")(lambda *args: aten._embedding_bag(*args))
 
 
 @rule("embedding_bag", "embedding_bag.padding_idx")
