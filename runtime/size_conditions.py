@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..core.sizes import FUNCTIONS, Expr, compute, fold, names_in, parse_size, solve, substitute, symbol
+from ..core.sizes import FUNCTIONS, Expr, fold
+from ..dialects.model.input_sizes import call_conditions
 from ..dialects.model.signature import Signature
 
 SizeFunction = Callable[[Sequence[Any]], Any]
@@ -13,19 +14,7 @@ SizeFunction = Callable[[Sequence[Any]], Any]
 
 
 def size_conditions(signature: Signature) -> list[SizeFunction]:
-    wanted = [size for declared in signature.inputs for size in declared.sizes]
-    given = [symbol(f"#{index}") for index in range(len(wanted))]
-    names = solve(zip(wanted, given))
-    conditions = [compute("eq", *pair) for pair in zip(wanted, given)] + list(
-        map(parse_size, signature.guards)
-    )
-    for name, (low, high) in signature.ranges.items():
-        conditions += [compute("ge", symbol(name), low), high is None or compute("le", symbol(name), high)]
-    known = {*names, *map(str, given)}
-    solved = dict.fromkeys(
-        substitute(condition, names) for condition in conditions if names_in(condition) <= known
-    )
-    return [_as_function(condition) for condition in solved if condition is not True]
+    return [_as_function(condition.test) for condition in call_conditions(signature)]
 
 
 def _as_function(number: Any) -> SizeFunction:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import dataclasses
 import keyword
 import re
 from collections.abc import Sequence
@@ -10,13 +11,12 @@ from typing import Any
 
 from ...analysis.sizes import SizeAnalysis
 from ...core.errors import ScopeIRError
-from ...core.sizes import Expr, compute, evaluate, fold, names_in, parse_size, solve, substitute, symbol
-from ...dialects.model.input_sizes import example_sizes
+from ...core.sizes import Expr, evaluate, fold, names_in, symbol
+from ...dialects.model.input_sizes import call_conditions, example_sizes, input_sizes
 from ...dialects.model.signature import Signature
-from ...dialects.types import tensor_info
 
 _SYMPY = {"add": "Add", "mul": "Mul", "floordiv": "FloorDiv", "mod": "PythonMod", "min": "Min", "max": "Max"}
-_IN_PYTHON = re.compile(r"\b(?:input(\d+)(?:_(\d+))?|(floor|ceil|trunc|sqrt|log2)|select)\b")
+_IN_PYTHON = re.compile(r"#(\d+)|(floor|ceil|trunc|sqrt|log2)|select")
 # torch reads a symbol's kind off its first letters, and its compiler makes a variable of it.
 _KEEPS_ITS_NAME = re.compile(r"(?![uixyzh]|s\d|r\d|ps|tmp|view|buf|arg)[a-z][a-z0-9_]*").fullmatch
 _IN_GENERATED_CODE = {*keyword.kwlist, *dir(builtins), "self", "torch", "math", "aten"}
@@ -25,9 +25,9 @@ _IN_GENERATED_CODE = {*keyword.kwlist, *dir(builtins), "self", "torch", "math", 
 class SizeTable:
     """A size of an input keeps its name where torch allows that, or is `s0`; one that depends on data is `u0`."""
 
-    def __init__(self, signature: Signature, sizes: SizeAnalysis, input_sizes: Sequence[Any]) -> None:
+    def __init__(self, signature: Signature, sizes: SizeAnalysis, of_inputs: Sequence[Any]) -> None:
         self._facts = sizes.facts
-        self.examples = dict.fromkeys(sorted(names_in(*input_sizes)), 2) | example_sizes(signature)
+        self.examples = dict.fromkeys(sorted(names_in(*of_inputs)), 2) | example_sizes(signature)
         self._texts: dict[Expr, str] = {}
         self.ranges: dict[str, dict[str, int | None]] = {}
         self.names = {self._declare(symbol(name), "s"): name for name in self.examples}
@@ -71,27 +71,15 @@ class SizeTable:
 
 def guards_code(signature: Signature, positions: Sequence[int]) -> list[str]:
     """`positions` has each input's index among the leaves of the call, constants included."""
-    places: list[tuple[Any, Expr]] = []
-    for item, position in zip(signature.inputs, positions):
-        info = tensor_info(item.type)
-        dims = [f"_{dim}" for dim, size in enumerate(info.shape) if size is None] if info else [""]
-        places += [(size, symbol(f"input{position}{dim}")) for size, dim in zip(item.sizes, dims)]
-    values = solve(places)
-    conditions = [parse_size(guard) for guard in signature.guards]
-    # torch checks the ranges itself, but for lower bounds of 1 and 2.
-    conditions += [
-        compute("ge", symbol(name), low) for name, (low, _) in signature.ranges.items() if 0 < low <= 2
-    ]
-    guards = [
-        substitute(condition, values) for condition in conditions if names_in(condition) <= values.keys()
-    ]
-    guards += [
-        compute("eq", at, substitute(size, values)) for size, at in places if names_in(size) <= values.keys()
-    ]
+    sizes = input_sizes(signature)
 
     def in_python(found: re.Match[str]) -> str:
         if found[1] is None:
-            return f"math.{found[3]}" if found[3] else "torch.sym_ite"
-        return f"L['flat_args'][{found[1]}]" + (f".size()[{found[2]}]" if found[2] else "")
+            return f"math.{found[2]}" if found[2] else "torch.sym_ite"
+        index, dim, *_ = sizes[int(found[1])]
+        return f"L['flat_args'][{positions[index]}]" + ("" if dim is None else f".size()[{dim}]")
 
-    return [_IN_PYTHON.sub(in_python, str(guard)) for guard in guards if guard is not True]
+    # torch checks the ranges itself, but for lower bounds of 1 and 2.
+    ranges: Any = {name: (low, None) for name, (low, _) in signature.ranges.items() if 0 < low <= 2}
+    conditions = call_conditions(dataclasses.replace(signature, ranges=ranges))
+    return [_IN_PYTHON.sub(in_python, str(condition.test)) for condition in conditions]

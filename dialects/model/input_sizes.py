@@ -3,13 +3,84 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 from ...core.errors import ScopeIRError
-from ...core.sizes import Facts, evaluate, kind_of_number, names_in, parse_size
+from ...core.sizes import (
+    Expr,
+    Facts,
+    Size,
+    compute,
+    evaluate,
+    kind_of_number,
+    names_in,
+    parse_size,
+    solve,
+    substitute,
+    symbol,
+)
 from ..types import tensor_info
 from .signature import Signature
 
 _TRIED_SIZES = (*range(2, 65), 128, 256, 512, 1024, 1, 0)
+
+
+class InputSize(NamedTuple):
+    """A dynamic dimension of an input or, where `dim` is None, an integer input."""
+
+    input: int
+    dim: int | None
+    declared: Size
+    given: Expr
+    """A symbol for what a call has there: `#0`, `#1`, ..."""
+
+
+class Condition(NamedTuple):
+    test: Any
+    """In the `given` symbols."""
+    text: str
+    """In the user's names."""
+    input: str | None = None
+    """The input whose size it compares with its declaration, if it does."""
+
+
+def input_sizes(signature: Signature) -> list[InputSize]:
+    found: list[InputSize] = []
+    for index, item in enumerate(signature.inputs):
+        info = tensor_info(item.type)
+        dims = [dim for dim, size in enumerate(info.shape) if size is None] if info else [None]
+        for dim, size in zip(dims, item.sizes):
+            found.append(InputSize(index, dim, size, symbol(f"#{len(found)}")))
+    return found
+
+
+def call_conditions(signature: Signature) -> list[Condition]:
+    """All that the sizes of a call must meet. A name that they do not determine goes unchecked, as in `a + b`."""
+
+    def with_source(test: Any, text: str, key: str) -> Condition:
+        source = signature.sources.get(key)
+        return Condition(test, f"{text} (from {source})" if source else text)
+
+    sizes, conditions = input_sizes(signature), []
+    for index, dim, declared, given in sizes:
+        name = signature.inputs[index].name
+        place = f"the input '{name}'" if dim is None else f"size {dim} of the input '{name}'"
+        conditions.append(Condition(compute("eq", given, declared), f"{place} to be {declared}", name))
+    lengths = {str(size.declared) for size in sizes if size.dim is not None}
+    for name, (low, high) in signature.ranges.items():
+        for relation, bound in (("ge", None if name in lengths and low <= 0 else low), ("le", high)):
+            if bound is not None:
+                test = compute(relation, symbol(name), bound)
+                conditions.append(with_source(test, str(test), name))
+    conditions += [with_source(parse_size(guard), guard, guard) for guard in signature.guards]
+
+    values = solve((size.declared, size.given) for size in sizes)
+    known = {*values, *(size.given.text for size in sizes)}
+    return [
+        condition._replace(test=test)
+        for condition in conditions
+        if names_in(condition.test) <= known and (test := substitute(condition.test, values)) is not True
+    ]
 
 
 def size_names(signature: Signature) -> list[str]:
