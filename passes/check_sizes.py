@@ -1,9 +1,6 @@
 from collections.abc import Container
-from dataclasses import dataclass
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 
 from ..core.provenance import make_location
 from ..dialects.aten.size_values import SizeValues
@@ -34,14 +31,9 @@ def insert_size_checks(module: ModuleOp, trusted: Container[str | None] = ()) ->
     builder.drop_unused()
 
 
-@dataclass(frozen=True)
-class CheckSizes(ModulePass):
+def check_sizes(module: ModuleOp) -> None:
     """Makes the program assert what its signature says of the inputs' sizes, for runtimes that see only its ops.
 
     That is each range and guard, and that sizes with the same names agree.
     """
-
-    name = "check-sizes"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        insert_size_checks(op)
+    insert_size_checks(module)
