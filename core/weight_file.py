@@ -5,9 +5,10 @@ safetensors has no tied tensors or views: their memory is stored once, and the m
 holds a JSON object that gives each such name its `storage` entry, `dtype`, `shape`, `strides` and `offset`.
 The metadata key `scopeir.id` holds a hash of the weights, by which a text knows its own.
 
-The library is not used. Opening a file with it imports numpy, which adds a sixth to a run of opt-tool, and it does
-not tell where a tensor lies, which mapping needs. Its writer needs all tensors in memory at once, and orders the
-metadata differently in each run.
+The library (0.8) is not used, for measured reasons. To check a header it needs a path, which a pipe lacks, and
+imports numpy: 59 ms on top of opt-tool's 290, against 2 ms here. It does not tell where a tensor lies, which mapping
+needs. Its writer took 0.21 s for 256 MB against 0.12 s, needs all tensors in memory at once, and orders the metadata
+differently from run to run.
 """
 
 import json
