@@ -21,12 +21,12 @@ def load_document(
 ) -> Document:
     """From a path or from a file's bytes. The weights of a text lie beside the file `name`, or else it was piped."""
     source = path_or_bytes(source)
-    if not read_bytes(source, 1):
+    if not (head := read_bytes(source, HEAD_BYTES)):
         advice = (
             "did the command that wrote it fail? To edit a file in place, use -o: a redirect empties it first"
         )
         raise file_error(name, "the file is empty", advice)
-    kind = file_kind(read_bytes(source, HEAD_BYTES), name)
+    kind = file_kind(head, name)
     if kind == "zip":
         from .pytorch.archives import read_archive
 

@@ -12,17 +12,17 @@ from .torchscript.archive import is_torchscript
 
 
 def read_archive(source: PathLike | bytes, name: str, options: ScriptOptions) -> Document:
-    with Archive(source, name) as archive:
-        if not is_torchscript(archive):
-            if not is_pt2(archive):
-                raise foreign_archive_error(archive)
-            return read_pt2(archive, options.input_names)
-    from .torchscript.capture import load_script
+    archive = Archive(source, name)
+    if is_torchscript(archive):
+        from .torchscript.capture import load_script
 
-    return load_script(source, name, options)
+        return load_script(archive, options)
+    if not is_pt2(archive):
+        raise _foreign_archive_error(archive)
+    return read_pt2(archive, options.input_names)
 
 
-def foreign_archive_error(archive: Archive) -> ScopeIRError:
+def _foreign_archive_error(archive: Archive) -> ScopeIRError:
     """Says what an archive is that is neither a .pt2 nor TorchScript."""
     names = list(archive.members)
     if "data.pkl" in archive:

@@ -37,8 +37,13 @@ def member_kind(name: str) -> str:
 def archive_contents(archive: Archive) -> dict[str, Any]:
     """The report's `members`, `size_by_kind` and `extra_files`."""
     members = [
-        {"name": name, "kind": member_kind(name), "size": size, "compressed_size": compressed_size}
-        for name, _, size, compressed_size, _ in archive.members.values()
+        {
+            "name": name,
+            "kind": member_kind(name),
+            "size": member.file_size,
+            "compressed_size": member.compress_size,
+        }
+        for name, member in archive.members.items()
     ]
     sizes: dict[str, int] = {}
     for member in members:
@@ -52,7 +57,7 @@ def archive_contents(archive: Archive) -> dict[str, Any]:
 
 
 def _extra_file(archive: Archive, name: str) -> dict[str, Any]:
-    size = archive.members[name].size
+    size = archive.members[name].file_size
     text = error = None
     if size <= EXTRA_FILE_LIMIT and b"\0" not in (content := archive.read(name)):
         text = content.decode("utf-8-sig", "replace")

@@ -49,9 +49,9 @@ def archive_keys(archive: Archive) -> dict[str, Any]:
         "zip_files": [
             {
                 "filename": member.filename,
-                "compression": member.compression,
-                "compressed_size": member.compressed_size,
-                "file_size": member.size,
+                "compression": member.compress_type,
+                "compressed_size": member.compress_size,
+                "file_size": member.file_size,
             }
             for member in archive.members.values()
         ],
@@ -59,7 +59,7 @@ def archive_keys(archive: Archive) -> dict[str, Any]:
             member.filename: parse_extra_json(archive.read(name))[0]
             for name, member in archive.members.items()
             if name.startswith("extra/") and name.endswith(".json")
-            if member.size <= EXTRA_FILE_LIMIT
+            if member.file_size <= EXTRA_FILE_LIMIT
         },
     }
 
@@ -140,7 +140,7 @@ def _printed_pickles(script: TorchScriptArchive) -> dict[str, str]:
     for name, member in script.archive.members.items():
         limit = _BYTECODE_LIMIT if name.rpartition("/")[2] == "bytecode.pkl" else EXTRA_FILE_LIMIT
         # No opcode that matters is many times longer than its printed form.
-        if not name.endswith(".pkl") or member.size > max(limit, 64 * EXTRA_FILE_LIMIT):
+        if not name.endswith(".pkl") or member.file_size > max(limit, 64 * EXTRA_FILE_LIMIT):
             continue
         try:
             value, extent = script.pickle(name)

@@ -90,23 +90,23 @@ def _describe_file(file: Path | bytes, name: str, sizes: Mapping[str, int] | Non
             "size_by_kind": {"graph": size},
         }
         return _with_graph(found, file, name, sizes)
-    with Archive(file, name) as archive:
-        found = {"file_size": size, "model": archive_keys(archive), **archive_contents(archive)}
-        if not is_torchscript(archive):
-            return _with_graph({"format": "pt2", **found}, file, name, sizes)
-        if sizes:
-            raise ScopeIRError(
-                "TorchScript has no dynamic sizes to set; `scopeir import` it at the sizes you want"
-            )
-        script = TorchScriptArchive(archive)
-        root = torchscript_tree(script)
-        return found | {
-            "format": "torchscript",
-            "model": found["model"] | torchscript_keys(script),
-            "tensor_memory": tensor_memory(root),
-            "modules": module_rows(root, is_torchscript=True),
-            "code": {member: script.code(member) for member in script.code_files},
-        }
+    archive = Archive(file, name)
+    found = {"file_size": size, "model": archive_keys(archive), **archive_contents(archive)}
+    if not is_torchscript(archive):
+        return _with_graph({"format": "pt2", **found}, file, name, sizes)
+    if sizes:
+        raise ScopeIRError(
+            "TorchScript has no dynamic sizes to set; `scopeir import` it at the sizes you want"
+        )
+    script = TorchScriptArchive(archive)
+    root = torchscript_tree(script)
+    return found | {
+        "format": "torchscript",
+        "model": found["model"] | torchscript_keys(script),
+        "tensor_memory": tensor_memory(root),
+        "modules": module_rows(root, is_torchscript=True),
+        "code": {member: script.code(member) for member in script.code_files},
+    }
 
 
 def _with_graph(

@@ -20,12 +20,11 @@ def test_every_source_reads_alike_and_storages_outlive_it(form, compression, tmp
     path.write_bytes(data := packed(MEMBERS, compression))
     with path.open("rb") as file:
         file.seek(3)
-        with Archive(
-            {"path": path, "bytes": data, "buffer": io.BytesIO(data), "file": file}[form]
-        ) as archive:
-            assert (archive.root, list(archive.members)) == ("archive", list(MEMBERS))
-            assert archive.read_json("größe.json") == {"a": 1}
-            storages = {name: archive.storage(name) for name in MEMBERS}
+        archive = Archive({"path": path, "bytes": data, "buffer": io.BytesIO(data), "file": file}[form])
+    assert (archive.root, list(archive.members)) == ("archive", list(MEMBERS))
+    assert archive.read_json("größe.json") == {"a": 1}
+    storages = {name: archive.storage(name) for name in MEMBERS}
+    del archive
     assert {name: bytes(storage.read()) for name, storage in storages.items()} == MEMBERS
     assert storages["data/0"].read().readonly
 
@@ -93,7 +92,6 @@ def test_an_endless_stream_is_refused(monkeypatch):
 def test_a_changed_weight_is_noticed_when_it_is_read(is_on_disk, tmp_path):
     data = packed(MEMBERS).replace(bytes([100, 101, 102]), bytes(3))
     (tmp_path / "a.zip").write_bytes(data)
-    with Archive(tmp_path / "a.zip" if is_on_disk else data) as archive:
-        storage = archive.storage("data/0")
+    storage = Archive(tmp_path / "a.zip" if is_on_disk else data).storage("data/0")
     with pytest.raises(ScopeIRError, match="'data/0' is truncated or corrupt"):
         storage.read()

@@ -17,7 +17,7 @@ from ....dialects.model.placement import ObservedTensor
 from ....dialects.types import tensor_info
 from ..records.state_records import StateRecord
 from ..torchscript.archive import untagged
-from ..torchscript.inert_pickle import PickleError, load_inert
+from ..torchscript.inert_pickle import load_inert
 from . import encoding
 from .encoding import Malformed, checked, text
 
@@ -82,10 +82,8 @@ def plain_classes(
     for name, (_, kind) in wanted.items():
         if isinstance(kind, ObjectType):
             entry = archive.read_json(f"data/constants/{model}_constants_config.json")["config"][name]
-            with (
-                suppress(ScopeIRError, PickleError),
-                Archive(archive.read(f"data/constants/{entry['path_name']}"), name) as inner,
-            ):
+            with suppress(ScopeIRError):
+                inner = Archive(archive.read(f"data/constants/{entry['path_name']}"), name)
                 state = untagged(getattr(load_inert(inner.read("data.pkl")), "state", None))
                 fields = state if isinstance(state, list | tuple) else [state]
                 if fields and all(isinstance(field, int | float | str) for field in fields):

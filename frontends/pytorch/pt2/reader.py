@@ -88,14 +88,12 @@ def _chosen_model(archive: Archive) -> str:
         raise pickled_error(
             archive, "serialized_state_dict.pt", "the weights, as torch 2.7 and older saved them"
         )
-    if "archive_version" in archive:
-        version = archive.read_text("archive_version", 100).strip()
-        if version != ARCHIVE_VERSION:
-            raise archive.error(
-                f"the .pt2 archive has version {version!r}, newer than this scopeir reads ({ARCHIVE_VERSION})",
-                f"upgrade scopeir, or {THROUGH_TORCH}",
-            )
-    if "byteorder" in archive and archive.read_text("byteorder", 100).strip() != "little":
+    if (version := archive.read_setting("archive_version")) not in (None, ARCHIVE_VERSION):
+        raise archive.error(
+            f"the .pt2 archive has version {version!r}, newer than this scopeir reads ({ARCHIVE_VERSION})",
+            f"upgrade scopeir, or {THROUGH_TORCH}",
+        )
+    if archive.read_setting("byteorder") not in (None, "little"):
         raise archive.error("the .pt2 archive was saved on a big-endian machine", THROUGH_TORCH)
     names = _model_names(archive)
     if "model" in names or len(names) == 1:

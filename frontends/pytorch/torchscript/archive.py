@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ....core.archive import Archive
-from ....core.errors import ScopeIRError
+from ....core.dtypes import DTYPES
 from ....core.limits import MAX_RANK, is_size
 from .inert_pickle import PERSISTENT_ID, Extent, Global, PickleError, Record, load_inert, measure
 
@@ -26,19 +26,18 @@ _DECLARATION = re.compile(r"^(?:class ([^\s(:]+)|  __(parameters|buffers)__ = \[
 _PLAIN_TENSOR = "torch._utils._rebuild_tensor_v2"
 _QUANTIZED_TENSOR = "torch._utils._rebuild_qtensor"
 
-_STORAGE_DTYPES = {
-    "Bool": ("bool", 1),
-    "Byte": ("uint8", 1),
-    "Char": ("int8", 1),
-    "Short": ("int16", 2),
-    "Int": ("int32", 4),
-    "Long": ("int64", 8),
-    "Half": ("float16", 2),
-    "Float": ("float32", 4),
-    "Double": ("float64", 8),
-    "ComplexHalf": ("complex32", 4),
-    "ComplexFloat": ("complex64", 8),
-    "ComplexDouble": ("complex128", 16),
+_RENAMED_DTYPES = {
+    "Byte": "uint8",
+    "Char": "int8",
+    "Short": "int16",
+    "Int": "int32",
+    "Long": "int64",
+    "Half": "float16",
+    "Float": "float32",
+    "Double": "float64",
+    "ComplexHalf": "complex32",
+    "ComplexFloat": "complex64",
+    "ComplexDouble": "complex128",
 }
 
 
@@ -52,16 +51,11 @@ class StorageRecord(NamedTuple):
 
     @property
     def dtype(self) -> str:
-        known = _STORAGE_DTYPES.get(self.scalar_type)
-        return known[0] if known else self.scalar_type.lower()
+        return _RENAMED_DTYPES.get(self.scalar_type) or self.scalar_type.lower()
 
     @property
     def item_size(self) -> int:
-        if known := _STORAGE_DTYPES.get(self.scalar_type):
-            return known[1]
-        # Every newer type has its width in its name: BFloat16, QUInt8, Float8_e5m2, QUInt4x2.
-        bits = re.search(r"\d{1,3}", self.scalar_type)
-        return max(1, int(bits[0]) // 8) if bits else 1
+        return DTYPES[self.dtype].bytes if self.dtype in DTYPES else 1
 
 
 class StoredTensor(NamedTuple):
@@ -150,22 +144,15 @@ class TorchScriptArchive:
 
     def __init__(self, archive: Archive) -> None:
         self.archive = archive
-        self.code_files = [name for name in archive.members if _is_code(name)]
+        self.code_files = [name for name in archive.members if re.fullmatch(r"(?s)code/.*\.py", name)]
         self._room = EXPANSION_ALLOWANCE + MAX_EXPANSION_RATIO * sum(
-            member.compressed_size
-            for member in archive.members.values()
-            if member.name.endswith(("pkl", ".py"))
+            member.compress_size for name, member in archive.members.items() if name.endswith(("pkl", ".py"))
         )
         self._pickles: dict[str, tuple[Any, Extent]] = {}
         self._code: dict[str, bytes] = {}
         self.data = self._tree("data.pkl")
         self.constants = self._tree("constants.pkl")
-
-    @cached_property
-    def version(self) -> str:
-        """The version of the archive format."""
-        name = ".data/version" if "version" not in self.archive else "version"
-        return self.archive.read_text(name, 1024).strip() if name in self.archive else ""
+        self.version = archive.read_setting("version") or archive.read_setting(".data/version") or ""
 
     @cached_property
     def tensor_kinds(self) -> dict[str, dict[str, str]]:
@@ -232,12 +219,9 @@ class TorchScriptArchive:
         try:
             value, extent = self.pickle(name)
         except PickleError as error:
-            raise self._unreadable(name, error) from None
+            raise self.archive.error(f"member {name!r}: {error}; copy or save the file again") from None
         self.spend(extent.size, name)
         return value
-
-    def _unreadable(self, name: str, error: PickleError) -> ScopeIRError:
-        return self.archive.error(f"member {name!r}: {error}; copy or save the file again")
 
     def _debug_records(self, name: str) -> list[tuple[int, CodeSpan]]:
         """Where each span starts, in order. Raises ValueError or KeyError on anything unexpected."""
@@ -277,7 +261,3 @@ class TorchScriptArchive:
                 self.spend(len(texts) + sum(map(len, texts)) // 8, name)
                 return strings[file], line, "".join(texts)
         raise ValueError
-
-
-def _is_code(name: str) -> bool:
-    return name.startswith("code/") and name.endswith(".py")

@@ -11,8 +11,7 @@ import torch
 
 from ....core.archive import Archive
 from ....core.document import Document
-from ....core.errors import Diagnostic, ScopeIRError, file_error, first_line, warn, warnings_ignored
-from ....core.files import PathLike
+from ....core.errors import Diagnostic, ScopeIRError, first_line, warn, warnings_ignored
 from ....core.performance import collector_paused
 from ...file_kinds import ScriptOptions
 from ...python_state.patches import interrupts_deferred
@@ -46,14 +45,13 @@ _NEEDS_EXAMPLE = (
 )
 
 
-def load_script(source: PathLike | bytes, name: str, options: ScriptOptions) -> Document:
+def load_script(archive: Archive, options: ScriptOptions) -> Document:
     """`torch.jit.load` runs code from the file."""
-    args, kwargs = options.args, dict(options.kwargs or {})
+    if not options.trust:
+        refuse_untrusted_code(archive)
+    args, kwargs, source = options.args, dict(options.kwargs or {}), archive.source
     args = (args,) if isinstance(args, torch.Tensor) else tuple(args or ())
-    with Archive(source, name) as archive:
-        if not options.trust:
-            refuse_untrusted_code(archive)
-        args = args if args or kwargs else stored_inputs(archive)
+    args = args if args or kwargs else stored_inputs(archive)
     try:
         with (
             warnings_ignored(),
@@ -63,9 +61,7 @@ def load_script(source: PathLike | bytes, name: str, options: ScriptOptions) -> 
             module = torch.jit.load(file, map_location=None if torch.cuda.is_available() else "cpu")
     except Exception as error:
         advice = "if it uses custom ops or classes, load their library first; else save the module again"
-        raise file_error(
-            name, f"torch cannot load this TorchScript file: {first_line(error)}", advice
-        ) from None
+        raise archive.error(f"torch cannot load this TorchScript file: {first_line(error)}", advice) from None
     return capture_script(module, args, kwargs, options.input_names, options.freeze_first_call)
 
 
