@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 import keyword
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ...core.errors import ScopeIRError, warn
 from ...dialects.model.signature import Signature
 from ...dialects.model.trees import LEAF, Tree
-from ...frontends.pytorch.export.torch_private import is_serializable
+from ...frontends.pytorch.export.torch_private import serialized_class_name
 from ...runtime.torch_private import pytree
 from ...runtime.trees import put_together
 
@@ -63,7 +62,7 @@ class CallShape:
 
     def __init__(self, signature: Signature) -> None:
         self._replaced: dict[str, str] = {}
-        self._fields: list[Sequence[Any]] = []
+        self.namedtuple_fields: dict[str, Any] = {}
         self._args: dict[str, Tree] = {}
         self._kwargs: dict[str, Tree] = {}
         names, taken, is_positional = iter(item.name for item in signature.inputs), set(), True
@@ -98,16 +97,6 @@ class CallShape:
         args = tuple(put_together(tree, leaves) for tree in self._args.values())
         return args, {name: put_together(tree, leaves) for name, tree in self._kwargs.items()}
 
-    def namedtuple_fields(self) -> dict[str, Any]:
-        def names_in(node: Any) -> Iterator[str]:
-            for child in node["children_spec"]:
-                yield from names_in(child)
-            if node["type"] == "collections.namedtuple":
-                yield node["context"]
-
-        names = [name for spec in self.specs.values() for name in names_in(json.loads(spec)[1])]
-        return {name: {"field_names": list(fields)} for name, fields in zip(names, self._fields)}
-
     def _plain(self, tree: Tree, is_input: bool) -> Tree:
         """Classes that torch cannot store become tuples and dicts."""
         if is_input:
@@ -123,8 +112,9 @@ class CallShape:
             return tree
         if tree.kind != "cache":
             instance = put_together(tree, iter([None] * tree.leaf_count))
-            if is_serializable(instance):
-                self._fields += [instance._fields] if hasattr(instance, "_fields") else []
+            if (name := serialized_class_name(instance)) is not None:
+                if tree.kind == "namedtuple":
+                    self.namedtuple_fields[name] = {"field_names": tree.keys}
                 return tree
         is_tuple = tree.kind == "namedtuple" or tree.keys is None
         self._replaced[str(tree.class_name)] = "tuple" if is_tuple else "dict"

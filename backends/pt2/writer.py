@@ -201,7 +201,7 @@ class _Model:
                     "output_specs": [{"user_output": {"arg": _listed(output)}} for output in outputs],
                 },
                 "module_call_graph": [{"fqn": "", "signature": root}, *modules],
-                "treespec_namedtuple_fields": call.namedtuple_fields(),
+                "treespec_namedtuple_fields": call.namedtuple_fields,
             },
             "opset_version": {"aten": OPSET_VERSION},
             "range_constraints": self._table.ranges,

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind, OutputSpec
+from torch.export.graph_signature import ConstantArgument, InputKind
 
 from ....core.document import Document
 from ....dialects.model.signature import Parameter
-from ....dialects.model.trees import LEAF
 from ....runtime.torch_private import script_class_name
 from ....runtime.values import observe
 from ..live.model_state import StateEntry, describe_state
@@ -21,6 +19,7 @@ from ..records.graph import Export, Graph, GraphCall, GraphValue, InputRole, Out
 from ..records.module_stacks import StackReader
 from ..records.program_import import import_program
 from ..records.state_records import in_model_order
+from ..records.symbolic_sizes import parse_sympy_size
 from .fx_reader import FxReader
 from .objects import baked_numbers, holds_only_numbers, keep_copies
 from .torch_private import (
@@ -72,17 +71,20 @@ def import_exported(
     symbolic = [node.meta.get("val") for node in exported.graph.nodes if node.op == "placeholder"]
     examples = _examples(exported, symbolic, live)  # Held, since a storage is known by its address.
     objects = [real_object(value) for value in (*symbolic, *(entry.value for entry in entries))]
-    sizes = [size for value in symbolic for size in _dynamic_sizes(value)]
+    sizes = [size for value in symbolic for size in _dynamic_sizes(value).values()]
     recorded = exported.module_call_graph[0].signature if exported.module_call_graph else None
+    outputs = [
+        OutputRole(spec.kind.name.lower(), spec.target) for spec in exported.graph_signature.output_specs
+    ]
     export = Export(
         graph,
         [
             *_input_roles(exported, symbolic, examples, state_names),
             *(InputRole("state", entry.name) for entry in literals),
         ],
-        [_output_role(spec, state_names) for spec in exported.graph_signature.output_specs],
-        tree_of_spec(exported.call_spec.in_spec, itertools.repeat(LEAF)),
-        tree_of_spec(exported.call_spec.out_spec, itertools.repeat(LEAF)),
+        outputs,
+        tree_of_spec(exported.call_spec.in_spec),
+        tree_of_spec(exported.call_spec.out_spec),
         list((recorded and recorded.forward_arg_names) or ()),
         describe_state(entries) if live else in_model_order(describe_state(entries), paths),
         scopes,
@@ -104,9 +106,11 @@ def _finite(bound: Any) -> int | None:
     return int(bound) if -(2**62) < bound < 2**62 else None
 
 
-def _dynamic_sizes(value: Any) -> list[torch.SymInt]:
-    sizes = value.shape if isinstance(value, torch.Tensor) else [value]
-    return [size for size in sizes if isinstance(size, torch.SymInt) and not size.node.expr.is_number]
+def _dynamic_sizes(value: Any) -> dict[int, torch.SymInt]:
+    sizes = enumerate(value.shape if isinstance(value, torch.Tensor) else [value])
+    return {
+        dim: size for dim, size in sizes if isinstance(size, torch.SymInt) and not size.node.expr.is_number
+    }
 
 
 def _examples(exported: ExportedProgram, symbolic: Sequence[Any], live: LiveModel | None) -> list[Any]:
@@ -133,22 +137,12 @@ def _input_roles(
         elif isinstance(spec.arg, ConstantArgument):
             yield InputRole("constant", spec.arg.value)
         else:
-            sizes = tuple(srepr(size.node.expr) for size in _dynamic_sizes(value))
+            sizes = {
+                dim: parse_sympy_size(srepr(size.node.expr)) for dim, size in _dynamic_sizes(value).items()
+            }
             yield InputRole(
                 "argument", spec.arg.name, None if example is None else observe("", example), sizes
             )
-
-
-def _output_role(spec: OutputSpec, state_names: dict[str, str]) -> OutputRole:
-    if spec.kind is OutputKind.USER_OUTPUT:
-        return OutputRole("output")
-    if spec.kind is OutputKind.TOKEN:
-        return OutputRole("token")
-    if not spec.kind.name.endswith("_MUTATION") or spec.target is None:
-        return OutputRole("gradient")
-    if spec.kind is OutputKind.USER_INPUT_MUTATION:
-        return OutputRole("argument", spec.target)
-    return OutputRole("state", state_names[spec.target])
 
 
 def _state(exported: ExportedProgram, live: LiveModel | None) -> tuple[list[StateEntry], dict[str, str]]:

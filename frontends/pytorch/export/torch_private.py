@@ -18,7 +18,7 @@ import torch
 from torch import fx, nn
 from torch.export import ExportedProgram
 
-from ....dialects.model.trees import Tree
+from ....dialects.model.trees import LEAF, Tree
 from ....runtime.objects import copied
 from ....runtime.torch_private import pytree
 from ....runtime.trees import open_container, registered_node
@@ -128,10 +128,10 @@ def example_of(value: Any) -> Any:
         return torch.empty_strided(sizes, strides, dtype=value.dtype, device=value.device)
 
 
-def tree_of_spec(spec: Any, leaves: Iterator[Tree]) -> Tree:
+def tree_of_spec(spec: Any) -> Tree:
     if spec.is_leaf():
-        return next(leaves)
-    items = tuple(tree_of_spec(child, leaves) for child in spec.children())
+        return LEAF
+    items = tuple(map(tree_of_spec, spec.children()))
     blanks = [None] * len(items)
     if spec.type is collections.namedtuple:
         example = spec.context(*blanks)
@@ -249,7 +249,7 @@ def pickled_object(value: Any) -> bytes:
     return torch._C._pickle_save(value)  # pyright: ignore[reportAttributeAccessIssue]
 
 
-def is_serializable(container: Any) -> bool:
-    """Whether torch.export.save can store a value of this class as an input or an output."""
-    definition = pytree.SUPPORTED_SERIALIZED_TYPES.get(type(container))
-    return definition is not None and definition.serialized_type_name != pytree.NO_SERIALIZED_TYPE_NAME_FOUND
+def serialized_class_name(container: Any) -> str | None:
+    """None unless torch.export.save can store a value of this class as an input or an output."""
+    name = getattr(pytree.SUPPORTED_SERIALIZED_TYPES.get(type(container)), "serialized_type_name", None)
+    return None if name == pytree.NO_SERIALIZED_TYPE_NAME_FOUND else name

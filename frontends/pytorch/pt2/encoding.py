@@ -10,8 +10,10 @@ from xdsl.ir import Attribute
 
 from ....core.errors import ScopeIRError
 from ....core.limits import MAX_RANK, is_size
+from ....core.sizes import Size
 from ....dialects.model.placement import ObservedTensor
 from ....dialects.types import tensor_type
+from ..records.symbolic_sizes import parse_sympy_size
 
 Kind = TypeVar("Kind")
 
@@ -111,16 +113,16 @@ def static_size(size: Any) -> int | None:
     return None if constant is None else int(constant[1])
 
 
-def dynamic_sizes(sizes: list[Any]) -> tuple[str, ...]:
-    return tuple(size["as_expr"]["expr_str"] for size in sizes if static_size(size) is None)
+def dynamic_sizes(sizes: list[Any]) -> dict[int, Size]:
+    dynamic = [dim for dim, size in enumerate(sizes) if static_size(size) is None]
+    return {dim: parse_sympy_size(sizes[dim]["as_expr"]["expr_str"]) for dim in dynamic}
 
 
 def _example_size(size: Any) -> int | None:
-    if "as_int" in size:
-        return _count(size["as_int"])
-    static = static_size(size)
-    hint = None if static is not None else size["as_expr"].get("hint")
-    return static if hint is None else _count(hint["as_int"])
+    if (static := static_size(size)) is not None:
+        return static
+    hint = size["as_expr"].get("hint")
+    return None if hint is None else _count(hint["as_int"])
 
 
 def type_of_tensor(meta: Any, known: dict[Any, Attribute]) -> Attribute:

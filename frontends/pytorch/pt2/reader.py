@@ -213,15 +213,4 @@ def _input_role(kind: str, spec: Any, entry: Any, graph: Any) -> InputRole:
 
 
 def _output_role(kind: str, spec: Any) -> OutputRole:
-    match kind:
-        case "user_output":
-            return OutputRole("output")
-        case "token":
-            return OutputRole("token")
-        case "buffer_mutation" | "parameter_mutation":
-            return OutputRole("state", spec[kind.replace("mutation", "name")])
-        case "user_input_mutation":
-            return OutputRole("argument", spec["user_input_name"])
-        case "loss_output" | "gradient_to_parameter" | "gradient_to_user_input":
-            return OutputRole("gradient")
-    raise Malformed(f"unknown kind of output {kind[:50]!r}")
+    return OutputRole(kind, spec.get(kind.replace("mutation", "name")))

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Attribute
 
+from ....core.sizes import Size
 from ....dialects.aten.ops import AtenOp
 from ....dialects.bind import ObjectType
 from ....dialects.model.placement import ObservedTensor
@@ -74,16 +75,17 @@ class InputRole(NamedTuple):
     value: Any = None
     """An argument's name in the graph, the constant, or the name of the state."""
     example: ObservedTensor | None = None
-    sizes: tuple[str, ...] = ()
-    """An argument's dynamic sizes, as sympy's `srepr` writes them."""
+    sizes: Mapping[int, Size] = {}
+    """An argument's dynamic sizes by dimension, in export's symbols. An integer has the dimension 0."""
 
 
 class OutputRole(NamedTuple):
     """What one output of the graph stands for."""
 
-    kind: Literal["output", "state", "argument", "token", "gradient"]
-    target: str = ""
-    """The state or the argument that it is written back to."""
+    kind: str
+    """As torch calls it: `user_output`, `token`, `buffer_mutation`, `loss_output`, ..."""
+    target: Any = None
+    """The name of the state or the argument that it is written back to."""
 
 
 @dataclass

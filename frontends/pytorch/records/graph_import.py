@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from xdsl.dialects.builtin import LocationAttr, ModuleOp
@@ -72,15 +72,14 @@ class GraphImporter:
             return self.builder.read(str(argument)) if type(argument) is StateRead else argument
         return [self.resolve(item) for item in argument] if kind is list else argument
 
-    def as_value(self, value: Any) -> SSAValue:
+    def _as_value(self, value: Any) -> SSAValue:
         """A constant becomes an op, where only a value can stand."""
         if isinstance(value, SSAValue):
             return value
         if type(value) not in _SCALAR_TYPES:
             raise ScopeIRError(f"control flow can pass tensors and numbers, not {value!r}")
-        return self.builder.call(op_class("sym.constant"), [value], {}, [_SCALAR_TYPES[type(value)]]).results[
-            0
-        ]
+        constant = self.builder.call(op_class("sym.constant"), [value], {}, [_SCALAR_TYPES[type(value)]])
+        return constant.results[0]
 
     def _add(self, call: GraphCall) -> None:
         if isinstance(call.target, UnknownOp):
@@ -92,13 +91,7 @@ class GraphImporter:
         self.builder.location = call.location or self._location_in_body([*args, *kwargs.values()])
         types = [result.type for result in call.results]
         if isinstance(call.target, str):
-            handler = _HIGHER_ORDER.get(call.target)
-            if handler is None:
-                raise ScopeIRError(
-                    f"the higher-order operator '{call.target}' is not supported; "
-                    "write that part with plain ops, torch.cond, while_loop, scan or map"
-                )
-            results = handler(self, types, *args, **kwargs)
+            results = self._higher_order(call.target, args, kwargs, types)
         else:
             if types == [NONE] and call.target.is_declared:  # Export records no value for a plain number.
                 types = [_SCALARS_BY_NAME.get(result.spelling, NONE) for result in call.target.schema.results]
@@ -140,107 +133,82 @@ class GraphImporter:
         self.builder.scopes.setdefault(owner, "torch.nn.Module")
         return make_location(around.call + first_call(owner[len(around.scope) :]), around.file, around.line)
 
-    def _region(self, graph: Graph, own_count: int, outer: Sequence[Any]) -> Block:
-        block = Block(arg_types=[value.type for value in graph.inputs[:own_count]])
-        saved, self._enclosing = self._enclosing, self.builder.location
-        with self.builder.inside(block):
-            outputs = self.inline(graph, [*block.args, *outer])
-            self.builder.location = self._enclosing
-            self.builder.insert(YieldOp.of([self.as_value(value) for value in outputs]))
-        self._enclosing = saved
-        return block
+    def _higher_order(
+        self, name: str, args: list[Any], kwargs: dict[str, Any], types: list[Attribute]
+    ) -> Sequence[Any]:
+        match name, *args:
+            case "call_torchbind", receiver, method, *operands:
+                if kwargs:
+                    raise ScopeIRError(
+                        f"the method '{method}' is called with keywords, whose order is not recorded; "
+                        "pass its arguments by position, or the model itself to scopeir.from_torch"
+                    )
+                return self.builder.insert(CallOp.from_call(receiver, method, operands, types)).results
+            case "while_loop", test, body, carried, outer:
+                return self._control_flow(WhileLoopOp, carried, types, [test, body], outer)
+            case "hints_wrapper" | "strict_mode", body, inputs, *_:
+                return self.inline(body, inputs)
+            case _ if kwargs:  # Only those above have keywords that are known to mean nothing.
+                pass
+            case "cond", predicate, if_true, if_false, outer:
+                return self._control_flow(CondOp, [predicate], types, [if_true, if_false], outer)
+            case "scan", body, carried, stacked, outer:
+                count = to_attribute(len(carried))
+                return self._control_flow(ScanOp, [*carried, *stacked], types, [body], outer, carried=count)
+            case "map_impl", body, stacked, outer:
+                return self._control_flow(MapOp, stacked, types, [body], outer)
+            case "wrap_with_autocast", device_type, dtype, enabled, _, body, *outer if (
+                enabled or self._is_in_autocast
+            ):
+                was_inside, self._is_in_autocast = self._is_in_autocast, True
+                settings = {
+                    "device_type": to_attribute(device_type),
+                    "dtype": ELEMENT_TYPES[dtype or ("bfloat16" if device_type == "cpu" else "float16")],
+                    "enabled": to_attribute(bool(enabled)),
+                }
+                results = self._control_flow(AutocastOp, [], types, [body], outer, **settings)
+                self._is_in_autocast = was_inside
+                return results
+            # A program is the forward computation, which does not depend on the grad mode.
+            case ("wrap_with_set_grad_enabled", _, body, *outer) | (
+                "wrap_with_autocast",
+                _,
+                _,
+                _,
+                _,
+                body,
+                *outer,
+            ):
+                return self.inline(body, outer)[: len(types)]
+            case "invoke_subgraph", body, _, *inputs:
+                return self.inline(body, inputs)
+            case _ if name == IDENTITY:
+                return args
+        raise ScopeIRError(
+            f"the higher-order operator '{name}' is not supported; "
+            "write that part with plain ops, torch.cond, while_loop, scan or map"
+        )
 
-    def _insert(
+    def _control_flow(
         self,
         op_class: type[RegionOp],
         operands: Sequence[Any],
         types: Sequence[Attribute],
-        blocks: Sequence[Block],
+        graphs: Sequence[Graph],
+        outer: Sequence[Any],
         **properties: Attribute,
     ) -> Sequence[SSAValue]:
-        values = [self.as_value(operand) for operand in operands]
+        """Each graph takes its own arguments, and then the `outer` values."""
+        blocks = [
+            Block(arg_types=[value.type for value in graph.inputs[: len(graph.inputs) - len(outer)]])
+            for graph in graphs
+        ]
+        saved, self._enclosing = self._enclosing, self.builder.location
+        for graph, block in zip(graphs, blocks):
+            with self.builder.inside(block):
+                outputs = self.inline(graph, [*block.args, *outer])
+                self.builder.location = self._enclosing
+                self.builder.insert(YieldOp.of([self._as_value(value) for value in outputs]))
+        self._enclosing = saved
+        values = [self._as_value(operand) for operand in operands]
         return self.builder.insert(op_class.around(values, types, blocks, **properties)).results
-
-    def _cond(
-        self, types: list[Attribute], predicate: Any, if_true: Graph, if_false: Graph, outer: list[Any]
-    ) -> Any:
-        return self._insert(
-            CondOp, [predicate], types, [self._region(graph, 0, outer) for graph in (if_true, if_false)]
-        )
-
-    def _while_loop(
-        self, types: list[Attribute], test: Graph, body: Graph, carried: list[Any], outer: list[Any], **_: Any
-    ) -> Any:
-        return self._insert(
-            WhileLoopOp, carried, types, [self._region(graph, len(carried), outer) for graph in (test, body)]
-        )
-
-    def _scan(
-        self, types: list[Attribute], body: Graph, carried: list[Any], stacked: list[Any], outer: list[Any]
-    ) -> Any:
-        block = self._region(body, len(carried) + len(stacked), outer)
-        return self._insert(ScanOp, [*carried, *stacked], types, [block], carried=to_attribute(len(carried)))
-
-    def _map(self, types: list[Attribute], body: Graph, stacked: list[Any], outer: list[Any]) -> Any:
-        return self._insert(MapOp, stacked, types, [self._region(body, len(stacked), outer)])
-
-    def _grad_mode(self, types: list[Attribute], enabled: bool, body: Graph, *outer: Any) -> Any:
-        """A program is the forward computation, which does not depend on the grad mode."""
-        return self.inline(body, outer)[: len(types)]
-
-    def _autocast(
-        self,
-        types: list[Attribute],
-        device_type: str,
-        dtype: str | None,
-        enabled: bool,
-        _cache: Any,
-        body: Graph,
-        *outer: Any,
-    ) -> Any:
-        if not enabled and not self._is_in_autocast:
-            return self.inline(body, outer)[: len(types)]
-        was_inside, self._is_in_autocast = self._is_in_autocast, True
-        block = self._region(body, 0, outer)
-        self._is_in_autocast = was_inside
-        element = ELEMENT_TYPES[dtype or ("bfloat16" if device_type == "cpu" else "float16")]
-        settings = {
-            "device_type": to_attribute(device_type),
-            "dtype": element,
-            "enabled": to_attribute(bool(enabled)),
-        }
-        return self._insert(AutocastOp, [], types, [block], **settings)
-
-    def _identity(self, types: list[Attribute], *values: Any) -> Any:
-        return values
-
-    def _subgraph(self, types: list[Attribute], body: Graph, _identifier: Any, *inputs: Any) -> Any:
-        return self.inline(body, inputs)
-
-    def _hinted(self, types: list[Attribute], body: Graph, inputs: list[Any], *_: Any, **__: Any) -> Any:
-        return self.inline(body, inputs)
-
-    def _call_method(
-        self, types: list[Attribute], receiver: SSAValue, method: str, /, *args: Any, **kwargs: Any
-    ) -> Any:
-        if kwargs:
-            raise ScopeIRError(
-                f"the method '{method}' is called with keywords, whose order is not recorded; "
-                "pass its arguments by position, or the model itself to scopeir.from_torch"
-            )
-        return self.builder.insert(CallOp.from_call(receiver, method, args, types)).results
-
-
-_HIGHER_ORDER: dict[str, Callable[..., Sequence[Any]]] = {
-    "cond": GraphImporter._cond,
-    "while_loop": GraphImporter._while_loop,
-    "scan": GraphImporter._scan,
-    "map_impl": GraphImporter._map,
-    "wrap_with_set_grad_enabled": GraphImporter._grad_mode,
-    "wrap_with_autocast": GraphImporter._autocast,
-    "call_torchbind": GraphImporter._call_method,
-    "invoke_subgraph": GraphImporter._subgraph,
-    "hints_wrapper": GraphImporter._hinted,
-    "strict_mode": GraphImporter._hinted,
-    IDENTITY: GraphImporter._identity,
-}

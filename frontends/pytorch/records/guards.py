@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import re
 from collections.abc import Iterable, Sequence
 
@@ -42,8 +41,8 @@ def size_guards(code: Iterable[str], signature: Signature, positions: Sequence[i
             continue
         try:
             text = _PREFIX.sub("", _SOURCE.sub(size_of, line[: MAX_SIZE_EXPRESSION_LENGTH + 1]))
-            if names_in(parse_size(text)):
-                guards[ast.unparse(ast.parse(text.strip(), mode="eval"))] = None
+            if names_in(guard := parse_size(text)):
+                guards[str(guard)] = None
         except (KeyError, IndexError, ScopeIRError):
             raise ScopeIRError(
                 f"the exported program holds only for sizes with {line[:200]!r}, which scopeir cannot check; "

@@ -13,7 +13,7 @@ from xdsl.ir import SSAValue
 from ....analysis.manager import Analyses
 from ....core.document import Document
 from ....core.errors import ScopeIRError
-from ....core.sizes import solve
+from ....core.sizes import names_in, solve, substitute, symbol
 from ....core.xdsl_private import nested_ops
 from ....dialects.builder import ProgramBuilder
 from ....dialects.effects import ALIASES
@@ -21,14 +21,12 @@ from ....dialects.model.placement import Placement
 from ....dialects.model.signature import Input, Parameter, Signature
 from ....dialects.model.trees import LEAF, Tree
 from ....dialects.structure import entry_function
-from ....dialects.types import tensor_info
 from .graph import Export, InputRole
 from .graph_import import GraphImporter, StateRead, scope_remaining_ops
 from .guards import size_guards
 from .held_tensors import refuse_hidden_writes
 from .small_sizes import guard_small_sizes
 from .state_records import declare_records
-from .symbolic_sizes import is_symbol, size_text, symbols_in
 
 
 def import_program(
@@ -56,36 +54,17 @@ def import_program(
         refuse_hidden_writes(export.graph, export.plain_classes)
     outputs = GraphImporter(builder).inline(export.graph, inputs)
 
-    symbols = _symbol_names(export, roles, names)
+    made_dense = []
     for role, name, argument, placement in zip(roles, names, builder.inputs, placements, strict=True):
-        dims = tuple(size_text(size, symbols) for size in role.sizes)
-        signature.inputs.append(
-            Input(name, argument.type, dims, _at_any_size(placement) if dims else placement)
-        )
-    signature.ranges = _ranges(export, symbols)
-    signature.examples = solve(
-        (size, example.shape[dim])
-        for item, example, dims in zip(signature.inputs, examples, _argument_shapes(export))
-        for size, dim in zip(item.sizes, dims)
-        if example is not None
-    )
-    signature.sources = {
-        name: export.narrowed[symbol][1] for symbol, name in symbols.items() if symbol in export.narrowed
-    }
-    leaves = [role.kind for role in export.inputs if role.kind in ("argument", "constant")]
-    positions = [index for index, kind in enumerate(leaves) if kind == "argument"]
-    signature.guards = size_guards(export.guards, signature, positions)
+        if role.sizes and placement.strides is not None:
+            placement = _at_any_size(placement, placement.strides)
+            made_dense.append(argument)
+        signature.inputs.append(Input(name, argument.type, (), placement))
+    _describe_sizes(export, roles, signature)
     results = _describe_outputs(export, builder, signature, outputs)
     document = builder.finish(results, signature, route)
     scope_remaining_ops(document.module)
-    _forget_aliasing(
-        document,
-        [
-            argument
-            for argument, role, placement in zip(builder.inputs, roles, placements)
-            if role.sizes and placement.strides is not None
-        ],
-    )
+    _forget_aliasing(document, made_dense)
     guard_small_sizes(entry_function(document.module))
     return document
 
@@ -153,37 +132,52 @@ def _parameters(export: Export, known: Sequence[Parameter] | None) -> list[Param
     ]
 
 
-def _symbol_names(export: Export, roles: Sequence[InputRole], names: Sequence[str]) -> dict[str, str]:
+def _describe_sizes(export: Export, roles: Sequence[InputRole], signature: Signature) -> None:
+    """Fill in the inputs' dynamic sizes, and their ranges, examples and guards."""
+    names = _symbol_names(export, roles, signature.inputs)
+    symbols = {theirs: symbol(ours) for theirs, ours in names.items()}
+    examples = []
+    for index, role in enumerate(roles):
+        sizes = {dim: substitute(size, symbols) for dim, size in role.sizes.items()}
+        signature.inputs[index] = dataclasses.replace(
+            signature.inputs[index], dims=tuple(map(str, sizes.values()))
+        )
+        examples += [(size, role.example.shape[dim]) for dim, size in sizes.items() if role.example]
+    signature.examples = solve(examples)
+    for theirs, name in names.items():
+        low, high = export.ranges.get(theirs, (0, None))
+        # Export reasons as if sizes were at least 2, and its own module accepts 0 and 1 all the same.
+        low = -(2**63) if low is None else 0 if 0 <= low <= 2 else low
+        high = None if high is None or high >= 2**62 else high
+        if theirs in export.narrowed:
+            least, signature.sources[name] = export.narrowed[theirs]
+            low = max(low, least)
+        if (low, high) != (0, None):
+            signature.ranges[name] = low, high
+    leaves = [role.kind for role in export.inputs if role.kind in ("argument", "constant")]
+    positions = [index for index, kind in enumerate(leaves) if kind == "argument"]
+    signature.guards = size_guards(export.guards, signature, positions)
+
+
+def _symbol_names(export: Export, roles: Sequence[InputRole], inputs: Sequence[Input]) -> dict[str, str]:
     """A symbol is named as the user's Dim was, else after the first size that equals or contains it."""
-    places: list[tuple[str, str]] = []
-    for role, name, value in zip(roles, names, _argument_shapes(export)):
-        places += [(size, f"{name}_{dim}") for dim, size in zip(value, role.sizes)]
-    symbols: dict[str, str] = {}
+    places = [
+        (size, f"{item.name}_{dim}") for role, item in zip(roles, inputs) for dim, size in role.sizes.items()
+    ]
+    names: dict[str, str] = {}
     taken: set[str] = set()
-    for size, place in sorted(places, key=lambda pair: not is_symbol(pair[0])):
-        for symbol in symbols_in(size):
-            if symbol not in symbols:
-                name = re.sub(r"\W|\A(?=\d)", "_", export.symbol_names.get(symbol, place), flags=re.ASCII)
-                while name in taken or keyword.iskeyword(name):
-                    name = f"{name}_{len(symbols)}"
-                symbols[symbol] = name
-                taken.add(name)
-    return symbols
+    for size, place in sorted(places, key=lambda pair: str(pair[0]) not in names_in(pair[0])):
+        for theirs in sorted(names_in(size).difference(names)):
+            name = re.sub(r"\W|\A(?=\d)", "_", export.symbol_names.get(theirs, place), flags=re.ASCII)
+            while name in taken or keyword.iskeyword(name):
+                name = f"{name}_{len(names)}"
+            names[theirs] = name
+            taken.add(name)
+    return names
 
 
-def _argument_shapes(export: Export) -> Iterator[list[int]]:
-    """For each argument, which of its dimensions are dynamic."""
-    for role, value in zip(export.inputs, export.graph.inputs):
-        if role.kind == "argument":
-            info = tensor_info(value.type)
-            yield [0] if info is None else [dim for dim, size in enumerate(info.shape) if size is None]
-
-
-def _at_any_size(placement: Placement) -> Placement:
+def _at_any_size(placement: Placement, strides: Sequence[int]) -> Placement:
     """The example's strides hold for its own sizes only; their order holds for all."""
-    strides = placement.strides
-    if strides is None:
-        return placement
     order = tuple(sorted(range(len(strides)), key=lambda dim: -strides[dim]))
     return dataclasses.replace(
         placement, strides=None, dim_order=None if list(order) == sorted(order) else order
@@ -201,22 +195,6 @@ def _forget_aliasing(document: Document, inputs: Sequence[SSAValue]) -> None:
                 del op.attributes[ALIASES]
 
 
-def _ranges(export: Export, symbols: dict[str, str]) -> dict[str, tuple[int, int | None]]:
-    ranges = {}
-    for symbol, name in symbols.items():
-        low, high = export.ranges.get(symbol, (0, None))
-        # Export reasons as if sizes were at least 2, and its own module accepts 0 and 1 all the same.
-        bounds = (
-            -(2**63) if low is None else 0 if 0 <= low <= 2 else low,
-            None if high is None or high >= 2**62 else high,
-        )
-        if symbol in export.narrowed:
-            bounds = max(bounds[0], export.narrowed[symbol][0]), bounds[1]
-        if bounds != (0, None):
-            ranges[name] = bounds
-    return ranges
-
-
 def _describe_outputs(
     export: Export, builder: ProgramBuilder, signature: Signature, outputs: Sequence[Any]
 ) -> list[SSAValue]:
@@ -224,18 +202,20 @@ def _describe_outputs(
     arguments = (role.value for role in export.inputs if role.kind == "argument")
     positions = {name: index for index, name in enumerate(arguments)}
     returned, written = [], []
-    for role, value in zip(export.outputs, outputs, strict=True):
-        if role.kind == "output":
+    for (kind, target), value in zip(export.outputs, outputs, strict=True):
+        if kind == "user_output":
             returned.append(value)
-        elif role.kind == "gradient":
+        elif kind.endswith("_mutation"):
+            written.append(value)
+            is_input = kind == "user_input_mutation"
+            signature.writes.append(
+                positions[target] if is_input else builder.params[target].tied_to or target
+            )
+        elif kind.startswith(("loss", "gradient")):
             raise ScopeIRError(
                 "the exported program computes gradients; export the forward computation alone"
             )
-        elif role.kind != "token":
-            written.append(value)
-            is_state = role.kind == "state"
-            signature.writes.append(
-                builder.params[role.target].tied_to or role.target if is_state else positions[role.target]
-            )
+        elif kind != "token":
+            raise ValueError(f"unknown kind of output {kind[:50]!r}")
     signature.outputs = _with_leaves(export.output_tree, [_leaf_for(value) for value in returned], "outputs")
     return [value for value in (*returned, *written) if isinstance(value, SSAValue)]

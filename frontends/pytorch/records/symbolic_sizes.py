@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 import ast
-import re
-from collections.abc import Mapping
-from functools import reduce
+from functools import partial, reduce
+from typing import Any
 
 from ....core.errors import ScopeIRError
-from ....core.limits import MAX_NESTING, MAX_SIZE_EXPRESSION_LENGTH
+from ....core.limits import MAX_SIZE_EXPRESSION_LENGTH
+from ....core.sizes import Size, compute, symbol
 
-_SYMBOL = re.compile(r"Symbol\('(\w+)'[^()]*\)")
-_OPERATORS: dict[str, ast.operator] = {
-    "Add": ast.Add(),
-    "Mul": ast.Mult(),
-    **dict.fromkeys(("FloorDiv", "CleanDiv"), ast.FloorDiv()),
-    **dict.fromkeys(("Mod", "PythonMod"), ast.Mod()),
-    **dict.fromkeys(("Pow", "PowByNatural", "FloatPow"), ast.Pow()),
-    **dict.fromkeys(("Rational", "IntTrueDiv", "FloatTrueDiv"), ast.Div()),
+_BINARY = {
+    **{name: name.lower() for name in ("Add", "Mul", "Max", "Min")},
+    **dict.fromkeys(("FloorDiv", "CleanDiv"), "floordiv"),
+    **dict.fromkeys(("Mod", "PythonMod"), "mod"),
+    **dict.fromkeys(("Pow", "PowByNatural", "FloatPow"), "pow"),
+    **dict.fromkeys(("Rational", "IntTrueDiv", "FloatTrueDiv"), "truediv"),
 }
-_FUNCTIONS = {
-    "Max": "max",
-    "Min": "min",
+_UNARY = {
+    "Integer": "int",
     "Abs": "abs",
     "ToFloat": "float",
     "TruncToInt": "trunc",
@@ -31,46 +28,25 @@ _FUNCTIONS = {
 }
 
 
-def symbols_in(size: str) -> list[str]:
-    return _SYMBOL.findall(size[:MAX_SIZE_EXPRESSION_LENGTH])
+def _read(node: ast.expr) -> Any:
+    match node:
+        case ast.Call(ast.Name("Symbol"), [ast.Constant(str(name))]):
+            return symbol(name)
+        case ast.Call(ast.Name("Float"), [ast.Constant(str(digits))]):
+            return float(digits)
+        case ast.Call(ast.Name(function), [operand]):
+            return compute(_UNARY[function], _read(operand))
+        case ast.Call(ast.Name(function), operands):
+            return reduce(partial(compute, _BINARY[function]), map(_read, operands))
+    return int(ast.unparse(node))
 
 
-def is_symbol(size: str) -> bool:
-    return _SYMBOL.fullmatch(size) is not None
-
-
-def size_text(size: str, names: Mapping[str, str]) -> str:
-    """The size as one of our expressions, such as `2*batch + 1`, with its symbols renamed."""
-
-    def convert(node: ast.expr, depth: int) -> ast.expr:
-        if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Name) or depth > MAX_NESTING:
-            raise ValueError
-        match node.func.id, node.args:
-            case "Symbol", [ast.Constant(value=str(symbol))]:
-                return ast.Name(names[symbol])
-            case "Integer", [
-                ast.Constant(value=int()) | ast.UnaryOp(ast.USub(), ast.Constant(int())) as number
-            ]:
-                return number
-            case "Float", [ast.Constant(value=str(digits))]:
-                return ast.Constant(float(digits))
-            case "Rational", [_, _] as numbers:
-                terms = [
-                    convert(ast.Call(ast.Name("Integer"), [argument], []), depth + 1) for argument in numbers
-                ]
-            case _:
-                terms = [convert(argument, depth + 1) for argument in node.args]
-        if node.func.id in _FUNCTIONS:
-            return ast.Call(ast.Name(_FUNCTIONS[node.func.id]), terms, [])
-        operator = _OPERATORS[node.func.id]
-        return reduce(lambda left, right: ast.BinOp(left, operator, right), terms)
-
+def parse_sympy_size(text: str) -> Size:
     try:
-        if len(size) > MAX_SIZE_EXPRESSION_LENGTH or "\\" in size:
+        if len(text) > MAX_SIZE_EXPRESSION_LENGTH or "\\" in text:
             raise ValueError
-        text = ast.unparse(convert(ast.parse(size, mode="eval").body, 0))
-    except (SyntaxError, ValueError, KeyError, TypeError, RecursionError, MemoryError):
+        return _read(ast.parse(text, mode="eval").body)
+    except (SyntaxError, ValueError, KeyError, TypeError, ArithmeticError, RecursionError, MemoryError):
         raise ScopeIRError(
-            f"cannot read the size {size[:80]!r} of an input; export with a torch.export.Dim for that size"
+            f"cannot read the size {text[:80]!r} of an input; export with a torch.export.Dim for that size"
         ) from None
-    return text.replace(" * ", "*").replace("+ -", "- ")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from ....core.errors import ScopeIRError
@@ -24,9 +24,9 @@ def unwrapped(call: GraphCall, observe: Callable[[GraphValue], ObservedTensor | 
         passing = GraphCall(IDENTITY, [token], {}, call.results[:1])
         return [passing, *_call(target, args, call.kwargs, call.results[1:], call)]
     if call.target == "auto_functionalized":
-        return _on_cloned_arguments(call)
+        return _on_cloned_bases(call, _with_bases(call), observe)
     if call.target == "auto_functionalized_v2":
-        return _on_cloned_bases(call, observe)
+        return _on_cloned_bases(call, dict(call.kwargs), observe)
     return [call]
 
 
@@ -43,48 +43,37 @@ def _call(
     return [call, GraphCall(IDENTITY, [None], {}, results)] if is_void else [call]
 
 
-def _clones(sources: Sequence[Any], copies: Sequence[GraphValue], wrapper: GraphCall) -> list[GraphCall]:
-    clone = op_class("aten.clone")
-    return [
-        GraphCall(IDENTITY if source is None else clone, [source], {}, [copy], wrapper.location)
-        for source, copy in zip(sources, copies, strict=True)
-    ]
-
-
-def _on_cloned_arguments(call: GraphCall) -> list[GraphCall]:
-    """The results are the op's own, and then the new value of each argument that it writes."""
-    target, kwargs = call.args[0], dict(call.kwargs)
+def _with_bases(call: GraphCall) -> dict[str, Any]:
+    """The first form's keywords as the second form has them: each written tensor is its own base."""
+    target, details, bases = call.args[0], dict(call.kwargs), []
     if not isinstance(target, type) or not issubclass(target, AtenOp):
         raise ScopeIRError(
             f"the file does not say which arguments '{getattr(target, 'kind', target)}' writes; "
             "import the library that registers it before loading"
         )
-    written = [argument.name for argument in target.schema.arguments if argument.is_written]
-    groups = [value if isinstance(value := kwargs.get(name), list) else [value] for name in written]
-    sources = [value for group in groups for value in group]
-    count = len(call.results) - len(sources)
-    if count < 0:
-        raise ScopeIRError(f"'{call.target}' has too few results; export the model again")
-    copies = iter(call.results[count:])
-    for name, group in zip(written, groups):
-        fresh = [next(copies) for _ in group]
-        fresh = [None if source is None else copy for source, copy in zip(group, fresh)]
-        kwargs[name] = fresh if isinstance(kwargs.get(name), list) else fresh[0]
-    return [
-        *_clones(sources, call.results[count:], call),
-        *_call(target, [], kwargs, call.results[:count], call),
-    ]
+    for name in (argument.name for argument in target.schema.arguments if argument.is_written):
+        tensors = {f"_{name}": (given := details.pop(name, None))}
+        if isinstance(given, list):
+            details[f"_{name}_length"] = len(given)
+            tensors = {f"_{name}_{index}": tensor for index, tensor in enumerate(given)}
+        for prefix, tensor in tensors.items():
+            details[f"{prefix}_base_index"] = None if tensor is None else len(bases)
+            bases.append(tensor)
+    return details | {"_all_bases": bases}
 
 
 def _on_cloned_bases(
-    call: GraphCall, observe: Callable[[GraphValue], ObservedTensor | None]
+    call: GraphCall, details: dict[str, Any], observe: Callable[[GraphValue], ObservedTensor | None]
 ) -> list[GraphCall]:
     """Each written argument views one of `_all_bases`, whose new values follow the op's own results."""
-    details = dict(call.kwargs)
     bases = details.pop("_all_bases")
-    count = len(call.results) - len(bases)
+    if (count := len(call.results) - len(bases)) < 0:
+        raise ScopeIRError(f"'{call.target}' has too few results; export the model again")
     copies = call.results[count:]
-    calls = _clones(bases, copies, call)
+    calls = [
+        GraphCall(IDENTITY if base is None else op_class("aten.clone"), [base], {}, [copy], call.location)
+        for base, copy in zip(bases, copies)
+    ]
 
     def view(prefix: str) -> GraphValue | None:
         index = details.pop(f"{prefix}_base_index")

@@ -19,10 +19,11 @@ from torch._higher_order_ops import hints_wrapper
 
 import scopeir
 from scopeir.api.program import document_of
+from scopeir.core.sizes import parse_size
 from scopeir.dialects.effects import effects_of
 from scopeir.dialects.model.placement import ObservedTensor
 from scopeir.frontends.pytorch.pt2.aliasing import gave_view
-from scopeir.frontends.pytorch.records.symbolic_sizes import size_text
+from scopeir.frontends.pytorch.records.symbolic_sizes import parse_sympy_size
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 
@@ -137,13 +138,13 @@ def test_a_derived_size(load):
 @pytest.mark.parametrize(
     ("size", "text"),
     [
-        ("Add(Mul(Integer(3), Symbol('s1', positive=True)), Integer(-2))", "3*n - 2"),
-        ("FloorDiv(Add(Symbol('s1'), Integer(1)), Integer(2))", "(n + 1) // 2"),
-        ("Mul(Rational(1, 2), Max(Integer(2), Symbol('s1')))", "1 / 2*max(2, n)"),
+        ("Add(Mul(Integer(3), Symbol('n', positive=True)), Integer(-2))", "3*n - 2"),
+        ("FloorDiv(Add(Symbol('n'), Integer(1)), Integer(2))", "(n + 1) // 2"),
+        ("Mul(Rational(1, 2), Max(Integer(2), Symbol('n')))", "1 / 2*max(2, n)"),
     ],
 )
 def test_sizes_are_translated(size, text):
-    assert size_text(size, {"s1": "n"}) == text
+    assert parse_sympy_size(size) is parse_size(text)
 
 
 @pytest.mark.parametrize("strict", [False, True])
@@ -235,6 +236,27 @@ def test_a_size_that_export_took_for_at_least_two_is_checked(function, place, lo
     assert_same(program.to_module()(x := torch.randn(5, 4)), model(x))
     with pytest.raises(scopeir.ScopeIRError, match=r"x_0.*got.* 1"):
         program.to_module()(torch.randn(1, 4))
+
+
+@pytest.mark.parametrize(
+    "dim", [torch.export.Dim.DYNAMIC, torch.export.Dim("n", min=2), torch.export.Dim("n", min=3)]
+)
+def test_at_sizes_0_and_1_a_file_does_what_its_own_module_does(dim, load):
+    class Branches(nn.Module):
+        def forward(self, x, y):
+            return x - y if x.shape[0] == 1 else x + y
+
+    export = torch.export.export(Branches(), (torch.ones(4), torch.ones(4)), dynamic_shapes=({0: dim},) * 2)
+    theirs, ours = export.module(), load(export).to_module()
+    for sizes in ((0, 0), (1, 1), (2, 2), (1, 4)):
+        args = [torch.randn(size) for size in sizes]
+        if len(set(sizes)) == 1 and dim.min != 3:
+            assert_same((ours(*args), theirs(*args)), (sum(args), sum(args)))
+            continue
+        with pytest.raises(AssertionError, match="Guard failed"):
+            theirs(*args)
+        with pytest.raises(scopeir.ScopeIRError, match="must be"):
+            ours(*args)
 
 
 def test_reading_needs_no_torch_and_infers_custom_schemas(tmp_path):
