@@ -45,11 +45,7 @@ def write_tensors(path: PathLike, values: Mapping[str, Any]) -> None:
                 file.write(safetensors.torch.save(tensors))
             else:
                 np.savez(file, **{name: _as_array(t) for name, t in tensors.items()})
-        except (
-            TypeError,
-            KeyError,
-            ValueError,
-        ) as error:  # A reserved name, or a rare dtype.
+        except (TypeError, KeyError, ValueError) as error:  # A reserved name, or a rare dtype.
             message = f"this format cannot hold the tensors: {first_line(error)}"
             raise file_error(path, message, "use the other of .npz and .safetensors") from None
 

@@ -63,10 +63,8 @@ def stored_state(
     """
     trimmed = WeightStore()
     trimmed.update(trimmed_weights(document))
-    weights, params = (
-        weights_from(state_tensors(Document(document.module, trimmed))),
-        params_of(document.module),
-    )
+    weights = weights_from(state_tensors(Document(document.module, trimmed)))
+    params = params_of(document.module)
     listed = {weight.storage: name for name, weight in weights.items() if params[name].kind in _LISTED}
     stored: dict[str, Stored] = {}
     members: dict[str, Any] = {}
@@ -76,22 +74,16 @@ def stored_state(
         param, weight = params[name], weights.get(name)
         folder, prefix = ("weights", "weight") if param.kind in _LISTED else ("constants", "tensor")
         if isinstance(param.type, ObjectType):
-            stored[name], folder, file = (
-                Stored(safe, "object", None),
-                "constants",
-                f"custom_obj_{len(stored)}",
-            )
+            folder, file = "constants", f"custom_obj_{len(stored)}"
+            stored[name] = Stored(safe, "object", None)
             members[f"data/{folder}/{file}"] = _pickled(document, param.tied_to or name)
         elif weight is None:
             raise ScopeIRError(f"a .pt2 archive cannot hold '{name}' ({param.type}); {IF_QUANTIZED}")
         else:
             sizes, strides = ([{"as_int": n} for n in row] for row in (weight.shape, weight.strides))
             tensor = tensor_json(weight.dtype, param.placement.device, sizes, strides, weight.offset)
-            base = (
-                listed.get(weight.storage)
-                if params[param.tied_to or name].placement.storage in written
-                else None
-            )
+            is_written = params[param.tied_to or name].placement.storage in written
+            base = listed.get(weight.storage) if is_written else None
             if base is not None and weights[base].dtype != weight.dtype:
                 raise ScopeIRError(
                     f"a .pt2 archive cannot hold '{name}', whose memory is written as another dtype"

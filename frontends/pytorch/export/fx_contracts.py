@@ -20,11 +20,12 @@ from ....dialects.types import tensor_type
 from ....passes.infrastructure.contracts import violation
 from ....passes.verify_core_aten import LAYOUT_REMEDY, Allowed, core_remedy, core_violations, layout_message
 from ....passes.verify_functional import functional_violation, mutation_violation
-from ....runtime.operators import op_class_of, sym_op_class
+from ....runtime.operators import op_class_of
 from ....runtime.torch_private import HigherOrderOperator, OpOverload
 from ....runtime.values import flat_results, observe, plain_constant
 from ...sources import user_frame
 from ..records.module_stacks import StackReader
+from ..records.symbolic_sizes import sym_op_for
 from .torch_private import example_of
 
 _CONTROL_FLOW = ("cond", "while_loop", "scan", "map_impl")
@@ -95,9 +96,8 @@ class FxChecker:
                 results = op_class_of(container.target).schema.results
                 return len(results) > 1 or any(result.is_list for result in results)
             return container.op != "placeholder"
-        if (target is torch.sym_sum or sym_op_class(target)) and self._numbers.issuperset(
-            node.all_input_nodes
-        ):
+        is_arithmetic = target is torch.sym_sum or sym_op_for(target) is not None
+        if is_arithmetic and self._numbers.issuperset(node.all_input_nodes):
             self._numbers.add(node)
             return True
         return False

@@ -12,13 +12,14 @@ from xdsl.dialects.builtin import LocationAttr
 
 from ....core.errors import ScopeIRError
 from ....dialects.aten.ops import AtenOp, op_class
-from ....runtime.operators import op_class_of, sym_op_class
+from ....runtime.operators import op_class_of
 from ....runtime.torch_private import HigherOrderOperator, OpOverload, storage_id
 from ....runtime.values import flat_results, observe, plain_constant, type_of
 from ..errors import located_error
 from ..records.graph import Graph, GraphCall, GraphValue
 from ..records.held_tensors import unknown_number_error
 from ..records.module_stacks import StackReader
+from ..records.symbolic_sizes import sym_op_for
 from ..records.wrappers import unwrapped
 from .torch_private import example_of, method_parameters
 
@@ -121,7 +122,7 @@ def _target(node: fx.Node) -> type[AtenOp] | str:
         return op_class_of(target)
     if isinstance(target, HigherOrderOperator):
         return target.name()
-    if node.op == "call_function" and callable(target) and (found := sym_op_class(target)) is not None:
+    if callable(target) and (found := sym_op_for(target)) is not None:
         return found
     if "_functorch" in (getattr(target, "__module__", None) or ""):
         raise ScopeIRError(

@@ -19,6 +19,7 @@ from ..errors import located_error
 from ..records.graph import Graph, GraphCall, GraphValue, UnknownOp
 from ..records.held_tensors import unknown_number_error
 from ..records.module_stacks import StackReader, split_stack
+from ..records.symbolic_sizes import sym_op_for
 from ..records.wrappers import unwrapped
 from . import encoding
 from .aliasing import DECIDED_BY_STRIDES, VIEWS_WITHOUT_COMPLEX_NUMBERS, gave_view
@@ -27,8 +28,6 @@ from .encoding import Malformed, checked, decoded, integer, real, text, variant
 
 _OPERATOR = re.compile(r"torch\.ops\.([A-Za-z_]\w*\.[A-Za-z_]\w*\.[A-Za-z_]\w*)", re.ASCII)
 _HIGHER_ORDER = re.compile(r"torch\.ops\.higher_order\.(\w+)", re.ASCII)
-_PYTHON_FUNCTION = re.compile(r"(?:_?operator|math|builtins|torch)\._?(?:sym_)?([a-z0-9]+)_?")
-_RENAMED = {"ite": "select", "pos": "constant"}
 _SCALAR_TYPES = {"as_sym_int": INT, "as_sym_float": FLOAT, "as_sym_bool": BOOL}
 
 _CONSTANTS: dict[str, Callable[[Any], Any]] = {
@@ -66,9 +65,7 @@ def _find_target(name: str) -> type[AtenOp] | UnknownOp | str:
     if match := _OPERATOR.fullmatch(name):
         kind = match[1].removesuffix(".default")
         return find_op_class(kind) or registered_op_class(kind) or UnknownOp(kind)
-    match = _PYTHON_FUNCTION.fullmatch(name)
-    found = match and find_op_class(f"sym.{_RENAMED.get(match[1], match[1])}")
-    if not found:
+    if (found := sym_op_for(name)) is None:
         raise ScopeIRError(
             f"the graph calls {name[:200]!r}, which is not an operator; "
             "register it with torch.library.custom_op"

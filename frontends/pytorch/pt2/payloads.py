@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from contextlib import suppress
 from typing import Any
 
 from xdsl.ir import Attribute
@@ -26,11 +25,15 @@ THROUGH_TORCH = "if you trust the file, use scopeir.from_torch(torch.export.load
 
 def read_state(
     archive: Archive, model: str, wanted: Mapping[str, tuple[str, Attribute]]
-) -> list[StateRecord]:
-    """`wanted` has the kind and the type of each piece of state that the graph takes, by name."""
+) -> tuple[list[StateRecord], frozenset[str]]:
+    """The state, and the classes whose stored objects keep no tensors.
+
+    `wanted` has the kind and the type of each piece of state that the graph takes, by name.
+    """
     storages = Memo(archive.storage, len(archive.members) + 1)
     state: dict[str, StateRecord] = {}
     types: dict[Any, Attribute] = {}
+    plain_classes = set()
     for folder in ("weights", "constants"):
         config = f"data/{folder}/{model}_{folder}_config.json"
         if config not in archive and (legacy := f"data/{folder}/{model}.pt") in archive:
@@ -47,6 +50,8 @@ def read_state(
                     f"to run the program, pass it: to_module(objects={{{name!r}: ...}})"
                 )
                 state[name] = StateRecord(name, kind, expected, name)
+                if _holds_only_numbers(archive, member):
+                    plain_classes.add(expected.class_name.data)
             elif not entry["use_pickle"]:
                 meta = entry["tensor_meta"]
                 found = encoding.observed(meta, name, member)
@@ -67,28 +72,19 @@ def read_state(
     groups: dict[Hashable, list[StateRecord]] = {}
     for record in state.values():
         groups.setdefault(record.observed.storage if record.observed else record.name, []).append(record)
-    return [
-        record
-        for group in groups.values()
-        for record in sorted(group, key=lambda record: taken.get(record.name, len(taken)))
-    ]
+    for group in groups.values():
+        group.sort(key=lambda record: taken.get(record.name, len(taken)))
+    return [record for group in groups.values() for record in group], frozenset(plain_classes)
 
 
-def plain_classes(
-    archive: Archive, model: str, wanted: Mapping[str, tuple[str, Attribute]]
-) -> frozenset[str]:
-    """The classes whose stored objects are numbers and nothing else, and so keep no tensors."""
-    classes = set()
-    for name, (_, kind) in wanted.items():
-        if isinstance(kind, ObjectType):
-            entry = archive.read_json(f"data/constants/{model}_constants_config.json")["config"][name]
-            with suppress(ScopeIRError):
-                inner = Archive(archive.read(f"data/constants/{entry['path_name']}"), name)
-                state = untagged(getattr(load_inert(inner.read("data.pkl")), "state", None))
-                fields = state if isinstance(state, list | tuple) else [state]
-                if fields and all(isinstance(field, int | float | str) for field in fields):
-                    classes.add(kind.class_name.data)
-    return frozenset(classes)
+def _holds_only_numbers(archive: Archive, member: str) -> bool:
+    try:
+        pickled = load_inert(Archive(archive.read(member)).read("data.pkl"))
+    except ScopeIRError:
+        return False
+    state = untagged(getattr(pickled, "state", None))
+    fields = state if isinstance(state, list | tuple) else [state]
+    return bool(fields) and all(isinstance(field, int | float | str) for field in fields)
 
 
 def pickled_error(archive: Archive, member: str, content: str) -> ScopeIRError:

@@ -22,7 +22,7 @@ from . import encoding
 from .custom_ops import infer_schemas
 from .encoding import Malformed, checked, integer, text, variant
 from .graph_reader import GraphReader, constant
-from .payloads import THROUGH_TORCH, pickled_error, plain_classes, read_state
+from .payloads import THROUGH_TORCH, pickled_error, read_state
 from .trees import read_tree
 
 ARCHIVE_VERSION = "0"
@@ -146,7 +146,7 @@ def _export(archive: Archive, model: str, content: Any) -> Export:
     keywords = [text(key) for key in checked(kwargs.keys, tuple)]
     if len({*names[: len(args.items)], *keywords}) < len(names[: len(args.items)]) + len(keywords):
         raise Malformed("two inputs have the same name")
-    wanted = _wanted_state(specs, graph)
+    state, plain_classes = read_state(archive, model, _wanted_state(specs, graph))
     size_names = (
         checked(archive.read_json(f"extra/{SIZE_NAMES}"), dict) if f"extra/{SIZE_NAMES}" in archive else {}
     )
@@ -160,7 +160,7 @@ def _export(archive: Archive, model: str, content: Any) -> Export:
         input_tree,
         read_tree(call["out_spec"], namedtuples),
         names,
-        in_model_order(read_state(archive, model, wanted), paths),
+        in_model_order(state, paths),
         scopes,
         {
             symbol: (_bound(bounds["min_val"]), _bound(bounds["max_val"]))
@@ -168,7 +168,7 @@ def _export(archive: Archive, model: str, content: Any) -> Export:
         },
         [text(line) for line in checked(content.get("guards_code", []), list)],
         {text(symbol): text(name) for symbol, name in size_names.items()},
-        plain_classes(archive, model, wanted),
+        plain_classes,
     )
 
 
