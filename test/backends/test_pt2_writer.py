@@ -189,6 +189,13 @@ def test_a_functionalized_custom_op(tmp_path):
     assert (module(x).tolist(), x.tolist()) == ([3, 3], [2, 2])
 
 
+def test_an_input_that_the_model_transposes_in_place(tmp_path):
+    program = scopeir.from_torch(lambda x: x.t_() + 1, (torch.ones(2, 3),)).run_passes("functionalize")
+    x = torch.randn(2, 3)
+    expected = x.t().clone()
+    assert_same((written(program, tmp_path).module()(x), x), (expected + 1, expected))
+
+
 def test_a_full_disk_is_one_error():
     with pytest.raises(scopeir.ScopeIRError, match="no space left"):
         scopeir.export(scopeir.from_torch(*models.two_blocks()), "/dev/full", to="pt2")

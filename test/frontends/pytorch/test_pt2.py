@@ -1,5 +1,7 @@
 """Reading .pt2 archives."""
 
+import collections
+import dataclasses
 import functools
 import itertools
 import subprocess
@@ -257,6 +259,37 @@ def test_at_sizes_0_and_1_a_file_does_what_its_own_module_does(dim, load):
             theirs(*args)
         with pytest.raises(scopeir.ScopeIRError, match="must be"):
             ours(*args)
+
+
+@dataclasses.dataclass
+class Scores:
+    best: torch.Tensor
+    missing: None = None
+
+
+torch.export.register_dataclass(Scores, serialized_type_name="test_pt2.Scores")
+
+
+def test_rarer_containers_come_back(load):
+    class Containers(nn.Module):
+        def forward(self, x):
+            return Scores(x + 1), collections.OrderedDict(a=x * 2), {1.5: x * 3, None: x * 4}
+
+    export = torch.export.export(Containers(), (x := torch.randn(2),))
+    for program in (load(export), scopeir.from_torch(export)):
+        assert repr(program.to_module()(x)) == repr(Containers()(x))
+
+
+def test_a_sum_of_several_sizes():
+    class Sums(nn.Module):
+        def forward(self, x):
+            return x.new_ones(torch.sym_sum([*x.shape, 3]))
+
+    export = torch.export.export(
+        Sums(), (torch.ones(4, 6),), dynamic_shapes=([torch.export.Dim.DYNAMIC] * 2,)
+    )
+    assert "sym_sum" in export.graph_module.code
+    assert_same(scopeir.from_torch(export).to_module()(torch.ones(5, 7)), torch.ones(15))
 
 
 def test_reading_needs_no_torch_and_infers_custom_schemas(tmp_path):

@@ -1,7 +1,7 @@
 import contextlib
 import copy
 import zipfile
-from typing import NamedTuple, Optional
+from typing import Any, NamedTuple, Optional
 
 import models
 import numpy as np
@@ -336,3 +336,24 @@ def test_a_grouped_product_in_float32():
 
     args = torch.randn(6, 8), torch.randn(2, 8, 4), torch.tensor([2, 6], dtype=torch.int32)
     assert_same(scopeir.from_torch(MAKERS["traced"](experts, args), args).to_module()(*args), experts(*args))
+
+
+def kind_of(value: Any) -> int:
+    if isinstance(value, list[int]):
+        return 1
+    if isinstance(value, tuple[int, torch.Tensor]):
+        return 2
+    if isinstance(value, dict[str, int]):
+        return 3
+    if isinstance(value, bool):
+        return 4
+    return 5 if isinstance(value, (int, float)) else 6
+
+
+def test_branches_on_types():
+    def model(x: torch.Tensor):
+        kinds = [kind_of([x.size(0)]), kind_of((1, x)), kind_of({"a": 1}), kind_of(True), kind_of(2.5)]
+        return x + torch.tensor(kinds) + kind_of([x]) * len(f"{x.size(0)} rows")
+
+    x = torch.randn(5)
+    assert_same(scopeir.from_torch(torch.jit.script(model), (x,)).to_module()(x), x + torch.arange(37, 42))
