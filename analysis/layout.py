@@ -11,11 +11,10 @@ from xdsl.ir import Operation, SSAValue
 
 from ..core.dtypes import DTYPES
 from ..core.performance import Memo
-from ..core.rewriter import Cursor
 from ..core.strides import dense_strides
 from ..core.xdsl_private import nested_ops, operands_of, types_of
 from ..dialects.aten import traits
-from ..dialects.aten.ops import AtenOp, create_op
+from ..dialects.aten.ops import AtenOp
 from ..dialects.aten.schema import Schema
 from ..dialects.effects import ALIASES, aten_name, effects_of
 from ..dialects.model.control_flow import RegionOp, yielded
@@ -23,7 +22,7 @@ from ..dialects.model.declarations import GetOp, ParamOp, params_of
 from ..dialects.model.placement import CONTIGUOUS, Placement
 from ..dialects.model.signature import read_signature
 from ..dialects.structure import module_of
-from ..dialects.types import info_of, is_tensor, scalar_kind, tensor_info, tensor_type
+from ..dialects.types import info_of, is_tensor, scalar_kind, tensor_info
 from .geometry import UNKNOWN_OFFSET, Geometry, memory_order
 from .sizes import SizeAnalysis
 from .views import Path, steps_of
@@ -37,21 +36,6 @@ _UNFIT = (LookupError, ValueError, TypeError, ArithmeticError)
 def format_order(memory_format: str, rank: int) -> tuple[int, ...]:
     """The dimensions from outermost to innermost."""
     return tuple(range(rank)) if memory_format == "contiguous_format" else (0, *range(2, rank), 1)
-
-
-def laid_out(cursor: Cursor, value: SSAValue, order: Sequence[int], copy: str = "aten.clone") -> SSAValue:
-    """The same elements with the dimensions in this order in memory, made of a contiguous tensor and views."""
-
-    def permuted(source: SSAValue, dims: list[int]) -> SSAValue:
-        if dims == sorted(dims):
-            return source
-        shape, dtype = info_of(source)
-        result = tensor_type([shape[dim] for dim in dims], dtype)
-        return cursor.insert(create_op("aten.permute", source, dims, results=[result])).results[0]
-
-    value = permuted(value, list(order))
-    dense = cursor.insert(create_op(copy, value, memory_format="contiguous_format", results=[value.type]))
-    return permuted(dense.results[0], [order.index(dim) for dim in range(len(order))])
 
 
 def _format_of(op: AtenOp) -> str | None:
@@ -86,6 +70,31 @@ def reads_strides(op: Operation) -> bool:
 def value_depends_on_strides(op: Operation) -> bool:
     """Other strides give other values. Random ops draw in memory order."""
     return reads_strides(op) or (isinstance(op, AtenOp) and effects_of(op).is_random)
+
+
+def draws_in_memory_order(op: Operation) -> bool:
+    """The order of its first operand's dimensions decides which element gets which random number."""
+    if not isinstance(op, AtenOp) or not effects_of(op).is_random:
+        return False
+    return op.stem not in traits.DRAWS_INSIDE and "attention" not in op.stem
+
+
+def goes_by_format(op: Operation) -> bool:
+    """It has a kernel for each memory format, or a custom one, which may count on the layout of its example."""
+    return isinstance(op, AtenOp) and (op.is_declared or op.stem in traits.KERNEL_FOR_EACH_FORMAT)
+
+
+def needs_contiguous(op: Operation) -> bool:
+    name = aten_name(op)
+    if (
+        name == "max_pool3d_with_indices"
+    ):  # Without a batch, it rejects what passes for a channels-last image.
+        return len(info_of(op.operands[0]).shape) == 4
+    return name in traits.NEEDS_CONTIGUOUS
+
+
+def kernel_sees_strides(op: Operation) -> bool:
+    return goes_by_format(op) or needs_contiguous(op)
 
 
 def is_strict_view(op: Operation) -> bool:
@@ -135,6 +144,16 @@ def layout_sources(function: FuncOp, observed: Callable[[Operation], Iterable[SS
         elif not found.isdisjoint(op.results) and not ignores_strides(op):
             found.update(filter(is_tensor, operands_of(op)))
     return found
+
+
+def add_storage_sources(reader: Operation, found: set[Operation]) -> None:
+    """The ops that hand a storage on to one that reads it. A copy in place of one of them would hide that storage."""
+    op = reader.operands[0].owner
+    while isinstance(op, AtenOp) and op not in found and op.name != "aten.contiguous":
+        if not effects_of(op).aliases and not keeps_storage_layout(op):
+            break
+        found.add(op)
+        op = op.operands[0].owner
 
 
 def _computed(op: AtenOp, operands: Sequence[Geometry], shape: tuple[Any, ...]) -> Geometry:
@@ -202,8 +221,8 @@ class Layouts:
         is_unsure: Callable[[SSAValue], object] | None = None,
         captured_devices: Mapping[SSAValue, str] | None = None,
     ) -> None:
-        """`is_unsure` names values whose strides writes decide. With `captured_devices`, the answers are those of
-        the captured call: it had the declared gaps and offsets, and the views that the frontend observed."""
+        """`is_unsure` names values whose strides writes decide. With `captured_devices`, it answers for the
+        captured call alone."""
         self.sizes, self._is_unsure, self._devices = sizes, is_unsure, captured_devices
         self._params, self._top = params_of(module_of(function)), module_of(function).body.block
         self._known: dict[SSAValue, Geometry] = {}
@@ -234,6 +253,15 @@ class Layouts:
             else:
                 self.define(top, Geometry.unknown(self.sizes.shape(top)))
         return known[value]
+
+    def order_of(self, value: SSAValue) -> tuple[int, ...] | None:
+        """Of the dimensions of a new tensor like this one, from outermost to innermost; None if not known."""
+        geometry = self.of(value)
+        return memory_order([geometry], geometry.shape)
+
+    def has_format(self, value: SSAValue, memory_format: str) -> bool:
+        geometry = self.of(value)
+        return geometry.permuted(format_order(memory_format, len(geometry.shape))).is_contiguous
 
     def define(self, value: SSAValue, geometry: Geometry) -> None:
         is_unsure = self._is_unsure is not None and self._is_unsure(value)

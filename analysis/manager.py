@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 
 from xdsl.context import Context
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from ..core.xdsl_private import nested_ops, operands_of, types_of
 from ..dialects.context import ProgramContext
@@ -26,12 +27,20 @@ class Analyses:
         self.function = function
 
     @cached_property
+    def _kinds(self) -> dict[object, Operation]:
+        return {_kind(op): op for op in nested_ops(self.function)}
+
+    def ops_where(self, holds: Callable[[Operation], bool]) -> list[Operation]:
+        """For a test that needs only the op's name and constant arguments. It runs once for each distinct call."""
+        kinds = {kind for kind, op in self._kinds.items() if holds(op)}
+        return [op for op in nested_ops(self.function) if _kind(op) in kinds] if kinds else []
+
+    @cached_property
     def is_plain(self) -> bool:
         """It has no regions, and no op that writes, draws or reads strides. That is quick to tell, and spares work."""
-        kinds = {getattr(op, "binding", type(op)): op for op in nested_ops(self.function)}
         return not any(
             op.regions or value_depends_on_strides(op) or (is_computing(op) and written_by(op))
-            for op in kinds.values()
+            for op in self._kinds.values()
         )
 
     @cached_property
@@ -57,9 +66,18 @@ class Analyses:
         )
 
     @cached_property
+    def captured_layouts(self) -> Layouts:
+        """Those of the captured call: it had the declared gaps and offsets, and the views that the frontend saw."""
+        return Layouts(self.function, self.sizes, captured_devices=self.devices)
+
+    @cached_property
     def devices(self) -> dict[SSAValue, str]:
         """The values that are not on the CPU."""
         return devices_of(module_of(self.function))
+
+
+def _kind(op: Operation) -> object:
+    return getattr(op, "binding", type(op))
 
 
 def analyses_of(context: Context | None, function: FuncOp) -> Analyses:

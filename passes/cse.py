@@ -1,12 +1,10 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
-from xdsl.passes import ModulePass
 
 from ..analysis.manager import Analyses, analyses_of
 from ..analysis.memory import REBOUND, VOLATILE, WRITTEN
@@ -90,19 +88,14 @@ class _Merger:
         self._sweep.replace(op, earlier.results)
 
 
-@dataclass(frozen=True)
-class Cse(ModulePass):
+def cse(module: ModuleOp, context: Context | None = None) -> None:
     """Merges ATen calls that compute the same values. The first stays, and lists the origins of all.
 
     It never merges writes, random draws, asserts, uses of objects or custom ops. On mutable IR it does not merge
     two reads with a write between them, nor two tensors of which one is written. Two outputs never start to
     share memory. An op in a region can merge into an earlier one outside it. Needs neither weights nor torch.
     """
-
-    name = "cse"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in functions_of(op):
-            merger = _Merger(analyses_of(ctx, function))
-            merger.visit(function.body.block, {})
-            merger.merges.apply()
+    for function in functions_of(module):
+        merger = _Merger(analyses_of(context, function))
+        merger.visit(function.body.block, {})
+        merger.merges.apply()

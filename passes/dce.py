@@ -1,14 +1,10 @@
-from dataclasses import dataclass
-
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
-from xdsl.passes import ModulePass
 from xdsl.transforms.dead_code_elimination import would_be_trivially_dead
 
+from ..core.weights import WeightStore
 from ..core.xdsl_private import block_ops, erase_op
 from ..dialects.aten.ops import AtenOp
-from ..dialects.context import weights_of
 from ..dialects.effects import effects_of
 from ..dialects.model.control_flow import RegionOp
 from ..dialects.model.declarations import GetOp, params_of
@@ -37,22 +33,15 @@ def eliminate_dead_code(root: Operation) -> set[str]:
     return unread
 
 
-@dataclass(frozen=True)
-class Dce(ModulePass):
+def dce(module: ModuleOp, weights: WeightStore) -> None:
     """Removes the ops whose results are unused and that have no effect.
 
     It keeps writes, random draws (later draws depend on them), asserts, every use of an object, and ops that it
     does not know. It works inside regions, and removes a region op as a whole if that has no effect. A constant
     that only dead ops read is removed with them; parameters and buffers stay. Needs neither weights nor torch.
     """
-
-    name = "dce"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if unread := eliminate_dead_code(op):
-            params = params_of(op)
-            tied = {param.tied_to for param in params.values()}
-            constants = {
-                name for name, param in params.items() if param.kind == "constant" and not param.tied_to
-            }
-            retire_unread(op, weights_of(ctx), (unread & constants) - tied)
+    if unread := eliminate_dead_code(module):
+        params = params_of(module)
+        tied = {param.tied_to for param in params.values()}
+        constants = {name for name, param in params.items() if param.kind == "constant" and not param.tied_to}
+        retire_unread(module, weights, (unread & constants) - tied)

@@ -1,13 +1,11 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Operation, SSAValue
-from xdsl.passes import ModulePass
 
 from ..analysis import layout
 from ..analysis import view_steps as steps
@@ -16,7 +14,7 @@ from ..analysis.memory import REBOUND, WRITTEN
 from ..analysis.views import is_reshape, permutation_of, steps_of
 from ..core.xdsl_private import erase_op, nested_ops, operands_of
 from ..dialects.aten.ops import AtenOp
-from ..dialects.aten.traits import COPIES, NEEDS_CONTIGUOUS
+from ..dialects.aten.traits import COPIES
 from ..dialects.effects import aten_name, effects_of
 from ..dialects.model.control_flow import YieldOp
 from ..dialects.structure import functions_of, is_unused
@@ -50,7 +48,7 @@ def _observed_operands(op: Operation) -> tuple[SSAValue, ...]:
     is_observer = (
         layout.is_strict_view(op) or layout.is_view_or_copy(op) or layout.value_depends_on_strides(op)
     )
-    is_strict = isinstance(op, AtenOp) and (op.is_declared or op.stem in NEEDS_CONTIGUOUS)
+    is_strict = layout.kernel_sees_strides(op)
     return operands_of(op) if is_observer or is_strict or isinstance(op, ReturnOp | YieldOp) else ()
 
 
@@ -186,16 +184,11 @@ class _ViewFolder:
         merges.apply()
 
 
-@dataclass(frozen=True)
-class FoldViews(ModulePass):
+def fold_views(module: ModuleOp, context: Context | None = None) -> None:
     """Removes ops that change nothing, and folds a chain of permutations or of reshaping views into one op.
 
     It removes views that equal their operand, such as a whole slice, `detach` or eval-mode dropout, and copies
     (`clone`, `x * 1`, padding by 0) where no write, output or stride can tell. Needs neither weights nor torch.
     """
-
-    name = "fold-views"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in functions_of(op):
-            _ViewFolder(analyses_of(ctx, function)).run()
+    for function in functions_of(module):
+        _ViewFolder(analyses_of(context, function)).run()

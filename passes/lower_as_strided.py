@@ -1,17 +1,16 @@
-from dataclasses import dataclass
 from math import prod
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import BlockArgument, OpResult, SSAValue
-from xdsl.passes import ModulePass
+from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 
+from ..analysis.layout import add_storage_sources, reads_storage
 from ..analysis.manager import Analyses, take_analyses
 from ..core.strides import extent
 from ..core.xdsl_private import nested_ops
 from ..dialects.aten import traits
 from ..dialects.aten.ops import AtenOp
-from ..dialects.effects import effects_of
+from ..dialects.effects import aten_name, effects_of
 from ..dialects.model.declarations import GetOp, params_of
 from ..dialects.model.placement import CONTIGUOUS
 from ..dialects.model.signature import read_signature
@@ -23,9 +22,15 @@ from .functionalize import functionalize
 STRIDED_KINDS = frozenset(("aten.as_strided", "aten.as_strided_scatter"))
 _VIEWS_AT_SAME_OFFSET = traits.PERMUTES | {"view", "expand", "squeeze", "unsqueeze", "alias", "unfold"}
 _VIEWS = _VIEWS_AT_SAME_OFFSET | traits.SPLITS | {"slice", "select", "diagonal", "as_strided"}
+_KEEP_WHOLE_STORAGE = traits.STORAGE_COPIES | {"contiguous", "permute"}
 
 
 def lower_as_strided(module: ModuleOp, context: Context | None = None) -> None:
+    """Turns `as_strided` and `as_strided_scatter` into indexing, for back ends whose tensors have no strides.
+
+    It functionalizes first. An op stays unless the memory that it addresses is certainly a contiguous tensor
+    of the program.
+    """
     if not any(op.name in STRIDED_KINDS for op in nested_ops(module)):
         return
     functionalize(module, context=context)
@@ -33,10 +38,15 @@ def lower_as_strided(module: ModuleOp, context: Context | None = None) -> None:
     analyses = take_analyses(context, function)
     bases, devices, builder = _Bases(analyses), analyses.devices, Builder()
     found: dict[AtenOp, SSAValue] = {}
-    for op in nested_ops(function):
-        if isinstance(op, AtenOp) and op.name in STRIDED_KINDS and (base := bases.base_of(op)) is not None:
+    exposed: set[Operation] = set()
+    for op in reversed(nested_ops(function)):  # Backwards, so that no base has been replaced yet.
+        if not isinstance(op, AtenOp) or not reads_storage(op):
+            continue
+        if op.name in STRIDED_KINDS and op not in exposed and (base := bases.base_of(op)) is not None:
             found[op] = base
-    for op, base in reversed(found.items()):  # Backwards, so that no base has been replaced yet.
+        else:
+            add_storage_sources(op, exposed)
+    for op, base in found.items():
         builder.move_to(op)
         builder.replace(op, [_indexed(builder, op, base, devices.get(base))])
 
@@ -64,8 +74,8 @@ class _Bases:
         return value if is_usable and self._owns_its_memory(value) else None
 
     def _owns_its_memory(self, value: SSAValue) -> bool:
-        # These give a new tensor, or all of their operand's memory.
-        while isinstance(value, OpResult) and value.op.name in ("aten.contiguous", "aten.permute"):
+        # These give a new tensor, or all of their operand's memory, or a copy of that.
+        while isinstance(value, OpResult) and aten_name(value.op) in _KEEP_WHOLE_STORAGE:
             value = value.op.operands[0]
         if isinstance(value, BlockArgument):
             return value in self._inputs and self._inputs[value].placement == CONTIGUOUS
@@ -88,17 +98,3 @@ def _indexed(builder: Builder, op: AtenOp, base: SSAValue, device: str | None) -
         return builder.call("aten.index.Tensor", flat, [positions], result=op.results[0].type)
     written = builder.call("aten.index_put", flat, [positions], args["src"], result=flat.type)
     return builder.reshape(written, builder.shape(base))
-
-
-@dataclass(frozen=True)
-class LowerAsStrided(ModulePass):
-    """Turns `as_strided` and `as_strided_scatter` into indexing, for back ends whose tensors have no strides.
-
-    It functionalizes first. An op stays unless the memory that it addresses is certainly a contiguous tensor
-    of the program.
-    """
-
-    name = "lower-as-strided"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        lower_as_strided(op, ctx)

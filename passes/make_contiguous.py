@@ -1,15 +1,13 @@
 from __future__ import annotations
 
 import dataclasses
-from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
-from xdsl.passes import ModulePass
 
 from ..analysis.call_contract import CallContract, written_storages
-from ..analysis.layout import format_order, laid_out, reads_storage, requested_format
+from ..analysis.layout import format_order, reads_storage, requested_format
 from ..analysis.manager import Analyses, analyses_of
 from ..analysis.memory import PINNED, WRITTEN
 from ..core.diagnostics import op_error
@@ -19,7 +17,6 @@ from ..core.strides import dense_strides, is_contiguous
 from ..core.weights import MemoryStorage, Weight, WeightStore
 from ..core.xdsl_private import nested_ops, operands_of, set_operands
 from ..dialects.aten.ops import AtenOp
-from ..dialects.context import weights_of
 from ..dialects.effects import effects_of
 from ..dialects.model.declarations import GetOp, ParamOp, params_of
 from ..dialects.model.placement import Placement
@@ -27,7 +24,8 @@ from ..dialects.model.signature import read_signature, write_signature
 from ..dialects.structure import functions_of, is_computing
 from ..dialects.types import info_of
 from ..rewriting.builder import Builder
-from ..rewriting.layout_repair import LayoutRepair
+from ..rewriting.eager_layouts import EagerLayouts
+from ..rewriting.layout_repair import LayoutRepair, laid_out
 
 
 def _refusal(op: Operation, what: str, why: str, is_written: bool = False) -> ScopeIRError:
@@ -40,7 +38,8 @@ class _Relayout:
 
     def __init__(self, analyses: Analyses, params: dict[str, ParamOp], old: dict[str, Placement]) -> None:
         self._function, self._params, self._old = analyses.function, params, old
-        self._memory, self._repair, self._builder = analyses.memory, LayoutRepair(analyses), Builder()
+        self._memory, self._builder = analyses.memory, Builder()
+        self._repair = LayoutRepair(analyses, EagerLayouts(analyses))
         self._to_restore: dict[SSAValue, tuple[int, ...]] = {}
         self._restored_in: dict[tuple[SSAValue, Block], SSAValue] = {}
 
@@ -115,6 +114,12 @@ def _must_change(placement: Placement, shared: set[str]) -> bool:
 
 
 def make_contiguous(module: ModuleOp, weights: WeightStore, context: Context | None = None) -> None:
+    """Gives every parameter, buffer and input the contiguous layout, and drops channels-last memory formats.
+
+    Values and names do not change. Where strides decide values (`as_strided`, random draws, a write through a
+    view, group norm, exact resizing, custom ops), the old layout is rebuilt from `permute` and `clone`. Tensors
+    that share written memory keep their strides. Needs no weights, and torch only for those last three.
+    """
     params, functions = params_of(module), functions_of(module)
     old = {name: param.placement for name, param in params.items() if not param.placement.is_contiguous}
     inputs = [declared for function in functions for declared in read_signature(function).inputs]
@@ -137,18 +142,3 @@ def make_contiguous(module: ModuleOp, weights: WeightStore, context: Context | N
                 data = MemoryStorage(weight.to_numpy().tobytes())
                 copies[weight] = Weight(data, weight.dtype, weight.shape, dense_strides(weight.shape))
             weights[name] = copies[weight]
-
-
-@dataclass(frozen=True)
-class MakeContiguous(ModulePass):
-    """Gives every parameter, buffer and input the contiguous layout, and drops channels-last memory formats.
-
-    Values and names do not change. Where strides decide values (`as_strided`, random draws, a write through a
-    view), the old layout is rebuilt from `permute` and `clone`. Tensors that share written memory keep their
-    strides. Needs neither weights nor torch.
-    """
-
-    name = "make-contiguous"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        make_contiguous(op, weights_of(ctx), ctx)

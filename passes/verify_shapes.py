@@ -1,13 +1,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Block
-from xdsl.passes import ModulePass
 
 from ..analysis.manager import Analyses, take_analyses
 from ..core.dtypes import DTYPES
@@ -145,15 +143,10 @@ def shape_violations(
         yield from checker.violations(function.body.block)
 
 
-@dataclass(frozen=True)
-class VerifyShapes(ModulePass):
+def verify_shapes(module: ModuleOp, context: Context | None = None) -> None:
     """Checks that each result type is what torch gives for the op's operands, and that torch accepts the call.
 
     It reports a size that is declared static but varies with the inputs; `?` is accepted for any size. It needs no
     weights. Strides, sizes that depend on data, and ops on objects or quantized tensors are not checked.
     """
-
-    name = "verify-shapes"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        enforce(shape_violations(op, context=ctx))
+    enforce(shape_violations(module, context=context))

@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
+from ...analysis.manager import take_analyses
 from ...core.errors import ScopeIRError
 from ...core.weights import WeightStore
 from ...core.xdsl_private import nested_ops
@@ -24,7 +25,6 @@ from ..dce import eliminate_dead_code
 from ..functionalize import functionalize
 from ..inline_autocast import inline_autocast
 from ..verify_core_aten import is_core, names_of
-from .views import repair_views
 
 Rules = Mapping[Any, Callable[..., Any]]
 
@@ -63,14 +63,12 @@ def decompose(
         eliminate_dead_code(module)
         return {}
     from .complex_numbers import convert_by_arithmetic, lower_complex  # These import torch.
+    from .layouts import pin_layouts, repair_layouts
     from .lowering import Lowering
-    from .pinning import EXACT_RESIZES, lower_channels_last_resizes, pin_layouts
 
     frozen: set[Operation] = set()
     for function in functions_of(module):
-        frozen |= pin_layouts(function, needs_no_builtin)
-        if any(op.name.startswith(EXACT_RESIZES) for op in calls):
-            lower_channels_last_resizes(function, needs_no_builtin)
+        frozen |= pin_layouts(take_analyses(context, function), needs_no_builtin)
     lowering = Lowering(module, weights, is_kept, find_rule, frozen, forced, uses_fallbacks, context)
     lowering.run()
     eliminate_dead_code(module)
@@ -79,7 +77,8 @@ def decompose(
         Lowering(module, weights, is_kept, frozen=frozen, uses_fallbacks=uses_fallbacks).run()
         eliminate_dead_code(module)
     contiguous = table_schema("aten.contiguous")
-    repair_views(module, lowering.sizes, keeps_contiguous=contiguous is not None and is_kept(contiguous))
+    for function, sizes in lowering.sizes.items():
+        repair_layouts(function, sizes, keeps_contiguous=contiguous is not None and is_kept(contiguous))
     return lowering.left_whole
 
 

@@ -149,7 +149,7 @@ class Lowering(Builder):
         return self._find_rule(op_class.schema) is None and not self._has_builtin(op_class.schema)
 
     def _has_builtin(self, schema: Schema) -> bool:
-        """`repair_views` settles `contiguous`, once the strides are known."""
+        """`repair_layouts` settles `contiguous`, once the strides are known."""
         is_left = self._is_kept(schema) or schema.kind == "aten.contiguous"
         return not is_left and has_decomposition(schema, self._uses_fallbacks)
 

@@ -60,7 +60,7 @@ def _identity(call: OpCall, builder: ProgramBuilder, args: dict[str, Any]) -> Se
 
 
 def _reshape(call: OpCall, builder: ProgramBuilder, args: dict[str, Any]) -> Sequence[SSAValue]:
-    """`repair_views` adds the copy where the strides call for one."""
+    """`repair_layouts` adds the copy where the strides call for one."""
     source, size, *_ = args.values()
     if not call.operands.bounds and source.type == call.result_types[0]:
         return [source]

@@ -10,7 +10,6 @@ from typing import Any
 
 from xdsl.ir import Operation, OpResult, SSAValue
 
-from ...analysis.geometry import memory_order
 from ...analysis.layout import is_strict_view, value_depends_on_strides
 from ...analysis.manager import Analyses
 from ...core.provenance import enclosing_calls, is_within, scope_of
@@ -20,6 +19,7 @@ from ...dialects.model.declarations import GetOp
 from ...dialects.model.placement import Placement
 from ...dialects.model.signature import Input, Signature, read_signature
 from ...dialects.types import INT, info_of, is_tensor
+from ...rewriting.eager_layouts import EagerLayouts
 
 
 def dynamic_sizes(analyses: Analyses, value: SSAValue) -> list[Any]:
@@ -119,13 +119,6 @@ def _dim_orders(
     """A `view` or a random draw counts on the layout that its operand had in the whole program."""
     if not any(is_strict_view(op) or value_depends_on_strides(op) for op in inside):
         return {}
-    geometries = {value: analyses.layouts.of(value) for value in filter(is_tensor, sources)}
-    orders: dict[SSAValue, Any] = {
-        value: memory_order([found], found.shape) for value, found in geometries.items()
-    }
-    if None in orders.values():
-        from ...runtime.inference.layouts import EagerLayouts
-
-        eager = EagerLayouts(analyses.function)
-        orders |= {value: eager.of(value).dim_order for value, order in orders.items() if order is None}
+    layouts = EagerLayouts(analyses)
+    orders = {value: layouts.order_of(value) for value in filter(is_tensor, sources)}
     return {value: tuple(order) for value, order in orders.items() if order and list(order) != sorted(order)}

@@ -9,7 +9,7 @@ from xdsl.ir import Block, SSAValue
 
 from ...analysis import view_steps as steps
 from ...analysis.geometry import Geometry, memory_order
-from ...analysis.layout import Layouts, has_ambiguous_format, reads_strides
+from ...analysis.layout import draws_in_memory_order, has_ambiguous_format, kernel_sees_strides, reads_strides
 from ...analysis.manager import Analyses
 from ...analysis.views import Path, steps_of
 from ...core.sizes import names_in
@@ -40,7 +40,7 @@ class ViewRemoval:
     def __init__(self, analyses: Analyses) -> None:
         self._function, self._devices, self._sizes = analyses.function, analyses.devices, analyses.sizes
         self._emit = Emitter(analyses)
-        self._layouts = Layouts(analyses.function, self._sizes, captured_devices=self._devices)
+        self._layouts = analyses.captured_layouts
         self._bases: dict[SSAValue, SSAValue] = {}
         """For a former view, the value whose memory it shared."""
         self._reordered: set[SSAValue] = set()
@@ -81,8 +81,8 @@ class ViewRemoval:
             raise Refusal(_UNKNOWN_STRIDES)
         elif aten_name(op) and (pairs or any(result.alias for result in op.schema.results)):
             values = self._copies(op, is_view, pairs)
-        elif effects.is_random or not aten_name(op) or op.stem in traits.NEEDS_CONTIGUOUS:
-            self._restore_layouts(op, effects.is_random and op.stem not in traits.DRAWS_INSIDE)
+        elif effects.is_random or not aten_name(op) or kernel_sees_strides(op):
+            self._restore_layouts(op, draws_in_memory_order(op))
         if values is None:
             if not emit.drifted.isdisjoint(operands):
                 emit.drifted.update(geometries)
@@ -158,7 +158,7 @@ class ViewRemoval:
             geometry, options = self._layouts.of(value), {"device": self._devices.get(value)}
             if not geometry.is_dense and (geometry.names or geometry.overlaps_itself):
                 order = memory_order([geometry], geometry.shape)
-                if order is None and is_needed and "attention" not in op.stem:
+                if order is None and is_needed:
                     raise Refusal(_UNKNOWN_STRIDES)
                 geometry = Geometry.dense(geometry.shape, order)
             dtype = info_of(value).dtype

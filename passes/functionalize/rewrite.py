@@ -8,6 +8,7 @@ from functools import reduce
 
 from xdsl.ir import Block, Operation, SSAValue
 
+from ...analysis.layout import kernel_sees_strides
 from ...analysis.manager import Analyses
 from ...analysis.view_steps import Itself
 from ...analysis.views import is_reshape, steps_of
@@ -169,8 +170,6 @@ def _holds_op_that_needs_layout(op: Operation) -> bool:
 
 def _needs_layout(op: Operation) -> bool:
     """Random numbers are dealt in memory order, and a custom kernel may assume any layout."""
-    if isinstance(op, AtenOp) and (
-        effects_of(op).is_random or op.is_declared or op.stem in traits.NEEDS_CONTIGUOUS
-    ):
+    if isinstance(op, AtenOp) and (effects_of(op).is_random or kernel_sees_strides(op)):
         return any(map(is_tensor, op.operands))
     return sees_strides(op)

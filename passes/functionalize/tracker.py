@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from xdsl.ir import Operation, SSAValue
 
 from ...analysis.geometry import Geometry
-from ...analysis.layout import Layouts, reads_strides, regroups_bytes
+from ...analysis.layout import reads_strides, regroups_bytes
 from ...analysis.manager import Analyses
 from ...analysis.view_steps import Step, Strided
 from ...core.xdsl_private import operands_of, set_operands
@@ -36,7 +36,7 @@ def sees_strides(op: Operation) -> bool:
 class Tracker:
     def __init__(self, analyses: Analyses, ops: Sequence[Operation]) -> None:
         self.sizes, self.aliases, self.devices = analyses.sizes, analyses.aliases, analyses.devices
-        self.layouts = Layouts(analyses.function, self.sizes, captured_devices=self.devices)
+        self.layouts = analyses.captured_layouts
         """Eager's, for the values of the program as it was before the pass."""
         self.emit = Emitter(analyses)
         self.memory = MemoryModel(self.emit, example_sizes(read_signature(analyses.function)))

@@ -191,7 +191,7 @@ def as_program(run):
 def faults_of_run(run):
     op, analyses, tensors = as_program(run)
     effects, operands = effects_of(op), [tensors[value] for value in op.operands]
-    layouts = layout.Layouts(analyses.function, analyses.sizes, captured_devices={})
+    layouts = analyses.captured_layouts
     if not {id(run.operands[index]) for index in run.written} <= {
         id(operands[index]) for index in effects.writes
     }:

@@ -1,0 +1,84 @@
+"""Ops whose kernels go by the layout of their operands find eager's after any pass."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import scopeir
+
+PIPELINES = ("make-contiguous", "decompose", "decompose,make-contiguous", "fuse-batch-norm", "inference")
+
+
+@torch.library.custom_op("layouts::in_memory_order", mutates_args=())
+def in_memory_order(x: torch.Tensor) -> torch.Tensor:
+    return x.as_strided([x.numel()], [1]).clone()
+
+
+in_memory_order.register_fake(lambda x: x.new_empty(x.numel()))
+
+READERS = {
+    "group norm": lambda x: F.group_norm(x + 3000, 2),  # Its kernel for channels-last loses the variance.
+    "exact resizing": lambda x: F.interpolate(x, size=(141, 47), mode="nearest-exact"),
+    "custom op": in_memory_order,
+}
+
+
+class Net(nn.Module):
+    def __init__(self, source, reader):
+        super().__init__()
+        self.conv, self.source, self.reader = nn.Conv2d(4, 4, 1, bias=False), source, reader
+        self.conv.weight.data = torch.eye(4).view(4, 4, 1, 1)
+
+    def forward(self, x):
+        sources = {"input": x, "convolution": self.conv(x), "contiguous again": x.masked_fill(x > 1, 0)}
+        return self.reader(sources[self.source])
+
+
+@pytest.mark.parametrize("source", ["input", "convolution", "contiguous again"])
+@pytest.mark.parametrize("reader", READERS)
+def test_a_kernel_finds_the_format_that_it_had_in_eager(source, reader):
+    torch.manual_seed(0)
+    model, x = (
+        Net(source, READERS[reader]).eval(),
+        torch.randn(2, 4, 2, 2).to(memory_format=torch.channels_last),
+    )
+    with torch.no_grad():
+        assert not torch.allclose(model.reader(x), model.reader(x.contiguous()), atol=1e-3, equal_nan=True)
+        for passes in PIPELINES:
+            program = scopeir.from_torch(model, (x,))
+            program.run_passes(passes)
+            torch.testing.assert_close(program.to_module()(x), model(x), equal_nan=True, msg=passes)
+
+
+def test_a_custom_op_finds_the_layout_of_a_value_that_was_replaced():
+    def negate_in_another_layout(editor):
+        for node in editor.nodes("aten.neg"):
+            editor.replace(node, editor.call(lambda x: (x.t().contiguous() * -1).t(), node.operands[0]))
+
+    model, x = Net("input", lambda x: in_memory_order(-x[0, 0])), torch.randn(2, 4, 3, 5)
+    program = scopeir.from_torch(model, (x,))
+    program.run_passes(negate_in_another_layout)
+    assert "aten.neg" not in str(program)
+    torch.testing.assert_close(program.to_module()(x), model(x))
+
+
+def scatter_from_start(x):
+    return torch.as_strided_scatter(x, x[:2] * 10, [2], [2], 3)
+
+
+def write_and_read_from_start(x):
+    x.as_strided([2], [2]).add_(10)
+    return x.as_strided([3], [1], 3) * 1
+
+
+@pytest.mark.parametrize("passes", ["decompose", "lower-as-strided"])
+@pytest.mark.parametrize("function", [scatter_from_start, write_and_read_from_start])
+def test_an_offset_counts_from_the_start_of_an_input_s_storage(function, passes):
+    model = nn.Module()
+    model.forward = function
+    program = scopeir.from_torch(model, (torch.arange(12.0)[2:8],))
+    program.run_passes(passes)
+    torch.testing.assert_close(
+        program.to_module()(torch.arange(12.0)[2:8]), function(torch.arange(12.0)[2:8])
+    )
