@@ -21,7 +21,9 @@ from .builder import LOWERINGS, MgeBuilder
 
 
 def lower_mge_ops(module: ModuleOp) -> None:
-    ir, helper_names, constants = MgeBuilder(), {}, []
+    ir = MgeBuilder()
+    helper_names: dict[Operation, str] = {}
+    constants: list[MgeOp] = []
     for op in ir.walk(module):
         if not isinstance(op, MgeOp):
             continue

@@ -144,17 +144,14 @@ def _name_as_dumped(recording: Recording, own_names: Mapping[Var, str]) -> None:
             continue
         for var in operator.outputs:
             var.name = own_names.get(var, "")
+        is_constant = operator.type == CONSTANT
         if operator.stem == "":
             operator.name = fallback_name(operator, identifier)
-        elif operator.stem or operator.type != CONSTANT:
-            stem = operator.stem or (
-                operator.params["mode"] if "Elemwise" in operator.type else operator.type
-            )
-            operator.name = join_path(recording.scopes[operator], stem)
-        is_constant = operator.type == CONSTANT
-        name_outputs(
-            operator, dumped_constant_name(operator.outputs[0], identifier) if is_constant else operator.name
-        )
+        elif operator.stem or not is_constant:
+            usual = operator.params["mode"] if "Elemwise" in operator.type else operator.type
+            operator.name = join_path(recording.scopes[operator], operator.stem or usual)
+        name = dumped_constant_name(operator.outputs[0], identifier) if is_constant else operator.name
+        name_outputs(operator, name)
 
 
 def _as_saved(outputs: list[Var]) -> list[Operator]:
@@ -167,9 +164,8 @@ def _as_saved(outputs: list[Var]) -> list[Operator]:
 def _add_suffixes(order: list[Operator], ops: Mapping[Operator, Operation]) -> None:
     """A helper constant that shares an operator's name takes a suffix too, so an op stands in for it."""
     named = [operator for operator in order if operator.name and operator.type != INPUT]
-    assign_unique_names(
-        {ops.get(operator) or OP_CLASSES[CONSTANT].create(): operator.name for operator in named}
-    )
+    stand_in = OP_CLASSES[CONSTANT].create
+    assign_unique_names({ops.get(operator) or stand_in(): operator.name for operator in named})
 
 
 def to_document(
