@@ -63,12 +63,12 @@ def is_project_file(file: str) -> bool:
     return user_path(file) is not None and "-packages" not in file
 
 
-def user_caller(last: FrameType | None = None) -> FrameType | None:
-    """The innermost running frame of the user's; None if it is `last` or one of that frame's callers."""
+def user_caller() -> FrameType | None:
+    """The innermost running frame of the user's."""
     frame = sys._getframe()
-    while frame is not None and frame is not last and user_path(frame.f_code.co_filename) is None:
+    while frame is not None and user_path(frame.f_code.co_filename) is None:
         frame = frame.f_back
-    return None if frame is last else frame
+    return frame
 
 
 def position_of(frame: FrameType | None) -> Position | None:

@@ -20,20 +20,40 @@ class Patches:
 
     def __enter__(self) -> None:
         with self._lock:
-            for owner, name, value in () if self._users else list(self._replacements()):
-                self._saved.append((owner, name, vars(owner).get(name)))
-                setattr(owner, name, value)
+            if not self._users:
+                self._install()
             self._users += 1
 
     def __exit__(self, *exception: Any) -> None:
         with self._lock:
             self._users -= 1
-            while not self._users and self._saved:
-                owner, name, value = self._saved.pop()
-                if value is None:  # It was inherited.
-                    delattr(owner, name)
-                else:
-                    setattr(owner, name, value)
+            if not self._users:
+                self._remove()
+
+    @contextmanager
+    def lifted(self) -> Iterator[None]:
+        """For a moment, all threads see the true attributes."""
+        with self._lock:
+            self._remove()
+        try:
+            yield
+        finally:
+            with self._lock:
+                if self._users and not self._saved:
+                    self._install()
+
+    def _install(self) -> None:
+        for owner, name, value in list(self._replacements()):
+            self._saved.append((owner, name, vars(owner).get(name)))
+            setattr(owner, name, value)
+
+    def _remove(self) -> None:
+        while self._saved:
+            owner, name, value = self._saved.pop()
+            if value is None:  # It was inherited.
+                delattr(owner, name)
+            else:
+                setattr(owner, name, value)
 
 
 _pending: list[Callable[[], Any]] = []

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -24,7 +23,7 @@ from .live.watched import WatchedModel
 from .live.wrapped_weights import with_plain_weights
 from .trace.module_capture import capture_by_trace
 from .trace.process_state import GATE
-from .trace.refusal import TRY_EXPORT, UntraceableError
+from .trace.refusal import UntraceableError
 
 ROUTES = ("auto", "trace", "export")
 _NO_EXPORT = f"gradients=True needs the tracer; use plain ops such as torch.where, {TRY_COMPILE}"
@@ -113,10 +112,8 @@ def _capture_live(
                 watched.is_quantized = True  # torch.export would take its results for floats.
                 return _capture_live(watched, None, input_names, route)
             if must_trace:
-                (fault,) = error.diagnostics
-                advice = (_NO_EXPORT,) if watched.has_gradients and "higher-order" in fault.message else ()
-                notes = tuple(note for note in fault.notes if note != TRY_EXPORT) + advice
-                raise ScopeIRError(dataclasses.replace(fault, notes=notes)) from error
+                advice = [_NO_EXPORT] if watched.has_gradients and "higher-order" in str(error) else []
+                raise error.without_export(*advice) from error
             if route == "trace":
                 raise
     from .export.capture import capture_by_export

@@ -8,7 +8,7 @@ from itertools import count
 from typing import Any, NamedTuple
 
 import torch
-from xdsl.dialects.builtin import LocationAttr, ModuleOp
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from ...analysis.devices import devices_of
@@ -39,7 +39,7 @@ class _Trace(NamedTuple):
 class FunctionTracer:
     """Make one for each run of a pass: it remembers each function by its identity.
 
-    `locate` is called at each traced op. A location that it returns is used in place of the cursor's.
+    `on_op` is called at each traced op.
     An argument may be a size expression of `sizes`; a Builder computes it where the ops are inserted.
     """
 
@@ -47,14 +47,14 @@ class FunctionTracer:
         self,
         module: ModuleOp,
         weights: WeightStore | None,
-        locate: Callable[[], LocationAttr | None] | None = None,
+        on_op: Callable[[], None] = lambda: None,
         sizes: SizeAnalysis | None = None,
     ) -> None:
         if sizes is not None:
             self.sizes = sizes
         self._module = module
         self._weights = weights
-        self._locate = locate
+        self._on_op = on_op
         self.devices = devices_of(module)
         self._described: dict[Any, Operands] = {}
         self._traces: dict[Any, tuple[_Trace, Any]] = {}
@@ -87,20 +87,13 @@ class FunctionTracer:
     def insert_template(
         self, cursor: Cursor, template: Template, operands: Sequence[SSAValue], device: str | None = None
     ) -> list[SSAValue]:
-        """A Builder's `emit` sees each op."""
         device = device or self._device_of(operands)
         values = [*operands, *(self._read_constant(cursor, weight, device) for weight in template.constants)]
-        outer_location = cursor.location
-        for op_class, binding, positions, types, location in template.steps:
+        for op_class, binding, positions, types in template.steps:
             inputs = [values[position] for position in positions]
-            cursor.location = location or outer_location
             if op_class.is_declared:
                 self._declare(op_class)
-            if isinstance(cursor, Builder):
-                values += cursor.emit(op_class, binding, inputs, types)
-            else:
-                values += cursor.insert(op_class.from_binding(binding, inputs, types)).results
-        cursor.location = outer_location
+            values += cursor.add(op_class.from_binding(binding, inputs, types, cursor.location))
         if device != "cpu":
             self.devices.update(dict.fromkeys(values[len(operands) :], device))
         return [values[position] for position in template.results]
@@ -148,7 +141,7 @@ class FunctionTracer:
         key = function, described, device, spec, *exact
         if key not in self._traces:
             shown = ("cpu",) if device == "cpu" else ("meta", "cpu")
-            settings = [Setting(device, name, locate=self._locate, keeps_idle_ops=True) for name in shown]
+            settings = [Setting(device, name, on_op=self._on_op, keeps_idle_ops=True) for name in shown]
             self._traces[key] = record(described, run, settings), constants
         return operands, self._traces[key][0]
 

@@ -9,31 +9,25 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import SSAValue
 
 from ...core.errors import first_line
 from ...core.sizes import Expr, compute
 from ...core.xdsl_private import UNKNOWN_LOCATION
-from ...dialects.aten.ops import AtenOp, op_class
-from ...dialects.aten.size_values import SizeValues
 from ...dialects.builder import ProgramBuilder
-from ...dialects.effects import needs_observation, record_aliasing
 from ...dialects.types import TensorInfo
-from ...runtime.inference import KernelCall, Outcome, TensorMeta, TensorResult, infer, map_nested
-from ...runtime.inference.calls import bind_torch_call
+from ...runtime.inference import KernelCall, Outcome, TensorMeta, TensorResult, infer
 from ...runtime.inference.geometry import CPU, META
-from ...runtime.inference.torch_private import modes_off
 from ...runtime.operators import op_class_of
-from ...runtime.symbolic import SYMBOLIC, SizeContext, UndecidedError, unwrap
-from ...runtime.torch_private import DispatchMode, OpOverload
+from ...runtime.symbolic import SizeContext, UndecidedError, unwrap
+from ...runtime.torch_private import OpOverload
 from ...runtime.values import WeightMaker, plain_constant, type_of
+from ..recording import BoundCall, OpRecorder, TensorSlot, TracedMemory, stand_in_slot
 from .branches import on_only_path
 from .template import Declined, Operands, TraceError
 from .torch_private import aten_form_of_prim, isolated, real_tensors
 
 MAX_STEPS = 50_000
-_CONSTANT = object()
 _RESHAPES = ("aten.view", "aten.reshape", "aten._unsafe_view")
 _NO_OPS_IF_SAME_SHAPE = {*_RESHAPES, "aten.expand", "aten.alias", "aten.detach", "aten.lift_fresh"}
 _SPELLED_DEFAULTS = {"layout": torch.strided, "pin_memory": False}
@@ -49,7 +43,7 @@ class Setting(NamedTuple):
     keeps_composites: bool = True
     autocast: str | None = None
     """The dtype that autocast lowers to on the device, if it is on."""
-    locate: Callable[[], LocationAttr | None] | None = None
+    on_op: Callable[[], None] = lambda: None
     skips_special_cases: bool = False
     keeps_idle_ops: bool = False
     """Record `contiguous` and eval-mode dropout: the operands only stand in as contiguous, and a pattern may be one."""
@@ -77,70 +71,65 @@ def record(
     raise TraceError(reason)
 
 
-class TemplateRecorder(DispatchMode):
+class TemplateRecorder(OpRecorder):
     """Enter it around the call of the function."""
 
     def __init__(self, operands: Operands, setting: Setting, sizes: SizeContext) -> None:
-        super().__init__()
-        self.builder = ProgramBuilder(operands.types)
+        super().__init__(ProgramBuilder(operands.types), sizes)
         self._setting = setting
         self.device = torch.device(setting.shown_device)
-        self._sizes = sizes
-        self._size_values = SizeValues(lambda kind, args, result: self.emit(kind, result, *args))
         self._step_count = 0
-        self._tensors: dict[int, tuple[torch.Tensor, SSAValue, object]] = {}
-        """With its value and a token for its memory. Holding each tensor keeps its id unique."""
+        self._outside = TracedMemory()
+        """The memory of the tensors that the function closes over."""
         self.stand_ins = list(map(self._operand, operands.items, self.builder.inputs))
-
-    def emit(self, kind: str, result: Any, *args: Any, **kwargs: Any) -> SSAValue:
-        return self.builder.call(op_class(kind), args, kwargs, [result]).results[0]
 
     def value_of(self, item: Any) -> Any:
         """An SSA value for a tensor or a symbolic number; anything else as it is."""
         if isinstance(item, torch.Tensor):
-            if id(item) not in self._tensors:
-                memory = object() if item.is_inference() else _CONSTANT
-                self._tensors[id(item)] = item, self._constant(item), memory
-            return self._tensors[id(item)][1]
-        return self._size_values.value_of(self._without_errors(unwrap(item)))
+            return self.slot_of(item).value
+        return self.size_values.value_of(self._without_errors(unwrap(item)))
 
     def _without_errors(self, number: Any) -> Any:
         """A kernel divides by a size of 0 as floating point does, where the `sym` ops would raise."""
         if type(number) is not Expr or number.kind != "float" or number.op == "symbol":
             return number
         args = list(map(self._without_errors, number.args))
-        if number.op != "truediv" or self._sizes.facts.proves("ne", args[1], 0):
+        if number.op != "truediv" or self.sizes.facts.proves("ne", args[1], 0):
             return compute(number.op, *args)
         is_zero = compute("eq", args[1], 0)
         quotient = compute("truediv", args[0], compute("select", is_zero, 1.0, compute("float", args[1])))
         return compute("mul", quotient, compute("select", is_zero, math.inf, 1.0))
 
     def is_view_of_operand(self, item: Any) -> bool:
-        memories = [self._tensors[id(x)][2] for x in (item, *self.stand_ins) if id(x) in self._tensors]
-        return id(item) in self._tensors and memories[0] in memories[1:]
+        slots = filter(None, map(stand_in_slot, self.stand_ins))
+        return (own := stand_in_slot(item)) is not None and any(slot.memory is own.memory for slot in slots)
 
     def _operand(self, item: Any, value: SSAValue) -> Any:
         if type(item) is TensorInfo:
-            return self._stand_in(TensorMeta.contiguous(*item), value, object())
+            self.size_values.note_tensor(value, item.shape)
+            return self.stand_in(value, TensorMeta.contiguous(*item), TracedMemory())
         if type(item) is not Expr:
             raise Declined(f"it takes a value of type {item}")
-        return self._number(item, value)
+        return self.number(value, item)
 
-    def _stand_in(self, geometry: TensorMeta, value: SSAValue, memory: object) -> torch.Tensor:
-        self._size_values.note_tensor(value, geometry.shape)
-        geometry = geometry._replace(device=self.device).map(self._sizes.facts.simplify)
+    def make_tensor(self, slot: TensorSlot) -> torch.Tensor:
+        geometry = slot.geometry._replace(device=self.device).map(self.sizes.facts.simplify)
         # torch cannot make an inference tensor a view of one that the function closes over.
-        with torch.inference_mode(False) if memory is _CONSTANT else nullcontext():
-            tensor = geometry.stand_in(self._sizes)
+        with torch.inference_mode(False) if slot.memory is self._outside else nullcontext():
+            tensor = geometry.stand_in(self.sizes)
         if self._setting.keeps_idle_ops:
             # The method returns a contiguous tensor before the dispatcher sees it.
             tensor.contiguous = partial(torch.ops.aten.contiguous.default, tensor)
-        self._tensors[id(tensor)] = tensor, value, memory
         return tensor
 
-    def _number(self, number: Any, value: SSAValue) -> Any:
-        self._size_values.note_number(value, number)
-        return self._sizes.wrap(self._sizes.facts.simplify(number))
+    def geometry_of(self, tensor: torch.Tensor) -> TensorMeta:
+        return TensorMeta.of(tensor, torch.device(self._setting.device))
+
+    def read_real(self, tensor: torch.Tensor) -> TensorSlot:
+        memory = TracedMemory() if tensor.is_inference() else self._outside
+        slot = TensorSlot(self, self._constant(tensor), self.geometry_of(tensor), memory)
+        self.real_slots[id(tensor)] = tensor, slot
+        return slot
 
     def _constant(self, tensor: torch.Tensor) -> SSAValue:
         if tensor.is_meta:
@@ -178,9 +167,9 @@ class TemplateRecorder(DispatchMode):
             raise Declined(f"it has more than {MAX_STEPS} ops")
         kwargs = {key: value for key, value in kwargs.items() if _SPELLED_DEFAULTS.get(key, ...) is not value}
 
-        call, operands = self._bind(func, args, kwargs)
+        call, operands, _ = self._bind(func, args, kwargs)
         try:
-            outcome = infer(call, self._sizes)
+            outcome = infer(call, self.sizes)
         except (RuntimeError, LookupError, ValueError, AssertionError) as error:
             raise TraceError(f"its call of {name} fails: {first_line(error)}") from None
         results = outcome.results if call.schema.results else []
@@ -190,26 +179,16 @@ class TemplateRecorder(DispatchMode):
             return self._unchanged(operands[results[0].shares or 0], results[0])
         if name in _RESHAPES and any(unwrap(size) == -1 for size in args[1]):
             sizes = [self._explicit_size(*pair) for pair in zip(args[1], results[0].geometry.shape)]
-            call, operands = self._bind(func, (args[0], sizes), {})
+            call, operands, _ = self._bind(func, (args[0], sizes), {})
         return self._record(call, operands, outcome)
 
-    def _bind(self, func: OpOverload, args: Any, kwargs: Any) -> tuple[KernelCall, list[Any]]:
-        device = self._setting.device
-
+    def _bind(self, func: OpOverload, args: Any, kwargs: Any) -> BoundCall:
         def argument(value: Any) -> Any:
-            if type(value) in SYMBOLIC:
-                return self._sizes.wrap(unwrap(value))
-            return device if type(value) is torch.device and value.type == self.device.type else value
+            is_shown = type(value) is torch.device and value.type == self.device.type
+            return self._setting.device if is_shown else value
 
-        named = {key: map_nested(argument, value) for key, value in kwargs.items()}
-        called, binding, values, order = bind_torch_call(func, map_nested(argument, args), named)
-        operands = [values[position] for position in order]
-        place = torch.device(device)
-        described = [
-            TensorMeta.of(item, place) if isinstance(item, torch.Tensor) else unwrap(item)
-            for item in operands
-        ]
-        return KernelCall(called, binding, tuple(described)), operands
+        named = {key: argument(value) for key, value in kwargs.items()}
+        return self.bind(func, list(map(argument, args)), named)
 
     def _is_no_op(self, call: KernelCall, result: TensorResult) -> bool:
         if self._setting.keeps_idle_ops and call.schema.name in ("contiguous", "dropout"):
@@ -222,48 +201,27 @@ class TemplateRecorder(DispatchMode):
         return call.op_class.name in _NO_OPS_IF_SAME_SHAPE and result.geometry.shape == call.operands[0].shape
 
     def _unchanged(self, source: torch.Tensor, result: TensorResult) -> torch.Tensor:
-        value = self.value_of(source)
-        if result.is_operand:
-            return source
-        return self._stand_in(result.geometry, value, self._tensors[id(source)][2])
+        slot = self.slot_of(source)
+        return source if result.is_operand else self.stand_in(slot.value, result.geometry, slot.memory)
 
     def _explicit_size(self, asked: Any, found: Any) -> Any:
         """A -1 is ambiguous where a dynamic size beside it turns out to be 0."""
-        return self._sizes.wrap(found) if unwrap(asked) == -1 and "//" not in str(found) else asked
+        return self.sizes.wrap(found) if unwrap(asked) == -1 and "//" not in str(found) else asked
 
     def _record(self, call: KernelCall, operands: list[Any], outcome: Outcome) -> Any:
-        builder = self.builder
-        if self._setting.locate is not None:
-            builder.location = self._setting.locate() or UNKNOWN_LOCATION
-        values = list(map(self.value_of, operands))
-        op: AtenOp = builder.insert(call.op_class.from_binding(call.binding, values, outcome.types))
-        if needs_observation(op):
-            record_aliasing(op, outcome.results[0].shares is not None)
-        for index, change in outcome.changed.items():
-            if change.shares != index:
-                raise TraceError(f"it gives a tensor other memory, with {op.name}")
-            with modes_off():
-                operands[index].data = self._stand_in(change.geometry, op.results[0], None)
-        results = iter(op.results)
-
-        def stand_in(result: Any) -> Any:
-            value = next(results)
-            if type(result) is not TensorResult:
-                return self._number(result, value)
-            if result.shares is None:
-                return self._stand_in(result.geometry, value, object())
-            source, _, memory = self._tensors[id(operands[result.shares])]
-            if not result.is_operand:
-                return self._stand_in(result.geometry, value, memory)
-            self._tensors[id(source)] = source, value, memory
-            return source
-
-        return map_nested(stand_in, outcome.returned) if op.results else None
+        self._setting.on_op()
+        if any(change.shares != index for index, change in outcome.changed.items()):
+            raise TraceError(f"it gives a tensor other memory, with {call.op_class.name}")
+        op = self.append(call, list(map(self.value_of, operands)), outcome, outcome.types, UNKNOWN_LOCATION)
+        for value, result in zip(op.results, outcome.results):
+            if type(result) is TensorResult:
+                self.size_values.note_tensor(value, result.geometry.shape)
+        return self.results(op, outcome, TracedMemory(), operands)
 
     def _give_own_storage(self, tensor: torch.Tensor, reader: str) -> None:
         """Strides that were worked out for a contiguous tensor hold only for one, so make a copy that is."""
         if not tensor.is_contiguous() or unwrap(tensor.storage_offset()) != 0:
             raise TraceError(f"it calls {reader} on a view")
-        value = self.value_of(tensor)
-        copy = self.emit("aten.clone", value.type, value, memory_format="contiguous_format")
-        self._tensors[id(tensor)] = tensor, copy, object()
+        slot = self.slot_of(tensor)
+        slot.value = self.emit("aten.clone", slot.value.type, slot.value, memory_format="contiguous_format")
+        slot.memory = TracedMemory()

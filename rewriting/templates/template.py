@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from xdsl.dialects.builtin import LocationAttr, UnknownLoc
 from xdsl.ir import Attribute, Block, SSAValue
 
 from ...core.sizes import Expr, Facts, compute, kind_of_number, substitute, symbol
@@ -106,7 +105,6 @@ class TemplateOp(NamedTuple):
     operands: tuple[int, ...]
     """Positions in the list of the call's operands, the constants and the results of the steps so far."""
     result_types: tuple[Attribute, ...]
-    location: LocationAttr | None = None
 
 
 class Template(NamedTuple):
@@ -138,13 +136,7 @@ def template_of(block: Block, results: Sequence[SSAValue], weights: WeightStore)
     values = [*block.args, *(result for op in (*reads, *calls) for result in op.results)]
     position = {value: index for index, value in enumerate(values)}
     steps = [
-        TemplateOp(
-            type(op),
-            op.binding,
-            tuple(position[value] for value in operands_of(op)),
-            tuple(op.result_types),
-            None if type(op.location) is UnknownLoc else op.location,
-        )
+        TemplateOp(type(op), op.binding, tuple(map(position.__getitem__, operands_of(op))), op.result_types)
         for op in calls
     ]
     constants = tuple(weights[op.symbol] for op in reads)

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..trace.stand_ins import THIS_THREAD
+from ..trace.this_thread import THIS_THREAD
 from .torch_private import NN_FUNCTIONS, RNN_FUNCTIONS, lstm_layer
 
 

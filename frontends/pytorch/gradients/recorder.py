@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -15,12 +14,12 @@ from ....core.provenance import make_location, origins, scope_of
 from ....core.strides import dense_strides
 from ....dialects.aten.ops import AtenOp
 from ....dialects.builder import ProgramBuilder
+from ....rewriting.recording import TensorSlot, TracedMemory
 from ....runtime.inference import map_nested
 from ....runtime.torch_private import OpOverload
 from ..live.model_state import StateEntry
 from ..trace.plans import Plan
 from ..trace.recorder import Recorder
-from ..trace.stand_ins import TensorSlot, TracedMemory
 from ..trace.torch_private import function_modes_off, modes_off
 from .torch_private import nodes_made, number_of, running_node, set_versions, version_of
 
@@ -54,7 +53,6 @@ class GradientRecorder(Recorder):
         self._real: list[torch.Tensor] = []
         self._versions: list[int] = []
         self._real_memory: set[TracedMemory] = set()
-        self._hooks = ExitStack()
         self._accumulators: list[Any] = []
         self._draws: list[Any] | None = None
         """What each random op gave, once the model has asked for the random state."""
@@ -100,7 +98,7 @@ class GradientRecorder(Recorder):
         for leaf in self.leaves[len(self._accumulators) :]:
             with modes_off(), torch.enable_grad():
                 self._accumulators.append(torch.autograd.graph.get_gradient_edge(leaf).node)
-            self._hooks.enter_context(self._accumulators[-1].register_prehook(self._catcher(id(leaf))))
+            self._until_closed.enter_context(self._accumulators[-1].register_prehook(self._catcher(id(leaf))))
 
     def _catcher(self, key: int) -> Callable[[Any], Any]:
         thread = threading.get_ident()
@@ -114,8 +112,8 @@ class GradientRecorder(Recorder):
 
         return catch
 
-    def emit(self, plan: Plan, operands: list[Any], slots: list[TensorSlot]) -> AtenOp:
-        op = super().emit(plan, operands, slots)
+    def add_step(self, plan: Plan, operands: list[Any], slots: list[TensorSlot]) -> AtenOp:
+        op = super().add_step(plan, operands, slots)
         count = nodes_made()
         if count != self._nodes_seen:
             # An op's node is made before it. Those for a write through a view are made after the write.
@@ -135,7 +133,7 @@ class GradientRecorder(Recorder):
                     is_final=True,
                 )
         if plan.call.op_class.name == "aten.detach":  # Autograd makes one of each tensor that it saves.
-            self._idle_ops.append((op, slots[0].memory, self._position))
+            self._idle_ops.append((op, slots[0].memory, len(self.steps)))
         self._last_location = self._layer_locations[scope_of(op)] = op.location
         return op
 
@@ -194,7 +192,6 @@ class GradientRecorder(Recorder):
         return memory in self._real_memory or any(slot.memory is memory for slot in self._input_slots)
 
     def close(self) -> None:
-        self._hooks.close()
         set_versions(self._real, self._versions)
         for table in (self.gradients, self.leaves, self._accumulators, self._real, self._draws or []):
             table.clear()

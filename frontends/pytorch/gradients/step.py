@@ -11,7 +11,7 @@ from xdsl.ir import OpResult
 from ...python_state.patches import Patches
 from ...python_state.unknown import refuse_unknown
 from ..live.example_call import ExampleCall
-from ..trace.stand_ins import THIS_THREAD
+from ..trace.this_thread import THIS_THREAD
 from . import composites
 from .recorder import GradientRecorder, RandomPosition
 from .torch_private import autograd_on, run_backward

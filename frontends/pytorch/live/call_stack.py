@@ -70,8 +70,8 @@ class StackWatcher:
         self._paths: dict[int, list[str]] = {}
         for path, module in modules:
             self._paths.setdefault(id(vars(module)), []).append(path)
-        self.user_code: set[CodeType] = set()
-        """The functions of the user's that have run an op."""
+        self.user_code: dict[int, CodeType] = {}
+        """The functions of the user's that have run an op, by id: code is slow to hash."""
         self._labels = CallLabels()
         self._stack = [_Entry(sys._getframe(1), (), None)]
         self._depths = {self._stack[0].frame: 0}
@@ -120,7 +120,7 @@ class StackWatcher:
                 calls = self._enter(frame.f_locals.get("self"), calls)
             if user_path(code.co_filename) is not None and not _is_export_wrapper(code):
                 source = frame
-                self.user_code.add(code)
+                self.user_code[id(code)] = code
             depths[frame] = len(stack)
             stack.append(_Entry(frame, calls, source))
         return stack[-1]

@@ -121,6 +121,14 @@ class ExampleCall:
         return [name for parameter in self.parameters for name in parameter.tree.leaf_names(parameter.name)]
 
     @property
+    def examples(self) -> dict[str, int]:
+        return {name: size.example for name, size in self.sizes.items()}
+
+    @property
+    def ranges(self) -> dict[str, tuple[int | None, int | None]]:
+        return {name: (size.low, size.high) for name, size in self.sizes.items()}
+
+    @property
     def keywords(self) -> list[str]:
         return self.given[self.positional_count :]
 

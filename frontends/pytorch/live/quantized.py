@@ -15,11 +15,12 @@ from xdsl.ir import Attribute, SSAValue
 from ....core.provenance import join_path, origins
 from ....dialects.builder import ProgramBuilder
 from ....dialects.types import PACKED
+from ....rewriting.recording import TensorSlot
 from ....runtime.operators import op_class_of
 from ....runtime.torch_private import script_class_name
 from ....runtime.values import type_of
 from ..trace.real_recorder import RealRecorder
-from ..trace.stand_ins import THIS_THREAD, TensorSlot
+from ..trace.this_thread import THIS_THREAD
 from ..trace.torch_private import modes_off
 from .model_state import StateEntry
 

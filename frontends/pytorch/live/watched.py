@@ -78,7 +78,7 @@ class WatchedModel:
         if depends_on_training(self.modules, document):
             document.module.attributes[TRAINING] = to_attribute(True)
         if self.python.changed:
-            at = self._line_of(next(iter(self.python.changed)))
+            at = self.line_of(next(iter(self.python.changed)))
             try:
                 self._calls = self.python.call_repeatedly
                 self.python.check_later_calls(capture_again, self._state_key, at)
@@ -141,8 +141,8 @@ class WatchedModel:
             return read.symbol
         return weight.dtype, weight.shape, weight.strides, weight.offset, bytes(weight.storage.read())
 
-    def _line_of(self, name: str) -> Position | None:
-        """Where a `forward` first mentions a piece of state."""
+    def line_of(self, name: str = "") -> Position | None:
+        """Where a `forward` first mentions a piece of state; else where the model's begins."""
         for path, module in reversed(self.modules):
             code = getattr(inspect.unwrap(module.forward), "__code__", None)
             if name.startswith(path) and code is not None and (file := user_path(code.co_filename)):

@@ -20,7 +20,7 @@ from ....dialects.types import tensor_info
 from ....runtime.values import TORCH_DTYPES
 from ...sources import user_path
 from .recorder import Recorder
-from .stand_ins import THIS_THREAD
+from .this_thread import THIS_THREAD
 from .torch_private import has_backward_hooks
 
 

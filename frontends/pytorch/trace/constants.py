@@ -10,21 +10,9 @@ from xdsl.ir import SSAValue
 
 from ....core.xdsl_private import operands_of
 from ....dialects.aten.ops import AtenOp
-from ....runtime.inference import KernelCall, TensorResult
-from ....runtime.inference.geometry import META, TensorMeta
+from ....runtime.inference.geometry import TensorMeta
 from ....runtime.operators import run_op
 from .torch_private import casts_off, lazy_bits_on, modes_off
-
-
-def is_deterministic(call: KernelCall, results: list[TensorResult]) -> bool:
-    """Whether the operands decide the op's results, and those have data."""
-    name = call.schema.name
-    return (
-        call.schema.namespace == "aten"
-        and not call.effects.is_random
-        and not ("empty" in name or "resize" in name)
-        and all(result.geometry.device != META for result in results)
-    )
 
 
 class Constants:

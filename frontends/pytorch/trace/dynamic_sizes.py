@@ -8,34 +8,33 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
-from ....core.errors import Diagnostic, ScopeIRError, warn
-from ....core.sizes import Expr, Facts, compute, evaluate, symbol
+from ....core.errors import ScopeIRError, warn
+from ....core.sizes import Expr, compute, evaluate, symbol
 from ....core.xdsl_private import operands_of, set_operands
 from ....dialects.aten.ops import op_class
 from ....dialects.aten.size_values import SizeValues
 from ....dialects.model.trees import Tree
 from ....dialects.types import tensor_type
 from ..live.example_call import ExampleCall
-from .branches import type_test_in
-from .guards import USE_THE_NUMBER, Guard
-from .same_program import Skipped, compare_traces
+from .guards import Guard
+from .plain_numbers import Tracer
+from .same_program import Skipped
 from .session import TraceSession
-from .size_cases import USUAL_SIZE, SizeCases, Trace, examples_of, facts_of
+from .size_cases import USUAL_SIZE, SizeCases, facts_of
 
 
-def trace_dynamic(call: ExampleCall, trace: Trace, exact: frozenset[str] = frozenset()) -> TraceSession:
+def trace_dynamic(call: ExampleCall, trace: Tracer, exact: frozenset[str] = frozenset()) -> TraceSession:
     """The session's `guards` are final. The `exact` sizes are traced as the example has them, even at 0 or 1."""
     session = _trace_at_usual_sizes(call, trace, exact)
     if fixed := _fixed_sizes(session, exact):
         return trace_dynamic(call.with_fixed(fixed), trace, exact)
     cases = SizeCases(session, trace)
-    guards, examples = cases.guards(), examples_of(call)
+    guards, examples = cases.guards(), call.examples
     for guard in guards:
         small = sorted(name for name in guard.condition.names - exact if examples[name] < USUAL_SIZE)
         if small and not _holds(guard.condition, examples):
             return _trace_the_examples_path(call, trace, guard, small, exact)
-    _check_type_tests(session, trace)
-    _check_messages(session, trace)
+    trace.check_against_plain(session)
     session.guards, session.examples = guards, examples
     if cases.skip is not None:
         _skip_at(session, *cases.skip)
@@ -52,7 +51,7 @@ def _holds(condition: Expr, sizes: dict[str, int]) -> bool:
 
 
 def _trace_the_examples_path(
-    call: ExampleCall, trace: Trace, failed: Guard, names: list[str], exact: frozenset[str]
+    call: ExampleCall, trace: Tracer, failed: Guard, names: list[str], exact: frozenset[str]
 ) -> TraceSession:
     """The model takes another path for these sizes of the example than for larger ones, and the example must run."""
     for name in names:
@@ -72,7 +71,7 @@ def _trace_the_examples_path(
     return session
 
 
-def _trace_at_usual_sizes(call: ExampleCall, trace: Trace, exact: frozenset[str]) -> TraceSession:
+def _trace_at_usual_sizes(call: ExampleCall, trace: Tracer, exact: frozenset[str]) -> TraceSession:
     sizes = call.sizes | {
         name: size._replace(example=USUAL_SIZE if size.high is None else min(USUAL_SIZE, size.high))
         for name, size in call.sizes.items()
@@ -84,37 +83,12 @@ def _trace_at_usual_sizes(call: ExampleCall, trace: Trace, exact: frozenset[str]
         session = trace(dataclasses.replace(call, sizes=sizes))
         # An equation that holds only at the larger sizes, as for a loop's count, would shut out the example itself.
         equations = [guard.condition for guard in session.guards if guard.condition.op == "eq"]
-        return session if all(_holds(equation, examples_of(call)) for equation in equations) else trace(call)
+        return session if all(_holds(equation, call.examples) for equation in equations) else trace(call)
     except ScopeIRError as error:
         try:
             return trace(call)  # The model may broadcast one of those sizes.
         except ScopeIRError as other:
             raise (error if type(other) is not ScopeIRError else other) from None
-
-
-def _check_type_tests(session: TraceSession, trace: Trace) -> None:
-    """No symbol can pass `type(size) is int`, so code that may ask that is compared with a static trace."""
-    if (position := next(filter(None, map(type_test_in, session.user_code)), None)) is not None:
-        fixed = examples_of(session.call)
-        if not _agree(session, trace(session.call.with_fixed(fixed), is_kept=False), fixed):
-            message = (
-                "type() cannot tell that a dynamic size is an int, nor can `case`; use isinstance(size, int)"
-            )
-            raise ScopeIRError(Diagnostic(message, position))
-
-
-def _check_messages(session: TraceSession, trace: Trace) -> None:
-    """A call that seems to take a message may compute with it. Then a trace that shows digits for names differs."""
-    if (position := session.recorder.sizes.text_position) is not None:
-        with_digits = trace(session.call, is_kept=False)
-        is_different = not _agree(session, with_digits, {})
-        if is_different and _agree(with_digits, trace(session.call, is_kept=False), {}):
-            message = f"forward computes with the text of a dynamic size; {USE_THE_NUMBER}"
-            raise ScopeIRError(Diagnostic(message, position))
-
-
-def _agree(general: TraceSession, special: TraceSession, fixed: dict[str, int]) -> bool:
-    return compare_traces(general, special, fixed, Facts(), {}) is not None
 
 
 def _fixed_sizes(session: TraceSession, exact: frozenset[str]) -> dict[str, int]:

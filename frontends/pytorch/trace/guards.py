@@ -8,14 +8,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 from ....analysis.shape_rules import Shape
-from ....core.errors import Position
 from ....core.sizes import Expr, Facts, Size, compute, evaluate, symbol
 from ....dialects.aten.schema import Schema
 from ....dialects.aten.traits import RESHAPES
-from ....runtime.symbolic import SizeContext
-from .branches import outcome_that_goes_on
+from ....runtime.symbolic import SizeContext, unwrap
+from .bytecode import Place, is_percent_formatting, is_tested_by_identity, is_text_used, outcome_that_goes_on
 from .refusal import reads_values
-from .size_text import is_percent_formatting, is_text_used, text_position
 
 _PLACEHOLDER = 1_000_000_007
 _USUAL_SIZE = 8
@@ -49,9 +47,9 @@ class TraceSizes(SizeContext):
         """The sizes that the user asked to be dynamic."""
         self.placeholders: dict[Any, Expr] = {}
         """Stand for symbols on their way through torch's bindings, in arguments that take only plain numbers."""
-        self.text_position: Position | None = None
-        """Where the model's code first got the name of a symbol as text."""
-        self.shows_digits = False
+        self.answers: Mapping[Place, bool | None] = {}
+        """The comparisons in the model's code that give a plain bool: this one, or for None the true one."""
+        self._comparisons: list[tuple[Place, Any]] = []
 
     def declare(self, name: str, low: int | None, high: int | None, example: int, must_vary: bool) -> None:
         self.facts.declare(name, low, high)
@@ -70,6 +68,23 @@ class TraceSizes(SizeContext):
         truth = goes_on if truth is None else truth
         self._keep(condition if truth else compute("not", condition), is_branch=truth != goes_on)
         return bool(truth)
+
+    def compared(self, truth: Any, place: Place) -> Any:
+        """What the model's code gets for a comparison. No symbol `is True`, so code that asks gets a plain bool."""
+        if (answer := self.answers.get(place)) is not None:
+            return answer
+        if type(condition := unwrap(truth)) is Expr and not (
+            place in self.answers or is_tested_by_identity(place)
+        ):
+            truth.is_read = False
+            self._comparisons.append((place, truth))
+            return truth
+        if self.example_of(condition) is None:
+            self._refuse(reads_values("asking whether a comparison `is True` or `is False`"), is_final=True)
+        return bool(truth)
+
+    def unread_comparisons(self) -> set[Place]:
+        return {place for place, truth in self._comparisons if not truth.is_read}
 
     def require(self, condition: Expr) -> bool:
         if self.example_of(condition) is False:
@@ -96,11 +111,9 @@ class TraceSizes(SizeContext):
 
     def text_of(self, number: Expr, spec: str = "") -> str:
         """A message shows the name. Any other text needs the digits, which hold for one size only."""
-        value = self.example_of(number)
         if not is_text_used():
-            self.text_position = self.text_position or text_position()
-            return format(value, spec) if self.shows_digits and value is not None else number.text
-        if value is None:
+            return number.text
+        if self.example_of(number) is None:
             self._refuse(reads_values("computing with the text of a number"), is_final=True)
         if fixed := sorted(number.names & self.must_vary):
             reason = f"this line computes with the text of the dynamic size '{fixed[0]}'; {USE_THE_NUMBER}"

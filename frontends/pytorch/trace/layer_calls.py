@@ -2,15 +2,8 @@
 
 from __future__ import annotations
 
-import dis
-import re
 import sys
-import threading
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from itertools import pairwise
-from types import CodeType, FrameType
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -18,25 +11,19 @@ from torch import nn
 from xdsl.ir import Operation, SSAValue
 
 from ....core.layer_calls import IDLE_CALL, LayerCall
-from ....core.performance import Memo
 from ....core.provenance import enclosing_calls, origin_of, scope_of_call
+from ....rewriting.recording import stand_in_slot
 from ....runtime.symbolic import unwrap
 from ..live.layer_arguments import Describer
+from .bytecode import is_read_again
 from .recorder import Recorder
-from .stand_ins import stand_in_slot
+from .this_thread import THIS_THREAD
 from .torch_private import module_call
-
-
-class _Active(threading.local):
-    log: CallLog | None = None
-
-
-_ACTIVE = _Active()
 
 
 def logged_call(layer: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     """Takes the place of `nn.Module.__call__`, so it adds no frame to those of a deep model."""
-    log = _ACTIVE.log
+    log: LayerLog | None = THIS_THREAD.recorder and THIS_THREAD.recorder.layer_log
     if log is not None and (runner := vars(layer).get("_scopeir_runner")) and not runner.keeps_gradients:
         log.recorder.loses_autograd_rules = True
     if log is None or id(layer) not in log.paths:
@@ -47,7 +34,7 @@ def logged_call(layer: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     value, last_use = (slot.value, slot.value.first_use) if slot else (None, None)
     start = None if slot else log.start(layer, args, kwargs)
     result = module_call(layer)(*args, **kwargs)
-    is_reused = bool(args) and result is args[0] and _is_read_again(sys._getframe(1), result)
+    is_reused = bool(args) and result is args[0] and is_read_again(sys._getframe(1), result)
     if log.recorder.builder.block.last_op is previous_op:
         log.calls |= dict.fromkeys(log.paths[id(layer)], IDLE_CALL)
     elif value is None or value.first_use is last_use or is_reused or not isinstance(result, torch.Tensor):
@@ -57,32 +44,6 @@ def logged_call(layer: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
-def _is_read_again(caller: FrameType, argument: Any) -> bool:
-    names = _READ_TWICE[caller.f_code, caller.f_lasti]
-    return bool(names) and any(value is argument and name in names for name, value in caller.f_locals.items())
-
-
-def _read_twice(place: tuple[CodeType, int]) -> set[str]:
-    """The variables that the code reads more than once between the assignments around this offset."""
-    code, offset = place
-    reads, assigned_later = Counter[str](), set()
-    for previous, instruction in pairwise(dis.get_instructions(code)):
-        if instruction.opname.startswith(("LOAD_FAST", "LOAD_DEREF", "STORE_FAST", "STORE_DEREF")):
-            names = instruction.argval if type(instruction.argval) is tuple else (instruction.argval,)
-            # Python 3.13 has instructions for two variables, such as STORE_FAST_LOAD_FAST.
-            for name, action in zip(names, re.findall("LOAD|STORE", instruction.opname)):
-                if action == "LOAD":
-                    reads[name] += name not in assigned_later
-                elif instruction.offset > offset:
-                    assigned_later.add(name)
-                else:
-                    reads[name] = int(previous.opname == "COPY")  # `:=` also passes the value on.
-    return {name for name, count in reads.items() if count > 1}
-
-
-_READ_TWICE = Memo(_read_twice)
-
-
 class _Start(NamedTuple):
     describer: Describer
     arguments: Any
@@ -90,22 +51,16 @@ class _Start(NamedTuple):
     last_uses: dict[str, Any]
 
 
-class CallLog:
-    def __init__(self, recorder: Recorder, modules: Iterable[tuple[str, nn.Module]]) -> None:
+class LayerLog:
+    def __init__(
+        self, recorder: Recorder, modules: Iterable[tuple[str, nn.Module]], calls: dict[str, LayerCall]
+    ) -> None:
         self.recorder = recorder
-        self.calls: dict[str, LayerCall] = {}
+        self.calls = calls
         self.paths: dict[int, set[str]] = {}
         for path, module in modules:
             if path:  # The root's call has no label.
                 self.paths.setdefault(id(module), set()).add(path)
-
-    @contextmanager
-    def recording(self) -> Iterator[None]:
-        outer, _ACTIVE.log = _ACTIVE.log, self
-        try:
-            yield
-        finally:
-            _ACTIVE.log = outer
 
     def start(self, layer: nn.Module, args: Any, kwargs: Any) -> _Start:
         describer = Describer(layer)

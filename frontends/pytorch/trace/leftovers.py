@@ -17,11 +17,11 @@ from ....core.errors import ScopeIRError
 from ....core.xdsl_private import block_ops, operands_of
 from ....dialects.aten.ops import AtenOp
 from ....dialects.effects import effects_of
+from ....rewriting.recording import SLOT, stand_in_slot
 from ....runtime.operators import run_op
 from ....runtime.torch_private import storage_id
 from .recorder import Recorder
-from .stand_ins import make_real, stand_in_slot
-from .torch_private import casts_off
+from .torch_private import casts_off, swap_contents
 
 
 def living_stand_ins(recorder: Recorder) -> list[torch.Tensor]:
@@ -84,4 +84,5 @@ class TraceSlice:
 def fill(tensors: list[torch.Tensor], values: Mapping[SSAValue, Any]) -> None:
     for tensor in tensors:
         if (slot := stand_in_slot(tensor)) is not None and slot.value in values:
-            make_real(tensor, values[slot.value])
+            delattr(tensor, SLOT)
+            swap_contents(tensor, values[slot.value].detach())

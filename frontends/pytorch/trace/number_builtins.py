@@ -8,33 +8,37 @@ from __future__ import annotations
 import builtins
 import math
 import sys
-import threading
-from builtins import isinstance, len, max, min  # noqa: UP029  (the true ones, whatever is installed)
-from collections.abc import Callable
+from builtins import len, max, min  # noqa: UP029  (the true ones, whatever is installed)
+from collections.abc import Callable, Iterator
 from functools import reduce
 from typing import Any
 
 import torch
 
 from ....core.sizes import Expr
+from ....rewriting.recording import stand_in_slot
 from ....runtime.symbolic import PLAIN_VALUES, SYMBOLIC, context_of, unwrap
+from ...python_state.patches import Patches
 from ...sources import user_path
-from .branches import is_tested_by_identity
-from .stand_ins import stand_in_slot
+from .bytecode import place_of
+from .this_thread import THIS_THREAD
 
 _COMPARISONS = ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__")
 _true_attention = torch.nn.functional.scaled_dot_product_attention
 _import, _sqrt, _pow, _log2, _divmod = builtins.__import__, math.sqrt, math.pow, math.log2, divmod
 
 
-def _is_called_by_user() -> bool:
-    return user_path(sys._getframe(2).f_code.co_filename) is not None
-
-
-def _isinstance(value: Any, classes: Any, /) -> bool:
-    if type(value) in PLAIN_VALUES and context_of(value) and _is_called_by_user():
-        return isinstance(PLAIN_VALUES[type(value)], classes) or isinstance(value, classes)
-    return isinstance(value, classes)
+def _attribute(value: Any, name: str, /) -> Any:
+    """`isinstance` and `case` go by `__class__`, so in the model's code that is the plain number's."""
+    if name == "node":
+        if type(value) is torch.SymBool:
+            value.is_read = True  # pyright: ignore[reportAttributeAccessIssue]
+    elif name == "__class__" and THIS_THREAD.recorder is not None:
+        frame = sys._getframe(1)
+        frame = frame.f_back if frame.f_code.co_name == "__instancecheck__" and frame.f_back else frame
+        if user_path(frame.f_code.co_filename) is not None:
+            return type(PLAIN_VALUES[type(value)])
+    return object.__getattribute__(value, name)
 
 
 def _len(value: Any, /) -> Any:
@@ -77,11 +81,11 @@ def _quotient_and_remainder(a: Any, b: Any, /) -> Any:
 
 
 def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """No symbol `is True`, so code that asks that gets a plain bool."""
-
     def comparison(a: Any, b: Any) -> Any:
-        result = compare(a, b)
-        return bool(result) if context_of(result) and is_tested_by_identity(sys._getframe(1)) else result
+        truth, frame, recorder = compare(a, b), sys._getframe(1), THIS_THREAD.recorder
+        if type(truth) is torch.SymBool and recorder and user_path(frame.f_code.co_filename) is not None:
+            return recorder.sizes.compared(truth, place_of(frame))
+        return truth
 
     return comparison
 
@@ -106,45 +110,26 @@ def _import_with_true_builtins(name: str, scope: Any = None, *rest: Any, **optio
     is_dynamo = "torch._dynamo" in (name[:13], (scope or {}).get("__name__"))
     if not is_dynamo or hasattr(sys.modules.get("torch._dynamo"), "reset"):
         return _import(name, scope, *rest, **options)
-    try:
-        _install(_ORIGINALS)
+    with SYMBOLS_AS_NUMBERS.lifted():
         return _import(name, scope, *rest, **options)
-    finally:
-        _install(_REPLACEMENTS if _USERS else _ORIGINALS)
 
 
-_REPLACEMENTS = {
-    (builtins, "isinstance"): _isinstance,
-    (builtins, "len"): _len,
-    (builtins, "min"): _extreme(min, torch.sym_min),
-    (builtins, "max"): _extreme(max, torch.sym_max),
-    (builtins, "__import__"): _import_with_true_builtins,
-    (torch.nn.functional, "scaled_dot_product_attention"): _attention,
-    (math, "sqrt"): _math_sqrt,
-    (math, "pow"): _math_pow,
-    (math, "log2"): _math_log2,
-    (builtins, "divmod"): _quotient_and_remainder,
-    **{(torch.SymInt, name): _comparison(getattr(torch.SymInt, name)) for name in _COMPARISONS},
-    **{(cls, "__format__"): _format for cls in SYMBOLIC},
-}
-_ORIGINALS = {place: getattr(*place) for place in _REPLACEMENTS}
-_USERS: set[int] = set()
-_LOCK = threading.Lock()
+def _replacements() -> Iterator[tuple[Any, str, Any]]:
+    yield builtins, "len", _len
+    yield builtins, "min", _extreme(min, torch.sym_min)
+    yield builtins, "max", _extreme(max, torch.sym_max)
+    yield builtins, "divmod", _quotient_and_remainder
+    yield math, "sqrt", _math_sqrt
+    yield math, "pow", _math_pow
+    yield math, "log2", _math_log2
+    yield torch.nn.functional, "scaled_dot_product_attention", _attention
+    for cls in SYMBOLIC:
+        yield cls, "__getattribute__", _attribute
+        yield cls, "__format__", _format
+        for name in ("__and__", "__or__") if cls is torch.SymBool else _COMPARISONS:
+            yield cls, name, _comparison(getattr(cls, name))
+    if "torch._dynamo" not in sys.modules:
+        yield builtins, "__import__", _import_with_true_builtins
 
 
-def _install(functions: dict[tuple[Any, str], Any]) -> None:
-    for (module, name), function in functions.items():
-        setattr(module, name, function)
-
-
-def install_for(user: object) -> None:
-    with _LOCK:
-        _USERS.add(id(user))
-        _install(_REPLACEMENTS)
-
-
-def uninstall_for(user: object) -> None:
-    with _LOCK:
-        if id(user) in _USERS and len(_USERS) == 1:
-            _install(_ORIGINALS)
-        _USERS.discard(id(user))
+SYMBOLS_AS_NUMBERS = Patches(_replacements)

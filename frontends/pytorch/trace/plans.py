@@ -2,35 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import torch
 from xdsl.ir import Attribute
 
 from ....core.errors import ScopeIRError, first_line
 from ....core.sizes import Expr, names_in
-from ....core.xdsl_private import erase_op
 from ....dialects.aten.binding import bind
 from ....dialects.aten.constants import OPERAND
 from ....dialects.aten.ops import op_class
 from ....dialects.aten.schema import Schema
-from ....dialects.effects import needs_observation
+from ....rewriting.recording import BoundCall
 from ....runtime.inference import CannotInferError, KernelCall, Outcome, TensorMeta, TensorResult
-from ....runtime.inference.calls import NUMBERS, bind_torch_call
-from ....runtime.symbolic import unwrap
-from ....runtime.torch_private import OpOverload
-from .constants import is_deterministic
+from ....runtime.inference.calls import NUMBERS
+from ....runtime.inference.geometry import META
 from .refusal import FAILS_ON_INPUTS, reads_values
-from .stand_ins import TensorSlot
-
-
-class BoundCall(NamedTuple):
-    call: KernelCall
-    operands: list[Any]
-    """The tensors, numbers and objects themselves, in the order of the op's operands."""
-    order: list[int]
-    """The position of each in the Python call."""
 
 
 class Plan(NamedTuple):
@@ -41,35 +27,20 @@ class Plan(NamedTuple):
     """Here and in `written`, an operand is given by its position among the Python call's tensors."""
     written: list[int]
     types: list[Attribute]
-    geometry_ids: list[int]
-    aliases: bool | None
-    """What to record as observed."""
     is_recorded: bool
     """False for a question about metadata, whose answer is a Python value."""
     is_deterministic: bool
+    """The operands decide its results, and those have data."""
     is_symbolic: bool
     is_idle: bool
     """It is a slice of the whole of a dynamic dimension, which torch leaves out for a static one."""
     has_new_symbols: bool
     """Then it serves one call only."""
     is_simple: bool
-    """It takes only tensors, writes none, and returns one without a new symbol."""
+    """It returns one tensor without a new symbol, and changes no operand's geometry."""
 
 
-def bind_call(
-    operator: OpOverload, args: Any, kwargs: Any, slot_of: Callable[[torch.Tensor], TensorSlot]
-) -> BoundCall:
-    kind, binding, values, order = bind_torch_call(operator, args, kwargs)
-    operands = [values[position] for position in order]
-    described = [
-        slot_of(item).geometry if isinstance(item, torch.Tensor) else unwrap(item) for item in operands
-    ]
-    return BoundCall(KernelCall(kind, binding, tuple(described)), operands, order)
-
-
-def plan_call(
-    bound: BoundCall, outcome: Outcome, slots: list[TensorSlot], geometry_id: Callable[[TensorMeta], int]
-) -> Plan:
+def plan_call(bound: BoundCall, outcome: Outcome) -> Plan:
     call, _, order = bound
     schema = call.schema
     if schema.kind.startswith("aten.squeeze") and len(call.operands) == 1 and not call.operands[0].is_static:
@@ -78,12 +49,7 @@ def plan_call(
     if schema.namespace != "aten" and any(type(result) in (*NUMBERS, Expr) for result in results):
         raise ScopeIRError(reads_values(f"'{schema.kind}'"))
     tensors = [result for result in results if type(result) is TensorResult]
-    aliases = None
-    if tensors and slots:
-        probe = call.op_class.from_binding(call.binding, [slot.value for slot in slots], outcome.types)
-        aliases = tensors[0].shares is not None if needs_observation(probe) else None
-        erase_op(probe)
-
+    effects = call.effects
     is_tensor = [type(operand) is TensorMeta for operand in call.operands]
     arrivals = sorted(position for position, wanted in zip(order, is_tensor) if wanted)
     positions = {index: arrivals.index(order[index]) for index, wanted in enumerate(is_tensor) if wanted}
@@ -94,22 +60,23 @@ def plan_call(
         call,
         None if order == sorted(order) else order,
         outcome.renumbered(positions),
-        [positions[index] for index in call.effects.writes if is_tensor[index]],
+        [positions[index] for index in effects.writes if is_tensor[index]],
         outcome.types if results else [],
-        [geometry_id(result.geometry) if type(result) is TensorResult else 0 for result in results],
-        aliases,
         is_recorded=bool(tensors) or not results or has_new_symbols or schema.namespace != "aten",
-        is_deterministic=is_deterministic(call, tensors) and not takes_objects,
+        is_deterministic=_has_known_data(schema, tensors) and not (effects.is_random or takes_objects),
         is_symbolic=bool(old_symbols),
         is_idle=schema.kind == "aten.slice.Tensor"
         and bool(old_symbols)
         and tensors[0].geometry == call.operands[0]
         and len(order) == 1,
         has_new_symbols=has_new_symbols,
-        is_simple=type(outcome.returned) is TensorResult
-        and all(is_tensor)
-        and not (call.effects.writes or has_new_symbols),
+        is_simple=type(outcome.returned) is TensorResult and not (outcome.changed or has_new_symbols),
     )
+
+
+def _has_known_data(schema: Schema, results: list[TensorResult]) -> bool:
+    is_filled = schema.namespace == "aten" and not ("empty" in schema.name or "resize" in schema.name)
+    return is_filled and all(result.geometry.device != META for result in results)
 
 
 def _with_explicit_dimensions(call: KernelCall, outcome: Outcome) -> KernelCall:

@@ -10,11 +10,12 @@ from typing import Any
 
 import torch
 
+from ....rewriting.recording import stand_in_slot
 from ...python_state.patches import Patches
 from . import autograd_rules
 from .layer_calls import logged_call
 from .refusal import higher_order, reads_values
-from .stand_ins import THIS_THREAD, stand_in_slot
+from .this_thread import THIS_THREAD
 from .torch_private import (
     COMPILER_FLAGS,
     as_parameter,

@@ -11,16 +11,17 @@ from torch.overrides import TorchFunctionMode
 
 from ....dialects.aten.ops import AtenOp
 from ....dialects.effects import effects_of
+from ....rewriting.recording import TensorSlot, stand_in_slot
 from ....runtime.inference import map_nested
 from ....runtime.symbolic import PLAIN_VALUES, SYMBOLIC
 from ....runtime.torch_private import HigherOrderOperator
 from ...python_state.unknown import Unknown
 from ...sources import user_path
 from ..live.wrapped_weights import is_wrapper
+from .call_log import CallLog
 from .recorder import Recorder
 from .refusal import USES_AUTOGRAD, higher_order, reads_values
 from .repeats import FUNCTIONS, Repeats
-from .stand_ins import TensorSlot, stand_in_slot
 from .symbolic_arguments import as_list, holds, read_item, tensor_of, without_symbolic_integers
 from .torch_private import SET_DATA, innermost_transform, is_differentiating, modes_off
 
@@ -54,22 +55,28 @@ _COPYING_READERS = {"tolist", "item", "__bool__", "__int__", "__float__", "__com
 class PythonCalls(TorchFunctionMode):
     """Being active also turns off the fused fast paths of torch's attention and transformer layers."""
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder, log: CallLog | None) -> None:
         super().__init__()
+        self._log = log
         self.recorder = recorder
         self._repeats = Repeats(recorder)
         self._repeated = FUNCTIONS if type(recorder) is Recorder else set()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
         if types and any(map(is_wrapper, types)):
-            return func(*args, **kwargs or {})  # Its own rules run, on the plain tensors inside.
-        handler = _HANDLERS.get(func)
-        if handler is not None:
-            return handler(self, func, args, kwargs or {})
-        self._check(func, types)
-        if func in self._repeated:
-            return self._repeats.call(func, args, kwargs or {})
-        return func(*args, **kwargs) if kwargs else func(*args)
+            result = func(*args, **kwargs)  # Its own rules run, on the plain tensors inside.
+        elif (handler := _HANDLERS.get(func)) is not None:
+            result = handler(self, func, args, kwargs)
+        else:
+            self._check(func, types)
+            result = self._call(func, args, kwargs)
+        if self._log is not None:
+            self._log.add(func, args, kwargs, result)
+        return result
+
+    def _call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        return self._repeats.call(func, args, kwargs) if func in self._repeated else func(*args, **kwargs)
 
     def _check(self, func: Any, types: Any) -> None:
         if types:
@@ -127,9 +134,10 @@ class PythonCalls(TorchFunctionMode):
     def _contiguous(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = func(*args, **kwargs)
         if result is args[0] and innermost_transform() is None and not self.recorder.has_autograd:
-            return self.recorder.keep_contiguous_call(
-                result, kwargs.get("memory_format", torch.contiguous_format)
-            )
+            # With nothing to do, it has not reached the dispatcher.
+            result = self._call(torch.ops.aten.contiguous.default, args[:1], kwargs)
+            if result is args[0]:
+                self.recorder.note_idle_op(result)
         return result
 
     def _read_offset(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -148,7 +156,7 @@ class PythonCalls(TorchFunctionMode):
             self.recorder.refuse(reads_values("indexing with a list of tensors (use torch.stack)"))
         self._check(func, ())
         args = (*without_symbolic_integers(args[0], index), *args[2:])
-        return self._repeats.call(func, args, {}) if func in self._repeated else func(*args)
+        return self._call(func, args, {})
 
     def _get_autograd_state(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """No stand-in has a history, so code that asks for one, as `jacobian` does, would compute zeros."""

@@ -5,18 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import SSAValue
 
 from ....core.errors import ScopeIRError
+from ....rewriting.recording import TensorSlot
 from ....runtime.inference import KernelCall
 from ....runtime.inference.samples import observe
 from ....runtime.inference.static import depends_on_data
 from ....runtime.torch_private import OpOverload, storage_id
 from ....runtime.values import flat_results, type_of
-from .plans import bind_call, plan_call
+from .plans import plan_call
 from .recorder import Recorder
 from .refusal import reads_values
-from .stand_ins import TensorSlot
 from .torch_private import function_modes_off, modes_off
 
 
@@ -24,7 +24,7 @@ class RealRecorder(Recorder):
     """The model sees plain tensors, quantized ones too, and `close` undoes its writes and its draws.
 
     It refuses the ops that are known to depend on data, but cannot see a custom op that does. Override
-    `object_operand` to allow arguments that are objects, and `result_type` for richer types.
+    `object_operand` to allow arguments that are objects.
     """
 
     follows_values = False
@@ -34,9 +34,6 @@ class RealRecorder(Recorder):
         self._made: set[int] = set()
         self._backups: dict[int, tuple[torch.UntypedStorage, torch.UntypedStorage]] = {}
         self._random_state: torch.Tensor | None = None
-
-    def result_type(self, result: Any) -> Attribute:
-        return type_of(result)
 
     def check_tensor(self, tensor: torch.Tensor) -> None:
         if not tensor.is_quantized:
@@ -58,20 +55,20 @@ class RealRecorder(Recorder):
             return returned[0]
 
         with self.failure_refused(func):
-            bound = bind_call(func, args, kwargs, self.slot_of)
+            bound = self.bind(func, args, kwargs)
             if depends_on_data(bound.call):
                 raise ScopeIRError(reads_values(f"'{bound.call.schema.kind}'"))
             tensors = [item for item in bound.operands if isinstance(item, torch.Tensor)]
             self._prepare_to_undo(bound.call, tensors)
             before = list(map(storage_id, tensors))
-            plan = plan_call(bound, observe(bound.call, bound.operands, run), slots, self.geometry_id)
+            plan = plan_call(bound, observe(bound.call, bound.operands, run))
             made = [item for item in flat_results(returned[0]) if isinstance(item, torch.Tensor)]
             self._made.update(set(map(storage_id, made)).difference(before))
         if plan.is_recorded:
             with function_modes_off():
                 results = flat_results(returned[0]) if plan.types else []
-                plan = plan._replace(types=[self.result_type(result) for result in results])
-                for result, value in zip(results, self.emit(plan, operands, slots).results):
+                plan = plan._replace(types=list(map(type_of, results)))
+                for result, value in zip(results, self.add_step(plan, operands, slots).results):
                     if isinstance(result, torch.Tensor):
                         self.adopt(result, value)
         return returned[0]

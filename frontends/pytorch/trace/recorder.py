@@ -6,19 +6,18 @@ distinct signature: the operator, its constants and its operands' geometries.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from copy import copy
 from typing import Any, NamedTuple
 
 import torch
 from xdsl.dialects.builtin import LocationAttr
 
 from ....core.sizes import Expr
-from ....core.xdsl_private import erase_op, insert_op, operands_of, replace_uses
+from ....core.xdsl_private import erase_op, operands_of, replace_uses
 from ....dialects.aten.ops import AtenOp
 from ....dialects.builder import ProgramBuilder
-from ....dialects.effects import record_aliasing
+from ....rewriting.recording import TensorSlot, TracedMemory, stand_in_slot
 from ....runtime.inference import TensorResult, infer, map_nested
 from ....runtime.inference.calls import CONSTANTS
 from ....runtime.inference.dynamic import sample_of
@@ -30,12 +29,10 @@ from ....runtime.torch_private import OpOverload
 from ..live.model_state import StateEntry
 from ..live.wrapped_weights import is_wrapper
 from .autocast import autocast_device_types, hides_casts, is_opaque, may_hide_casts
-from .plans import Plan, bind_call, plan_call, why_unplanned
+from .plans import Plan, plan_call, why_unplanned
 from .refusal import USES_AUTOGRAD, higher_order
 from .shared_arrays import shares_an_array
-from .stand_ins import TensorSlot, TracedMemory, stand_in_slot
 from .torch_private import (
-    DispatchMode,
     eager_composite,
     function_modes_off,
     is_any_autocast_enabled,
@@ -46,8 +43,9 @@ from .traced_values import TracedValues
 
 _aten = torch.ops.aten
 _LIFT, _LIFT_COPY = _aten.lift_fresh.default, _aten.lift_fresh_copy.default
-_CONTIGUOUS = _aten.contiguous.default
-_PLAIN_KEYS = CONSTANTS - {bool, float, complex}
+_NUMBERS = {bool, float, complex}
+_PLAIN_KEYS = CONSTANTS - _NUMBERS | {type(...)}
+_SEQUENCES = {list, tuple, torch.Size, slice}
 _AUTOGRAD_OPS = {"_make_dual", "_fw_primal", "_unpack_dual", "_backward"}
 
 
@@ -59,7 +57,7 @@ class _Traits(NamedTuple):
 _PASSED_THROUGH = _Traits(False, False)
 
 
-class Recorder(TracedValues, DispatchMode):
+class Recorder(TracedValues):
     """`TraceSession` runs code under it."""
 
     follows_values = True
@@ -71,12 +69,13 @@ class Recorder(TracedValues, DispatchMode):
     ) -> None:
         super().__init__(builder, state, locate)
         self.locate_op = locate
-        self.steps: list[tuple[Plan, AtenOp]] = []
-        self.last_simple_call: tuple[Any, list[TensorSlot]] | None = None
-        """Its key among the plans, and its operands."""
+        """A trace that is only compared with another needs locations only for its guards and refusals."""
+        self.last_call: tuple[Any, list[Any]] | None = None
+        """The key and the operands of the last call with a simple plan."""
         self.no_grad_blocks: list[tuple[int, int]] = []
         """Ranges of `steps`."""
         self.loses_autograd_rules = False
+        self.layer_log: Any = None
         self._default_dtype = torch.get_default_dtype()
         self._plans: dict[Any, Plan] = {}
         self._hides_casts: dict[Any, bool] = {}
@@ -87,13 +86,9 @@ class Recorder(TracedValues, DispatchMode):
         """Called before the model differentiates."""
         self.refuse(USES_AUTOGRAD)
 
-    def keep_contiguous_call(self, tensor: torch.Tensor, memory_format: torch.memory_format) -> Any:
-        """A `contiguous` that has nothing to do never reaches the dispatcher."""
-        result = _CONTIGUOUS(tensor, memory_format=memory_format)
-        op = self.builder.block.last_op
-        if result is tensor and isinstance(op, AtenOp):
-            self._idle_ops.append((op, self.slot_of(tensor).memory, self._position))
-        return result
+    def note_idle_op(self, tensor: torch.Tensor) -> None:
+        """The last op has given its operand as it is."""
+        self._idle_ops.append((self.steps[-1][1], self.slot_of(tensor).memory, len(self.steps)))
 
     def drop_idle_ops(self) -> None:
         """Keep those whose result is written: with another layout, the write would go to a copy."""
@@ -120,13 +115,9 @@ class Recorder(TracedValues, DispatchMode):
             self.sizes.check_placeholders()
         operands: list[Any] = []
         slots: list[TensorSlot] = []
-        key = (
-            func,
-            self._key(args, operands, slots),
-            (kwargs and (*kwargs, self._key(kwargs.values(), operands, slots))) or None,
-        )
+        key = self.call_key(func, args, kwargs, operands, slots, self.object_operand)
         if traits.is_attention:
-            key = (key, attention_settings())
+            key += attention_settings()
         if traits.may_hide_casts:
             with keys_of_the_caller():
                 is_autocast = is_any_autocast_enabled()
@@ -143,130 +134,95 @@ class Recorder(TracedValues, DispatchMode):
         plan = self._plans.get(key)
         if plan is None:
             with self.failure_refused(func):
-                bound = bind_call(func, args, kwargs, self.slot_of)
+                bound = self.bind(func, args, kwargs)
                 if reads_value(bound.call) and all(slot.memory.is_fixed for slot in slots):
                     return self.read_constants(func, args)
-                plan = plan_call(bound, infer(bound.call, self.sizes), slots, self.geometry_id)
+                plan = plan_call(bound, infer(bound.call, self.sizes))
             if not plan.has_new_symbols:
                 self._plans[key] = plan
         if not plan.is_recorded:
             return self.sizes.wrap(plan.outcome.returned)
-        op = self.emit(plan, operands, slots)
+        op = self.add_step(plan, operands, slots)
         is_constant, depends_on_sizes = plan.is_deterministic, plan.is_symbolic
         for slot in slots:
             is_constant = is_constant and slot.memory.is_constant
         if is_constant:
             depends_on_sizes = depends_on_sizes or any(slot.memory.depends_on_sizes for slot in slots)
             is_constant = self._constants.add(op, map(self.sizes.example_of, plan.call.operands))
-        memory = TracedMemory(is_constant, depends_on_sizes)
+        contents = TracedMemory(is_constant, depends_on_sizes)
+        for index in plan.written:
+            slots[index].memory.mix_in(contents)
+        tensors = operands
+        if len(operands) != len(slots):
+            tensors = [item for item in operands if isinstance(item, torch.Tensor)]
         if plan.is_simple:
-            self.last_simple_call = key, slots
-            return self._result(
-                plan.outcome.returned, op.results[0], plan.geometry_ids[0], memory, operands, slots
-            )
-        return self._results(plan, op, memory, operands, slots)
+            self.last_call = key, operands
+            return self.tensor_result(op.results[0], plan.outcome.returned, contents, tensors)
+        if any(stand_in_slot(tensors[index]) is None for index in plan.outcome.changed):
+            self.refuse_reshaped_state()
+        for value, result in zip(op.results, plan.outcome.results) if plan.has_new_symbols else ():
+            if type(result) is TensorResult:
+                self._note_symbols(value, result.geometry.shape)
+            elif type(result) is Expr and is_constant:
+                self.sizes.examples[result.text] = self._constants.value_of(value)
+        return self.results(op, plan.outcome, contents, tensors)
 
-    def emit(self, plan: Plan, operands: list[Any], slots: list[TensorSlot]) -> AtenOp:
+    def add_step(self, plan: Plan, operands: list[Any], slots: list[TensorSlot]) -> AtenOp:
         if len(operands) == len(slots):
             values = [slot.value for slot in slots]
         else:
             values = [
                 self.slot_of(item).value
                 if isinstance(item, torch.Tensor)
-                else self._size_values.value_of(item)
+                else self.size_values.value_of(item)
                 for item in operands
             ]
         if plan.order is not None:
             values = [values[position] for position in plan.order]
-        call = plan.call
-        if call.op_class.is_declared:
-            self.builder.location = self.locate()
-            op = self.builder.call(call.op_class, (), call.binding.arguments(values), plan.types)
-        else:
-            op = call.op_class.from_binding(call.binding, values, plan.types, self.locate_op())
-            insert_op(op, self.builder.block)
-        if plan.aliases is not None:
-            record_aliasing(op, plan.aliases)
+        op = self.append(plan.call, values, plan.outcome, plan.types, self.locate_op())
         self.steps.append((plan, op))
         if not is_outside_custom_function():
             self.loses_autograd_rules = True
-        self._position += 1
         if plan.is_idle:
-            self._idle_ops.append((op, slots[0].memory, self._position))
+            self._idle_ops.append((op, slots[0].memory, len(self.steps)))
         for index in plan.written:
-            slots[index].memory.last_write = self._position
+            slots[index].memory.last_write = len(self.steps)
         return op
 
-    def _results(
-        self, plan: Plan, op: AtenOp, contents: TracedMemory, operands: list[Any], slots: list[TensorSlot]
-    ) -> Any:
-        tensors = [item for item in operands if isinstance(item, torch.Tensor)]
-        memories = [slot.memory for slot in slots]
-        for index in plan.written:
-            memories[index].mix_in(contents)
-        for index, change in plan.outcome.changed.items():
-            if stand_in_slot(tensors[index]) is None:
-                self.refuse_reshaped_state()
-            memory = TracedMemory() if change.shares is None else memories[change.shares]
-            self._change(tensors[index], slots[index], change.geometry, memory)
-        values = zip(op.results, plan.geometry_ids)
-
-        def returned(result: Any) -> Any:
-            value, geometry_id = next(values, (None, 0))
-            if value is None or type(result) not in (TensorResult, Expr):
-                return result
-            if type(result) is Expr:
-                if contents.is_constant:
-                    self.sizes.examples[result.text] = self._constants.value_of(value)
-                return self._symbolic_number(result, value)
-            if plan.has_new_symbols:
-                self._note_symbols(value, result.geometry)
-            return self._result(result, value, geometry_id, copy(contents), tensors, slots)
-
-        return map_nested(returned, plan.outcome.returned)
-
-    def _result(
+    def call_key(
         self,
-        result: TensorResult,
-        value: Any,
-        geometry_id: int,
-        memory: TracedMemory,
-        tensors: list[Any],
+        function: Any,
+        args: Any,
+        kwargs: Any,
+        operands: list[Any],
         slots: list[TensorSlot],
-    ) -> Any:
-        geometry, shares, is_operand = result
-        if shares is not None:
-            # A view that also depends on another tensor, as `narrow` by one does, has no value among the constants.
-            slots[shares].memory.mix_in(memory)
-            memory = slots[shares].memory
-        self.memories[value] = memory
-        if shares is not None and is_operand:
-            slots[shares].value = value
-            return tensors[shares]
-        return self._new_tensor(TensorSlot(self, value, geometry, geometry_id, memory))
-
-    def _key(self, values: Any, operands: list[Any], slots: list[TensorSlot]) -> tuple[Any, ...]:
-        key: list[Any] = []
-        for value in values:
-            kind = type(value)
+        operand_for: Callable[[Any], Hashable],
+    ) -> tuple[Any, ...]:
+        """Equal for calls with one signature. Fills in `operands`, and `slots` for the tensors among them."""
+        key = [function, *kwargs] if kwargs else [function]
+        pending = [*args, *kwargs.values()] if kwargs else list(args)
+        pending.reverse()
+        while pending:
+            kind = type(value := pending.pop())
             if kind in _PLAIN_KEYS:
                 key.append(value)
-            elif kind is list or kind is tuple:
-                key.append((list, *self._key(value, operands, slots)))
-            elif kind is torch.Tensor or isinstance(value, torch.Tensor):
-                slot = self.slot_of(value)
-                operands.append(value)
-                slots.append(slot)
-                key.append((slot.geometry_id,))
-            elif kind is bool or kind is float or kind is complex:
+            elif kind in _NUMBERS:
                 key.append((kind, repr(value)))  # In Python 1 == 1.0 == True and 0.0 == -0.0.
+            elif kind in _SEQUENCES:
+                items = (value.start, value.stop, value.step) if kind is slice else value
+                key.append((kind, len(items)))
+                pending += reversed(items)
+            elif issubclass(kind, torch.Tensor):
+                operands.append(value)
+                slots.append(slot := self.slot_of(value))
+                key.append(slot.geometry)
             elif context_of(value) is self.sizes:
                 number = unwrap(value)
                 operands += [number] if type(number) is Expr else []
                 key.append((kind, str(number)))
             else:
-                operands.append(self.object_operand(value))
-                key.append((object, id(operands[-1])))
+                operands.append(operand_for(value))
+                key.append(operands[-1])
         return tuple(key)
 
     def _traits_of(self, func: Any) -> _Traits:
@@ -282,7 +238,7 @@ class Recorder(TracedValues, DispatchMode):
 
     def _must_split(self, key: Any, func: OpOverload, args: Any, kwargs: Any) -> bool:
         with self.failure_refused(func):
-            call = bind_call(func, args, kwargs, self.slot_of).call
+            call = self.bind(func, args, kwargs).call
             with keys_of_the_caller():
                 device_types = autocast_device_types(call)
             key = (key, *device_types)
@@ -299,6 +255,10 @@ class Recorder(TracedValues, DispatchMode):
                 yield
         except Exception as error:
             self.refuse(why_unplanned(op_class_of(func).schema, error))
+
+    def close(self) -> None:
+        self.last_call = self.layer_log = None
+        super().close()
 
     def _record_literal(self, tensor: torch.Tensor) -> torch.Tensor:
         """A tensor just made from Python data. Each call of the program must get a new one."""

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 from ....core.errors import ScopeIRError
 from ..errors import TRY_COMPILE
 
 
 class UntraceableError(ScopeIRError):
     """A trace would be wrong or impossible, but torch.export may do better."""
+
+    def without_export(self, *advice: str) -> ScopeIRError:
+        """For where that route is closed."""
+        (fault,) = self.diagnostics
+        notes = tuple(note for note in fault.notes if note != TRY_EXPORT)
+        return ScopeIRError(dataclasses.replace(fault, notes=notes + advice))
 
 
 def reads_values(how: str) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from types import CodeType
 from typing import Any
@@ -25,10 +25,11 @@ from ..live.example_call import ExampleCall
 from ..live.model_state import StateEntry
 from ..live.other_sizes import resized
 from ..records.program_import import renamed_inputs
+from .call_log import CallLog
 from .process_state import GATE
 from .python_calls import PythonCalls
 from .recorder import Recorder
-from .stand_ins import THIS_THREAD
+from .this_thread import THIS_THREAD
 from .torch_private import dynamo_kept_out, modes_off, ops_arrive_whole
 
 
@@ -53,13 +54,13 @@ class TraceSession(Route):
         self._shapes = call.shapes or [None] * len(call.leaves)
         self.builder = ProgramBuilder(list(map(_input_type, call.leaves, self._shapes)))
         self.recorder = recorder_class(self.builder, state, locate)
-        self.python_calls = PythonCalls(self.recorder)
+        self.log: CallLog | None = None
         self.outputs: tuple[Tree, list[SSAValue]] = LEAF, []
         self.layer_calls: dict[str, LayerCall] = {}
-        self.user_code: set[CodeType] = set()
+        self.user_code: Collection[CodeType] = ()
         self.keeps_gradients = False
         self.guards = self.recorder.sizes.guards
-        self.examples = {name: size.example for name, size in call.sizes.items()}
+        self.examples = call.examples
         for name, (low, high, example, may_be_fixed) in call.sizes.items():
             self.recorder.sizes.declare(name, low, high, example, must_vary=may_be_fixed == "never")
 
@@ -87,7 +88,7 @@ class TraceSession(Route):
                 torch.jit.optimized_execution(False),
                 ops_arrive_whole(),
                 self.recorder,
-                self.python_calls,
+                PythonCalls(self.recorder, self.log),
             ):
                 yield
         except Exception:
@@ -127,6 +128,8 @@ class TraceSession(Route):
             for leaf in leaves
         ]
         self.outputs = tree, values
+        if self.log is not None:
+            self.log.add_outputs(tree, leaves)
 
     def real_values(self) -> dict[SSAValue, Any]:
         """The example inputs and the state, by their values in the program."""
@@ -148,7 +151,7 @@ class TraceSession(Route):
             )
         ]
         signature = Signature(inputs, self.call.parameters, tree, examples=self.examples)
-        signature.ranges = {name: (size.low, size.high) for name, size in self.call.sizes.items()}
+        signature.ranges = self.call.ranges
         signature.sources = {str(guard.condition): guard.source for guard in self.guards}
         signature.guards = list(signature.sources)
         document = self.builder.finish(values, signature, route)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from xdsl.dialects.builtin import LocationAttr
 
-from .stand_ins import TracedMemory
+from ....rewriting.recording import TracedMemory
 from .torch_private import modes_off
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -17,24 +17,18 @@ from ....core.errors import ScopeIRError
 from ....core.sizes import Expr, Facts, compute, substitute, symbol
 from ..live.example_call import ExampleCall
 from .guards import Guard
+from .plain_numbers import Tracer
 from .same_program import Skipped, compare_traces
 from .session import TraceSession
 
-Trace = Callable[..., TraceSession]
-"""Takes a call, and `is_kept=False` for a trace that is only compared."""
 USUAL_SIZE = 2
 """The least size at which code takes its usual path, and at which strides tell the order of dimensions."""
 _MAX_EXTRA_TRACES = 16
 _OTHER_SIZES = [2**power for power in range(1, 14)]
 
 
-def examples_of(call: ExampleCall) -> dict[str, int]:
-    return {name: size.example for name, size in call.sizes.items()}
-
-
 def facts_of(call: ExampleCall, guards: list[Guard]) -> Facts:
-    ranges = {name: (size.low, size.high) for name, size in call.sizes.items()}
-    return Facts(ranges, [guard.condition for guard in guards])
+    return Facts(call.ranges, [guard.condition for guard in guards])
 
 
 class _Case(NamedTuple):
@@ -45,7 +39,7 @@ class _Case(NamedTuple):
 
 
 class SizeCases:
-    def __init__(self, general: TraceSession, trace: Trace) -> None:
+    def __init__(self, general: TraceSession, trace: Tracer) -> None:
         self._general, self._trace = general, trace
         self._known: dict[_Case, list[Guard] | None] = {}
         self._traces: dict[_Case, TraceSession | None] = {}
@@ -168,7 +162,7 @@ def _small_cases(condition: Expr, facts: Facts) -> list[tuple[str, int]] | None:
 def _example_with(condition: Expr, call: ExampleCall, facts: Facts) -> ExampleCall | None:
     """The call with one size changed, so that the condition holds."""
     for name, value in itertools.product(sorted(condition.names), _OTHER_SIZES):
-        values = examples_of(call) | {name: value}
+        values = call.examples | {name: value}
         with suppress(ZeroDivisionError):
             if (
                 substitute(condition, values)

@@ -34,8 +34,8 @@ class StateReads:
         self._values: dict[str, SSAValue] = {}
         self.lifted: list[StateEntry] = []
         """The tensors that are no attribute of the model."""
-        self.globals: list[Any] = []
-        """Those of them that existed before forward ran."""
+        self.has_globals = False
+        """Some of them existed before forward ran."""
         self.sources: dict[SSAValue, Any] = {}
 
     def read(self, value: Any, name: str | None = None) -> SSAValue:

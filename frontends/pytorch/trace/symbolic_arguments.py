@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
+from ....rewriting.recording import stand_in_slot
 from ....runtime.symbolic import SYMBOLIC
-from .stand_ins import stand_in_slot
 
 read_item = torch.ops.aten.item
 

@@ -3,8 +3,10 @@ import collections
 import contextlib
 import copy
 import dataclasses
+import functools
 import logging
 import math
+import numbers
 
 import pytest
 import torch
@@ -31,6 +33,11 @@ def assert_right_at(function, module, sizes):
 RIGHT = {
     "len": lambda x: x.reshape(len(x), 2, 2),
     "isinstance": lambda x: x * 2 if isinstance(x.shape[0], int) else x,
+    "its class": lambda x: x * 2 if len(x).__class__ is int and isinstance(len(x), numbers.Integral) else x,
+    "the type of a static size": lambda x: -x if type(x.shape[1]) is int else x,
+    "a path for symbols": lambda x: x + x if isinstance(len(x), torch.SymInt) else x * 2,
+    "a comparison as a number": lambda x: x * torch.sym_ite(len(x) > 2, len(x), 2 * len(x)),
+    "a comparison that is dropped": lambda x: (len(x) == 5, x + 1)[1],
     "min and max": lambda x: x[: min(len(x), 3)] * max([len(x), 2]),
     "sqrt": lambda x: x * math.sqrt(x.shape[0]) + math.pow(len(x), 2),
     "log2": lambda x: x.new_ones(2 ** math.ceil(math.log2(len(x) + 1))),
@@ -160,7 +167,7 @@ def test_text_that_only_looks_like_a_message_is_refused():
         y.mul_(str(len(x)).isdigit())
         return y
 
-    with pytest.raises(scopeir.ScopeIRError, match="forward computes with the text"):
+    with pytest.raises(scopeir.ScopeIRError, match="computes with the text of the size"):
         module_of(scaled)
     with pytest.raises(scopeir.ScopeIRError, match="computing with the text of a number"):
         module_of(lambda x: x * len(f"{x.sum().item()}"))
@@ -214,12 +221,63 @@ def test_a_write_through_a_cast_that_does_nothing_reaches_the_state():
     assert_right_at(build(), module_of(build(), passes="core-aten"), (2, 3, 2))
 
 
-def test_a_test_of_a_sizes_type_is_refused_where_it_matters():
-    with pytest.raises(scopeir.ScopeIRError, match=r"test_dynamic_sizes.py:\d+: error: type\(\) cannot tell"):
-        module_of(lambda x: x * 2 if type(x.shape[0]) is int else x + 1)
-    with pytest.raises(scopeir.ScopeIRError, match="cannot tell"):
-        module_of(lambda x: x * 2 if x.shape[0].__class__ is int else x + 1)
-    assert_right_at(torch.neg, module_of(lambda x: -x if type(x.shape[1]) is int else x), (1, 3))
+def is_plain(number):
+    return type(number) == type(1)  # noqa: E721, UP003
+
+
+def is_hashable(number):
+    try:
+        return bool({number})
+    except TypeError:
+        return False
+
+
+TELLS_A_SYMBOL = {
+    "type": lambda x: x * 2 if type(x.shape[0]) is int else x + 1,
+    "in a helper": lambda x: x * 2 if is_plain(x.shape[0]) else x * 3,
+    "an attribute": lambda x: x * 2 if hasattr(x.shape[0], "real") else x,
+    "a hash": lambda x: (x + 1, x - 1)[is_hashable(len(x))],
+    "in an output": lambda x: (x + 1, is_plain(len(x))),
+    "in a write": lambda x: (y := x + 1, y.__setitem__(..., is_plain(len(x))))[0],
+    "in a write to a list": lambda x: (y := x + 1, torch._foreach_add_([y], int(is_plain(len(x)))))[0],
+}
+
+
+@pytest.mark.parametrize("example", [1, 5])
+@pytest.mark.parametrize("name", TELLS_A_SYMBOL)
+def test_code_that_tells_a_size_from_an_int_is_refused(name, example):
+    line = TELLS_A_SYMBOL[name].__code__.co_firstlineno
+    with pytest.raises(scopeir.ScopeIRError, match=f"py:{line}: error: .* another path for a dynamic size"):
+        module_of(TELLS_A_SYMBOL[name], example)
+
+
+def test_a_test_for_true_in_another_function_is_a_branch():
+    def negated(x, flag):
+        return -x if flag is True else x
+
+    def forward(x):
+        return negated(x, len(x) > 6)
+
+    for example, accepted, refused in ((5, (0, 6), 7), (8, (7, 9), 6)):
+        module = module_of(forward, example)
+        assert_right_at(forward, module, accepted)
+        with pytest.raises(scopeir.ScopeIRError, match=f"py:{forward.__code__.co_firstlineno + 1}"):
+            module(torch.ones(refused, 4))
+    with pytest.raises(scopeir.ScopeIRError, match="`is True` or `is False` reads a tensor's values"):
+        scopeir.from_torch(lambda x: negated(x, x.sum().item() > 0), (torch.ones(2),))
+
+
+def test_a_cache_that_the_first_trace_fills_is_no_other_path():
+    table = functools.cache(lambda: torch.arange(4.0).exp())
+    assert_right_at(lambda x: x * table(), module_of(lambda x: x * table()), (1, 3))
+
+
+def test_a_size_is_read_before_its_tensor_changes_shape():
+    def turned(x):
+        return x.t_() * x.shape[1]
+
+    module, x = module_of(turned), torch.randn(3, 4)
+    assert_same(module(x.clone()), turned(x.clone()))
 
 
 def test_a_dimension_that_is_one_in_the_example_keeps_its_layout():

@@ -1,0 +1,11 @@
+"""The trace that is running in this thread, for the parts of torch that a trace replaces in all threads."""
+
+import threading
+from typing import Any
+
+
+class _ThisThread(threading.local):
+    recorder: Any = None
+
+
+THIS_THREAD = _ThisThread()
