@@ -36,7 +36,7 @@ RIGHT = {
     "its class": lambda x: x * 2 if len(x).__class__ is int and isinstance(len(x), numbers.Integral) else x,
     "the type of a static size": lambda x: -x if type(x.shape[1]) is int else x,
     "a path for symbols": lambda x: x + x if isinstance(len(x), torch.SymInt) else x * 2,
-    "a comparison as a number": lambda x: x * torch.sym_ite(len(x) > 2, len(x), 2 * len(x)),
+    "a comparison as a number": lambda x: x * (len(x) > 2),
     "a comparison that is dropped": lambda x: (len(x) == 5, x + 1)[1],
     "min and max": lambda x: x[: min(len(x), 3)] * max([len(x), 2]),
     "sqrt": lambda x: x * math.sqrt(x.shape[0]) + math.pow(len(x), 2),
