@@ -1,10 +1,8 @@
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
-from xdsl.passes import ModulePass
 
 from ..analysis.call_contract import written_storages
 from ..analysis.layout import format_order, requested_format
@@ -114,19 +112,12 @@ def _layout_violations(module: ModuleOp, context: Context) -> Iterator[Diagnosti
             yield Diagnostic(message, position, (*notes, f"to fix it, {LAYOUT_REMEDY}"))
 
 
-@dataclass(frozen=True)
-class VerifyCoreAten(ModulePass):
+def verify_core_aten(module: ModuleOp, context: Context, *, allow: tuple[str, ...] = ()) -> None:
     """Checks that the program is functional, has only Core ATen ops, and only contiguous weights and inputs.
 
     Size arithmetic, control flow and run-time checks count as Core ATen. `allow` accepts further functional ops: one
     overload (`aten.softmax.int`), all overloads (`aten.silu`), or a namespace (`mylib`).
     """
-
-    name = "verify-core-aten"
-
-    allow: tuple[str, ...] = ()
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        allowed = Allowed(self.allow)
-        found = [fault for inner in computing_ops(op) for fault in core_violations(inner, allowed)]
-        enforce([*_layout_violations(op, ctx), *found])
+    allowed = Allowed(allow)
+    found = [fault for op in computing_ops(module) for fault in core_violations(op, allowed)]
+    enforce([*_layout_violations(module, context), *found])
