@@ -3,7 +3,8 @@
 python test/sweeps/onnx_ops.py [--samples N] [--dtype int64] [--opset 23] [--dynamic] [--special] [--pick N] [ENTRY ...]
 
 It fails on a wrong result, on a crash, and in float32 if fewer than 85% of the captured cases match.
-Of a random op only the shapes and dtypes are compared.
+Of a random op only the shapes and dtypes are compared. A 16-bit result that differs from eager's, but
+matches that in float64, is listed as rounded.
 """
 
 import argparse
@@ -45,6 +46,22 @@ def _assert_same(found, expected, has_defined_values):
             assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
 
 
+def _is_nearer_than_eager(found, expected, make):
+    """Some of eager's 16-bit kernels round each step. The same call in float64 tells whose the error is."""
+    model, args = make()
+    args = [x.double() if x.dtype in _TOLERANCES else x for x in args]
+    try:
+        exact = tree_leaves((model.double()(*args), args))
+        rounded = [
+            truth.to(theirs.dtype) if getattr(theirs, "dtype", None) in _TOLERANCES else theirs
+            for truth, theirs in zip(exact, expected, strict=True)
+        ]
+        _assert_same(found, rounded, True)
+    except (AssertionError, RuntimeError):
+        return False
+    return True
+
+
 def _with_special_values(case):
     model, args = case.make()
     for x in args[:1]:
@@ -82,7 +99,7 @@ def _verdict(case, options):
     try:
         _assert_same(found, expected, case.has_defined_values and not is_random)
     except AssertionError as error:
-        return "wrong", str(error)
+        return "rounded" if _is_nearer_than_eager(found, expected, make) else "wrong", str(error)
     return "match", ""
 
 
