@@ -21,13 +21,18 @@ def _batch_norm(x: torch.Tensor, weight: Any, bias: Any, mean: Any, variance: An
         return x.clone()
     if not is_training:
         return aten._native_batch_norm_legit_no_training(x, weight, bias, mean, variance, momentum, eps)[0]
+    return _by_its_own_statistics(x, weight, bias, momentum, eps)
+
+
+def _by_its_own_statistics(x: torch.Tensor, weight: Any, bias: Any, momentum: Any, eps: Any) -> torch.Tensor:
+    """Eager's kernel, so that it rounds alike. That rejects an empty batch, so for one its formula stands in."""
     if holds(x.numel() > 0):
         return aten._native_batch_norm_legit.no_stats(x, weight, bias, True, momentum, eps)[0]
-    wide, shape = widened(x), [x.shape[1], *[1] * (x.dim() - 2)]  # That kernel rejects an empty tensor.
-    centred = wide - wide.mean([0, *range(2, x.dim())], keepdim=True)
-    y = centred * ((centred * centred).mean([0, *range(2, x.dim())], keepdim=True) + eps).rsqrt()
-    y = y if weight is None else y * weight.view(shape)
-    return (y if bias is None else y + bias.view(shape)).to(x.dtype)
+    wide, dims = widened(x), [0, *range(2, x.dim())]
+    mean = wide.mean(dims, keepdim=True)
+    scale = ((wide - mean).square().mean(dims, keepdim=True) + eps).rsqrt()
+    scale = scale if weight is None else scale * weight.view(mean.shape)
+    return (wide * scale + ((0.0 if bias is None else bias.view(mean.shape)) - mean * scale)).to(x.dtype)
 
 
 def _with_statistics(x: torch.Tensor, *args: Any) -> Any:
@@ -37,8 +42,8 @@ def _with_statistics(x: torch.Tensor, *args: Any) -> Any:
     if not is_training:
         return results
     y, _, scale, _, variance = results
-    if holds(x.numel() > 0) and x.dtype == old_mean.dtype:  # Eager's own kernel, so that it rounds alike.
-        y = aten._native_batch_norm_legit.no_stats(x, weight, bias, True, momentum, eps)[0]
+    if x.dtype == old_mean.dtype:
+        y = _by_its_own_statistics(x, weight, bias, momentum, eps)
     mean, is_empty = widened(x).mean([0, *range(2, x.dim())]), x.numel() == 0
     running = momentum * mean + (1 - momentum) * old_mean
     return y, mean, scale, either(is_empty, old_mean, running, x), either(is_empty, old_variance, variance, x)

@@ -260,6 +260,12 @@ def test_norms_that_measure_an_empty_batch(make):
         assert_same(dict(module.state_dict()), dict(model.state_dict()))
 
 
+@pytest.mark.parametrize("tracks", [False, True])
+def test_a_norm_of_a_batch_that_may_be_empty_gives_eagers_zeros(tracks):
+    model, x = nn.BatchNorm1d(3, affine=False, track_running_stats=tracks), torch.full((4, 3), -0.0)
+    assert_same(lowered(model, (x,), [{0: "0 <= batch <= 8"}])(x).reciprocal(), model(x).reciprocal())
+
+
 @pytest.mark.parametrize("soft", [False, True])
 def test_label_smoothing_over_dynamic_sizes(soft):
     def loss(x):
