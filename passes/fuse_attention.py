@@ -35,7 +35,8 @@ def fuse_attention(editor: Editor, only: tuple[str, ...] = (), skip: tuple[str, 
     """Turns `softmax(q @ k.mT * scale + mask) @ v` into `aten.scaled_dot_product_attention`.
 
     The mask may be added, or applied by `masked_fill` or `where`. Attention whose weights are also returned, or
-    with active dropout, stays. If a mask may put `-inf` in a whole row, more ops keep that row NaN.
+    with active dropout, stays. A few more ops keep a row NaN if its query is not finite, or if a mask may put `-inf`
+    in all of it.
     """
     if not editor.nodes("aten.softmax", "aten._softmax", "aten._safe_softmax"):
         return
@@ -57,8 +58,8 @@ def fuse_attention(editor: Editor, only: tuple[str, ...] = (), skip: tuple[str, 
                 continue
             reads = [(item, node) for node in scores.nodes for item in node.operands if item not in private]
             if all(editor.is_unchanged(item, node, last) for item, node in reads):
-                keeps_nan = pattern in patterns and _may_hide_a_row(editor, scores)
-                match.replace(_attention(editor, scores, v, value.shape[:-2], keeps_nan), origins=nodes)
+                result = _attention(editor, scores, v, value.shape[:-2], keeps_nan=pattern in patterns)
+                match.replace(result, origins=nodes)
                 for node in writers:
                     editor.erase(node)
 
@@ -209,18 +210,22 @@ def _attention(editor: Editor, scores: _Scores, v: Any, batch: tuple[Any, ...], 
     total: Any = None
     filled: Any = None
     for mask, fill in scores.masks:
+        while mask.ndim < 2:
+            mask = mask.unsqueeze(0)
         if fill is None:
             total = mask.to(q.dtype) if total is None else total + mask.to(q.dtype)
         else:
             total = (q.new_zeros(()) if total is None else total).masked_fill(mask, fill)
-            if fill != -math.inf:
-                filled = mask if filled is None else filled | mask
-    if filled is not None:  # A row that is all filled in has equal weights, whatever q and k are.
+            filled = mask if filled is None else filled | mask
+    # What is filled in does not depend on q and k, but the kernel only adds to their product.
+    if filled is not None:  # A key that no query sees may be infinite.
+        k = k.masked_fill(filled.all(-2).unsqueeze(-1), 0)
+    if any(fill not in (None, -math.inf) for _, fill in scores.masks):  # A filled row has equal weights.
         q = q.masked_fill(filled.all(-1, keepdim=True), 0)
-    while total is not None and total.ndim < 2:
-        total = total.unsqueeze(0)
-    result = editor.call("aten.scaled_dot_product_attention", q, k, v, total, scale=scores.scale)
+    result: Any = editor.call("aten.scaled_dot_product_attention", q, k, v, total, scale=scores.scale)
     if not keeps_nan:
         return result
-    # The kernel gives zeros for such a row. Unlike `all`, the mean leaves a row without keys as it is.
-    return result.masked_fill((total == -math.inf).float().mean(-1, keepdim=True) == 1, math.nan)
+    # The kernel gives zeros for a row without a score above -inf, where a softmax gives NaN.
+    if _may_hide_a_row(editor, scores):  # Unlike `all`, the mean leaves a row without keys as it is.
+        result = result.masked_fill((total == -math.inf).float().mean(-1, keepdim=True) == 1, math.nan)
+    return result + (q * 0).sum(-1, keepdim=True)

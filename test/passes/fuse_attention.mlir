@@ -4,6 +4,9 @@
 // CHECK-NEXT: aten.scaled_dot_product_attention(%q, %k, %v, attn_mask = %mask, scale = 0.5) : tensor<2x3x4xf32> loc("attn")
 // CHECK-NEXT: aten.eq.Scalar(%mask,
 // CHECK: aten.masked_fill.Scalar
+// CHECK-NEXT: aten.mul.Tensor(%q, 0)
+// CHECK-NEXT: aten.sum.dim_IntList
+// CHECK-NEXT: aten.add.Tensor
 // CHECK-NEXT: func.return
 func.func @forward(%q: tensor<2x3x4xf32>, %k: tensor<2x5x4xf32>, %v: tensor<2x5x4xf32>, %mask: tensor<3x5xf32>) -> tensor<2x3x4xf32> {
   %t = aten.permute(%k, [0, 2, 1]) : tensor<2x4x5xf32> loc("attn")

@@ -195,6 +195,22 @@ def test_other_spellings_of_attention(function, is_fused):
     assert (count(program, "dot_product"), count(program, "softmax")) == (is_fused, not is_fused)
 
 
+@pytest.mark.parametrize("number", [torch.inf, -torch.inf, torch.nan])
+@pytest.mark.parametrize("fill", [None, -1e9, -torch.inf])
+def test_fused_attention_neither_hides_a_bad_query_nor_reads_a_padded_key(fill, number):
+    def attend(q, k, v, is_padding):
+        scores = q @ k.mT
+        return (scores if fill is None else scores.masked_fill(is_padding, fill)).softmax(-1) @ v
+
+    q, k, v = (torch.rand(1, 2, 3, 4) for _ in range(3))
+    q[0, 0, 1, 2] = number
+    k[0, 0, 0, 2] = -1 if fill == -1e9 else 1  # Or only the padding would have a score above -inf.
+    k[0, 1, 2, 0] = 1 if fill is None else number
+    assert count(
+        exact(attend, (q, k, v, torch.tensor([False, False, True])), "fuse-attention"), "dot_product"
+    )
+
+
 def test_attention_whose_weights_are_returned_stays():
     args = tuple(torch.randn(2, 3, 4) for _ in range(3))
     assert not count(
