@@ -19,10 +19,11 @@ from ...dialects.model.declarations import GetOp, params_of
 from ...dialects.model.state import required_weights
 from ...dialects.structure import entry_function, is_computing
 from ...dialects.types import scalar_kind, tensor_info
+from ...passes.decompose.complex_numbers import PARTS
 from ..values import SCALAR_DTYPES
 from .graph import Body, GraphBuilder, Value
 from .kernels import Unsupported
-from .ops.spectra import PARTS, TAKES_PAIRS
+from .ops.spectra import TAKES_PAIRS
 
 
 class Translator:

@@ -1,7 +1,8 @@
 """Which ops go to torch-mlir as they are, and the error that lists those that cannot go at all.
 
 torch-mlir registers many ops that it cannot lower, or lowers only in part. So an op is left whole only if it is
-Core ATen or named below. Any other is decomposed if there is a way, and else handed over if it is registered.
+Core ATen, is named below or has a rule in `legalizer`. Any other is decomposed if there is a way, and else
+handed over if it is registered.
 """
 
 from __future__ import annotations
@@ -40,9 +41,8 @@ def _kinds(names: str) -> frozenset[str]:
 
 
 _LOWERED_WHOLE = _kinds("""
-    linear matmul softmax.int log_softmax.int silu reshape transpose.int t flatten.using_ints unfold
-    to.dtype masked_fill.Scalar rsub.Scalar zeros ones arange arange.start sum max min all all.dim
-    triu tril floor_divide bitwise_left_shift.Tensor bitwise_right_shift.Tensor
+    linear matmul silu reshape transpose.int t flatten.using_ints unfold to.dtype masked_fill.Scalar rsub.Scalar
+    max min all all.dim triu tril bitwise_left_shift.Tensor bitwise_right_shift.Tensor
 """)
 _PARTLY_LOWERED = _kinds("conv1d conv2d conv3d max_pool2d batch_norm layer_norm dropout")
 _BETTER_DECOMPOSED = _kinds("""

@@ -25,7 +25,7 @@ from ...runtime.values import TORCH_DTYPES
 from ..dce import eliminate_dead_code
 from .rules.table import aten, holds, is_negative, positions, require
 
-_PARTS = {"complex64": "float32", "complex128": "float64"}
+PARTS = {"complex64": "float32", "complex128": "float64"}
 _NOT_FINITE = (
     "Core ATen cannot read the imaginary part of a number whose real part is infinite or NaN; "
     "lower with keep=aten.imag"
@@ -169,7 +169,7 @@ def _apply(name: str, operator: Any, dtype: torch.dtype | None, args: Any, kwarg
 
 
 def _part_dtype(value: SSAValue) -> str | None:
-    return (info := tensor_info(value.type)) and _PARTS.get(info.dtype)
+    return (info := tensor_info(value.type)) and PARTS.get(info.dtype)
 
 
 def _has_rule(op: AtenOp) -> bool:

@@ -73,6 +73,20 @@ def test_the_fallback_rules_serve_iree_too():
     assert_same(compiled(model, x)(x), model(x), rtol=1e-5, atol=1e-6)
 
 
+def test_masked_writes_pieces_and_narrow_powers():
+    def model(x):
+        rows = x[:, 0] > 0
+        return {
+            "written": (x.index_put((rows,), x[1, None]), x.index_put((rows,), x[0], accumulate=True)),
+            "pieces": (*x.chunk(2), *x.split(2, 1)),
+            "powers": (x.half() ** x.flip(0).round().half(), x.acosh()),
+            "bytes": torch.arange(3, dtype=torch.uint8) + x,
+        }
+
+    x = torch.linspace(-2, 3, 12).view(4, 3)
+    assert_same(compiled(model, x, dynamic_shapes=[{0: "n"}])(x), model(x), rtol=1e-3, atol=1e-5)
+
+
 class Lookups(nn.Module):
     def __init__(self):
         super().__init__()

@@ -332,3 +332,52 @@ def test_roundings_that_the_runtime_does_otherwise():
     assert_each_matches({"erf": torch.erf, "gelu": lambda x: F.gelu(x[3:])}, wide, rtol=1e-12, atol=1e-14)
     halves = torch.randn(2, 2000).mul(9).half()
     assert_each_matches({"quotient": lambda a, b: a.div(b, rounding_mode="trunc")}, *halves, **EXACT)
+
+
+def test_rarer_indexing():
+    functions = {
+        "masked": lambda x, rows: x.masked_scatter(x > 0, x.flip(0)),
+        "nonzero": lambda x, rows: ((x > 0).nonzero(), x[0, 0].nonzero()),
+        "reduced": lambda x, rows: [
+            x.index_reduce(0, rows, x, how, include_self=False) for how in ("mean", "amin")
+        ],
+        "bags": lambda x, rows: [
+            F.embedding_bag(rows, x, rows[1:3], mode=mode) for mode in ("sum", "mean", "max")
+        ],
+        "no dimensions": lambda x, rows: (x[0, 0].cumsum(0), x[0, 0].sort(), x[0, 0].gather(0, rows[1])),
+        "product": lambda x, rows: (x.prod(1), (rows + 2).prod()),
+        "steps": lambda x, rows: torch.arange(0.5, 2, 0.3) + x[0],
+    }
+    torch.manual_seed(0)
+    assert_each_matches(functions, torch.randn(4, 5), torch.tensor([3, 0, 3, 1]))
+
+
+def test_rarer_layers():
+    def grid(x):
+        return x[:, :2].permute(0, 2, 3, 1).tanh()
+
+    functions = {
+        "einsum": lambda x: torch.einsum("bchw,bdhw->bcd", x, x),
+        "scaled": lambda x: torch.addmm(x[0, 0], x[0, 1], x[0, 2], beta=0.5, alpha=2),
+        "instance": F.instance_norm,
+        "shuffled": lambda x: F.pixel_shuffle(x, 2),
+        "resized": lambda x: [F.interpolate(x, scale_factor=2, mode=mode) for mode in ("nearest", "bicubic")],
+        "sampled": lambda x: F.grid_sample(x, grid(x), align_corners=False),
+        "pooled": lambda x: (F.adaptive_avg_pool2d(x, 3), F.avg_pool2d(x, 2, divisor_override=3)),
+    }
+    torch.manual_seed(0)
+    assert_each_matches(functions, torch.randn(2, 4, 6, 6), rtol=1e-5, atol=1e-5)
+
+
+def test_rarer_fallbacks():
+    functions = {
+        "orders": lambda x: (x.kthvalue(2), x.median(), x.logcumsumexp(1)),
+        "factors": lambda x: (
+            torch.cholesky_solve(x, x.tril()),
+            torch.cholesky_inverse(x.triu(), upper=True),
+        ),
+        "distances": lambda x: torch.cdist(x, x.T, 3),
+        "zeta": lambda x: torch.special.zeta(torch.full_like(x, inf), x.clamp(max=1)),
+    }
+    torch.manual_seed(0)
+    assert_each_matches(functions, torch.rand(3, 3) + torch.eye(3))

@@ -11,7 +11,6 @@ from typing import Any
 from ..graph import LAST, GraphBuilder, Value
 from .table import translates
 
-PARTS = {"complex64": "float32", "complex128": "float64"}
 TAKES_PAIRS = frozenset(
     f"aten.{name}"
     for name in ("real", "imag", "complex", "_fft_r2c", "_fft_c2r", "sym_size.int", "_assert_tensor_metadata")
