@@ -2,7 +2,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from xdsl.context import Context
@@ -11,18 +10,18 @@ from xdsl.ir import Block, SSAValue
 
 from ..analysis.manager import Analyses, take_analyses
 from ..core.diagnostics import op_error
-from ..core.errors import ScopeIRError, did_you_mean
+from ..core.errors import ScopeIRError
 from ..core.limits import MAX_SIZE
-from ..core.sizes import Expr, names_in, parse_size, substitute, symbol
+from ..core.sizes import Expr, names_in
 from ..core.xdsl_private import block_ops, insert_op, operands_of, set_operands, set_type
 from ..dialects.aten.binding import bind
 from ..dialects.aten.ops import AtenOp
 from ..dialects.model.control_flow import CondOp, yielded
-from ..dialects.model.input_sizes import check_sizes, facts_of, size_names
-from ..dialects.model.signature import Input, Signature, read_signature, write_signature
+from ..dialects.model.signature import read_signature, write_signature
 from ..dialects.structure import entry_function
 from ..dialects.types import info_of, scalar_kind, tensor_info
 from ..rewriting.builder import Builder, type_for
+from ..rewriting.fixed_sizes import with_fixed_sizes
 from .dce import eliminate_dead_code
 
 
@@ -33,62 +32,13 @@ def fix_sizes(module: ModuleOp, context: Context, *, sizes: Mapping[str, int] | 
     `cond` on them is replaced by its branch.
     """
     function = entry_function(module)
-    signature = read_signature(function)
-    _check_request(signature, sizes or {})
-    while sizes:
-        check_sizes(signature, sizes)
-        signature = _with_sizes(signature, sizes)
-        facts = facts_of(signature)  # A guard such as `n == 2*seq` fixes another size.
-        sizes = {name: n for name in size_names(signature) if type(n := facts.simplify(symbol(name))) is int}
+    signature = with_fixed_sizes(read_signature(function), sizes or {})
     for value, item in zip(function.args, signature.inputs):
         set_type(value, item.type)
     write_signature(function, signature)
     _Specializer(take_analyses(context, function)).rewrite(function.body.block)
     eliminate_dead_code(function)
     function.update_function_type()
-
-
-def _check_request(signature: Signature, sizes: Mapping[str, int]) -> None:
-    names = size_names(signature)
-    listed = f"; its dynamic sizes are {', '.join(names)}" if names else "; it has no named dynamic sizes"
-    if not sizes:
-        raise ScopeIRError(
-            f"the pass 'fix-sizes' needs sizes, as in fix-sizes{{batch=1}}, for the program{listed}"
-        )
-    for name, size in sizes.items():
-        if name not in names:
-            raise ScopeIRError(f"the program has no size '{name[:100]}'{did_you_mean(name, names) or listed}")
-        if type(size) is not int or abs(size) > MAX_SIZE:
-            raise ScopeIRError(f"the size '{name}' must be an integer of at most 63 bits, got {size!r:.50}")
-
-
-def _with_sizes(signature: Signature, sizes: Mapping[str, int]) -> Signature:
-    guards = {text: substitute(parse_size(text), sizes) for text in signature.guards}
-    guards = {text: str(guard) for text, guard in guards.items() if type(guard) is Expr}
-    sources = signature.sources.items()
-    return replace(
-        signature,
-        inputs=[_input_with_sizes(item, sizes) for item in signature.inputs],
-        guards=list(dict.fromkeys(guards.values())),
-        ranges={name: bounds for name, bounds in signature.ranges.items() if name not in sizes},
-        examples={name: size for name, size in signature.examples.items() if name not in sizes},
-        sources={
-            guards.get(key, key): line for key, line in sources if names_in(parse_size(key)) - sizes.keys()
-        },
-    )
-
-
-def _input_with_sizes(item: Input, sizes: Mapping[str, int]) -> Input:
-    dims = [substitute(size, sizes) for size in item.sizes]
-    if (info := tensor_info(item.type)) is None or not dims:
-        return replace(item, dims=tuple(map(str, dims)))
-    if negative := [size for size in dims if type(size) is int and size < 0]:
-        raise ScopeIRError(f"with these sizes, the input '{item.name}' would have the size {negative[0]}")
-    remaining = iter(dims)
-    shape = [next(remaining) if size is None else size for size in info.shape]
-    return replace(
-        item, type=type_for(shape, info.dtype), dims=tuple(str(n) for n in dims if type(n) is Expr)
-    )
 
 
 class _Specializer(Builder):

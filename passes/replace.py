@@ -10,9 +10,6 @@ from xdsl.passes import ModulePass
 
 from ..core.diagnostics import op_error
 from ..core.errors import Diagnostic, ScopeIRError, warn
-from ..core.sizes import evaluate, names_in
-from ..dialects.model.input_sizes import example_sizes
-from ..dialects.model.signature import read_signature
 from .infrastructure.function_pass import edit
 
 if TYPE_CHECKING:
@@ -78,6 +75,7 @@ class Replace(ModulePass):
             warn("\n".join(["Replace found no match", *notes]))
 
     def _rewrite(self, editor: Editor) -> None:
+        from ..rewriting.patterns.checking import check_replacement
         from ..rewriting.patterns.match import Miss
         from ..rewriting.patterns.pattern import number_kind, positional_parameters
 
@@ -103,47 +101,6 @@ class Replace(ModulePass):
                 )
             if self.check and (key := repr(args)) not in checked:
                 checked.add(key)
-                self._compare(match, _samples(editor, args))
+                check_replacement(editor, match, self.pattern, self.replacement)
             match.replace(new)
             self.report.matches.append(match.scope)
-
-    def _compare(self, match: Match, samples: list[Any]) -> None:
-        import torch
-
-        results = []
-        for function in (self.pattern, self.replacement):
-            with torch.random.fork_rng(devices=[]), torch.no_grad():
-                result = function(*samples)
-            results.append(result if isinstance(result, list | tuple) else [result])
-        for wanted, given in zip(*results):
-            # Rounding errors grow with the largest element, and with each op.
-            slack = 32 * torch.finfo(wanted.dtype).eps if wanted.is_floating_point() else 0
-            scale = float(wanted.nan_to_num(0, 0, 0).abs().max()) if slack and wanted.numel() else 0
-            try:
-                torch.testing.assert_close(
-                    given, wanted, rtol=0, atol=min(slack, 0.03) * scale, equal_nan=True
-                )
-            except AssertionError as error:
-                message = "the replacement differs from the pattern on random inputs"
-                raise op_error(match.ops[0], message, *filter(None, str(error).splitlines())) from None
-
-
-def _samples(editor: Editor, args: list[Any]) -> list[Any]:
-    """Weights as they are, and random data for other values, at the sizes of the captured call."""
-    import torch
-
-    known = example_sizes(read_signature(editor.analyses.function))
-    generator = torch.Generator().manual_seed(0)
-
-    def size(number: Any) -> Any:
-        return evaluate(number, dict.fromkeys(names_in(number), 2) | known)
-
-    def sample(value: Any) -> Any:
-        if not value.is_tensor:
-            return size(editor.analyses.sizes.number(value.ssa))
-        if (weight := editor.weight(value)) is not None:
-            return weight
-        data = torch.randn([*map(size, value.shape)], generator=generator)
-        return (data if value.dtype.is_floating_point or value.dtype.is_complex else data > 0).to(value.dtype)
-
-    return [arg if isinstance(arg, int | float) else sample(arg) for arg in args]

@@ -19,7 +19,7 @@ from ..core.node import Node
 from ..core.performance import Memo
 from ..core.provenance import origins
 from ..core.rewriter import inherit_user_name
-from ..core.sizes import Expr, names_in
+from ..core.sizes import Expr, evaluate, names_in
 from ..core.weights import WeightStore
 from ..core.xdsl_private import (
     SSA_VALUES,
@@ -35,7 +35,7 @@ from ..dialects.aten.table import overloads_of, table_schema
 from ..dialects.effects import effects_of, written_by
 from ..dialects.model.control_flow import yielded
 from ..dialects.model.declarations import GetOp, scopes_of
-from ..dialects.model.input_sizes import size_names
+from ..dialects.model.input_sizes import example_sizes, size_names
 from ..dialects.model.signature import read_signature
 from ..dialects.structure import is_computing, used_from_outside
 from ..dialects.types import tensor_info
@@ -133,6 +133,14 @@ class Editor(WeightEditor):
             traced = Pattern(pattern, self.analyses.function, self._lower, count, example)
             self._searches[pattern] = Search(traced, self)
         return self._searches[pattern]
+
+    def in_example(self, size: Any) -> int:
+        """A size as it was in the captured call. One that depends on data is taken to be 2."""
+        return evaluate(size, dict.fromkeys(names_in(size), 2) | self._example_sizes)
+
+    @cached_property
+    def _example_sizes(self) -> dict[str, int]:
+        return example_sizes(read_signature(self.analyses.function))
 
     def can_move(self, node: Node, before: Node) -> bool:
         """Whether `node` would give the same result, and leave all others the same, if it ran just before `before`."""
@@ -323,11 +331,9 @@ class Editor(WeightEditor):
 
     def _described(self, value: SSAValue) -> str:
         info = tensor_info(value.type)
-        return (
-            f"{info.dtype}{list(self.analyses.sizes.shape(value))}"
-            if info
-            else f"a value of type {value.type}"
-        )
+        if info is None:
+            return f"a value of type {value.type}"
+        return f"{info.dtype}{list(self.analyses.sizes.shape(value))}"
 
     def insert(self, before: Node) -> None:
         """Put in the ops built so far that have effects, such as asserts and writes."""

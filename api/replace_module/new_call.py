@@ -12,8 +12,7 @@ from torch import nn
 
 from ...core.document import Document
 from ...core.errors import ScopeIRError
-from ...core.sizes import Expr, compute, evaluate, names_in, parse_size, substitute
-from ...dialects.model.input_sizes import example_sizes
+from ...core.sizes import Expr, compute, parse_size, substitute
 from ...dialects.model.signature import read_signature
 from ...dialects.structure import entry_function
 from ...frontends.pytorch.live.example_call import FunctionModule
@@ -66,8 +65,7 @@ def capture_call(
         taken = (args, kwargs) if old_names is None else _arguments_for(new, args, kwargs, old_names)
         return Describer(owner).after_call(args, kwargs, owner(*taken[0], **taken[1]))
 
-    known = example_sizes(read_signature(editor.analyses.function))
-    examples = [_example(item, known) for item in inputs.values()]
+    examples = [_example(editor, item) for item in inputs.values()]
     sizes = _renamed_sizes(inputs)
     shapes = [_dynamic_shape(item, sizes) for item in inputs.values()]
     # As a method, it is captured with the module's own names.
@@ -78,11 +76,10 @@ def capture_call(
     return document_of(program)
 
 
-def _example(item: Value | Expr, known: dict[str, int]) -> Any:
+def _example(editor: Editor, item: Value | Expr) -> Any:
     if not isinstance(item, Value):
-        return evaluate(item, dict.fromkeys(names_in(item), 2) | known)
-    shape = [_example(size, known) for size in item.shape]  # pyright: ignore[reportArgumentType]
-    return torch.zeros(shape, dtype=item.dtype, device=item.device)
+        return editor.in_example(item)
+    return torch.zeros([*map(editor.in_example, item.shape)], dtype=item.dtype, device=item.device)
 
 
 def _renamed_sizes(inputs: Inputs) -> dict[Expr, Any]:

@@ -2,19 +2,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from ...analysis.manager import Analyses
+from ...analysis.manager import Analyses, analyses_of
 from ...core.document import Document
-from ...core.provenance import enclosing_calls, is_within, origins
+from ...core.provenance import is_within
 from ...core.sizes import names_in
 from ...core.weights import WeightStore
-from ...core.xdsl_private import clone_op, nested_ops, operands_of
+from ...core.xdsl_private import clone_op, nested_ops
 from ...dialects.aten.ops import op_class
 from ...dialects.aten.size_values import SizeValues
 from ...dialects.builder import ProgramBuilder
@@ -29,7 +29,7 @@ from ...dialects.structure import CAPTURE, entry_function, module_text_attribute
 from ...dialects.types import is_tensor, scalar_kind
 from ...dialects.validity import check_module
 from .inputs import describe_inputs, names_given_by
-from .selection import select, serves_another
+from .selection import layers_around, leaves, select
 
 
 class Extraction(NamedTuple):
@@ -40,9 +40,15 @@ class Extraction(NamedTuple):
     outputs: list[SSAValue]
 
 
-def extract(module: ModuleOp, weights: WeightStore, scopes: str | Sequence[str], call: int = 0) -> Extraction:
+def extract_part(
+    module: ModuleOp,
+    weights: WeightStore,
+    scopes: str | Sequence[str],
+    call: int = 0,
+    context: Context | None = None,
+) -> Extraction:
     """A new document; the module is not changed. It must be inlined, with its calls marked."""
-    analyses = Analyses(entry_function(module))
+    analyses = analyses_of(context, entry_function(module))
     ops, layers = select(analyses, [scopes] if isinstance(scopes, str) else list(scopes) or [""], call)
     all_ops = [inner for op in ops for inner in (op, *nested_ops(op))]
     inside, outer = set(all_ops), used_from_outside(all_ops)
@@ -51,19 +57,13 @@ def extract(module: ModuleOp, weights: WeightStore, scopes: str | Sequence[str],
 
     # A layer owns its state. The parts of a partition share theirs, so they are given what may change.
     changing = {params[name].placement.storage or name for name in whole.writes if isinstance(name, str)}
-
-    def is_changing(read: GetOp) -> bool:
-        param = params[params[read.symbol].tied_to or read.symbol]
-        return (
-            analyses.aliases.is_written(read.results[0])
-            or (param.placement.storage or param.symbol) in changing
-        )
-
-    reads = {
-        v: read.symbol
-        for v in outer
-        if isinstance(read := v.owner, GetOp) and (layers or not is_changing(read))
-    }
+    reads: dict[SSAValue, str] = {}
+    for value in outer:
+        if isinstance(read := value.owner, GetOp):
+            param = params[params[read.symbol].tied_to or read.symbol]
+            is_written_back = (param.placement.storage or param.symbol) in changing
+            if layers or not (is_written_back or analyses.aliases.is_written(value)):
+                reads[value] = read.symbol
     given = names_given_by(analyses, [value for value in outer if is_tensor(value)])
     recomputed = [v for v in outer if scalar_kind(v.type) and names_in(analyses.sizes.number(v)) <= given]
     sources = [value for value in outer if value not in reads and value not in recomputed]
@@ -75,17 +75,10 @@ def extract(module: ModuleOp, weights: WeightStore, scopes: str | Sequence[str],
     builder.location = ops[0].location
     values |= _recompute(analyses, builder, values, recomputed)
     for op in ops:
-        for value in (
-            value for user in (op, *nested_ops(op)) for value in operands_of(user) if value in reads
-        ):
+        for value in filter(reads.__contains__, used_from_outside([op, *nested_ops(op)])):
             values[value] = builder.read(names[reads[value]])
         builder.insert(clone_op(op, values))
-    used = {
-        path
-        for op in inside
-        for origin in origins(op.location)
-        for path in ("", *enclosing_calls(origin.scope))
-    }
+    used = layers_around(all_ops)
     builder.scopes = {
         path: name
         for path, name in scopes_of(module).items()
@@ -99,11 +92,7 @@ def extract(module: ModuleOp, weights: WeightStore, scopes: str | Sequence[str],
         result
         for op in ops
         for result in op.results
-        if result not in written
-        and any(
-            use.operation not in inside and not serves_another(op, use.operation, layers)
-            for use in result.uses
-        )
+        if result not in written and leaves(result, inside, layers)
     ]
     if layers:  # Whoever needs one of the inputs' sizes can read it off a tensor.
         input_sizes = set(size_names(whole))
@@ -124,16 +113,18 @@ def _recompute(
     analyses: Analyses, builder: ProgramBuilder, inputs: dict[SSAValue, SSAValue], numbers: list[SSAValue]
 ) -> dict[SSAValue, SSAValue]:
     """Numbers that the whole program worked out earlier, now from the sizes of the part's own inputs."""
-    sizes = SizeValues(lambda kind, args, result: builder.call(op_class(kind), args, {}, [result]).results[0])
+
+    def emit(kind: str, args: Sequence[Any], result: Attribute) -> SSAValue:
+        return builder.call(op_class(kind), args, {}, [result]).results[0]
+
+    sizes = SizeValues(emit)
     for source in filter(is_tensor, inputs):
         sizes.note_tensor(inputs[source], analyses.sizes.shape(source))
-    values = {number: sizes.value_of(analyses.sizes.number(number)) for number in numbers}
-    return {
-        number: value
-        if isinstance(value, SSAValue)
-        else builder.call(op_class("sym.constant"), [value], {}, [number.type]).results[0]
-        for number, value in values.items()
-    }
+    values = {}
+    for number in numbers:
+        value = sizes.value_of(analyses.sizes.number(number))
+        values[number] = value if isinstance(value, SSAValue) else emit("sym.constant", [value], number.type)
+    return values
 
 
 def _declare_state(
@@ -160,6 +151,9 @@ def _declare_state(
     return names
 
 
+extract = extract_part
+
+
 @dataclass(frozen=True)
 class Extract(ModulePass):
     """Keeps only the layers in `scope`, or the function `@name`, as a program of its own.
@@ -176,7 +170,7 @@ class Extract(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         weights = weights_of(ctx)
-        part = extract(op, weights, self.scope, self.call).document
+        part = extract_part(op, weights, self.scope, self.call, ctx).document
         op.detach_region(0)
         op.add_region(part.module.detach_region(0))
         for name in weights.keys() - part.weights.keys():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xdsl.ir import Operation
+from xdsl.ir import Operation, OpResult
 
 from ...analysis.manager import Analyses
 from ...analysis.ordering import predecessors
@@ -12,7 +12,7 @@ from ...core.diagnostics import op_error
 from ...core.errors import ScopeIRError, did_you_mean
 from ...core.layer_globs import LayerGlobs
 from ...core.provenance import enclosing_calls, is_within, origins, scope_of
-from ...core.xdsl_private import block_ops
+from ...core.xdsl_private import block_ops, nested_ops, users_of
 from ...dialects.functions import marked_ranges
 from ...dialects.structure import computing_ops, is_computing, module_of
 
@@ -29,7 +29,8 @@ def select(analyses: Analyses, scopes: Sequence[str], call: int) -> tuple[list[O
             count = f"{len(calls)} time{'s' * (len(calls) > 1)}"
             raise ScopeIRError(f"{name!r} is called {count}, so call must be from 0 to {len(calls) - 1}")
         chosen.update(dict.fromkeys(calls[call]))
-    ops = [op for op in chosen if not _lies_in(op, chosen)]
+    nested = {inner for op in chosen if op.regions for inner in nested_ops(op)}
+    ops = [op for op in chosen if op not in nested]
     block = ops[0].parent
     assert block is not None
     for op in ops:
@@ -48,9 +49,7 @@ def _calls_by_layer(function: Operation, scopes: Sequence[str]) -> dict[str, lis
     if not scopes:
         return {}
     ops, globs = computing_ops(function), LayerGlobs(scopes)
-    known = {
-        path for op in ops for origin in origins(op.location) for path in ("", *enclosing_calls(origin.scope))
-    }
+    known = layers_around(ops)
     for scope in scopes:
         if scope not in known and set(scope).isdisjoint("*?["):
             ending = sorted(path for path in known if path.endswith(f".{scope}"))[:3]
@@ -87,11 +86,6 @@ def ops_between(begin: Operation, end: Operation) -> list[Operation]:
     return list(filter(is_computing, ops))
 
 
-def _lies_in(op: Operation, others: dict[Operation, None]) -> bool:
-    parent = op.parent_op()
-    return parent is not None and (parent in others or _lies_in(parent, others))
-
-
 def _glue(
     analyses: Analyses, ops: list[Operation], chosen: dict[Operation, None], layers: list[str]
 ) -> list[Operation]:
@@ -107,10 +101,18 @@ def _glue(
     return [ops[index] for index in needed]
 
 
-def serves_another(op: Operation, user: Operation, layers: Sequence[str]) -> bool:
-    """Whether the op was merged with its like from another module, and the user is that module's."""
-    return bool(layers) and any(
-        is_within(scope_of(user) or "", origin.scope)
-        for origin in origins(op.location)
-        if not any(is_within(origin.scope, layer) or is_within(layer, origin.scope) for layer in layers)
-    )
+def layers_around(ops: Sequence[Operation]) -> set[str]:
+    scopes = {origin.scope for op in ops for origin in origins(op.location)}
+    return {path for scope in scopes for path in ("", *enclosing_calls(scope))}
+
+
+def leaves(result: OpResult, inside: set[Operation], layers: Sequence[str]) -> bool:
+    """Whether an op outside needs it. If its op was merged with its like from another layer, that one's do not."""
+    others = [
+        origin.scope
+        for origin in origins(result.op.location)
+        if layers
+        and not any(is_within(origin.scope, path) or is_within(path, origin.scope) for path in layers)
+    ]
+    users = (user for user in users_of([result]) if user not in inside)
+    return any(not any(is_within(scope_of(user) or "", other) for other in others) for user in users)

@@ -221,11 +221,12 @@ class RegionRewrite:
 
 
 def _with_ancestors(storages: Iterable[TrackedStorage]) -> list[TrackedStorage]:
-    found = list(known := dict.fromkeys(storages))
-    for storage in found:
-        found += (new := [source for source in storage.may_be if source not in known])
-        known.update(dict.fromkeys(new))
-    return list(known)
+    found = dict.fromkeys(storages)
+    pending = list(found)
+    for storage in pending:
+        pending += [source for source in storage.may_be if source not in found]
+        found.update(dict.fromkeys(storage.may_be))
+    return list(found)
 
 
 def check_foreign_regions(tracker: Tracker, op: Operation) -> None:
