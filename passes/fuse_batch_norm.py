@@ -55,15 +55,15 @@ def _fused_weights(editor: Editor, layer: Affine, tensors: list[Any], eps: float
     weight, bias, gamma, beta, mean, variance = tensors
     scale = variance.double().add(eps).rsqrt_()
     scale = scale if gamma is None else scale.mul_(gamma)
-    shift = (mean.double().neg() if bias is None else bias.double().sub(mean)).mul_(scale)
+    shift = scale * (mean.neg() if bias is None else bias.double().sub(mean))
     bias = (shift if beta is None else shift.add_(beta)).to(weight.dtype)
     ones = [1] * (weight.dim() - 2)
     if layer.output_dim == 0:
         factors = scale.view(-1, 1, *ones)
     else:  # The rows are the input channels, group after group.
         factors = scale.view(layer.groups, -1, *ones).repeat_interleave(len(weight) // layer.groups, dim=0)
-    # These casts keep the strides, which decide the layout of a convolution's result.
-    weight = weight.to(scale.dtype, copy=True).mul_(factors).to(weight.dtype)
+    # The product is taken in float64. A clone keeps the strides, which decide the layout of a convolution's result.
+    weight = weight.clone().mul_(factors)
     if not all(math.isfinite(tensor.sum()) or tensor.isfinite().all() for tensor in (weight, bias)):
         return None
     owner = str(editor.weight_name(layer.weight)).rpartition(".")[0]

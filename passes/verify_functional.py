@@ -1,9 +1,5 @@
-from dataclasses import dataclass
-
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
-from xdsl.passes import ModulePass
 
 from ..core.errors import Diagnostic
 from ..core.names import kind_of
@@ -13,6 +9,15 @@ from ..dialects.effects import effects_of
 from ..dialects.model.control_flow import RegionOp
 from ..dialects.structure import computing_ops
 from .infrastructure.contracts import enforce, violation
+
+
+def verify_functional(module: ModuleOp) -> None:
+    """Checks that the program has only operator calls, and no mutation.
+
+    It reports each op that writes an operand, as batch norm does in training too, and each op with unknown effects.
+    Views, control flow, methods of objects and the write-backs in `model.writes` are allowed.
+    """
+    enforce(map(functional_violation, computing_ops(module)))
 
 
 def functional_violation(op: Operation) -> Diagnostic | None:
@@ -37,21 +42,3 @@ def mutation_violation(op: Operation, writes: tuple[int, ...] = ()) -> Diagnosti
     return violation(
         op, f"'{kind_of(op)}' is not functional: it writes {what}", "run the pass 'functionalize'"
     )
-
-
-@dataclass(frozen=True)
-class VerifyFunctional(ModulePass):
-    """Checks that the program has only operator calls, and no mutation.
-
-    It reports each op that writes an operand, as batch norm does in training too, and each op with unknown effects.
-    Views, control flow, methods of objects and the write-backs in `model.writes` are allowed.
-    """
-
-    name = "verify-functional"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        enforce(map(functional_violation, computing_ops(op)))
-
-
-def verify_functional(module: ModuleOp) -> None:
-    enforce(map(functional_violation, computing_ops(module)))

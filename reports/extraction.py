@@ -8,7 +8,7 @@ from typing import Any
 
 from ..api.program import Program, aten_document
 from ..core.errors import ScopeIRError
-from ..passes.extract import extract as extract_part
+from ..passes.extract import extract_part
 from .subjects import Arguments, Keywords, ProgramLike, as_program
 
 

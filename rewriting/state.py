@@ -18,7 +18,7 @@ from ..core.strides import dense_strides, same_strides
 from ..core.weights import WeightStore
 from ..core.xdsl_private import block_ops, erase_op, insert_op, nested_ops
 from ..dialects.model.declarations import GetOp, ParamOp, params_of, scopes_of
-from ..dialects.model.placement import Placement, place
+from ..dialects.model.placement import CONTIGUOUS, Placement, place
 from ..dialects.model.signature import read_signature
 from ..dialects.structure import functions_of
 from ..dialects.types import is_tensor, tensor_info
@@ -127,7 +127,9 @@ class State:
         values, name, tensor = torch_values(), claim_name(wanted_name, self._taken), tensor.detach()
         if tensor.untyped_storage().nbytes() != tensor.nbytes:  # Drop the rest of what it views.
             tensor = tensor.clone()
-        (placement,) = place([values.observe(name, tensor)._replace(device=device)])
+        placement = CONTIGUOUS if device == "cpu" else Placement(device=device)
+        if tensor.stride() != dense_strides(tensor.shape) or tensor.storage_offset():
+            (placement,) = place([values.observe(name, tensor)._replace(device=device)])
         param = self.params[name] = ParamOp.declare(name, values.type_of(tensor), kind, placement)
         param.location = location
         insert_op(param, self.module.body.block, next(iter(self.analyses), None))

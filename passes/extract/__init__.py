@@ -1,13 +1,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Operation, SSAValue
-from xdsl.passes import ModulePass
 
 from ...analysis.manager import Analyses, analyses_of
 from ...core.document import Document
@@ -18,7 +16,6 @@ from ...core.xdsl_private import clone_op, nested_ops
 from ...dialects.aten.ops import op_class
 from ...dialects.aten.size_values import SizeValues
 from ...dialects.builder import ProgramBuilder
-from ...dialects.context import weights_of
 from ...dialects.functions import outline_marked
 from ...dialects.model.control_flow import yielded
 from ...dialects.model.declarations import GetOp, params_of, scopes_of
@@ -38,6 +35,24 @@ class Extraction(NamedTuple):
     """Its ops in the whole program; `sources` and `outputs` are its inputs and outputs there."""
     sources: list[SSAValue]
     outputs: list[SSAValue]
+
+
+def extract(
+    module: ModuleOp, context: Context, weights: WeightStore, *, scope: tuple[str, ...] = (), call: int = 0
+) -> None:
+    """Keeps only the layers in `scope`, or the function `@name`, as a program of its own.
+
+    Its inputs are what those take from outside, with the names of their dynamic sizes; its outputs are what the
+    rest used. With several layers or a glob, their parents' ops between them stay too. `call` counts the calls
+    of a repeated layer.
+    """
+    part = extract_part(module, weights, scope, call, context).document
+    module.detach_region(0)
+    module.add_region(part.module.detach_region(0))
+    for name in weights.keys() - part.weights.keys():
+        del weights[name]
+    weights.update(part.weights)
+    weights.objects = part.weights.objects
 
 
 def extract_part(
@@ -149,31 +164,3 @@ def _declare_state(
             builder.weights.objects[name] = weights.objects[original]
     builder.weights.why_empty = weights.why_empty
     return names
-
-
-extract = extract_part
-
-
-@dataclass(frozen=True)
-class Extract(ModulePass):
-    """Keeps only the layers in `scope`, or the function `@name`, as a program of its own.
-
-    Its inputs are what those take from outside, with the names of their dynamic sizes; its outputs are what the
-    rest used. With several layers or a glob, their parents' ops between them stay too. `call` counts the calls
-    of a repeated layer.
-    """
-
-    name = "extract"
-
-    scope: tuple[str, ...] = ()
-    call: int = 0
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        weights = weights_of(ctx)
-        part = extract_part(op, weights, self.scope, self.call, ctx).document
-        op.detach_region(0)
-        op.add_region(part.module.detach_region(0))
-        for name in weights.keys() - part.weights.keys():
-            del weights[name]
-        weights.update(part.weights)
-        weights.objects = part.weights.objects
