@@ -73,7 +73,7 @@ class Builder(Sweep):
             given = [operand for operand in operands if type(operand) is not Expr]
             operands = [self.number(operand, given) for operand in operands]
         types = self.infer(op_type, binding, operands) if results is None else results
-        return self.emit(op_type, binding, operands, types)
+        return self.add(op_type.from_binding(binding, operands, types, self.location))
 
     def call(
         self, kind: str | type[AtenOp], /, *args: Any, result: Attribute | None = None, **kwargs: Any

@@ -9,14 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 from xdsl.dialects.builtin import LocationAttr, ModuleOp
 from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
 
+from ..analysis.layout import keeps_storage_layout, reads_storage
 from ..analysis.manager import Analyses
 from ..analysis.memory import PINNED, WRITTEN
 from ..core.names import claim_name
 from ..core.provenance import enclosing_calls
 from ..core.strides import dense_strides, same_strides
 from ..core.weights import WeightStore
-from ..core.xdsl_private import block_ops, erase_op, insert_op, nested_ops
+from ..core.xdsl_private import block_ops, erase_op, insert_op, nested_ops, users_of
+from ..dialects.aten.ops import AtenOp
+from ..dialects.effects import effects_of
 from ..dialects.model.declarations import GetOp, ParamOp, params_of, scopes_of
 from ..dialects.model.placement import CONTIGUOUS, Placement, place
 from ..dialects.model.signature import read_signature
@@ -72,11 +76,13 @@ class State:
     def _written_or_pinned(self) -> Iterator[str]:
         for top in block_ops(self.module.body.block):
             analyses = self.analyses.get(top)  # pyright: ignore[reportArgumentType]
-            for op in nested_ops(top) if top.regions and not (analyses and analyses.is_plain) else ():
-                if type(op) is GetOp and (
-                    not analyses or analyses.memory.flags(op.results[0]) & (WRITTEN | PINNED)
-                ):
-                    yield op.symbol
+            reads = [op for op in nested_ops(top) if type(op) is GetOp] if top.regions else []
+            users = set(users_of(read.results[0] for read in reads))
+            # Most programs only compute with their weights, which spares the analysis of their memory.
+            if not analyses or not (all(map(_only_reads_elements, users)) or analyses.is_plain):
+                for read in reads:
+                    if not analyses or analyses.memory.flags(read.results[0]) & (WRITTEN | PINNED):
+                        yield read.symbol
 
     @cached_property
     def _taken(self) -> dict[str, int]:
@@ -149,6 +155,12 @@ class State:
     @cached_property
     def _tied_names(self) -> dict[str, list[str]]:
         return tied_names(self.params)
+
+
+def _only_reads_elements(op: Operation) -> bool:
+    effects = effects_of(op)
+    is_opaque = not isinstance(op, AtenOp) or reads_storage(op) or keeps_storage_layout(op)
+    return not is_opaque and effects.is_pure and not effects.aliases
 
 
 def tied_names(params: dict[str, ParamOp]) -> dict[str, list[str]]:
