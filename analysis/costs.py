@@ -20,7 +20,8 @@ from xdsl.ir import Block, Operation, SSAValue
 from ..core.document import Document
 from ..core.dtypes import DTYPES
 from ..core.errors import ScopeIRError, did_you_mean
-from ..core.limits import MAX_NESTING, MAX_SIZE
+from ..core.layers import parent_scope
+from ..core.limits import MAX_SIZE
 from ..core.names import kind_of
 from ..core.provenance import is_backward, scope_of
 from ..core.sizes import evaluate, names_in, symbol
@@ -107,12 +108,6 @@ class ModuleCost(NamedTuple):
     own: Cost
     total: Cost
     """With the modules below it."""
-
-
-def parent_scope(scope: str) -> str:
-    """The module around a module. Levels past the limit on nesting count as one."""
-    components = scope.split(".", MAX_NESTING)
-    return ".".join(components[:-1])
 
 
 def module_costs(costs: Iterable[OpCost]) -> dict[str, ModuleCost]:

@@ -14,8 +14,6 @@ from ..dialects.aten.schema import Schema
 from ..dialects.effects import aten_name, effects_of
 from ..dialects.types import scalar_kind, tensor_info
 
-BOOLEAN, INDICES, JOINS = traits.GIVE_BOOLS, traits.GIVE_INDICES, traits.JOINS
-KEEP_INTEGERS, OWN_PROMOTION = traits.KEEP_INTEGERS, traits.OWN_PROMOTION
 _WEAK = {"bool": "bool", "int": "int64", "float": "float32", "complex": "complex64"}
 
 

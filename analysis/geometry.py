@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from ..core.performance import Memo
 from ..core.sizes import Expr, compute, evaluate, exact_quotient, names_in, symbol
-from ..core.strides import dense_dim_order, dense_strides, extent, is_contiguous, same_strides
+from ..core.strides import dense_dim_order, dense_strides, extent, is_contiguous, may_overlap, same_strides
 
 _MAX_SOLVER_STEPS = 100_000
 UNKNOWN_OFFSET = symbol("?")
@@ -150,17 +150,11 @@ class Geometry(NamedTuple):
 
     @property
     def overlaps_itself(self) -> bool:
-        dims = sorted((stride, size) for size, stride in zip(self.shape, self.strides) if size > 1)
-        reach = 0
-        for stride, size in dims:
-            if stride <= reach:
-                return any(
-                    self.narrowed(dim, 0, 1).overlaps(self.narrowed(dim, 1, length - 1))
-                    for dim, length in enumerate(self.shape)
-                    if length > 1
-                )
-            reach += stride * (size - 1)
-        return False
+        return may_overlap(self.shape, self.strides) and any(
+            self.narrowed(dim, 0, 1).overlaps(self.narrowed(dim, 1, length - 1))
+            for dim, length in enumerate(self.shape)
+            if length > 1
+        )
 
 
 def memory_order(operands: Sequence[Geometry], shape: Sequence[Any]) -> tuple[int, ...] | None:

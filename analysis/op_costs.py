@@ -19,6 +19,7 @@ from ..dialects.aten.ops import AtenOp
 from ..dialects.aten.schema import Schema
 from ..dialects.aten.table import overloads_of
 from ..dialects.model.control_flow import RegionOp
+from .shape_rules import einsum_labels
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -98,28 +99,17 @@ def _added_matmul(call: _Call) -> Flops:
 
 
 def _tensordot(call: _Call) -> Flops:
-    terms = prod(min(call.inputs[0][a], call.inputs[1][b]) for a, b in _contracted_dims(call))
-    return _product(call, terms, call.size > 1)
-
-
-def _contracted_dims(call: _Call) -> list[tuple[int, int]]:
-    return (
-        list(zip(call.args["dims_self"], call.args["dims_other"])) if "dims_self" in call.args else [(-1, -1)]
-    )
+    pairs = zip(call.args.get("dims_self", [-1]), call.args.get("dims_other", [-1]))
+    return _product(call, prod(min(call.inputs[0][a], call.inputs[1][b]) for a, b in pairs), call.size > 1)
 
 
 def _einsum(call: _Call) -> Flops | None:
     """Contracts pairs in torch's order; a pair that sums over no shared size is a plain product."""
-    sides = call.args["equation"].replace(" ", "").split("->")
-    terms = sides[0].split(",")
-    factors: list[dict[Any, int]] = []
-    for term, shape in zip(terms, call.inputs, strict=True):
-        before, _, after = term.partition("...")
-        labels = [*before, *range(len(before) + len(after) - len(shape), 0), *after]
-        factors.append({label: size for label, size in zip(labels, shape, strict=True) if size != 1})
-    letters = sides[0].replace(",", "").replace(".", "")
-    output = sides[1] if len(sides) > 1 else "..." + "".join(c for c in set(letters) if letters.count(c) == 1)
-    kept: set[Any] = set(output) | (set(range(-64, 0)) if "..." in output else set())
+    inputs, output = einsum_labels(call.args["equation"], list(map(len, call.inputs)))
+    factors = [
+        {label: size for label, size in zip(labels, shape, strict=True) if size != 1}
+        for labels, shape in zip(inputs, call.inputs)
+    ]
     path = list(call.args["path"] or ())
     if len(factors) > 64:
         return None
@@ -127,7 +117,7 @@ def _einsum(call: _Call) -> Flops | None:
     while len(factors) > 1:
         low, high = sorted((path.pop(0), path.pop(0))) if path else (0, 1)
         right, left = factors.pop(high), factors.pop(low)
-        needed = kept.union(*factors)
+        needed = set(output).union(*factors)
         result = {label: size for label, size in (left | right).items() if label in needed}
         summed = [size for label, size in left.items() if label in right and label not in needed]
         matrix += 2 * prod(result.values()) * prod(summed) if summed else 0

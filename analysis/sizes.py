@@ -7,6 +7,7 @@ analysis says may be incomplete but is never wrong.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from xdsl.ir import Block, Operation, SSAValue
@@ -18,7 +19,7 @@ from ..dialects.model.control_flow import AutocastOp, CondOp, ScanOp, WhileLoopO
 from ..dialects.model.input_sizes import facts_of
 from ..dialects.model.signature import read_signature
 from ..dialects.types import info_of, scalar_kind, tensor_info
-from .shape_rules import Shape, ShapeContext, Shaped, Undecided, result_shapes
+from .shape_rules import Shape, ShapeContext, Shaped, Undecided, result_number, result_shapes
 
 if TYPE_CHECKING:
     from xdsl.dialects.func import FuncOp
@@ -147,8 +148,9 @@ class SizeAnalysis:
 
     def _derive_call(self, op: AtenOp) -> None:
         if scalar_kind(op.results[0].type):
-            arguments = op.binding.arguments(self._operands(op))
-            self.define(op.results[0], self._number_from(op, list(arguments.values())))
+            arguments = list(op.binding.arguments(self._operands(op)).values())
+            with suppress(ArithmeticError, LookupError, TypeError, ValueError):  # Then it gets a symbol.
+                self.define(op.results[0], result_number(op.schema, arguments, self.facts))
             return
         for result, shape in zip(op.results, self.result_shapes(op) or ()):
             self.define(result, shape)
@@ -173,16 +175,6 @@ class SizeAnalysis:
                     if type(size) is Expr and size.kind == "int" and self.facts.bounds(size)[0] < 0:
                         self.facts.assume(compute("ge", size, 0))
         return self._inferred[key]
-
-    def _number_from(self, op: AtenOp, args: list[Any]) -> Any:
-        try:
-            if op.schema.namespace == "sym":
-                return self.facts.compute(op.stem, *args)
-            if op.name in ("aten.sym_size.int", "aten.size.int"):
-                return args[0].shape[args[1]]
-            return args[0].numel if op.name in ("aten.sym_numel", "aten.numel") else None
-        except (ArithmeticError, LookupError, TypeError, ValueError):
-            return None
 
     def _derive_loop(self, op: WhileLoopOp | ScanOp) -> None:
         """Supposes that each carried size stays as it starts, and drops those that one round changes."""

@@ -85,21 +85,21 @@ class Scatter(Move):
     """A part of the parent, which the op `<name>_scatter` puts back."""
 
 
-def _from_start(index: Any, size: Any) -> Any:
+def from_start(index: Any, size: Any) -> Any:
     return compute("select", compute("lt", index, 0), index + size, index)
 
 
 class Select(Scatter):
     def geometry(self, parent: Geometry) -> Geometry | None:
         dim, index = self.args
-        return parent.narrowed(dim, _from_start(index, parent.shape[dim]), 1).without(dim)
+        return parent.narrowed(dim, from_start(index, parent.shape[dim]), 1).without(dim)
 
 
 class Slice(Scatter):
     def geometry(self, parent: Geometry) -> Geometry | None:
         dim, start, _, step = self.args
         size = parent.shape[dim]
-        start = compute("min", compute("max", _from_start(start, size), 0), size) if start else 0
+        start = compute("min", compute("max", from_start(start, size), 0), size) if start else 0
         return parent.narrowed(dim, start, self.shape[dim], step)
 
 

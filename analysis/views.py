@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 from xdsl.ir import SSAValue
 
 from ..core.performance import Memo
-from ..core.sizes import compute, names_in
+from ..core.sizes import names_in
 from ..core.xdsl_private import operands_of, types_of
 from ..dialects.aten import traits
 from ..dialects.aten.ops import AtenOp
 from ..dialects.effects import aten_name
 from ..dialects.types import TensorInfo, info_of, scalar_kind, tensor_info
 from . import view_steps as steps
-from .shape_rules import Shape
+from .shape_rules import Shape, einsum_labels, permutation
 from .sizes import SizeAnalysis
 from .view_steps import Step
 
@@ -148,7 +148,7 @@ def _single_step(op: AtenOp, name: str, args: list[Any], index: int, view: ViewE
             return view.step(step_class, op.name, args[0] % (rank or 1), *args[1:])
         case "narrow" if not any(isinstance(arg, SSAValue) for arg in args):
             dim, start, length = args
-            start = compute("select", compute("lt", start, 0), start + view.before[dim], start)
+            start = steps.from_start(start, view.before[dim])
             return view.slice(dim % rank, start, start + length)
         case "diagonal" | "linalg_diagonal":
             if rank < 2:
@@ -160,25 +160,6 @@ def _single_step(op: AtenOp, name: str, args: list[Any], index: int, view: ViewE
     is_plain = name != "slice_inverse" and not any(other.is_keyword_only or other.alias for other in others)
     is_repeatable = len(op.results) == 1 and first.alias and not first.is_list and not op.is_declared
     return view.step(Step, op.name, *args) if is_plain and is_repeatable else None
-
-
-def permutation(name: str, args: Sequence[Any], rank: int) -> list[int] | None:
-    """For each dimension of the result, the operand's, if the view with these further arguments only reorders."""
-    dims = list(range(rank))
-    if name in ("t", "numpy_T", "matrix_H"):
-        return dims[::-1]
-    if name == "permute":
-        return [dims[dim] for dim in args[0]]
-    if name in ("transpose", "swapaxes", "swapdims", "mT", "mH", "adjoint"):
-        first, second = args or (-1, -2)
-        if rank:
-            dims[first], dims[second] = dims[second], dims[first]
-        return dims
-    if name in ("movedim", "moveaxis"):
-        sources, targets = ([dim % (rank or 1) for dim in (a if type(a) is list else [a])] for a in args)
-        placed, rest = dict(zip(targets, sources)), (dim for dim in dims if dim not in sources)
-        return [placed[dim] if dim in placed else next(rest) for dim in dims]
-    return None
 
 
 def permutation_of(op: AtenOp | None) -> list[int] | None:
@@ -199,11 +180,7 @@ def is_reshape(op: AtenOp) -> bool:
 
 def _einsum(equation: str, view: ViewEnds) -> Path | None:
     """With one operand and nothing to sum, it takes diagonals and permutes."""
-    given, arrow, wanted = equation.replace(" ", "").partition("->")
-    hidden = "".join(map(chr, range(256, 256 + len(view.before) - len(given.replace("...", "")))))
-    once = sorted(label for label in given.replace("...", "") if given.count(label) == 1)
-    labels = list(given.replace("...", hidden))
-    wanted = wanted.replace("...", hidden) if arrow else hidden + "".join(once)
+    (labels,), wanted = einsum_labels(equation, [len(view.before)])
     size_of = dict(zip(labels, view.before))
     if set(wanted) != set(labels):
         return None

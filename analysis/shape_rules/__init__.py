@@ -5,18 +5,31 @@ The rules trust that the call is valid. test/analysis/test_shape_rules.py checks
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
+from ...core.sizes import Facts
 from ...dialects.aten.schema import Schema
 from ...dialects.aten.traits import is_elementwise
 from . import computations, layers, views  # noqa: F401  (they fill RULES)
+from .computations import einsum_labels
 from .context import RULES, Rule, Shape, ShapeContext, Shaped, Undecided
+from .views import permutation
 
-__all__ = ["Shape", "ShapeContext", "Shaped", "Undecided", "result_shapes", "rule_for"]
+__all__ = [
+    "Shape",
+    "ShapeContext",
+    "Shaped",
+    "Undecided",
+    "einsum_labels",
+    "permutation",
+    "result_number",
+    "result_shapes",
+]
 
 
-def rule_for(schema: Schema) -> Rule | None:
+def _rule_for(schema: Schema) -> Rule | None:
     name = schema.aten_name
     is_in_place = name.endswith("_") and not name.endswith("__")
     if is_in_place and "inplace_view" not in schema.tags:
@@ -34,7 +47,7 @@ def result_shapes(schema: Schema, args: Sequence[Any], context: ShapeContext) ->
     `args` has every argument in the schema's order, a tensor as `Shaped` and a dynamic number as an `Expr`.
     A size that depends on data is None. Raises what the context's `decide` raises, but not `Undecided`.
     """
-    rule = rule_for(schema)
+    rule = _rule_for(schema)
     if rule is None:
         return None
     context.args = {argument.name: value for argument, value in zip(schema.arguments, args)}
@@ -45,3 +58,15 @@ def result_shapes(schema: Schema, args: Sequence[Any], context: ShapeContext) ->
     except (Undecided, ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
         return None  # Arguments that no kernel would take, or an overload that the rule does not cover.
     return [shapes] * len(schema.results) if isinstance(shapes, tuple) else shapes
+
+
+def result_number(schema: Schema, args: Sequence[Any], facts: Facts) -> Any:
+    """What arithmetic on sizes gives, or a question about a tensor's size. None for any other op."""
+    if schema.namespace == "sym":
+        return facts.compute(schema.name, *args)
+    match schema.aten_name.removeprefix("sym_"), args:
+        case "size", [tensor, int(dim)]:
+            return tensor.shape[dim]
+        case "numel", [tensor]:
+            return math.prod(tensor.shape)
+    return None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from ...core.sizes import compute, kind_of_number
@@ -31,7 +33,7 @@ def elementwise(c: ShapeContext, *args: Any) -> Shape:
     isin.Tensor_Tensor isin.Tensor_Scalar renorm embedding_renorm _weight_norm inverse linalg_inv linalg_cholesky
     linalg_matrix_exp fft_fftshift fft_ifftshift _fft_c2c fake_quantize_per_tensor_affine
     special_ndtr chalf matrix_exp cholesky cholesky_inverse linalg_matrix_power fake_quantize_per_channel_affine
-    isfinite isreal""")
+    isfinite isreal __iand__ __ior__ __ixor__""")
 def like_first(c: ShapeContext, x: Shaped, *_: Any) -> Shape:
     return x.shape
 
@@ -214,17 +216,32 @@ def _tensordot(c: ShapeContext, a: Shaped, b: Shaped, *summed: list[int]) -> Sha
     return tuple(n for x, dims in zip((a, b), dropped) for dim, n in enumerate(x.shape) if dim not in dims)
 
 
+def einsum_labels(equation: str, ranks: Sequence[int]) -> tuple[list[list[Any]], list[Any]]:
+    """A label for each dimension of each operand, and of the result. Those of `...` count back from -1."""
+
+    def labels(term: str, rank: int) -> list[Any]:
+        before, _, after = term.partition("...")
+        return [*before, *range(len(before) + len(after) - rank, 0), *after]
+
+    terms, arrow, output = equation.replace(" ", "").partition("->")
+    inputs = [labels(term, rank) for term, rank in zip(terms.split(","), ranks, strict=True)]
+    counts = Counter(label for term in inputs for label in term)
+    if not arrow:
+        output = "..." + "".join(
+            sorted(label for label, n in counts.items() if type(label) is str and n == 1)
+        )
+    hidden = sum(type(label) is int for label in counts) if "..." in output else 0
+    return inputs, labels(output, len(output.replace("...", "")) + hidden)
+
+
 @shape_rule("einsum")
 def _einsum(c: ShapeContext, equation: str, tensors: list[Shaped], *_: Any) -> Shape:
-    inputs, arrow, output = equation.replace(" ", "").replace("...", ".").partition("->")
-    sizes: dict[str, Shape] = {".": ()}
-    for labels, x in zip(inputs.split(","), tensors, strict=True):
-        dims = iter(x.shape)
-        for label in labels:
-            own = [next(dims) for _ in range(x.rank - len(labels) + 1 if label == "." else min(x.rank, 1))]
-            sizes[label] = c.broadcast(sizes.get(label, ()), own)
-    output = output if arrow else sorted(label for label in sizes if label == "." or inputs.count(label) == 1)
-    return tuple(size for label in output for size in sizes[label])
+    inputs, output = einsum_labels(equation, [x.rank for x in tensors])
+    sizes: dict[Any, Any] = {}
+    for labels, x in zip(inputs, tensors):
+        for label, size in zip(labels, x.shape, strict=True):
+            (sizes[label],) = c.broadcast([sizes.get(label, 1)], [size])
+    return tuple(sizes[label] for label in output)
 
 
 @shape_rule("_fft_r2c")

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any
 
 from ...core.dtypes import DTYPES
 from ...core.sizes import compute, exact_quotient
 from ...dialects.aten.schema import per_dimension
-from ...dialects.aten.traits import MASK_DTYPES
+from ...dialects.aten.traits import MASK_DTYPES, PERMUTES
 from .context import Shape, ShapeContext, Shaped, Undecided, ceil_div, shape_rule, with_size, wrap
 
 
@@ -95,32 +96,36 @@ def _meshgrid(c: ShapeContext, tensors: list[Shaped], indexing: str = "ij") -> l
     return [(*(sizes[:2][::-1] if indexing == "xy" else sizes[:2]), *sizes[2:])] * len(tensors)
 
 
-@shape_rule("permute")
-def _permute(c: ShapeContext, x: Shaped, dims: list[int]) -> Shape:
-    return tuple(x.shape[dim] for dim in dims)
+def permutation(name: str, args: Sequence[Any], rank: int) -> list[int] | None:
+    """For each dimension of the result, the operand's, if the view with these further arguments only reorders."""
+    dims = list(range(rank))
+    if name in ("t", "numpy_T", "matrix_H"):
+        return dims[::-1]
+    if name == "permute":
+        return [dims[dim] for dim in args[0]]
+    if name in ("transpose", "swapaxes", "swapdims", "mT", "mH", "adjoint"):
+        first, second = args or (-1, -2)
+        if rank:
+            dims[first], dims[second] = dims[second], dims[first]
+        return dims
+    if name in ("movedim", "moveaxis"):
+        sources, targets = ([wrap(dim, rank) for dim in per_dimension(given, 1)] for given in args)
+        placed, rest = dict(zip(targets, sources)), [dim for dim in dims if dim not in sources]
+        return [placed[dim] if dim in placed else rest.pop(0) for dim in dims]
+    return None
 
 
-@shape_rule("transpose swapaxes swapdims t mT mH adjoint matrix_H")
-def _transpose(c: ShapeContext, x: Shaped, a: int = -2, b: int = -1) -> Shape:
-    return x.shape if x.rank < 2 else with_size(with_size(x.shape, a, x.shape[b]), b, x.shape[a])
+def _permuted(name: str, c: ShapeContext, x: Shaped, *args: Any) -> Shape:
+    return tuple(x.shape[dim] for dim in permutation(name, args, x.rank) or ())
+
+
+for _name in (*PERMUTES, "mH", "adjoint", "matrix_H"):
+    shape_rule(_name)(partial(_permuted, _name))
 
 
 @shape_rule("rot90")
 def _rot90(c: ShapeContext, x: Shaped, turns: int, dims: list[int]) -> Any:
-    return _transpose(c, x, *dims) if turns % 2 else x.shape
-
-
-@shape_rule("numpy_T")
-def _reverse(c: ShapeContext, x: Shaped) -> Shape:
-    return x.shape[::-1]
-
-
-@shape_rule("movedim moveaxis")
-def _movedim(c: ShapeContext, x: Shaped, sources: Any, targets: Any) -> Shape:
-    pairs = zip(per_dimension(sources, 1), per_dimension(targets, 1))
-    moved = {wrap(target, x.rank): wrap(source, x.rank) for source, target in pairs}
-    others = (dim for dim in range(x.rank) if dim not in moved.values())
-    return tuple(x.shape[moved[dim] if dim in moved else next(others)] for dim in range(x.rank))
+    return _permuted("transpose", c, x, *dims) if turns % 2 else x.shape
 
 
 @shape_rule("slice")
@@ -148,7 +153,7 @@ def _diagonal(c: ShapeContext, x: Shaped, offset: Any, a: int, b: int) -> Shape:
 @shape_rule("diag_embed")
 def _diag_embed(c: ShapeContext, x: Shaped, offset: int, a: int = -2, b: int = -1) -> Shape:
     side = x.shape[-1] + abs(offset)
-    return _movedim(c, Shaped((*x.shape[:-1], side, side), x.dtype), [-2, -1], [a, b])  # pyright: ignore
+    return _permuted("movedim", c, Shaped((*x.shape[:-1], side, side), x.dtype), [-2, -1], [a, b])
 
 
 @shape_rule("diag")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from xdsl.ir import Attribute
 
+from ...analysis.shape_rules import ShapeContext, Shaped
 from ...core.sizes import Expr
 from ...dialects.aten.binding import Binding, Slot, bind
 from ...dialects.aten.ops import AtenOp
@@ -17,7 +18,7 @@ from ...dialects.effects import Effects, effects_of
 from ..operators import op_class_of
 from ..symbolic import unwrap
 from ..torch_private import OpOverload
-from ..values import plain_constant, type_of
+from ..values import DTYPE_NAMES, plain_constant, type_of
 from .geometry import TensorMeta
 
 NUMBERS = {bool, int, float, complex}
@@ -45,6 +46,19 @@ class KernelCall(NamedTuple):
     @property
     def effects(self) -> Effects:
         return effects_of(self.op_class.from_binding(self.binding, (), ()))
+
+    def arguments(self, operands: Sequence[Any]) -> list[Any]:
+        """All of them, in the schema's order."""
+        return list(self.binding.arguments(operands).values())
+
+    def shaped(self, context: ShapeContext) -> list[Any]:
+        """The operands as a shape rule takes them."""
+        return [
+            Shaped(tuple(map(context.facts.simplify, item.shape)), DTYPE_NAMES[item.dtype])
+            if type(item) is TensorMeta
+            else item
+            for item in self.operands
+        ]
 
     def with_arguments(self, operands: Sequence[Any], **changes: Any) -> tuple[KernelCall, list[int]]:
         """The call on other operands, whose numbers become constants. Also the old position of each tensor."""

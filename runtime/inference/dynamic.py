@@ -7,19 +7,18 @@ aliases what, and the order of the dimensions in memory.
 from __future__ import annotations
 
 import contextlib
-import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
 import torch
 
-from ...analysis.shape_rules import Shaped, result_shapes
+from ...analysis.shape_rules import result_number, result_shapes
 from ...core.sizes import Expr, compute, kind_of_number, names_in, substitute
 from ...core.strides import dense_order, is_contiguous
 from ...dialects.aten.traits import COPY_BY_STRIDES
 from ..symbolic import SizeContext, unwrap
-from ..values import DTYPE_NAMES, flat_results
+from ..values import flat_results
 from .calls import KernelCall, Outcome, TensorResult, map_nested
 from .geometry import META, TensorMeta
 from .samples import run_kernel
@@ -35,17 +34,12 @@ def infer_dynamic(
     call: KernelCall, sizes: SizeContext, infer_concrete: Callable[[KernelCall], Outcome]
 ) -> tuple[Outcome, bool]:
     """Also whether the same call gives the same again, which it does not if it has new symbols."""
-    if (number := _known_number(call, sizes)) is not None:
+    if (number := result_number(call.schema, call.arguments(call.operands), sizes.facts)) is not None:
         return Outcome(number, {}), True
     if reads_value(call):
         return Outcome(_value_read(call, sizes), {}), False
-    described = [
-        Shaped(tuple(map(sizes.facts.simplify, item.shape)), DTYPE_NAMES[item.dtype])
-        if type(item) is TensorMeta
-        else item
-        for item in call.operands
-    ]
-    shapes = result_shapes(call.schema, list(call.binding.arguments(described).values()), sizes)
+    described = call.shaped(sizes)
+    shapes = result_shapes(call.schema, call.arguments(described), sizes)
     if shapes is None and not depends_on_data(call):
         shapes = _shapes_from_meta_kernel(call, sizes)
     sizes.note_call(call.schema, call.binding.arguments(described), shapes or [])
@@ -67,18 +61,6 @@ def infer_dynamic(
 def sample_of(call: KernelCall, sizes: SizeContext) -> KernelCall:
     """The call at concrete sizes."""
     return _Lifter(call, sizes, next(_sample_values(call, sizes))).sample
-
-
-def _known_number(call: KernelCall, sizes: SizeContext) -> Any:
-    args = list(call.binding.arguments(call.operands).values())
-    if call.schema.namespace == "sym":
-        return sizes.facts.compute(call.schema.name, *args)
-    match call.schema.aten_name.removeprefix("sym_"), args:
-        case "size", [tensor, int(dim)]:
-            return tensor.shape[dim]
-        case "numel", [tensor]:
-            return math.prod(tensor.shape)
-    return None
 
 
 def _value_read(call: KernelCall, sizes: SizeContext) -> Expr:

@@ -8,13 +8,14 @@ tensors: at the true sizes if they are small, and else on a miniature of the cal
 from __future__ import annotations
 
 import contextlib
-import itertools
 import math
 import re
 from typing import Any
 
 import torch
 
+from ...analysis.shape_rules import Shape, ShapeContext, result_shapes
+from ...core.sizes import Facts
 from ...core.strides import dense_strides, extent
 from ...dialects.aten import traits
 from ...dialects.aten.binding import bind
@@ -98,12 +99,8 @@ def infer_static(call: KernelCall) -> Outcome:
         if name in _CONVOLUTIONS and (outcome := _plain_convolution(call)) is not None:
             return outcome
         if _keeps_sizes(schema):
-            return (
-                run_real_kernel(call)
-                if max(_size(call), _broadcast_size(call)) <= _SMALL >> 3
-                else _from_miniature(call)
-            )
-        if name in _STATIC and _size(call) <= _SMALL:
+            return run_real_kernel(call) if _is_small(call, _SMALL >> 3) else _from_miniature(call)
+        if name in _STATIC and _is_small(call, _SMALL):
             return run_real_kernel(call)
         spatial = _PER_CHANNEL.fullmatch(name)
         if spatial and [len(operand.shape) for operand in call.operands] == [int(spatial[1]) + 2]:
@@ -156,11 +153,6 @@ def _keeps_sizes(schema: Schema) -> bool:
     return (is_tagged or schema.name in _KEEP_SIZES) and not {"out", "data_dependent"} & schema.tags
 
 
-def _broadcast_size(call: KernelCall) -> int:
-    columns = itertools.zip_longest(*(operand.shape[::-1] for operand in call.operands), fillvalue=1)
-    return math.prod(map(max, columns))
-
-
 def _is_plain(geometry: TensorMeta) -> bool:
     """Contiguous, and not to be taken for channels-last either."""
     return geometry.strides == dense_strides(geometry.shape)
@@ -170,16 +162,16 @@ def _elements(geometry: TensorMeta) -> int:
     return max(math.prod(geometry.shape), geometry.offset + extent(geometry.shape, geometry.strides))
 
 
-def _size(call: KernelCall) -> float:
-    """A bound on the elements of the operands, and of a tensor made from sizes alone."""
-    asked: list[Any] = [
-        math.prod(value) if type(value) is tuple else value
-        for name in ("size", "repeats", "end", "n")
-        if isinstance(value := call.constants.get(name), int | float | tuple)
-    ]
-    return max(
-        [0, *map(_elements, call.operands), *asked, *(pad**2 for pad in call.constants.get("pad", ()))]
-    )
+def _shapes_by_rule(call: KernelCall) -> list[Shape] | None:
+    context = ShapeContext(Facts())
+    return result_shapes(call.schema, call.arguments(call.shaped(context)), context)
+
+
+def _is_small(call: KernelCall, limit: int) -> bool:
+    """Whether no operand and no result has more elements."""
+    if any(_elements(operand) > limit for operand in call.operands) or not (shapes := _shapes_by_rule(call)):
+        return False
+    return all(None not in shape and math.prod(shape) <= limit for shape in shapes)
 
 
 def result_device(call: KernelCall) -> torch.device:
@@ -210,9 +202,8 @@ def _plain_convolution(call: KernelCall) -> Outcome | None:
     image, weight, *bias = call.operands
     rank, constants = _CONVOLUTIONS[call.schema.name], call.constants
     settings = [constants[name] for name in ("stride", "padding", "dilation")]
-    settings = [setting * rank if len(setting) == 1 else setting for setting in settings]
     if (
-        not all(type(setting) is tuple and len(setting) == rank for setting in settings)
+        not all(type(setting) is tuple and len(setting) in (1, rank) for setting in settings)
         or not all(
             _is_plain(operand) and operand.dtype == image.dtype and operand.device == image.device
             for operand in call.operands
@@ -223,11 +214,7 @@ def _plain_convolution(call: KernelCall) -> Outcome | None:
         or any(operand.shape != weight.shape[:1] for operand in bias)
     ):
         return None
-    sizes = [
-        (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
-        for size, kernel, stride, padding, dilation in zip(image.shape[2:], weight.shape[2:], *settings)
-    ]
-    shape = (image.shape[0], weight.shape[0], *sizes)
+    (shape,) = _shapes_by_rule(call) or [(0,)]
     if min(shape) < 1:
         return None
     return Outcome(TensorResult(TensorMeta(shape, dense_strides(shape), 0, image.dtype, image.device)), {})
