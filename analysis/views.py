@@ -48,7 +48,7 @@ class ViewEnds(NamedTuple):
         return ViewEnds(self.before, tuple(shape), info), self._replace(before=tuple(shape))
 
 
-def view_name(op: AtenOp) -> str:
+def _view_name(op: type[AtenOp]) -> str:
     """`t` for `t_`, and `split` for `unsafe_split`. Empty for a custom op."""
     return op.schema.aten_name.removesuffix("_").removeprefix("unsafe_")
 
@@ -86,21 +86,24 @@ def _steps_of(
             else argument
         )
 
-    name, args = view_name(op), known(list((op.args | changed).values())[1:])
+    name, args = _view_name(type(op)), known(list((op.args | changed).values()))
     ends = [
         ViewEnds(sizes.shape(source), sizes.shape(op.results[index]), info_of(op.results[index]))
         for index, source in sources
     ]
     if name in traits.SPLITS:
-        return _pieces(name, args, ends)
+        return _pieces(name, args[1:], ends)
     return [
-        _path(op, name, args, index, info_of(source).dtype, view)
+        path_of(type(op), args, index, info_of(source).dtype, view)
         for (index, source), view in zip(sources, ends)
     ]
 
 
-def _path(op: AtenOp, name: str, args: list[Any], index: int, dtype: str, view: ViewEnds) -> Path | None:
-    rank, is_complex = len(view.before), "complex" in dtype
+def path_of(
+    op: type[AtenOp], arguments: Sequence[Any], index: int, dtype: str, view: ViewEnds
+) -> Path | None:
+    """To the result at `index`, from a tensor of this dtype. None for a split, whose pieces depend on each other."""
+    name, (first, *args), rank, is_complex = _view_name(op), arguments, len(view.before), "complex" in dtype
     if name in ("real", "imag") and is_complex:
         return [view.step(steps.ComplexPart, op.name)]
     if name == "_neg_view" or (name in ("conj", "_conj") and is_complex):
@@ -118,16 +121,16 @@ def _path(op: AtenOp, name: str, args: list[Any], index: int, dtype: str, view: 
         is_conjugate = is_complex and name in ("mH", "adjoint", "matrix_H")
         return path + [view._replace(before=view.after).step(steps.Flip, "aten._conj")] * is_conjugate
     if name == "meshgrid":
-        dim = 1 - index if args == ["xy"] and index < 2 <= len(op.results) else index
+        dim = 1 - index if args == ["xy"] and index < 2 <= len(view.after) else index
         line, grid = view.via([size if at == dim else 1 for at, size in enumerate(view.after)])
         return [line.reshape(), _expand(grid)]
     if name == "einsum":
-        return _einsum(op.args["equation"], view)
+        return _einsum(first, view)
     step = _single_step(op, name, args, index, view)
     return None if step is None else [step]
 
 
-def _single_step(op: AtenOp, name: str, args: list[Any], index: int, view: ViewEnds) -> Step | None:
+def _single_step(op: type[AtenOp], name: str, args: list[Any], index: int, view: ViewEnds) -> Step | None:
     rank = len(view.before)
     match name:
         case "squeeze":
@@ -158,7 +161,8 @@ def _single_step(op: AtenOp, name: str, args: list[Any], index: int, view: ViewE
             return view.step(steps.Strided, "aten.as_strided", *[*args, None][:3])
     first, *others = op.schema.arguments
     is_plain = name != "slice_inverse" and not any(other.is_keyword_only or other.alias for other in others)
-    is_repeatable = len(op.results) == 1 and first.alias and not first.is_list and not op.is_declared
+    is_single = [result.is_list for result in op.schema.results] == [False]
+    is_repeatable = is_single and first.alias and not first.is_list and not op.is_declared
     return view.step(Step, op.name, *args) if is_plain and is_repeatable else None
 
 

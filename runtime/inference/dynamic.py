@@ -13,12 +13,16 @@ from typing import Any
 
 import torch
 
-from ...analysis.shape_rules import result_number, result_shapes
+from ...analysis.geometry import Geometry
+from ...analysis.layout import along
+from ...analysis.shape_rules import Shape, result_number, result_shapes
+from ...analysis.views import ViewEnds, path_of
 from ...core.sizes import Expr, compute, kind_of_number, names_in, substitute
 from ...core.strides import dense_order, is_contiguous
 from ...dialects.aten.traits import COPY_BY_STRIDES
+from ...dialects.types import TensorInfo
 from ..symbolic import SizeContext, unwrap
-from ..values import flat_results
+from ..values import DTYPE_NAMES, flat_results
 from .calls import KernelCall, Outcome, TensorResult, map_nested
 from .geometry import META, TensorMeta
 from .samples import run_kernel
@@ -185,7 +189,8 @@ class _Lifter:
         found = result.geometry
         if result.shares is None:
             return TensorResult(found if shape == found.shape else found.with_shape(shape))
-        strides = self._view_strides(self._call.operands[result.shares], found, shape)
+        source = self._call.operands[result.shares]
+        strides = self._strides_by_steps(source, found, shape) or self._likely_strides(source, found, shape)
         return result._replace(geometry=found._replace(shape=shape, strides=strides))
 
     def _is_view_by_chance(self, result: TensorResult) -> bool:
@@ -195,7 +200,20 @@ class _Lifter:
         source, sample = self._call.operands[0], self.sample.operands[0]
         return is_contiguous(*sample[:2]) and dense_order(*source.map(self._sizes.facts.simplify)[:2]) is None
 
-    def _view_strides(self, source: TensorMeta, found: TensorMeta, shape: tuple[Any, ...]) -> tuple[Any, ...]:
+    def _strides_by_steps(
+        self, source: TensorMeta, found: TensorMeta, shape: Shape
+    ) -> tuple[Any, ...] | None:
+        """None unless the steps of the view tell them, and agree with the sample."""
+        call, parent = self._call, Geometry(source.shape, source.strides)
+        ends = ViewEnds(source.shape, shape, TensorInfo(found.shape, DTYPE_NAMES[found.dtype]))
+        with contextlib.suppress(LookupError, ValueError, TypeError, ArithmeticError):
+            path = path_of(call.op_class, call.arguments(call.operands), 0, DTYPE_NAMES[source.dtype], ends)
+            strides = along(path, parent, shape).strides
+            return strides if tuple(map(self._at, strides)) == found.strides else None
+
+    def _likely_strides(
+        self, source: TensorMeta, found: TensorMeta, shape: tuple[Any, ...]
+    ) -> tuple[Any, ...]:
         """Each is one of the source's, steps over an inner dimension of the view, or is a multiple of the source's."""
         strides: list[Any] = list(found.strides)
         known = [(self._at(stride), size, stride) for size, stride in zip(source.shape, source.strides)]
