@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
+from ..core.components import DisjointSets
 from ..core.xdsl_private import nested_ops, operands_of
 from ..dialects.effects import effects_of, meets_object
 from ..dialects.model.control_flow import RegionOp, ScanOp, WhileLoopOp, yielded
@@ -15,11 +16,11 @@ from ..dialects.model.signature import read_signature
 from ..dialects.structure import module_of
 
 
-class AliasClasses:
+class AliasClasses(DisjointSets[SSAValue]):
     """Groups the values of a function so that any two that may share memory are in one class."""
 
     def __init__(self, function: FuncOp) -> None:
-        self._parents: dict[SSAValue, SSAValue] = {}
+        super().__init__()
         signature = read_signature(function)
         params = params_of(module_of(function))
         by_storage: dict[tuple[str, str], SSAValue] = {}
@@ -27,7 +28,7 @@ class AliasClasses:
 
         for value, declared in zip(function.args, signature.inputs):
             if declared.placement.storage is not None:
-                self._join(value, by_storage.setdefault(("storage", declared.placement.storage), value))
+                self.join(value, by_storage.setdefault(("storage", declared.placement.storage), value))
         for position, op in enumerate(nested_ops(function)):
             if type(op) is GetOp:
                 symbol, (value,) = op.symbol, op.results
@@ -35,47 +36,33 @@ class AliasClasses:
                 label = params[symbol].placement.storage
                 key = ("param", symbol) if label is None else ("storage", label)
                 if (first := by_storage.setdefault(key, value)) is not value:
-                    self._join(value, first)
+                    self.join(value, first)
             elif isinstance(op, RegionOp):
                 self._join_across_regions(op)
             else:
                 effects, operands = effects_of(op), operands_of(op)
                 for result, operand in effects.aliases:
-                    self._join(op.results[result], operands[operand])
+                    self.join(op.results[result], operands[operand])
                 written += [(position, operands[index]) for index in effects.writes]
                 if effects.is_ordered and operands and meets_object(op):
                     # An object may keep, write and hand back any tensor that it meets.
                     written += [(position, value) for value in operands]
                     for value in (*operands, *op.results):
-                        self._join(value, operands[0])
+                        self.join(value, operands[0])
         self._last_writes = {self.representative(value): position for position, value in written}
         self.has_writes = bool(written)
 
     def _join_across_regions(self, op: RegionOp) -> None:
         for block in op.blocks:
             for argument, operand in zip(block.args, operands_of(op)):
-                self._join(argument, operand)
+                self.join(argument, operand)
         for block in op.blocks[1:] if isinstance(op, WhileLoopOp) else op.blocks:
             for result, value in zip(op.results, yielded(block)):
-                self._join(result, value)
+                self.join(result, value)
         carried = op.carried if isinstance(op, ScanOp) else len(op.operands)
         for result, operand in zip(op.results, operands_of(op)[:carried]):
             if op.blocks[0].args:
-                self._join(result, operand)
-
-    def representative(self, value: SSAValue) -> SSAValue:
-        parents, path = self._parents, []
-        while (parent := parents.get(value)) is not None:
-            path.append(value)
-            value = parent
-        for member in path[:-1]:
-            parents[member] = value
-        return value
-
-    def _join(self, first: SSAValue, second: SSAValue) -> None:
-        first, second = self.representative(first), self.representative(second)
-        if first is not second:
-            self._parents[first] = second
+                self.join(result, operand)
 
     def is_written(self, value: SSAValue) -> bool:
         """Whether any op, before or after, may write the value's memory."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
+from ..core.components import DisjointSets
 from ..core.xdsl_private import nested_ops, operands_of
 from ..dialects.aten.ops import AtenOp
 from ..dialects.effects import effects_of
@@ -29,9 +30,8 @@ _OUTLIVES_CALL = RETURNED | EXTERNAL
 
 class MemoryUse:
     def __init__(self, function: FuncOp, aliases: AliasClasses) -> None:
-        self._classes = aliases
+        self._classes, self._sharers = aliases, DisjointSets(aliases)
         self._flags: dict[SSAValue, int] = {}
-        self._merged_into: dict[SSAValue, SSAValue] = {}
         external: list[SSAValue] = list(function.args)
         self._mark(yielded(function.body.block), RETURNED)
         for op in reversed(nested_ops(function)):
@@ -68,12 +68,7 @@ class MemoryUse:
 
     def root(self, value: SSAValue) -> SSAValue:
         """One value that stands for all that may share memory with this one."""
-        start = root = self._classes.representative(value)
-        while root in self._merged_into:
-            root = self._merged_into[root]
-        while start is not root:
-            self._merged_into[start], start = root, self._merged_into[start]
-        return root
+        return self._sharers.representative(value)
 
     def flags(self, value: SSAValue) -> int:
         """What happens to any value that may share memory with this one."""
@@ -89,6 +84,4 @@ class MemoryUse:
     def share(self, kept: SSAValue, other: SSAValue) -> None:
         """Record that `other` now has the memory of `kept`."""
         self._mark((kept,), self.flags(kept) | self.flags(other))
-        kept, other = self.root(kept), self.root(other)
-        if kept is not other:
-            self._merged_into[other] = kept
+        self._sharers.join(other, kept)
