@@ -13,7 +13,7 @@ from ..core.limits import MAX_INTEGER_BITS
 from ..core.performance import Memo
 from ..core.sizes import FUNCTIONS
 from ..dialects.aten.binding import Binding
-from ..dialects.aten.ops import AtenOp, op_class, op_class_for_schema
+from ..dialects.aten.ops import AtenOp, op_class_for_schema
 from ..dialects.aten.schema import Schema
 from ..dialects.effects import ON_COPIES
 from .inferred_ops import called_by_name
@@ -58,15 +58,6 @@ def _op_class_of(target: OpOverload) -> type[AtenOp]:
 
 
 _OP_CLASSES = Memo(_op_class_of)
-
-
-def sym_op_class(function: Callable[..., Any]) -> type[AtenOp] | None:
-    """The `sym` op of a Python function that torch puts in graphs to compute sizes."""
-    name = getattr(function, "__name__", "").strip("_").removeprefix("sym_")
-    name = "select" if name == "ite" else name
-    home = getattr(function, "__module__", None)
-    is_known = name in SYM_FUNCTIONS and home in ("_operator", "operator", "math", "torch", "builtins")
-    return op_class(f"sym.{name}") if is_known else None
 
 
 def _find_target(schema: Schema) -> Callable[..., Any]:

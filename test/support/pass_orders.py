@@ -6,12 +6,9 @@ import re
 import tempfile
 import traceback
 import warnings
-from contextlib import nullcontext
 
 import torch
-import torch.nn.functional as F
 from random_programs import Net, generate, inputs
-from torch.overrides import TorchFunctionMode
 
 import scopeir
 
@@ -80,11 +77,10 @@ def compiled(seed, lines, outputs, passes, capture, backend, folder):
     return scopeir.load(path).to_module() if seed % 2 else torch.export.load(path).module(), tolerance
 
 
-def check(seed, lines, outputs, passes, capture, backend="torch", eager_mode=nullcontext):
+def check(seed, lines, outputs, passes, capture, backend="torch"):
     """One of "right", "refused", "wrong", "crashed" and "invalid" (eager fails), and the details."""
     try:
-        with eager_mode():
-            expected = observe(Net(seed, lines, outputs), seed, WRITTEN, capture)
+        expected = observe(Net(seed, lines, outputs), seed, WRITTEN, capture)
     except Exception as error:
         return "invalid", str(error)
     try:
@@ -99,16 +95,6 @@ def check(seed, lines, outputs, passes, capture, backend="torch", eager_mode=nul
         place = traceback.extract_tb(error.__traceback__)[-1]
         return "crashed", f"{error!r:.300} at {os.path.basename(place.filename)}:{place.lineno}"
     return ("wrong", found) if found else ("right", "")
-
-
-class ContiguousGroupNorm(TorchFunctionMode):
-    """Eager has a kernel for channels-last values and one for contiguous values, and they overflow differently."""
-
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        if function is not F.group_norm:
-            return function(*args, **kwargs or {})
-        values = function(args[0].contiguous(), *args[1:], **kwargs or {})
-        return function(*args, **kwargs or {}).copy_(values)
 
 
 def minimise(seed, lines, outputs, passes, capture, backend, outcome):
@@ -131,21 +117,12 @@ def minimise(seed, lines, outputs, passes, capture, backend, outcome):
 
 def run(seeds, backend="torch", show=False, is_dynamic=False):
     """The seeds of each outcome. `show` prints each finding, minimised. Dynamic: the second call has a new size."""
-    found = {
-        "right": [],
-        "refused": [],
-        "eager disagrees with itself": [],
-        "wrong": [],
-        "crashed": [],
-        "invalid": [],
-    }
+    found = {"right": [], "refused": [], "wrong": [], "crashed": [], "invalid": []}
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         for seed in seeds:
             case = generate(seed, deterministic=backend not in ("torch", "pt2"))
             case = (*case[:3], "dynamic") if is_dynamic else case
             outcome, details = check(seed, *case, backend)
-            if outcome == "wrong" and check(seed, *case, backend, ContiguousGroupNorm)[0] == "right":
-                outcome = "eager disagrees with itself"
             if outcome in ("wrong", "crashed"):
                 case = minimise(seed, *case, backend, outcome)
                 details = f"{check(seed, *case, backend)[1]} {case}"
