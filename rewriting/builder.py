@@ -45,15 +45,6 @@ class Builder(Sweep):
         self._analyses = Memo(Analyses)
         self._static_results: dict[Any, tuple[Sequence[Attribute], Any]] = {}
 
-    def emit(
-        self,
-        op_type: type[AtenOp],
-        binding: Binding,
-        operands: Sequence[SSAValue],
-        types: Sequence[Attribute],
-    ) -> Sequence[SSAValue]:
-        return self.add(op_type.from_binding(binding, operands, types, self.location))
-
     def add(self, op: Operation) -> Sequence[SSAValue]:
         self.built.append(self.insert(op))
         return op.results

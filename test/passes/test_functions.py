@@ -190,3 +190,28 @@ def test_a_public_entry_calls_an_empty_function_beside_an_unused_one():
 def test_a_lone_function_that_calls_itself_is_refused(use):
     with pytest.raises(scopeir.ScopeIRError, match="@f calls itself"):
         use(scopeir.parse(_function("@f", _CALL_F)))
+
+
+class Tokens(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner = nn.Sequential(nn.Linear(4, 3), nn.Flatten(0))
+
+    def forward(self, x):
+        return self.inner(x.flatten(0, 1))
+
+
+def test_a_part_names_a_size_whose_factors_it_cannot_see():
+    model, sizes = Tokens(), ({0: "batch", 1: "seq"},)
+    part = scopeir.extract(scopeir.from_torch(model, (torch.randn(2, 3, 4),), dynamic_shapes=sizes), "inner")
+    assert '["batch_seq"]' in str(part)
+    x = torch.randn(7, 4)
+    assert_same(part.to_module()(x), model.inner(x))
+    assert "?" not in str(part.run_passes("fix-sizes{batch_seq=7}"))
+
+
+def test_a_function_that_is_called_twice_cannot_run_elsewhere():
+    model = nn.Sequential(*(nn.Sequential(nn.Linear(4, 4), nn.Tanh()) for _ in range(2)))
+    program = scopeir.from_torch(model, (torch.randn(2, 4),)).run_passes("outline{scopes=*}")
+    with pytest.raises(scopeir.ScopeIRError, match="@Sequential is called more than once"):
+        program.to_module(functions={"Sequential": torch.tanh})

@@ -330,3 +330,9 @@ def test_a_library_op_is_built_saved_and_run(tmp_path):
 
 def test_random_programs_with_writes_and_aliases():
     assert sum(map(check_seed, range(25))) > 40
+
+
+def test_a_pattern_sees_through_movedim():
+    program = scopeir.from_torch(lambda x: x.movedim(0, 1).sin() * 2, (x := torch.randn(3, 4),))
+    program.run_passes(scopeir.Replace(lambda x: x.transpose(0, 1).sin(), lambda x: x.t().cos(), expect=1))
+    torch.testing.assert_close(program.to_module()(x), x.t().cos() * 2)

@@ -247,3 +247,24 @@ def test_a_tensor_with_two_names_is_never_guessed(function, old, new, message):
     program = scopeir.from_torch(Caller(function, old), (torch.randn(3),))
     with pytest.raises(scopeir.ScopeIRError, match=message):
         program.run_passes(ReplaceModule("layer", new))
+
+
+def test_a_new_module_must_take_every_size_that_the_program_does():
+    def shortened(x):
+        return x * 2 if x.shape[0] > 2 else x
+
+    model = nn.Sequential(nn.Linear(4, 4), nn.Tanh())
+    program = scopeir.from_torch(model, (torch.randn(5, 4),), dynamic_shapes=({0: "batch"},))
+    with pytest.raises(scopeir.ScopeIRError, match="which the program does not promise"):
+        program.run_passes(ReplaceModule("1", shortened))
+
+
+def test_a_later_op_keeps_a_size_that_the_old_layer_read_first():
+    class Flat(nn.Module):
+        def forward(self, x):
+            return x.reshape(x.shape[0], 2, 2).flip(1).reshape(x.shape[0], 4)
+
+    model = nn.Sequential(Flat(), Flat())
+    program = scopeir.from_torch(model, (torch.randn(5, 4),), dynamic_shapes=({0: "batch"},))
+    x = torch.randn(3, 4)
+    assert_same(program.run_passes(ReplaceModule("0", torch.tanh)).to_module()(x), model[1](x.tanh()))

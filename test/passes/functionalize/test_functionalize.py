@@ -188,6 +188,21 @@ WRITES = {
     "an out of the wrong size": lambda x: x.add_(torch.mul(x, 2, out=torch.empty(3))),
     "overlapping windows, idempotent": lambda x: x.unfold(1, 3, 1).relu_(),
     "a custom op": custom_op_on_views,
+    "a diagonal": lambda x: x[:3, :3].fill_diagonal_(7),
+    "a diagonal of three dimensions": lambda x: x.view(-1)[:8].view(2, 2, 2).fill_diagonal_(7),
+    "set_ to nothing": lambda x: x.add_(x.clone().set_().sum()),
+    "a resize to the same shape": lambda x: x[1].resize_(6).add_(1),
+    "a resize to another shape": lambda x: x[:2].resize_(3, 4)[1].add_(1),
+    "a resize of an empty tensor": lambda x: x.add_(torch.empty(0).resize_(6).fill_(2)),
+    "a resize that grows": lambda x: x[0].add_(x[1].clone().resize_(2, 6)[0]),
+    "out of a size that depends on data": lambda x: x.add_(
+        torch.nonzero(x > 0, out=torch.empty(0, dtype=torch.long)).sum()
+    ),
+    "argmax into out": lambda x: x.add_(torch.argmax(x, 0, out=torch.empty(6, dtype=torch.long))),
+    "any into out": lambda x: x.add_(torch.any(x > 1, 0, out=torch.empty(6, dtype=torch.bool))),
+    "an op with a promotion of its own": lambda x: x.ldexp_(x.round()),
+    "normal into out": lambda x: torch.normal(x[0], 1.0, out=x[1]),
+    "detach_": lambda x: x.add_((x * 2).detach_().mul_(3)),
 }
 
 
@@ -287,6 +302,8 @@ def test_new_ops_keep_the_scope_and_line_of_their_cause():
         (lambda x: x[:, 1:].add_(x[:, :-1]), "'other' shares memory with what it writes"),
         (lambda x: accumulate(x, x, []), "shares memory with what it writes"),
         (lambda x: x.resize_(5, 6), "changes the shape or strides of the input 'x'"),
+        (lambda x: x[:2].resize_(3, 6).add_(1), "enlarges a view"),
+        (lambda x: torch.mm(y := x[:, :4] * 2, y, out=y), "'self' shares memory with what it writes"),
     ],
 )
 def test_refusals_name_the_line(write, message):
