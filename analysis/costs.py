@@ -33,7 +33,7 @@ from ..dialects.model.input_sizes import check_sizes, example_sizes, size_names,
 from ..dialects.model.signature import Signature, read_signature
 from ..dialects.structure import entry_function, is_computing
 from ..dialects.types import tensor_info
-from .op_costs import Flops, Shape, flops_of
+from .flops import Flops, Shape, flops_of
 from .sizes import SizeAnalysis
 
 _SUMMED = ("flops", "other_flops", "activation_bytes", "backward_flops", "saved_bytes")

@@ -177,12 +177,12 @@ def repair_layouts(function: FuncOp, sizes: SizeAnalysis, keeps_contiguous: bool
                 value = builder.call("aten.clone", value, memory_format=memory_format, result=value.type)
             builder.replace(op, [value])
         elif op not in trusted:
-            fit_operands(builder, layouts, op, _IS_INNER_KERNEL[op.schema])
+            fit_operands(builder, layouts, op, _IS_INNER_KERNEL[type(op)])
 
 
-def _is_inner_kernel(schema: Schema) -> bool:
+def _is_inner_kernel(op_class: type[AtenOp]) -> bool:
     """Such a kernel counts on the composite that calls it to make its operands contiguous."""
-    name = schema.aten_name
+    schema, name = op_class.schema, op_class.schema.aten_name
     is_private = name.startswith("_") and schema.tags.isdisjoint(("core", "composite", "random", ON_COPIES))
     is_new = bool(schema.results) and schema.results[0].alias is None
     return is_private and is_new and name not in traits.READS_STORAGE
