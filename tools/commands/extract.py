@@ -39,7 +39,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    if options.with_test and not options.output:
+    is_printed = options.output in (None, "-")
+    if options.with_test and is_printed:
         options.usage_error("--with-test needs -o")
     from ...reports.extraction import extract, extract_test
 
@@ -53,7 +54,7 @@ def run(options: argparse.Namespace) -> int:
     else:
         part = extract(load_program(options.file, options), options.scope, options.call)
     summary = {"scope": ",".join(options.scope), "call": options.call, "ops": len(part.nodes())}
-    if not options.output:
+    if is_printed:
         show_result(options, str(part).rstrip("\n"), summary | {"text": str(part)})
         return 0
 
