@@ -7,6 +7,7 @@ import operator
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -61,9 +62,8 @@ class Subject:
         """
         targets = _FLOAT_DTYPES
         if model is not None:
-            types = [
-                param.type for param in params_of(self.document.module).values() if param.kind == "parameter"
-            ]
+            params = params_of(self.document.module).values()
+            types = [param.type for param in params if param.kind == "parameter"]
             ours = {info.dtype for info in map(tensor_info, types) if info} & targets.keys()
             theirs = {weight.dtype for weight in model.parameters() if weight.is_floating_point()}
             targets = dict(zip(ours, theirs)) if len(ours) == len(theirs) == 1 else {}
@@ -73,9 +73,8 @@ class Subject:
             else value
             for value, info in zip(self.inputs, (tensor_info(item.type) for item in self.signature.inputs))
         ]
-        return (
-            self if all(map(operator.is_, self.inputs, cast)) else Subject(self.document, *self.call_on(cast))
-        )
+        is_same = all(map(operator.is_, self.inputs, cast))
+        return self if is_same else Subject(self.document, *self.call_on(cast))
 
     def run(self, backend: str = "torch", watched: Iterable[SSAValue] = ()) -> Run:
         """torch shows every value; another back end shows the tensors in `watched` that lie outside any region."""
@@ -167,9 +166,7 @@ class CompiledRun:
         return dict(zip(observed, runner.run(copies_of(self.subject.inputs))[1]))
 
     def steps(self) -> Iterator[tuple[Operation, bool]]:
-        return (
-            (op, has_run) for op in block_ops(self.subject.function.body.block) for has_run in (False, True)
-        )
+        return product(block_ops(self.subject.function.body.block), (False, True))
 
     @cached_property
     def _runner(self) -> Any:
@@ -189,9 +186,8 @@ class CompiledRun:
 def leaves_of(value: Any, name: str = "") -> dict[str, Any]:
     """The tensors, numbers and strings in a value, by path."""
     if (opened := open_container(value)) is None:
-        return (
-            {name or "output": value} if isinstance(value, torch.Tensor | int | float | complex | str) else {}
-        )
+        is_leaf = isinstance(value, torch.Tensor | int | float | complex | str)
+        return {name or "output": value} if is_leaf else {}
     tree, children = opened
     keys = range(len(children)) if tree.keys is None else tree.keys
     prefix = f"{name}." if name else "" if tree.keys else "output."
@@ -203,13 +199,11 @@ def leaves_of(value: Any, name: str = "") -> dict[str, Any]:
 
 
 def changed(before: Mapping[Any, Any], after: Mapping[Any, Any]) -> set[Any]:
-    """The keys whose tensor is no longer what it was."""
+    """The keys whose tensor is no longer what it was. A NaN that stays one is no change."""
 
     def is_same(old: torch.Tensor, new: Any) -> bool:
         if not (torch.is_tensor(new) and old.dtype == new.dtype and old.shape == new.shape):
             return False
-        return torch.equal(old, new) or bool(
-            ((old == new) | ((old != old) & (new != new))).all()
-        )  # NaN stays NaN.
+        return torch.equal(old, new) or bool(torch.where(old != old, new != new, old == new).all())
 
     return {key for key, old in before.items() if torch.is_tensor(old) and not is_same(old, after.get(key))}

@@ -23,13 +23,9 @@ from ..subjects import Arguments, Keywords, ProgramLike, as_program
 from ..tables import TOP, Report, at_depth, shown_scope, table
 from .boundaries import Side
 from .checks import RESULTS, Check, SideBySide
-from .errors import FULL_PRECISION, check_tolerance
+from .errors import FULL_PRECISION, check_tolerance, rounding_growth
 from .harmless import made_up_for, without_effect
 from .watched import WatchedProgram
-
-_LAYERS_WITHIN_TOLERANCE = 16
-_MOST_GROWTH = 2
-"""A healthy ResNet-50 is up to 1.4 times past the tolerance. Far more than that is worth a user's attention."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -164,14 +160,12 @@ def _without_false_alarms(
 
 
 def _with_rounding_added_up(checks: Sequence[Check]) -> list[Check]:
-    """For healthy layers in half precision. Their errors add up like a random walk, so the results may have more."""
-    rounded = {
-        check.side for check in checks if check.side.is_output and check.error.tolerance > FULL_PRECISION
-    }
-    growth = min(max(math.sqrt(len(rounded) / _LAYERS_WITHIN_TOLERANCE), 1), _MOST_GROWTH)
+    """For healthy layers, of which the results may have more error than each alone."""
+    rounded = [check for check in checks if check.side.is_output and check.error.tolerance > FULL_PRECISION]
+    layer_count = len({check.side for check in rounded})
     return [
-        check._replace(excess=check.excess / growth)
-        if check.side is RESULTS and check.error.tolerance > FULL_PRECISION
+        check._replace(excess=check.excess / rounding_growth(check.error, layer_count))
+        if check.side is RESULTS
         else check
         for check in checks
     ]

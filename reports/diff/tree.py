@@ -165,6 +165,6 @@ def _child_on_way(parent: str, path: str) -> str:
 
 
 def _is_float_cast(op: Operation) -> bool:
-    if not isinstance(op, AtenOp) or op.schema.aten_name not in (*traits.CONVERSIONS, "_to_copy"):
+    if not isinstance(op, AtenOp) or op.schema.aten_name not in traits.CASTS:
         return False
     return all(DTYPES[info_of(value).dtype].is_float for value in (op.operands[0], op.results[0]))

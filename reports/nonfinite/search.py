@@ -23,7 +23,7 @@ _FILLS = {
     *("scalar_tensor", "pad", "constant_pad_nd", "scatter"),
 }
 # With the lowest float for a mask, these may round it to -inf.
-_ADDS_OR_CASTS = {"add", "sub", "addmm", "baddbmm", "_to_copy", "copy", *traits.CONVERSIONS}
+_ADDS_OR_CASTS = {"add", "sub", "addmm", "baddbmm", "copy", *traits.CASTS}
 _SELECTS = ("where", "masked_fill")
 _FLIPS_SIGN = ("neg", "abs", "sub", "rsub", "mul", "div")
 

@@ -370,6 +370,15 @@ def test_a_renamed_output_is_a_difference():
     assert result.mismatches == ("the name of the output 'b' differs",)
 
 
+def test_a_missing_output_is_a_difference_and_a_failing_reference_is_named():
+    args = (torch.ones(2),)
+    program = scopeir.from_torch(lambda x: x + 1, args)
+    result = scopeir.compare(lambda x: (x + 1, x), program, args)
+    assert result.mismatches == ("the number of outputs (2 and 1) differs",)
+    with pytest.raises(scopeir.ScopeIRError, match="the reference model fails on these inputs"):
+        scopeir.compare(nn.Linear(3, 3), program, args)
+
+
 def test_the_table_is_ranked_and_cut():
     model, args, kwargs = models.llama(4)
     path = "model.layers.2.mlp.up_proj"

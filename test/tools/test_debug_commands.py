@@ -122,6 +122,31 @@ def test_expect_checks_written_state_and_casts_inputs(run):
     assert "is empty" in run("run step0.mlir --expect empty.npz", 1)
 
 
+@pytest.mark.parametrize(("depth", "status"), [(80, 0), (8, 1)])
+def test_expect_lets_rounding_add_up_in_a_deep_model(run, depth, status):
+    model = torch.nn.Sequential(*(torch.nn.ReLU() for _ in range(depth)))
+    scopeir.from_torch(model, (torch.ones(2).half(),)).save("half.mlir")
+    np.savez("x.npz", np.ones(2))
+    np.savez("y.npz", output=np.full(2, 1.015))
+    run("run half.mlir --inputs x.npz --expect y.npz", status)
+    run("run half.mlir --inputs x.npz --expect y.npz --tolerance 0.01", 1)
+
+
+def test_extract_prints_to_a_dash(run):
+    assert "aten.conv2d" in run("extract good.mlir --scope image_block2 -o -")
+    assert not Path("-").exists()
+
+
+def test_a_terminal_sees_the_progress_of_a_run(run, monkeypatch):
+    updates = []
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    monkeypatch.setattr("rich.progress.Progress.update", lambda _, task, **counts: updates.append(counts))
+    run("run good.mlir")
+    total = len(scopeir.load("good.mlir").nodes())
+    assert len(updates) == total
+    assert updates[-1]["completed"] == updates[-1]["total"] - 1  # All but the return.
+
+
 def test_a_nan_in_an_input_is_no_write(run):
     scopeir.from_torch(torch.relu, (torch.ones(2),)).save("relu.mlir")
     np.savez("x.npz", np.float32([1, np.nan]))
@@ -165,6 +190,10 @@ def test_other_backends_report_by_layer(run, backend):
     pytest.importorskip({"iree": "iree.compiler"}.get(backend, backend))
     run("run good.mlir -o y.npz")
     assert "as expected" in run(f"run good.mlir --backend {backend} --expect y.npz")
+    ours, theirs = (
+        scopeir.intermediate_values("good.mlir", "*.conv2d", backend=b) for b in ("torch", backend)
+    )
+    torch.testing.assert_close(theirs, ours)
     result = run(f"compare good.mlir --backend {backend} --json")
     assert result["first_divergence"] is None
     assert "image_block2.conv" in [layer["scope"] for layer in result["layers"]]
