@@ -5,9 +5,9 @@ from __future__ import annotations
 import dataclasses
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import accumulate, groupby
-from typing import Any
+from collections.abc import Iterator, Mapping
+from itertools import accumulate, groupby, pairwise
+from typing import Any, NamedTuple
 
 import torch
 from xdsl.ir import Operation, SSAValue
@@ -96,24 +96,33 @@ class Profile(Report):
         """Write the Chrome trace format, which Perfetto opens, with the ops nested in their modules' calls."""
         # Eighths of a microsecond are exact as floats, so a child never sticks out of its parent.
         times = [0.0, *accumulate(max(1, round(op.seconds * 8e6)) / 8 for op in self.ops)]
-        events = list(_trace_events("", list(zip(self.ops, times, times[1:])))) if self.ops else []
+        spans = [_Span(op, enclosing_calls(op.call), *ends) for op, ends in zip(self.ops, pairwise(times))]
+        events = _trace_events("", spans, 0) if spans else []
         write_text(path, json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}) + "\n")
 
 
-def _trace_events(call: str, spans: Sequence[tuple[OpTime, float, float]], depth: int = 0) -> Iterator[Any]:
-    """The event of a module's call and those inside it, from its ops with their starts and ends."""
+class _Span(NamedTuple):
+    op: OpTime
+    calls: list[str]
+    start: float
+    end: float
 
-    def event(name: str, category: str, start: float, end: float, **args: Any) -> dict[str, Any]:
-        place = {"ts": start, "dur": end - start, "pid": 0, "tid": 0}
-        return {"name": name, "cat": category, "ph": "X", **place, "args": args}
 
-    yield event(shown_scope(call), "module", spans[0][1], spans[-1][2])
-    for inner, run in groupby(spans, lambda span: enclosing_calls(span[0].call)[depth : depth + 1]):
+def _trace_events(call: str, spans: list[_Span], depth: int) -> list[dict[str, Any]]:
+    """The event of a module's call, and those of all inside it."""
+    events = [_event(shown_scope(call), "module", spans[0].start, spans[-1].end)]
+    for inner, run in groupby(spans, lambda span: span.calls[depth : depth + 1]):
         if inner:
-            yield from _trace_events(inner[0], list(run), depth + 1)
+            events += _trace_events(inner[0], list(run), depth + 1)
             continue
-        for op, start, end in run:
-            yield event(op.name, "op", start, end, kind=op.kind, source=op.source, flops=op.flops)
+        for op, _, start, end in run:
+            events.append(_event(op.name, "op", start, end, kind=op.kind, source=op.source, flops=op.flops))
+    return events
+
+
+def _event(name: str, category: str, start: float, end: float, **args: Any) -> dict[str, Any]:
+    place = {"ts": start, "dur": end - start, "pid": 0, "tid": 0}
+    return {"name": name, "cat": category, "ph": "X", **place, "args": args}
 
 
 @torch.no_grad()
