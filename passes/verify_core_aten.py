@@ -32,8 +32,8 @@ def is_core(schema: Schema) -> bool:
 
 def names_of(kind: str) -> list[str]:
     """What an option may call an op: its overload, all its overloads, or its namespace."""
-    parts = [*kind.split("."), "default"]
-    return [".".join(parts[:count]) for count in (3, 2, 1)]
+    namespace, name, overload, *_ = *kind.split("."), "default", ""
+    return [f"{namespace}.{name}.{overload}", f"{namespace}.{name}", namespace]
 
 
 class Allowed:
@@ -118,6 +118,8 @@ def verify_core_aten(module: ModuleOp, context: Context, *, allow: tuple[str, ..
     Size arithmetic, control flow and run-time checks count as Core ATen. `allow` accepts further functional ops: one
     overload (`aten.softmax.int`), all overloads (`aten.silu`), or a namespace (`mylib`).
     """
-    allowed = Allowed(allow)
-    found = [fault for op in computing_ops(module) for fault in core_violations(op, allowed)]
+    allowed, calls = Allowed(allow), {op: getattr(op, "binding", op) for op in computing_ops(module)}
+    distinct = {call: op for op, call in calls.items()}
+    faulty = {call for call, op in distinct.items() if any(core_violations(op, allowed))}
+    found = [fault for op, call in calls.items() if call in faulty for fault in core_violations(op, allowed)]
     enforce([*_layout_violations(module, context), *found])
