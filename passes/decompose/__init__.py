@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from xdsl.context import Context
@@ -48,6 +49,7 @@ def decompose(
     """
     by_name = {_op_name(op): rule for op, rule in (rules or {}).items()}
 
+    @cache
     def find_rule(schema: Schema) -> Callable[..., Any] | None:
         return next((by_name[name] for name in names_of(schema.kind) if name in by_name), None)
 
@@ -118,6 +120,7 @@ class Decompose(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         kept = {*op_names(self.keep), *(() if self.checked else _NEED_CHECKS)}
 
+        @cache
         def is_kept(schema: Schema) -> bool:
             return is_core(schema) or not kept.isdisjoint(names_of(schema.kind))
 
