@@ -54,8 +54,8 @@ class _Pins:
 
     def __init__(self, layouts: Layouts, is_kept: Callable[[Schema], bool]) -> None:
         self._layouts, self._is_kept, self._builder = layouts, is_kept, Builder()
-        self._rules: dict[Operation, Callable[..., Any]] = {}
-        """For the ops whose decomposition depends on the layout, which a template does not know."""
+        self._rules: dict[Operation, tuple[Callable[..., Any], Any]] = {}
+        """A template knows no layout. Where that matters: the op's rule, and the first argument, which tells it."""
         self._orders: dict[Operation, dict[int, Sequence[int]]] = {}
         self._roots: dict[SSAValue, tuple[tuple[int, ...] | None, Operation]] = {}
         """The tensors whose storage is read, each with its order of dimensions and a reader."""
@@ -74,15 +74,11 @@ class _Pins:
             if not isinstance(op, AtenOp):
                 continue
             if op in self._rules:
-                builder.replace(op, [tracer.insert(builder, self._rules[op], *op.args.values())])
+                builder.replace(op, [tracer.insert(builder, *self._rules[op], *op.args.values())])
                 continue
             if op in self._orders:
                 self._pin_operands(op)
-            elif (
-                op in between
-                and op.stem in ("contiguous", "to")
-                and op.operands[0].type == op.results[0].type
-            ):
+            elif op in between and _returns_operand(op):
                 builder.replace(op, op.operands[:1])
             for root in filter(self._roots.__contains__, op.results):
                 builder.before = op.next_op
@@ -93,11 +89,9 @@ class _Pins:
         layouts, value, is_kept = self._layouts, op.operands[0], self._is_kept(op.schema)
         if "nearest_exact" in op.stem and not is_kept and not op.is_declared:
             # Eager's kernel for channels-last images may take the other pixel.
-            shape = layouts.of(value).shape
-            if layouts.order_of(value) == layout.format_order("channels_last", len(shape)) and shape[
-                1
-            ] not in (1, 2, 3):
-                self._rules[op] = lambda *args: resize_nearest_exact(False, *args)
+            shape, order = layouts.of(value).shape, layouts.order_of(value)
+            if order == layout.format_order("channels_last", len(shape)) and shape[1] not in (1, 2, 3):
+                self._rules[op] = resize_nearest_exact, False
         elif layout.goes_by_format(op):
             self._orders[op] = {
                 index: order
@@ -107,10 +101,7 @@ class _Pins:
         elif effects_of(op).is_random:
             self._orders[op] = {0: layouts.order_of(value) or ()}
         elif op.name == "aten.as_strided_scatter" and not is_kept and self._fills_storage(value):
-            order = layouts.of(value).dim_order
-            self._rules[op] = lambda target, source, *window: scatter_into_dense(
-                target, source, order, *window
-            )
+            self._rules[op] = _scatter, layouts.of(value).dim_order
         else:
             while value not in self._sources:
                 source = self._sources[value] = self._storage_source(value)
@@ -120,9 +111,8 @@ class _Pins:
 
     def _storage_source(self, value: SSAValue) -> SSAValue | None:
         """The operand that a value is a view of, or whose whole storage it copies."""
-        if not isinstance(op := value.owner, AtenOp) or not (
-            layout.keeps_storage_layout(op) or self._layouts.is_view(op)
-        ):
+        op = value.owner
+        if not isinstance(op, AtenOp) or not (layout.keeps_storage_layout(op) or self._layouts.is_view(op)):
             return None
         return op.operands[dict(effects_of(op).aliases).get(op.results.index(value), 0)]
 
@@ -157,6 +147,14 @@ class _Pins:
             f"'{reader.name}' reads the memory of a tensor with gaps, which a decomposition may lay out differently",
             "call contiguous() on its operand in the model",
         )
+
+
+def _returns_operand(view: AtenOp) -> bool:
+    return view.stem in ("contiguous", "to") and view.operands[0].type == view.results[0].type
+
+
+def _scatter(order: Sequence[int], target: Any, source: Any, *window: Any) -> Any:
+    return scatter_into_dense(target, source, order, *window)
 
 
 def _may_be_decomposed(value: SSAValue) -> bool:
