@@ -220,8 +220,8 @@ def _attention(editor: Editor, scores: _Scores, v: Any, batch: tuple[Any, ...], 
     # What is filled in does not depend on q and k, but the kernel only adds to their product.
     if filled is not None:  # A key that no query sees may be infinite.
         k = k.masked_fill(filled.all(-2).unsqueeze(-1), 0)
-    if any(fill not in (None, -math.inf) for _, fill in scores.masks):  # A filled row has equal weights.
-        q = q.masked_fill(filled.all(-1, keepdim=True), 0)
+        if any(fill not in (None, -math.inf) for _, fill in scores.masks):  # A filled row has equal weights.
+            q = q.masked_fill(filled.all(-1, keepdim=True), 0)
     result: Any = editor.call("aten.scaled_dot_product_attention", q, k, v, total, scale=scores.scale)
     if not keeps_nan:
         return result
