@@ -13,7 +13,7 @@ import torch
 from xdsl.ir import Operation, SSAValue
 
 from ..analysis.costs import Cost, ModuleCost, module_costs, op_costs
-from ..analysis.op_costs import flops_of
+from ..analysis.flops import flops_of
 from ..backends.table import BACKENDS, check_choice, make_runner
 from ..core.errors import ScopeIRError
 from ..core.figures import format_bytes, format_count

@@ -23,7 +23,7 @@ from ..subjects import Arguments, Keywords, ProgramLike, as_program
 from ..tables import TOP, Report, at_depth, shown_scope, table
 from .boundaries import Side
 from .checks import RESULTS, Check, SideBySide
-from .errors import FULL_PRECISION, check_tolerance, rounding_growth
+from .errors import FULL_PRECISION, check_tolerance
 from .harmless import made_up_for, without_effect
 from .watched import WatchedProgram
 
@@ -87,7 +87,10 @@ class Comparison(Report):
         elif self.outputs_match:
             verdict = "no divergence"
         else:
-            verdict = "no layer adds more than rounding, but that adds up"
+            verdict = (
+                "no layer adds more than rounding, but that adds up to more than the tolerance; "
+                "to accept it, set tolerance= or --tolerance above the relative error"
+            )
         return "\n".join([table(header, rows, 2, top), *self.mismatches[: top or None], verdict])
 
 
@@ -130,8 +133,6 @@ def compare(
             watched.subject.function, follow(False, frozenset()), isolate
         )
     adding = _adding_error(checks, isolated, tolerance)
-    if tolerance is None and not adding:
-        checks = _with_rounding_added_up(checks)
     failed = [check for check in checks if check.side is RESULTS and check.excess > 1]
     mismatches = tuple(map(_described, sorted(failed, key=lambda check: -check.excess)))
     first = scope_of_call(adding[0].blamed) if adding else None
@@ -157,18 +158,6 @@ def _without_false_alarms(
         return checks, []
     reordered = without_effect(function, isolate(harmless), only_reordered=True)
     return checks, [check for check in isolate(harmless) if check.value not in reordered]
-
-
-def _with_rounding_added_up(checks: Sequence[Check]) -> list[Check]:
-    """For healthy layers, of which the results may have more error than each alone."""
-    rounded = [check for check in checks if check.side.is_output and check.error.tolerance > FULL_PRECISION]
-    layer_count = len({check.side for check in rounded})
-    return [
-        check._replace(excess=check.excess / rounding_growth(check.error, layer_count))
-        if check.side is RESULTS
-        else check
-        for check in checks
-    ]
 
 
 def _described(check: Check) -> str:

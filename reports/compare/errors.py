@@ -14,9 +14,6 @@ from ...core.errors import ScopeIRError
 FULL_PRECISION = 1e-4
 ROUNDING = {"float16": 1e-2, "bfloat16": 5e-2}
 """The relative error that rounding to a dtype may explain."""
-_LAYERS_WITHIN_TOLERANCE = 16
-_MOST_GROWTH = 2
-"""A healthy ResNet-50 has up to 1.4 times the tolerance. Far more than that is worth a user's attention."""
 
 _LEAST_MASK = 2.0**6
 _LEAST_SURE_MASK = 2.0**9
@@ -46,12 +43,6 @@ INCOMPARABLE = Error(math.inf, math.inf, 0.0, -math.inf)
 def check_tolerance(tolerance: float | None) -> None:
     if tolerance is not None and not tolerance >= 0:
         raise ScopeIRError(f"the tolerance must be 0 or more, got {tolerance}")
-
-
-def rounding_growth(error: Error, layer_count: int) -> float:
-    """How many times its tolerance a result may be off. In half precision, errors add up like a random walk."""
-    growth = min(max(math.sqrt(layer_count / _LAYERS_WITHIN_TOLERANCE), 1), _MOST_GROWTH)
-    return growth if error.tolerance > FULL_PRECISION else 1
 
 
 def as_numbers(tensor: torch.Tensor) -> torch.Tensor:

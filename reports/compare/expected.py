@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ...core.provenance import origin_of
-from ...core.xdsl_private import nested_ops
 from ..runs import Observed, Run
-from .errors import check_tolerance, error_between, rounding_growth
+from .errors import check_tolerance, error_between
 from .precision import Precision
 
 
@@ -23,7 +21,6 @@ def mismatches_with(run: Run, expected: Mapping[str, Any], tolerance: float | No
     outputs, memory, _ = run.results
     results = {written_name(run, key): Observed(content) for key, content in memory.items()} | outputs
     precision = Precision(run.subject.function)
-    layer_count = len({origin.call for op in nested_ops(run.subject.function) if (origin := origin_of(op))})
     found = [] if expected else ["the file of expected values is empty"]
     for name, wanted in expected.items():
         if (item := results.get(name) or results.get(f"written.{name}")) is None:
@@ -31,7 +28,6 @@ def mismatches_with(run: Run, expected: Mapping[str, Any], tolerance: float | No
             continue
         rounding = precision.of(item.value) if name in outputs else precision.coarsest
         error = error_between(wanted, item.content, rounding)
-        allowed = error.tolerance * rounding_growth(error, layer_count) if tolerance is None else tolerance
-        if error.relative > allowed:
+        if error.relative > (error.tolerance if tolerance is None else tolerance):
             found.append(f"'{name}' differs from what is expected, by up to {error.largest:.3g}")
     return found

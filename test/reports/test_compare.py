@@ -245,26 +245,18 @@ def test_rounding_is_no_divergence_and_a_scaled_weight_is_named(name, dtype):
     assert_same(dict(model.state_dict()), dict(before))
 
 
-class Scale(nn.Module):
-    def __init__(self, factor):
-        super().__init__()
-        self.factor = factor
+def test_rounding_that_adds_up_is_a_mismatch_with_a_way_out():
+    class Nudge(nn.Module):
+        def forward(self, x):
+            return x * 1.0004  # In float16, 1 stays 1.
 
-    def forward(self, x):
-        return x * self.factor
-
-
-@pytest.mark.parametrize(
-    ("depth", "error", "matches"), [(80, 0.015, True), (80, 0.03, False), (8, 0.015, False)]
-)
-def test_rounding_may_add_up_in_a_deep_model(depth, error, matches):
-    factor = 1 + error / depth  # The candidate drops this, which in each layer is no more than rounding.
-    model, args = nn.Sequential(*(Scale(factor) for _ in range(depth))), (torch.ones(4),)
-    half = scopeir.from_torch(nn.Sequential(*(Scale(1.0) for _ in range(depth))), (args[0].half(),))
+    model, args = nn.Sequential(*(Nudge() for _ in range(40))), (torch.ones(4),)
+    half = scopeir.from_torch(model, (args[0].half(),))
     result = scopeir.compare(model, half, args)
-    assert (result.first_divergence, result.outputs_match) == (None, matches)
-    assert result.layers[-1].relative_error == pytest.approx(error, rel=0.05)
-    assert not scopeir.compare(model, half, args, tolerance=0.01).outputs_match
+    assert (result.first_divergence, result.outputs_match) == (None, False)
+    assert "(relative error 0.016)" in str(result)
+    assert "set tolerance=" in str(result)
+    assert str(scopeir.compare(model, half, args, tolerance=0.02)).endswith("no divergence")
 
 
 class Conditioned(nn.Module):

@@ -122,16 +122,6 @@ def test_expect_checks_written_state_and_casts_inputs(run):
     assert "is empty" in run("run step0.mlir --expect empty.npz", 1)
 
 
-@pytest.mark.parametrize(("depth", "status"), [(80, 0), (8, 1)])
-def test_expect_lets_rounding_add_up_in_a_deep_model(run, depth, status):
-    model = torch.nn.Sequential(*(torch.nn.ReLU() for _ in range(depth)))
-    scopeir.from_torch(model, (torch.ones(2).half(),)).save("half.mlir")
-    np.savez("x.npz", np.ones(2))
-    np.savez("y.npz", output=np.full(2, 1.015))
-    run("run half.mlir --inputs x.npz --expect y.npz", status)
-    run("run half.mlir --inputs x.npz --expect y.npz --tolerance 0.01", 1)
-
-
 def test_extract_prints_to_a_dash(run):
     assert "aten.conv2d" in run("extract good.mlir --scope image_block2 -o -")
     assert not Path("-").exists()
