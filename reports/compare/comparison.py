@@ -171,7 +171,8 @@ def _adding_error(checks: Sequence[Check], isolated: Sequence[Check], tolerance:
         return adding
     # A small fault may pass the tolerance only some layers later. In half precision, rounding alone does that.
     failed = [check for check in checks if check.excess > 1]
-    if tolerance is None and any(check.error.tolerance > FULL_PRECISION for check in checks):
+    misses_given_tolerance = tolerance is not None and any(check.side is RESULTS for check in failed)
+    if not misses_given_tolerance and any(check.error.tolerance > FULL_PRECISION for check in checks):
         failed = [check for check in failed if check.error.tolerance == FULL_PRECISION]
     return [max(isolated, key=lambda check: check.excess)] if failed else []
 

@@ -257,6 +257,9 @@ def test_rounding_that_adds_up_is_a_mismatch_with_a_way_out():
     assert "(relative error 0.016)" in str(result)
     assert "set tolerance=" in str(result)
     assert str(scopeir.compare(model, half, args, tolerance=0.02)).endswith("no divergence")
+    model.append(nn.Softsign())  # It halves the error, so only values inside are past this tolerance.
+    result = scopeir.compare(model, scopeir.from_torch(model, (args[0].half(),)), args, tolerance=0.01)
+    assert (result.first_divergence, result.outputs_match) == (None, True)
 
 
 class Conditioned(nn.Module):
