@@ -18,7 +18,6 @@ from ..core.xdsl_private import UNKNOWN_LOCATION, insert_op
 from ..dialects.aten.ops import AtenOp, op_class
 from ..dialects.aten.size_values import SizeValues
 from ..dialects.builder import ProgramBuilder
-from ..dialects.effects import needs_observation, record_aliasing
 from ..runtime.inference import KernelCall, Outcome, TensorMeta, TensorResult, map_nested
 from ..runtime.inference.calls import bind_torch_call
 from ..runtime.inference.torch_private import modes_off
@@ -151,8 +150,6 @@ class OpRecorder(DispatchMode):
             return self.builder.call(call.op_class, (), call.binding.arguments(values), types)
         op = call.op_class.from_binding(call.binding, values, types, location)
         insert_op(op, self.builder.block)
-        if needs_observation(op):
-            record_aliasing(op, outcome.results[0].shares is not None)
         return op
 
     def results(self, op: AtenOp, outcome: Outcome, contents: TracedMemory, tensors: Sequence[Any]) -> Any:

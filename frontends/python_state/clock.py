@@ -6,15 +6,14 @@ import datetime
 import os
 import random
 import sys
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+import traceback
 from types import SimpleNamespace
 from typing import Any
 
-from ..sources import is_project_file, user_caller
+from ..sources import is_project_file, user_path
 from .patches import Patches
+from .unknown import RUN
 
 _CLOCKS = [
     getattr(time, name + unit)
@@ -22,19 +21,6 @@ _CLOCKS = [
     for unit in ("", "_ns")
 ]
 _LEAP_SECONDS = 40_000_001
-
-
-class ClockReads:
-    def __init__(self) -> None:
-        self.count = 0
-        self.does_leap = False
-
-
-class _ThisThread(threading.local):
-    reads: ClockReads | None = None
-
-
-_THIS_THREAD = _ThisThread()
 
 
 def is_clock(value: Any) -> bool:
@@ -58,11 +44,10 @@ class WatchedClock:
 
 def _seconds_ahead() -> int:
     """Counts a read by the caller of the function that asks."""
-    reads = _THIS_THREAD.reads
-    if reads is None or not is_project_file(sys._getframe(2).f_code.co_filename):
+    if not RUN.is_active or not is_project_file(sys._getframe(2).f_code.co_filename):
         return 0
-    reads.count += 1
-    return _LEAP_SECONDS * reads.count + reads.count**2 // 3 if reads.does_leap else 0
+    count = RUN.clock_reads = RUN.clock_reads + 1
+    return _LEAP_SECONDS * count + count**2 // 3 if RUN.does_clock_leap else 0
 
 
 class _Calendar:
@@ -94,27 +79,25 @@ _CALENDARS[id(datetime)] = SimpleNamespace(**vars(datetime) | _CLASSES)
 
 def _urandom(count: int) -> bytes:
     """`uuid` and `secrets` call it. Its bytes differ from call to call by themselves."""
-    reads, caller = _THIS_THREAD.reads, user_caller()
-    if reads is not None and caller is not None and is_project_file(caller.f_code.co_filename):
-        reads.count += 1
+    if RUN.is_active and _is_asked_by_project():
+        RUN.clock_reads += 1
     return _URANDOM(count)
 
 
+def _is_asked_by_project() -> bool:
+    """Not by a library, nor by a module of torch's or Python's that is being imported for the first time."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        file = frame.f_code.co_filename
+        if user_path(file) is not None or file.startswith("<frozen importlib"):
+            return is_project_file(file)
+    return False
+
+
 _URANDOM = os.urandom
-_PATCHES = Patches(
+CLOCK_WATCHED = Patches(
     lambda: [
         *((time, clock.__name__, WatchedClock(getattr(time, clock.__name__))) for clock in _CLOCKS),
         (os, "urandom", _urandom),
         (random, "_urandom", _urandom),
     ]
 )
-
-
-@contextmanager
-def clock_watched(reads: ClockReads) -> Iterator[None]:
-    outer, _THIS_THREAD.reads = _THIS_THREAD.reads, reads
-    try:
-        with _PATCHES:
-            yield
-    finally:
-        _THIS_THREAD.reads = outer

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import random
 import sys
-import threading
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy.random
 
 from ..sources import position_of, user_path
 from .clock import is_clock, watched_clock
 from .patches import Patches
-from .unknown import Unknown, refuse_unknown
+from .unknown import RUN, Unknown, refuse_unknown
 
 _DRAWS = (
     "forward depends on Python's or numpy's random numbers, and a program would repeat one draw; "
@@ -28,13 +27,6 @@ _NOT_THE_MODEL = ("importlib.", "scopeir.runtime.inference")
 _GENERATORS = (random.Random, numpy.random.Generator, numpy.random.RandomState)
 
 
-class _Draws(threading.local):
-    are_hidden = False
-    seeded: frozenset[Any] = frozenset()
-    """The generators that this call has seeded, and whose draws are therefore the same each time."""
-
-
-_THIS_THREAD = _Draws()
 _foreign_draws = 0
 
 
@@ -72,7 +64,7 @@ class HiddenStream:
         return self
 
     def __next__(self) -> Any:
-        if _THIS_THREAD.are_hidden:
+        if RUN.hides_draws:
             refuse_unknown(Unknown(_ADVANCES))
         return next(self._stream)
 
@@ -84,8 +76,8 @@ class HiddenStream:
         elif name in ("seed", "setstate", "set_state") and any(
             a is not None for a in (*args, *kwargs.values())
         ):
-            _THIS_THREAD.seeded |= {_family(generator)}
-        elif _family(generator) not in _THIS_THREAD.seeded and not name.startswith(("getstate", "get_state")):
+            RUN.seeded |= {_family(generator)}
+        elif _family(generator) not in RUN.seeded and not name.startswith(("getstate", "get_state")):
             unknown = Unknown(_DRAWS, position_of(sys._getframe(1)))
             if name in ("shuffle", "seed") or "out" in kwargs:
                 refuse_unknown(unknown)
@@ -102,7 +94,7 @@ def _is_models_call() -> bool:
     """Not that of a module that is being imported, nor of a library that torch or scopeir has called."""
     frame = sys._getframe(2)
     path = user_path(frame.f_code.co_filename)
-    if not _THIS_THREAD.are_hidden or path is None or path.startswith("sympy/"):
+    if not RUN.hides_draws or path is None or path.startswith("sympy/"):
         return False
     modules = (outer.f_globals.get("__name__", "") for outer, _ in traceback.walk_stack(frame))
     nearest = next((name for name in modules if name.startswith((*_NOT_THE_MODEL, "scopeir.frontends."))), "")
@@ -140,37 +132,28 @@ _PATCHES = Patches(
 )
 
 
-class _GlobalState(NamedTuple):
-    python: Any
-    numpy: Any
-
-    @property
-    def comparable(self) -> Any:
-        parts = self.numpy["state"].values()
-        return self.python, [part.tobytes() if hasattr(part, "tobytes") else part for part in parts]
+def _global_state() -> tuple[Any, Any]:
+    return random.getstate(), numpy.random.get_state(legacy=False)
 
 
-def _global_state() -> _GlobalState:
-    return _GlobalState(random.getstate(), numpy.random.get_state(legacy=False))
+def _comparable(python: Any, of_numpy: Any) -> Any:
+    return python, [
+        part.tobytes() if hasattr(part, "tobytes") else part for part in of_numpy["state"].values()
+    ]
 
 
 @contextmanager
-def draws_hidden(are_hidden: bool) -> Iterator[None]:
-    """The global generators give this thread unknown values, if `are_hidden`. Their state is put back."""
-    before, foreign_draws = _global_state(), _foreign_draws
-    module_count = len(sys.modules)
-    outer = _THIS_THREAD.are_hidden, _THIS_THREAD.seeded
-    _THIS_THREAD.are_hidden, _THIS_THREAD.seeded = are_hidden, frozenset()
+def draws_hidden() -> Iterator[None]:
+    """The global generators give this thread unknown values, if the run hides draws. Their state is put back."""
+    before, foreign_draws, module_count = _global_state(), _foreign_draws, len(sys.modules)
     try:
         with _PATCHES:
             yield
     finally:
-        is_other_threads = are_hidden and foreign_draws != _foreign_draws
-        has_drawn = not is_other_threads and _global_state().comparable != before.comparable
-        is_explained = _THIS_THREAD.seeded or len(sys.modules) != module_count  # A module may draw at import.
-        _THIS_THREAD.are_hidden, _THIS_THREAD.seeded = outer
-        if has_drawn:
-            random.setstate(before.python)
-            numpy.random.set_state(before.numpy)
-    if are_hidden and has_drawn and not is_explained:  # A library had imported the function by name.
+        is_other_threads = RUN.hides_draws and foreign_draws != _foreign_draws
+        if has_drawn := not is_other_threads and _comparable(*_global_state()) != _comparable(*before):
+            random.setstate(before[0])
+            numpy.random.set_state(before[1])
+    is_explained = RUN.seeded or len(sys.modules) != module_count  # A module may draw at import.
+    if RUN.hides_draws and has_drawn and not is_explained:  # A library had imported the function by name.
         refuse_unknown(Unknown(_DRAWS))

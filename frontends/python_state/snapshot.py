@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import array
 import collections
+import copy
 import enum
 import operator
 from collections.abc import Callable, Iterable, Iterator
@@ -24,10 +25,11 @@ from .plain_objects import (
     reached_by,
 )
 
-_MAX_DEPTH = 256
-"""Of containers and objects in each other."""
-_LIBRARY_OBJECT_DEPTH = _MAX_DEPTH // 5
-"""What an object of an installed library counts. Through a trainer, a model reaches the whole process."""
+_NEAR = 5
+"""State behind this many objects of installed libraries is always searched."""
+_MAX_FAR_ITEMS = 20_000
+"""So much is searched beyond them. Through a trainer, a model reaches the whole process."""
+_MAX_NAME_LENGTH = 200
 _MAX_COMPARED_DEPTH = 12
 SCALARS = frozenset({bool, int, float, str, type(None)})
 _SEQUENCES = (list, collections.deque)
@@ -49,6 +51,7 @@ class _Reached(NamedTuple):
     value: Any
     name: str
     depth: int
+    """How many objects of libraries lie between it and a module."""
     is_own: bool
 
 
@@ -72,6 +75,7 @@ class Snapshot:
         self._saved: list[_Saved] = []
         self._empty: list[Any] = []
         """Most containers are a module's tables of hooks, so these get a quicker check."""
+        self._far_items = 0
         self._seen = {id(module) for _, module in modules}
         self._code: list[Any] = list({type(module): None for _, module in modules})
         self.streams: list[Place] = []
@@ -88,16 +92,22 @@ class Snapshot:
         pending = [_Reached(value, name, 0, is_own) for name, value in roots]
         for reached in pending:  # It grows on the way.
             value = reached.value
-            if id(value) not in self._seen and reached.depth <= _MAX_DEPTH:
+            if id(value) not in self._seen:
                 is_container = isinstance(value, _CONTAINERS)
                 pending += self._open_container(*reached) if is_container else self._open_object(*reached)
 
     def _open_container(self, container: Any, name: str, depth: int, is_own: bool) -> list[_Reached]:
+        if depth > _NEAR:
+            if self._far_items + len(container) > _MAX_FAR_ITEMS:
+                return []
+            self._far_items += len(container)
+        if len(name) > _MAX_NAME_LENGTH:  # Or the names along a chain would take quadratic memory.
+            name = f"{name[: _MAX_NAME_LENGTH // 2]}...{len(self._saved)}"
         self._seen.add(id(container))  # Something else holds each tuple, so its id stays its own.
         if not isinstance(container, tuple):
             self._saved.append(_Saved(container, _contents(container), name, is_own))
         is_subclass = type(container) not in _CONTAINERS and is_plain_object(container)
-        inner = [_Reached(attributes_of(container), name, depth + 1, is_own)] if is_subclass else []
+        inner = [_Reached(attributes_of(container), name, depth, is_own)] if is_subclass else []
         for key, item in container.items() if isinstance(container, TABLES) else enumerate(container):
             kind = type(item)
             if kind in _EMPTY_TYPES and not item and is_own:
@@ -108,18 +118,18 @@ class Snapshot:
                 or isinstance(item, self._tensor_class)
                 or (kind is tuple and SCALARS.issuperset(map(type, item)))
             ):
-                inner.append(_Reached(item, join_path(name, key), depth + 1, is_own))
+                inner.append(_Reached(item, join_path(name, key), depth, is_own))
                 if kind is not dict and is_stream(item) and not isinstance(container, tuple | set):
                     self.streams.append(Place(inner[-1].name, container, key))
         return inner
 
     def _open_object(self, value: Any, name: str, depth: int, is_own: bool) -> list[_Reached]:
         if isinstance(value, np.ndarray):
-            is_state = is_own or value.nbytes <= _MAX_OUTSIDE_ARRAY_BYTES
+            is_state = (is_own and depth <= _NEAR) or value.nbytes <= _MAX_OUTSIDE_ARRAY_BYTES
             if is_state and value.flags.writeable and not isinstance(value, np.memmap):
-                self._saved.append(_Saved(value, value.copy(), name, is_own))
+                self._saved.append(_Saved(value, _contents(value), name, is_own))
         elif isinstance(value, _BUFFERS):
-            self._saved.append(_Saved(value, value[:], name, is_own))
+            self._saved.append(_Saved(value, _contents(value), name, is_own))
         elif isinstance(value, CODE) and not is_stream(value):
             self._code.append(value)
         elif is_module(value) or (is_plain_object(value) and not is_stream(value)):
@@ -128,7 +138,7 @@ class Snapshot:
             if is_module(value):
                 depth, is_own = 0, True
             elif is_library_object(value):
-                depth += _LIBRARY_OBJECT_DEPTH
+                depth += 1
             tables = attributes_of(value), getattr(value, "__dict__", ())  # They differ if it has slots.
             return [_Reached(table, name, depth, is_own) for table in tables]
         return []
@@ -202,19 +212,15 @@ def attributes_restored(modules: Iterable[tuple[str, Any]], tensor_class: type) 
 
 
 def _contents(container: Any) -> Any:
-    if isinstance(container, np.ndarray):
-        return container.copy()
-    if isinstance(container, _BUFFERS):
-        return container[:]
-    return dict(container) if isinstance(container, TABLES) else list(container)
+    if isinstance(container, TABLES):
+        return dict(container)
+    return copy.copy(container) if isinstance(container, (np.ndarray, *_BUFFERS)) else list(container)
 
 
 def _refill(pairs: list[tuple[Any, Any]]) -> None:
     for container, contents in pairs:
-        if isinstance(container, np.ndarray):
-            container[...] = contents
-        elif isinstance(container, _BUFFERS):
-            container[:] = contents
+        if isinstance(container, (np.ndarray, *_BUFFERS)):
+            container[... if isinstance(container, np.ndarray) else slice(None)] = contents
         elif isinstance(container, TABLES):
             # Emptied only to restore the order, since another thread may be reading.
             is_in_order = not isinstance(container, dict) or list(container)[: len(contents)] == list(
@@ -231,15 +237,15 @@ def _refill(pairs: list[tuple[Any, Any]]) -> None:
 
 
 def _is_identical(container: Any, before: Any) -> bool:
+    if type(before) is dict or type(before) is list:
+        return (
+            len(container) == len(before)
+            and all(map(operator.is_, container, before))
+            and (type(before) is list or all(map(operator.is_, container.values(), before.values())))
+        )
     if isinstance(container, np.ndarray):
         return container.shape != before.shape or container.tobytes() == before.tobytes()
-    if isinstance(container, _BUFFERS):
-        return container == before
-    if len(container) != len(before):
-        return False
-    if type(before) is dict and not all(map(operator.is_, container.values(), before.values())):
-        return False
-    return all(map(operator.is_, container, before))
+    return container == before
 
 
 def is_equal(old: Any, new: Any, depth: int = 0) -> bool:

@@ -16,12 +16,21 @@ _MUTATORS = {"append", "appendleft", "extend", "insert", "update", "clear", "dis
 
 
 class _Run(threading.local):
+    """The call of a model that this thread is making. These are the values outside one."""
+
     is_active = False
     refusal: Diagnostic | None = None
     suspect: Diagnostic | None = None
     """The last use of an unknown value, to blame if the model then fails."""
     is_appending = False
     """The arguments of a call such as `log.append` are being computed, and that log is unknown."""
+    hides_draws = False
+    seeded: frozenset[Any] = frozenset()
+    """The generators that the call has seeded, and whose draws are therefore the same each time."""
+    clock_reads = 0
+    does_clock_leap = False
+    had_grad = True
+    """Whether torch's gradients were on around the capture."""
 
 
 RUN = _Run()
@@ -34,11 +43,11 @@ def refuse(message: str, *notes: str) -> NoReturn:
 
 
 @contextmanager
-def refusals_raised() -> Iterator[None]:
-    """Around a call of the model, with the check of its outputs."""
-    outer = RUN.is_active, RUN.refusal, RUN.suspect
-    RUN.is_active, RUN.refusal, RUN.suspect = True, None, None
-    RUN.is_appending = False
+def running(hides_draws: bool) -> Iterator[None]:
+    """Around a call of the model, with the check of its outputs. Raises the first refusal."""
+    outer = dict(vars(RUN))
+    vars(RUN).clear()
+    RUN.is_active, RUN.hides_draws = True, hides_draws
     try:
         yield
     except Exception as error:
@@ -49,7 +58,8 @@ def refusals_raised() -> Iterator[None]:
         if RUN.refusal is not None:
             raise ScopeIRError(RUN.refusal)
     finally:
-        RUN.is_active, RUN.refusal, RUN.suspect = outer
+        vars(RUN).clear()
+        vars(RUN).update(outer)
 
 
 class Unknown:

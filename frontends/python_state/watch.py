@@ -14,12 +14,12 @@ from typing import Any
 from ...core.document import Document
 from ...core.errors import Diagnostic, Position, ScopeIRError
 from ...dialects.model.declarations import GetOp
-from .clock import ClockReads, clock_watched
+from .clock import CLOCK_WATCHED
 from .draws import draws_hidden, hidden
 from .plain_objects import TABLES
 from .repeated_calls import calls_agree
 from .snapshot import Place, Snapshot
-from .unknown import FREEZE_ADVICE, Unknown, refusals_raised, refuse_unknown
+from .unknown import FREEZE_ADVICE, RUN, Unknown, refuse_unknown, running
 
 _MAX_CALLS = 12
 _CLOCK = "the clock"
@@ -46,7 +46,6 @@ class PythonState:
         self._snapshot = lambda: Snapshot(modules, tensor_class)
         self._is_frozen = freeze_first_call
         self.changed: dict[str, None] = {}
-        self._clock = ClockReads()
         self.change_outside: Callable[[], None] | None = None
         """Repeats what the first call did to closures, globals and classes."""
 
@@ -57,19 +56,15 @@ class PythonState:
     @contextmanager
     def restored(self) -> Iterator[None]:
         snapshot, is_intact = self._snapshot(), False
-        self._clock = ClockReads()
+        streams = [] if self._is_frozen else snapshot.streams
         try:
-            with (
-                refusals_raised(),
-                draws_hidden(not self._is_frozen),
-                clock_watched(self._clock),
-                _streams_hidden([] if self._is_frozen else snapshot.streams),
-            ):
+            with running(not self._is_frozen), draws_hidden(), CLOCK_WATCHED, _streams_hidden(streams):
                 yield
+                has_read_clock = RUN.clock_reads > 0
             is_intact = snapshot.is_intact()
             for place in () if is_intact else snapshot.changes():
                 self.note_change(place.name)
-            if self._clock.count:
+            if has_read_clock:
                 self.note_change(_CLOCK)
         finally:
             change_outside = (lambda: None) if is_intact else snapshot.restore()
@@ -78,7 +73,7 @@ class PythonState:
     def call_repeatedly(self, call: Callable[[], Any]) -> list[Any]:
         """Inside `restored()`. Each `call` makes a tensor of the shape CALL_MARK, and then copies its inputs."""
         outputs = [call()]
-        self._clock.does_leap = True
+        RUN.does_clock_leap = True
         unknown: dict[Hashable, Place] = {}
         for _ in range(_MAX_CALLS):
             for _, container, key in self._snapshot().streams:

@@ -15,6 +15,7 @@ from ...core.errors import first_line
 from ...core.sizes import Expr, compute
 from ...core.xdsl_private import UNKNOWN_LOCATION
 from ...dialects.builder import ProgramBuilder
+from ...dialects.effects import needs_observation, record_aliasing
 from ...dialects.types import TensorInfo
 from ...runtime.inference import KernelCall, Outcome, TensorMeta, TensorResult, infer
 from ...runtime.inference.geometry import CPU, META
@@ -213,6 +214,8 @@ class TemplateRecorder(OpRecorder):
         if any(change.shares != index for index, change in outcome.changed.items()):
             raise TraceError(f"it gives a tensor other memory, with {call.op_class.name}")
         op = self.append(call, list(map(self.value_of, operands)), outcome, outcome.types, UNKNOWN_LOCATION)
+        if needs_observation(op):
+            record_aliasing(op, outcome.results[0].shares is not None)
         for value, result in zip(op.results, outcome.results):
             if type(result) is TensorResult:
                 self.size_values.note_tensor(value, result.geometry.shape)

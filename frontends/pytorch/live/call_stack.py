@@ -29,19 +29,14 @@ class _ModuleCall(NamedTuple):
     label: str
 
 
-class _Entry(NamedTuple):
-    frame: FrameType
-    calls: tuple[_ModuleCall, ...]
-    """The module calls in progress, innermost first."""
-    source: FrameType | None
-    """The innermost frame of the user's, up to here."""
+_Entry = tuple[FrameType, tuple[_ModuleCall, ...], FrameType | None]
+"""A frame; the module calls in progress there, innermost first; and the innermost frame of the user's."""
 
 
 # Holding one of torch's other frames would keep alive the guards in its variables, which changes dispatch.
 _LAYER_FILES = re.compile(r"torch[/\\](?:nn[/\\](?!functional)|ao[/\\])")
-_IS_WATCHED = Memo[str, bool](
-    lambda file: user_path(file) is not None or _LAYER_FILES.search(file) is not None
-)
+_WATCHED_PATHS = Memo[str, str | None](lambda file: user_path(file) or (_LAYER_FILES.search(file) and ""))
+"""The path of a file of the user's, an empty one for torch's layers, and None for any other."""
 
 
 def _is_export_wrapper(code: CodeType) -> bool:
@@ -73,56 +68,53 @@ class StackWatcher:
         self.user_code: dict[int, CodeType] = {}
         """The functions of the user's that have run an op, by id: code is slow to hash."""
         self._labels = CallLabels()
-        self._stack = [_Entry(sys._getframe(1), (), None)]
-        self._depths = {self._stack[0].frame: 0}
+        self._stack: list[_Entry] = [(sys._getframe(1), (), None)]
+        self._frames = {self._stack[0][0]}
         self._inner_calls: dict[tuple[Any, ...], tuple[_ModuleCall, ...]] = {}
-        self._locations: dict[tuple[str, str | None, int], LocationAttr] = {}
+        self._locations = Memo[tuple[str, Any], LocationAttr](lambda key: make_location(key[0], *key[1]))
 
     def close(self) -> None:
         """Let go of the frames, and so of the tensors in their variables."""
         self._stack.clear()
-        self._depths.clear()
+        self._frames.clear()
         self._inner_calls.clear()
 
     def location(
-        self, inner: Sequence[tuple[Any, Any]] = (), source: tuple[str | None, int] = (None, 0)
+        self, inner: Sequence[tuple[Any, Any]] = (), source: tuple[str | None, int] = (None, 0), skip: int = 0
     ) -> LocationAttr:
-        """The current location. `inner` adds calls that have no frames, each a unique key and a module."""
+        """The current location. `inner` adds calls that have no frames, each a unique key and a module.
+
+        The caller may `skip` frames that it knows to be scopeir's.
+        """
         allow_interrupt()
-        entry = self._current(sys._getframe(1))
-        calls = entry.calls
+        _, calls, frame = self._current(sys._getframe(1 + skip))
         for key, module in inner:
             if (known := self._inner_calls.get((calls, key))) is None:
                 known = self._inner_calls[calls, key] = self._enter(module, calls)
             calls = known
-        if source[0] is None and entry.source is not None:
-            source = user_path(entry.source.f_code.co_filename), entry.source.f_lineno
-        key = (calls[0].label if calls else "", *source)
-        location = self._locations.get(key)
-        if location is None:
-            location = self._locations[key] = make_location(*key)
-        return location
+        if source[0] is None and frame is not None:
+            source = _WATCHED_PATHS[frame.f_code.co_filename], frame.f_lineno
+        return self._locations[calls[0].label if calls else "", source]
 
     def _current(self, frame: FrameType | None) -> _Entry:
-        stack, depths = self._stack, self._depths
+        stack, frames = self._stack, self._frames
         fresh: list[FrameType] = []
-        while frame is not None and frame not in depths:
-            if _IS_WATCHED[frame.f_code.co_filename]:
+        while frame is not None and frame not in frames:
+            if _WATCHED_PATHS[frame.f_code.co_filename] is not None:
                 fresh.append(frame)
             frame = frame.f_back
-        depth = 0 if frame is None else depths[frame]
-        while len(stack) > depth + 1:
-            del depths[stack.pop().frame]
+        while stack[-1][0] is not frame and len(stack) > 1:
+            frames.remove(stack.pop()[0])
         _, calls, source = stack[-1]
         for frame in reversed(fresh):
             code = frame.f_code
             if code.co_argcount and code.co_varnames[0] == "self":
                 calls = self._enter(frame.f_locals.get("self"), calls)
-            if user_path(code.co_filename) is not None and not _is_export_wrapper(code):
+            if _WATCHED_PATHS[code.co_filename] and not _is_export_wrapper(code):
                 source = frame
                 self.user_code[id(code)] = code
-            depths[frame] = len(stack)
-            stack.append(_Entry(frame, calls, source))
+            frames.add(frame)
+            stack.append((frame, calls, source))
         return stack[-1]
 
     def _enter(self, module: Any, calls: tuple[_ModuleCall, ...]) -> tuple[_ModuleCall, ...]:
@@ -133,5 +125,7 @@ class StackWatcher:
                 return calls if call is calls[0] else (call, *calls)
         # A shared module takes the path that lies under the nearest of its callers, or else its first.
         paths = self._paths[identity]
-        path = next((path for call in calls for path in paths if is_within(path, call.path)), paths[0])
+        path = paths[0]
+        if len(paths) > 1:
+            path = next((path for call in calls for path in paths if is_within(path, call.path)), path)
         return (_ModuleCall(identity, path, self._labels.enter(path, [call.label for call in calls])), *calls)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -22,14 +21,6 @@ _RESEEDS = "forward sets the random state, which a program cannot do; seed befor
 _CUDA_SEEDERS = ("manual_seed", "manual_seed_all", "seed", "seed_all", "set_rng_state")
 _seedings = 0
 """Counts the calls that set a random state from outside a captured model."""
-
-
-class _Caller(threading.local):
-    has_grad = True
-    """Whether gradients were on around the capture."""
-
-
-_CALLER = _Caller()
 
 
 def _is_models_call() -> bool:
@@ -109,7 +100,7 @@ def _with_zeroed_padding(forward: Callable[..., Any]) -> Callable[..., Any]:
 
 def _skips_padding(encoder: Any, source: torch.Tensor, mask: Any) -> bool:
     layer = encoder.layers[0]
-    needs_grad = _CALLER.has_grad and any(parameter.requires_grad for parameter in layer.parameters())
+    needs_grad = RUN.had_grad and any(parameter.requires_grad for parameter in layer.parameters())
     is_fused = torch.backends.mha.get_fastpath_enabled() and getattr(encoder, "use_nested_tensor", False)
     return (
         is_fused
@@ -137,7 +128,7 @@ _PATCHES = Patches(_replacements)
 @contextmanager
 def torch_guarded(has_grad: bool) -> Iterator[None]:
     # `torch.default_generator.manual_seed` passes no guard, and shows only afterwards.
-    generator, _CALLER.has_grad = torch.default_generator, has_grad
+    generator, RUN.had_grad = torch.default_generator, has_grad
     seedings, state, seed = _seedings, generator.clone_state(), generator.initial_seed()
     try:
         with _PATCHES:

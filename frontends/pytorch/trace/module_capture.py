@@ -63,6 +63,8 @@ def _trace(
     if call.shapes and not is_graph:
         session.log = CallLog(recorder)
     if is_kept:
+        if locate == recorder.locate_op == watcher.location:  # Not under `add_step`, `record` or its caller.
+            recorder.locate_op = lambda: watcher.location(skip=4)
         recorder.layer_log = LayerLog(recorder, modules, session.layer_calls)
     else:
         recorder.locate_op = lambda: UNKNOWN_LOCATION

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 from xdsl.ir import Attribute
 
 from ....core.errors import ScopeIRError, first_line
-from ....core.sizes import Expr, names_in
+from ....core.sizes import Expr
+from ....core.xdsl_private import erase_op
 from ....dialects.aten.binding import bind
 from ....dialects.aten.constants import OPERAND
 from ....dialects.aten.ops import op_class
 from ....dialects.aten.schema import Schema
-from ....rewriting.recording import BoundCall
+from ....dialects.effects import needs_observation
+from ....rewriting.recording import BoundCall, TensorSlot
 from ....runtime.inference import CannotInferError, KernelCall, Outcome, TensorMeta, TensorResult
 from ....runtime.inference.calls import NUMBERS
 from ....runtime.inference.geometry import META
@@ -27,6 +29,8 @@ class Plan(NamedTuple):
     """Here and in `written`, an operand is given by its position among the Python call's tensors."""
     written: list[int]
     types: list[Attribute]
+    aliases: bool | None
+    """What to record as observed."""
     is_recorded: bool
     """False for a question about metadata, whose answer is a Python value."""
     is_deterministic: bool
@@ -40,7 +44,7 @@ class Plan(NamedTuple):
     """It returns one tensor without a new symbol, and changes no operand's geometry."""
 
 
-def plan_call(bound: BoundCall, outcome: Outcome) -> Plan:
+def plan_call(bound: BoundCall, outcome: Outcome, slots: list[TensorSlot]) -> Plan:
     call, _, order = bound
     schema = call.schema
     if schema.kind.startswith("aten.squeeze") and len(call.operands) == 1 and not call.operands[0].is_static:
@@ -49,7 +53,12 @@ def plan_call(bound: BoundCall, outcome: Outcome) -> Plan:
     if schema.namespace != "aten" and any(type(result) in (*NUMBERS, Expr) for result in results):
         raise ScopeIRError(reads_values(f"'{schema.kind}'"))
     tensors = [result for result in results if type(result) is TensorResult]
+    types = outcome.types if results else []
+    probe = call.op_class.from_binding(call.binding, [slot.value for slot in slots], types)
+    aliases = tensors[0].shares is not None if tensors and slots and needs_observation(probe) else None
+    erase_op(probe)
     effects = call.effects
+
     is_tensor = [type(operand) is TensorMeta for operand in call.operands]
     arrivals = sorted(position for position, wanted in zip(order, is_tensor) if wanted)
     positions = {index: arrivals.index(order[index]) for index, wanted in enumerate(is_tensor) if wanted}
@@ -61,7 +70,8 @@ def plan_call(bound: BoundCall, outcome: Outcome) -> Plan:
         None if order == sorted(order) else order,
         outcome.renumbered(positions),
         [positions[index] for index in effects.writes if is_tensor[index]],
-        outcome.types if results else [],
+        types,
+        aliases,
         is_recorded=bool(tensors) or not results or has_new_symbols or schema.namespace != "aten",
         is_deterministic=_has_known_data(schema, tensors) and not (effects.is_random or takes_objects),
         is_symbolic=bool(old_symbols),
@@ -91,10 +101,9 @@ def _with_explicit_dimensions(call: KernelCall, outcome: Outcome) -> KernelCall:
     return KernelCall(squeeze, bind(squeeze.schema, [OPERAND, dims], {})[0], call.operands)
 
 
-def _symbols(items: Any) -> frozenset[str]:
-    return names_in(
-        *(number for item in items for number in (item.numbers if type(item) is TensorMeta else [item]))
-    )
+def _symbols(items: Any) -> set[str]:
+    numbers = [number for item in items for number in (item.numbers if type(item) is TensorMeta else [item])]
+    return {name for number in numbers if type(number) is Expr for name in number.names}
 
 
 def why_unplanned(schema: Schema, error: Exception) -> str:

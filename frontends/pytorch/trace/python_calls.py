@@ -21,7 +21,7 @@ from ..live.wrapped_weights import is_wrapper
 from .call_log import CallLog
 from .recorder import Recorder
 from .refusal import USES_AUTOGRAD, higher_order, reads_values
-from .repeats import FUNCTIONS, Repeats
+from .repeats import Repeats
 from .symbolic_arguments import as_list, holds, read_item, tensor_of, without_symbolic_integers
 from .torch_private import SET_DATA, innermost_transform, is_differentiating, modes_off
 
@@ -49,6 +49,7 @@ _VALUE_READERS = {
     "item": ".item()",
 }
 """The methods of a tensor that expose its values, most of them without the dispatcher."""
+_PLAIN_CLASSES = (torch.Tensor, torch.nn.Parameter, Unknown)
 _COPYING_READERS = {"tolist", "item", "__bool__", "__int__", "__float__", "__complex__", "__index__"}
 
 
@@ -59,8 +60,7 @@ class PythonCalls(TorchFunctionMode):
         super().__init__()
         self._log = log
         self.recorder = recorder
-        self._repeats = Repeats(recorder)
-        self._repeated = FUNCTIONS if type(recorder) is Recorder else set()
+        self._call = Repeats(recorder).call
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -75,18 +75,14 @@ class PythonCalls(TorchFunctionMode):
             self._log.add(func, args, kwargs, result)
         return result
 
-    def _call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        return self._repeats.call(func, args, kwargs) if func in self._repeated else func(*args, **kwargs)
-
     def _check(self, func: Any, types: Any) -> None:
-        if types:
-            for cls in types:
-                if cls not in (torch.Tensor, torch.nn.Parameter, Unknown):
-                    self.recorder.refuse(
-                        f"{cls.__name__} overrides torch's functions, and a trace would leave out its rules"
-                    )
+        for cls in types:
+            if cls not in _PLAIN_CLASSES:
+                self.recorder.refuse(
+                    f"{cls.__name__} overrides torch's functions, and a trace would leave out its rules"
+                )
         # vmap reaches an autograd.Function through an operator that leaves nothing of itself.
-        if isinstance(func, HigherOrderOperator) and func.name() != "custom_function_call":
+        if issubclass(type(func), HigherOrderOperator) and func.name() != "custom_function_call":
             self.recorder.refuse(higher_order(repr(func.name())))
         if innermost_transform() is not None and is_differentiating():
             self.recorder.refuse(USES_AUTOGRAD)
@@ -155,8 +151,7 @@ class PythonCalls(TorchFunctionMode):
         if type(index) is tuple and any(type(item) is list and holds(item, torch.Tensor) for item in index):
             self.recorder.refuse(reads_values("indexing with a list of tensors (use torch.stack)"))
         self._check(func, ())
-        args = (*without_symbolic_integers(args[0], index), *args[2:])
-        return self._call(func, args, {})
+        return self._call(func, (*without_symbolic_integers(args[0], index), *args[2:]), {})
 
     def _get_autograd_state(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """No stand-in has a history, so code that asks for one, as `jacobian` does, would compute zeros."""

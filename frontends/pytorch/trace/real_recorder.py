@@ -61,7 +61,7 @@ class RealRecorder(Recorder):
             tensors = [item for item in bound.operands if isinstance(item, torch.Tensor)]
             self._prepare_to_undo(bound.call, tensors)
             before = list(map(storage_id, tensors))
-            plan = plan_call(bound, observe(bound.call, bound.operands, run))
+            plan = plan_call(bound, observe(bound.call, bound.operands, run), slots)
             made = [item for item in flat_results(returned[0]) if isinstance(item, torch.Tensor)]
             self._made.update(set(map(storage_id, made)).difference(before))
         if plan.is_recorded:

@@ -17,6 +17,7 @@ from ....core.sizes import Expr
 from ....core.xdsl_private import erase_op, operands_of, replace_uses
 from ....dialects.aten.ops import AtenOp
 from ....dialects.builder import ProgramBuilder
+from ....dialects.effects import record_aliasing
 from ....rewriting.recording import TensorSlot, TracedMemory, stand_in_slot
 from ....runtime.inference import TensorResult, infer, map_nested
 from ....runtime.inference.calls import CONSTANTS
@@ -137,7 +138,7 @@ class Recorder(TracedValues):
                 bound = self.bind(func, args, kwargs)
                 if reads_value(bound.call) and all(slot.memory.is_fixed for slot in slots):
                     return self.read_constants(func, args)
-                plan = plan_call(bound, infer(bound.call, self.sizes))
+                plan = plan_call(bound, infer(bound.call, self.sizes), slots)
             if not plan.has_new_symbols:
                 self._plans[key] = plan
         if not plan.is_recorded:
@@ -180,6 +181,8 @@ class Recorder(TracedValues):
         if plan.order is not None:
             values = [values[position] for position in plan.order]
         op = self.append(plan.call, values, plan.outcome, plan.types, self.locate_op())
+        if plan.aliases is not None:
+            record_aliasing(op, plan.aliases)
         self.steps.append((plan, op))
         if not is_outside_custom_function():
             self.loses_autograd_rules = True

@@ -15,20 +15,26 @@ from .torch_private import dispatch_mode_count, innermost_transform, is_any_auto
 _NAMES = """add add_ sub mul div neg pow mean sum rsqrt tanh relu cat matmul bmm addmm view reshape transpose permute
     unsqueeze expand softmax linear conv2d gelu silu layer_norm batch_norm dropout to __getitem__"""
 _OWNERS = (torch, torch.Tensor, functional)
-FUNCTIONS = {getattr(owner, name) for owner in _OWNERS for name in _NAMES.split() if hasattr(owner, name)}
+_FUNCTIONS = {getattr(owner, name) for owner in _OWNERS for name in _NAMES.split() if hasattr(owner, name)}
 """What each does depends on its arguments alone, and it passes all its tensors on."""
-FUNCTIONS.add(torch.ops.aten.contiguous.default)
+_FUNCTIONS.add(torch.ops.aten.contiguous.default)
 
 
 class Repeats:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
+        self._functions = _FUNCTIONS if type(recorder) is Recorder else ()
         self._known: dict[Any, tuple[Any, list[int] | None]] = {}
         """For each call: the key of its plan, and the order of the operands if that is another."""
 
     def call(self, function: Any, args: Any, kwargs: Any) -> Any:
         recorder = self._recorder
-        if is_any_autocast_enabled() or innermost_transform() is not None or recorder.sizes.placeholders:
+        if (
+            function not in self._functions
+            or is_any_autocast_enabled()
+            or innermost_transform() is not None
+            or recorder.sizes.placeholders
+        ):
             return function(*args, **kwargs)
         operands, slots = [], []
         settings = function, dispatch_mode_count(), torch.get_default_dtype()
