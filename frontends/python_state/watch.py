@@ -11,15 +11,11 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from ...core.document import Document
-from ...core.errors import Diagnostic, Position, ScopeIRError
-from ...dialects.model.declarations import GetOp
 from .clock import CLOCK_WATCHED
 from .draws import draws_hidden, hidden
 from .plain_objects import TABLES
-from .repeated_calls import calls_agree
 from .snapshot import Place, Snapshot
-from .unknown import FREEZE_ADVICE, RUN, Unknown, refuse_unknown, running
+from .unknown import RUN, Unknown, refuse_unknown, running
 
 _MAX_CALLS = 12
 _CLOCK = "the clock"
@@ -38,7 +34,7 @@ def changes_state(names: Collection[str]) -> str:
 
 
 class PythonState:
-    """Put each call of the model inside `restored()`. Afterwards, if `changed`, use `check_later_calls`."""
+    """Put each call of the model inside `restored()`. Afterwards, if `changed`, compare later calls."""
 
     def __init__(
         self, modules: Sequence[tuple[str, Any]], tensor_class: type, freeze_first_call: bool
@@ -71,7 +67,7 @@ class PythonState:
             self.change_outside = self.change_outside or change_outside
 
     def call_repeatedly(self, call: Callable[[], Any]) -> list[Any]:
-        """Inside `restored()`. Each `call` makes a tensor of the shape CALL_MARK, and then copies its inputs."""
+        """Inside `restored()`. What each `call` has returned, until no further place changes."""
         outputs = [call()]
         RUN.does_clock_leap = True
         unknown: dict[Hashable, Place] = {}
@@ -94,27 +90,6 @@ class PythonState:
                 container[key] = Unknown(changes_state([name]))
         refuse_unknown(Unknown(changes_state(self.changed)))
         return outputs
-
-    def check_later_calls(
-        self,
-        capture: Callable[[], Document],
-        state_key: Callable[[Document, GetOp], Hashable],
-        at: Position | None,
-    ) -> None:
-        """`capture` records `call_repeatedly`, and returns what that does."""
-        fault = Diagnostic(changes_state(self.changed), at, (FREEZE_ADVICE,))
-        change_outside, self.change_outside = self.change_outside, lambda: None
-        try:
-            document = capture()
-        except ScopeIRError as error:
-            cause = error.diagnostics[0]
-            if FREEZE_ADVICE in cause.notes:
-                raise
-            notes = (f"a later call fails: {cause.message}", FREEZE_ADVICE)
-            raise ScopeIRError(Diagnostic(fault.message, cause.position or at, notes)) from error
-        if not calls_agree(document, lambda op: state_key(document, op)):
-            raise ScopeIRError(fault)
-        self.change_outside = change_outside
 
 
 @contextmanager

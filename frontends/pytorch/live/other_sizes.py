@@ -19,9 +19,9 @@ from ....dialects.structure import entry_function
 from ....runtime.inference import map_nested
 from ....runtime.operators import run_op
 from ....runtime.state import state_tensors
-from ...python_state.repeated_calls import starts_call
 from .dynamic_shapes import with_dynamic_shapes
 from .example_call import ExampleCall
+from .repeated_calls import starts_call
 
 Rebuild = Callable[[Sequence[Any]], tuple[tuple[Any, ...], dict[str, Any]]]
 """Makes the args and kwargs of a call from the leaves of the example."""

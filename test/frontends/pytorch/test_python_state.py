@@ -17,7 +17,9 @@ from time import monotonic
 import numpy as np
 import pytest
 import torch
+import xdsl.context
 from eager import assert_matches_eager, assert_same, through_files
+from random_programs import Net, generate, inputs
 from torch import nn
 
 import scopeir
@@ -154,6 +156,12 @@ class Link:
         self.calls, self.next = 0, Link(length - 1) if length else None
 
 
+def library_chain(length):
+    link = object.__new__(xdsl.context.Context)
+    vars(link).update(calls=0, next=library_chain(length - 1) if length else None)
+    return link
+
+
 def end_of_a_chain(self, x):
     link = self.state
     while link.next is not None:
@@ -190,7 +198,8 @@ REFUSED = {
     "closure": (closure(), lambda: None, STATE),
     "array": (array, lambda: np.zeros(1), STATE),
     "deeply nested": (deeply_nested, lambda: ([[[[[{"calls": 0}]]]]],), STATE),
-    "deep object": (end_of_a_chain, lambda: Link(30), STATE),
+    "deep object": (end_of_a_chain, lambda: Link(300), STATE),
+    "deep in a library": (end_of_a_chain, lambda: library_chain(12), STATE),
     "namespace": (counter_in_an_object, lambda: argparse.Namespace(calls=0), STATE),
     "attribute of a dict": (counter_in_an_object, Settings, STATE),
     "keyword default": (lambda self, x, *, seen=[]: x * (seen.append(1) or len(seen)), lambda: None, STATE),
@@ -381,6 +390,23 @@ def test_a_container_that_is_changed_and_returned_is_updated(route, tmp_path):
     module, state = through_files(program, tmp_path).to_module(), {"sum": torch.zeros(2)}
     assert all(module(torch.ones(2), state)[1] is state for _ in range(2))
     assert_same(state, {"sum": torch.full((2,), 2.0)})
+
+
+class CountingNet(Net):
+    calls = 0
+
+    def forward(self, x0, x1, x2):
+        self.calls += 1
+        return super().forward(x0, x1, x2)
+
+
+@pytest.mark.parametrize("seed", [2, 3, 24, 26, 40, 163, 3492])
+def test_a_counter_that_nothing_reads_is_fine_in_a_model_that_writes_and_returns_its_state(seed):
+    lines, outputs, *_ = generate(seed)
+    counting, plain = (
+        scopeir.from_torch(kind(seed, lines, outputs), tuple(inputs(seed, 0))) for kind in (CountingNet, Net)
+    )
+    assert [node.kind for node in counting.nodes()] == [node.kind for node in plain.nodes()]
 
 
 def test_a_module_may_draw_while_it_is_imported(tmp_path, monkeypatch):

@@ -3,32 +3,35 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any
 
 from xdsl.ir import Operation, SSAValue
 
-from ...analysis.manager import Analyses
-from ...core.document import Document
-from ...core.xdsl_private import nested_ops, operands_of
-from ...dialects.aten.traits import CONVERSIONS, OVERWRITES, RESOLVERS
-from ...dialects.effects import aten_name, effects_of, meets_object
-from ...dialects.model.declarations import GetOp
-from ...dialects.model.signature import read_signature
-from ...dialects.structure import entry_function
-from ...dialects.types import tensor_info
+from ....analysis.manager import Analyses
+from ....core.document import Document
+from ....core.weights import WeightStore
+from ....core.xdsl_private import nested_ops, operands_of
+from ....dialects.aten.traits import OVERWRITES, RETURN_OPERAND, RETURN_OPERAND_IF_SAME_SHAPE
+from ....dialects.effects import aten_name, effects_of, meets_object
+from ....dialects.model.declarations import GetOp
+from ....dialects.model.signature import read_signature
+from ....dialects.structure import entry_function
+from ....dialects.types import tensor_info
 
 CALL_MARK = (0, 7919)
 """Each call starts by making a tensor of this shape."""
+_PASS_ON = (RETURN_OPERAND | RETURN_OPERAND_IF_SAME_SHAPE) - {"conj"}
+"""A tensor that outlives a call stands for the result of such an op in the next."""
 
 
 class _Numbering:
     """Equal numbers stand for equal computations. Memory is a class of aliases, and a write gives it a new version."""
 
-    def __init__(self, function: Any, state_key: Callable[[GetOp], Hashable]) -> None:
+    def __init__(self, function: Any, weights: WeightStore) -> None:
         self._aliases = Analyses(function).aliases
         self._memory = self._aliases.representative
-        self._state_key = state_key
+        self._weights = weights
         self._interned: dict[Hashable, int] = {}
         self._numbers: dict[SSAValue, int] = {value: self._intern(value) for value in function.args}
         self._versions: dict[SSAValue, Hashable] = {}
@@ -41,6 +44,12 @@ class _Numbering:
 
     def _intern(self, *key: Hashable) -> int:
         return self._interned.setdefault(key, len(self._interned))
+
+    def _state_key(self, name: str) -> Hashable:
+        """Each call makes its literals anew, so those go by their contents."""
+        if (weight := self._weights.get(name) if "lifted_tensor" in name else None) is None:
+            return name
+        return weight.dtype, weight.shape, weight.strides, weight.offset, bytes(weight.storage.read())
 
     def of(self, value: SSAValue) -> Hashable:
         return self._numbers.get(value), self._versions.get(self._memory(value))
@@ -61,7 +70,7 @@ class _Numbering:
 
     def add(self, op: Operation) -> None:
         if isinstance(op, GetOp):
-            self._numbers[op.results[0]] = self._intern(self._state_key(op))
+            self._numbers[op.results[0]] = self._intern(self._state_key(op.symbol))
             self._state.add(memory := self._memory(op.results[0]))
             if self._aliases.is_written(memory) and memory not in self._versions:
                 self._varying.add(memory)
@@ -86,7 +95,8 @@ class _Numbering:
         self._versions.update((memories[index], (key, index)) for index in effects.writes)
         self._numbers.update((value, self._intern(key, value.index)) for value in op.results)
         for result, operand in () if effects.rebinds else effects.aliases:
-            if operand in effects.writes or aten_name(op) in CONVERSIONS | RESOLVERS:
+            is_same = aten_name(op) in _PASS_ON and op.results[result].type == operands[operand].type
+            if is_same or operand in effects.writes:
                 self._numbers[op.results[result]] = self._numbers[operands[operand]]
 
 
@@ -95,10 +105,10 @@ def starts_call(op: Operation) -> bool:
     return info is not None and info.shape == CALL_MARK
 
 
-def calls_agree(document: Document, state_key: Callable[[GetOp], Hashable]) -> bool:
-    """The program returns a list with each call's outputs. `state_key` is equal for reads of equal tensors."""
+def calls_agree(document: Document) -> bool:
+    """The program returns a list with each call's outputs."""
     function = entry_function(document.module)
-    numbering = _Numbering(function, state_key)
+    numbering = _Numbering(function, document.weights)
     trees = read_signature(function).outputs.items
     results = iter(operands_of(function.get_return_op()))  # pyright: ignore[reportArgumentType]
     outputs = iter([(repr(tree), list(itertools.islice(results, tree.leaf_count))) for tree in trees])
