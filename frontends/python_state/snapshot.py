@@ -47,12 +47,8 @@ class Place(NamedTuple):
     key: Any
 
 
-class _Reached(NamedTuple):
-    value: Any
-    name: str
-    depth: int
-    """How many objects of libraries lie between it and a module."""
-    is_own: bool
+_Reached = tuple[Any, str, int, bool]
+"""A value, its name, how many objects of libraries lie between it and a module, and whether it is a module's own."""
 
 
 class _Saved(NamedTuple):
@@ -89,9 +85,9 @@ class Snapshot:
 
     def _walk(self, roots: Iterable[tuple[str, Any]], is_own: bool) -> None:
         """Breadth first, so that each value has its shortest name."""
-        pending = [_Reached(value, name, 0, is_own) for name, value in roots]
+        pending = [(value, name, 0, is_own) for name, value in roots]
         for reached in pending:  # It grows on the way.
-            value = reached.value
+            value = reached[0]
             if id(value) not in self._seen:
                 is_container = isinstance(value, _CONTAINERS)
                 pending += self._open_container(*reached) if is_container else self._open_object(*reached)
@@ -107,7 +103,7 @@ class Snapshot:
         if not isinstance(container, tuple):
             self._saved.append(_Saved(container, _contents(container), name, is_own))
         is_subclass = type(container) not in _CONTAINERS and is_plain_object(container)
-        inner = [_Reached(attributes_of(container), name, depth, is_own)] if is_subclass else []
+        inner = [(attributes_of(container), name, depth, is_own)] if is_subclass else []
         for key, item in container.items() if isinstance(container, TABLES) else enumerate(container):
             kind = type(item)
             if kind in _EMPTY_TYPES and not item and is_own:
@@ -118,9 +114,9 @@ class Snapshot:
                 or isinstance(item, self._tensor_class)
                 or (kind is tuple and SCALARS.issuperset(map(type, item)))
             ):
-                inner.append(_Reached(item, join_path(name, key), depth, is_own))
+                inner.append((item, join_path(name, key), depth, is_own))
                 if kind is not dict and is_stream(item) and not isinstance(container, tuple | set):
-                    self.streams.append(Place(inner[-1].name, container, key))
+                    self.streams.append(Place(inner[-1][1], container, key))
         return inner
 
     def _open_object(self, value: Any, name: str, depth: int, is_own: bool) -> list[_Reached]:
@@ -140,7 +136,7 @@ class Snapshot:
             elif is_library_object(value):
                 depth += 1
             tables = attributes_of(value), getattr(value, "__dict__", ())  # They differ if it has slots.
-            return [_Reached(table, name, depth, is_own) for table in tables]
+            return [(table, name, depth, is_own) for table in tables]
         return []
 
     def is_intact(self) -> bool:

@@ -60,11 +60,11 @@ def _trace(
     session = TraceSession(call, watched.state, locate, input_names, recorder_class)
     recorder = session.recorder
     recorder.sizes.answers = answers
-    if call.shapes and not is_graph:
+    if call.shapes and not is_graph and (is_kept or not call.sizes):
         session.log = CallLog(recorder)
     if is_kept:
         if locate == recorder.locate_op == watcher.location:  # Not under `add_step`, `record` or its caller.
-            recorder.locate_op = lambda: watcher.location(skip=4)
+            recorder.locate_op = partial(watcher.location, (), (None, 0), 3)
         recorder.layer_log = LayerLog(recorder, modules, session.layer_calls)
     else:
         recorder.locate_op = lambda: UNKNOWN_LOCATION

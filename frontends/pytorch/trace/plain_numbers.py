@@ -73,7 +73,7 @@ class Tracer:
         if (count := _difference(session, plain)) is None:
             return
         # The first trace may have filled a cache, and a frozen model may differ from call to call.
-        again, plain_again = self(session.call, False), self(static, False)
+        again, plain_again = self(session.call), self(static, False)
         if _difference(again, plain_again) is not None and _difference(plain, plain_again) is None:
             if steps := session.recorder.steps[: count or 1]:
                 raise located_error(steps[-1][1].location, _TELLS_SYMBOL)

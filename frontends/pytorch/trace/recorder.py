@@ -71,8 +71,8 @@ class Recorder(TracedValues):
         super().__init__(builder, state, locate)
         self.locate_op = locate
         """A trace that is only compared with another needs locations only for its guards and refusals."""
-        self.last_call: tuple[Any, list[Any]] | None = None
-        """The key and the operands of the last call with a simple plan."""
+        self.last_call: tuple[Any, list[int]] | None = None
+        """Of the last call that came through the dispatcher, if its plan is kept: the key, and the operands' ids."""
         self.no_grad_blocks: list[tuple[int, int]] = []
         """Ranges of `steps`."""
         self.loses_autograd_rules = False
@@ -127,7 +127,10 @@ class Recorder(TracedValues):
                     return eager_composite(func)(*args, **(kwargs or {}))
         if torch.get_default_dtype() is not self._default_dtype:
             self.refuse("forward changes the default dtype; pass dtype= to each op instead", is_final=True)
-        return self.record(key, func, args, kwargs or {}, operands, slots)
+        result = self.record(key, func, args, kwargs or {}, operands, slots)
+        if self.steps and self._plans.get(key) is self.steps[-1][0]:
+            self.last_call = key, list(map(id, operands))
+        return result
 
     def record(
         self, key: Any, func: OpOverload, args: Any, kwargs: Any, operands: list[Any], slots: list[TensorSlot]
@@ -157,7 +160,6 @@ class Recorder(TracedValues):
         if len(operands) != len(slots):
             tensors = [item for item in operands if isinstance(item, torch.Tensor)]
         if plan.is_simple:
-            self.last_call = key, operands
             return self.tensor_result(op.results[0], plan.outcome.returned, contents, tensors)
         if any(stand_in_slot(tensors[index]) is None for index in plan.outcome.changed):
             self.refuse_reshaped_state()
@@ -260,7 +262,7 @@ class Recorder(TracedValues):
             self.refuse(why_unplanned(op_class_of(func).schema, error))
 
     def close(self) -> None:
-        self.last_call = self.layer_log = None
+        self.layer_log = None
         super().close()
 
     def _record_literal(self, tensor: torch.Tensor) -> torch.Tensor:

@@ -2,30 +2,38 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.nn import functional
 
 from ....core.sizes import Expr
 from ....rewriting.recording import stand_in_slot
+from ....runtime.inference.torch_private import attention_settings
 from .recorder import Recorder
 from .torch_private import dispatch_mode_count, innermost_transform, is_any_autocast_enabled
 
 _NAMES = """add add_ sub mul div neg pow mean sum rsqrt tanh relu cat matmul bmm addmm view reshape transpose permute
-    unsqueeze expand softmax linear conv2d gelu silu layer_norm batch_norm dropout to __getitem__"""
+    unsqueeze expand split softmax linear conv2d gelu silu layer_norm batch_norm dropout to __getitem__"""
+_ATTENTION = functional.scaled_dot_product_attention
 _OWNERS = (torch, torch.Tensor, functional)
 _FUNCTIONS = {getattr(owner, name) for owner in _OWNERS for name in _NAMES.split() if hasattr(owner, name)}
-"""What each does depends on its arguments alone, and it passes all its tensors on."""
-_FUNCTIONS.add(torch.ops.aten.contiguous.default)
+"""What each does depends on its arguments alone."""
+_FUNCTIONS |= {_ATTENTION, torch.ops.aten.contiguous.default}
+
+
+class _Known(NamedTuple):
+    plan_key: Any
+    order: list[int] | None
+    """Of the op's operands among those of the call, if that is another."""
+    gives_tuple: bool
 
 
 class Repeats:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._functions = _FUNCTIONS if type(recorder) is Recorder else ()
-        self._known: dict[Any, tuple[Any, list[int] | None]] = {}
-        """For each call: the key of its plan, and the order of the operands if that is another."""
+        self._known: dict[Any, _Known] = {}
 
     def call(self, function: Any, args: Any, kwargs: Any) -> Any:
         recorder = self._recorder
@@ -37,14 +45,19 @@ class Repeats:
         ):
             return function(*args, **kwargs)
         operands, slots = [], []
-        settings = function, dispatch_mode_count(), torch.get_default_dtype()
-        key = recorder.call_key(settings, args, kwargs, operands, slots, _unlike_any_other)
+        settings = (
+            dispatch_mode_count(),
+            torch.get_default_dtype(),
+            function is _ATTENTION and attention_settings(),
+        )
+        key = recorder.call_key((function, settings), args, kwargs, operands, slots, _unlike_any_other)
         if (known := self._known.get(key)) is not None:
-            plan_key, order = known
+            plan_key, order, gives_tuple = known
             if order is not None:
                 operands = [operands[at] for at in order]
                 slots = [recorder.slot_of(item) for item in operands if type(item) is not Expr]
-            return recorder.record(plan_key, plan_key[0], (), {}, operands, slots)
+            result = recorder.record(plan_key, plan_key[0], (), {}, operands, slots)
+            return tuple(result) if gives_tuple else result
         count, recorder.last_call = len(recorder.steps), None
         result = function(*args, **kwargs)
         # With one tensor in two places, there is no telling which went where.
@@ -54,11 +67,13 @@ class Repeats:
 
     def _learn(self, key: Any, given: list[int], result: Any) -> None:
         """`given` has the id of each tensor and size expression among the arguments."""
-        slot = stand_in_slot(result)
-        if self._recorder.last_call and slot and slot.value is self._recorder.steps[-1][1].results[0]:
-            plan_key, operands = self._recorder.last_call
-            if set(passed := list(map(id, operands))) == set(given):
-                self._known[key] = plan_key, None if given == passed else list(map(given.index, passed))
+        slots = map(stand_in_slot, result if (gives_tuple := type(result) is tuple) else [result])
+        op = self._recorder.steps[-1][1]
+        if self._recorder.last_call and [slot and slot.value for slot in slots] == list(op.results):
+            plan_key, passed = self._recorder.last_call
+            if set(passed) == set(given):
+                order = None if given == passed else list(map(given.index, passed))
+                self._known[key] = _Known(plan_key, order, gives_tuple)
 
 
 def _unlike_any_other(argument: Any) -> object:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 from xdsl.ir import SSAValue
@@ -49,7 +50,7 @@ def compare_traces(
     (tree, values), (special_tree, special_values) = general.outputs, special.outputs
     extra = []
     for a, b in _paired_outputs(tree, special_tree, iter(values), iter(special_values)):
-        if a is None or first.number(a) != second.number(b):
+        if a is None or first.number(a) != (second.number(b) if isinstance(b, SSAValue) else repr(b)):
             return None
         shape = first.shapes.get(a, ())
         extra.append(len(shape) - len(second.shapes.get(b, ())))
@@ -94,10 +95,8 @@ class _Numbering:
         for position, (plan, op) in enumerate(session.recorder.steps):
             if id(plan) not in described:
                 described[id(plan)] = self._describe(plan)
-            call, is_idle, has_effects, shapes = described[id(plan)]
-            tensors = [
-                value for value, item in zip(operands_of(op), plan.call.operands) if type(item) is TensorMeta
-            ]
+            call, is_idle, has_effects, shapes, is_tensor = described[id(plan)]
+            tensors = list(compress(operands_of(op), is_tensor))
             self.shapes.update(zip(op.results, shapes))
             if is_idle and (
                 op.stem not in _COPY_IF_SAME_SHAPE or self._stay(position, tensors[0], *op.results)
@@ -110,7 +109,8 @@ class _Numbering:
             if op in self.skipped:
                 self._numbers[op.results[0]] = self.number(self.skipped[op])
                 continue
-            self._numbers.update((value, (number, value.index)) for value in op.results)
+            for value in op.results:
+                self._numbers[value] = number, value.index
             self.effects += [number] * has_effects
 
     def _stay(self, position: int, *values: SSAValue) -> bool:
@@ -134,23 +134,21 @@ class _Numbering:
                     self.skipped[op] = value
                     return
 
-    def number(self, value: Any) -> Any:
-        if not isinstance(value, SSAValue):
-            return repr(value)
-        if value not in self._numbers:
-            source = self._recorder.reads.sources.get(value)
-            if source is None:
-                self._numbers[value] = repr(self._at(self._recorder.returned_numbers.get(value, value)))
-            elif (literal := self._recorder.literal(value)) is not None:
-                self._numbers[value] = literal.dtype, literal.shape, repr(literal.tolist())
-            else:
-                self._numbers[value] = id(source)
-        return self._numbers[value]
+    def number(self, value: SSAValue) -> Any:
+        return self._numbers.get(value) or self._numbers.setdefault(value, self._source(value))
+
+    def _source(self, value: SSAValue) -> Any:
+        """Of a tensor that is read, or of a size."""
+        if (source := self._recorder.reads.sources.get(value)) is None:
+            return repr(self._at(self._recorder.returned_numbers.get(value, value)))
+        if (literal := self._recorder.literal(value)) is None:
+            return id(source)
+        return literal.dtype, literal.shape, repr(literal.tolist())
 
     def _at(self, numbers: Any) -> Any:
         return map_nested(lambda number: self._facts.simplify(substitute(number, self._fixed)), numbers)
 
-    def _describe(self, plan: Plan) -> tuple[Any, bool, bool, list[Any]]:
+    def _describe(self, plan: Plan) -> tuple[Any, bool, bool, list[Any], list[bool]]:
         call, name = plan.call, plan.call.schema.aten_name
         operands = [self._at(item.shape if type(item) is TensorMeta else item) for item in call.operands]
         shapes = [
@@ -176,7 +174,13 @@ class _Numbering:
             if name == "scaled_dot_product_attention" and arguments["key"][-2] in (0, 1):
                 del arguments["is_causal"]
             text = call.op_class.name, arguments, results
-        return repr(text), is_idle, not call.effects.is_pure, shapes
+        return (
+            repr(text),
+            is_idle,
+            not call.effects.is_pure,
+            shapes,
+            [type(item) is TensorMeta for item in call.operands],
+        )
 
 
 def _as_shape(shape: Any) -> tuple[Any, ...]:

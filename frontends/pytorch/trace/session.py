@@ -156,6 +156,9 @@ class TraceSession(Route):
         signature.guards = list(signature.sources)
         document = self.builder.finish(values, signature, route)
         self.recorder.drop_idle_ops()
+        # The collector, which is paused, need not walk what only the trace needed.
+        self.recorder.steps.clear()
+        self.recorder.memories.clear()
         set_layer_calls(document.module, self.layer_calls)
         document.keeps_gradients = self.keeps_gradients
         return document
