@@ -111,7 +111,7 @@ class OpRecorder(DispatchMode):
     def stand_in(self, value: SSAValue, geometry: TensorMeta, memory: TracedMemory) -> torch.Tensor:
         self.memories[value] = memory
         tensor = self.make_tensor(slot := TensorSlot(self, value, geometry, memory))
-        tensor.__dict__[SLOT] = slot
+        setattr(tensor, SLOT, slot)
         return tensor
 
     def number(self, value: SSAValue, number: Any) -> Any:

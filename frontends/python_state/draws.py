@@ -13,7 +13,7 @@ import numpy.random
 
 from ..sources import position_of, user_path
 from .clock import is_clock, watched_clock
-from .patches import Patches
+from .patches import Patches, wrapped
 from .unknown import RUN, Unknown, refuse_unknown
 
 _DRAWS = (
@@ -101,15 +101,11 @@ def _is_models_call() -> bool:
     return not nearest.startswith(_NOT_THE_MODEL)
 
 
-def _refusing_entropy(function: Any, seed_position: int) -> Any:
-    """For what a new generator calls, which without a seed gets one from the system."""
-
-    def guarded(*args: Any, **kwargs: Any) -> Any:
-        if _is_models_call() and all(seed is None for seed in (*args[seed_position:], *kwargs.values())):
-            refuse_unknown(Unknown(_DRAWS))
-        return function(*args, **kwargs)
-
-    return guarded
+def _refuse_entropy(function: Any, first: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """For what a new generator calls, which without a seed after `first` gets one from the system."""
+    if all(seed is None for seed in (*args, *kwargs.values())):
+        refuse_unknown(Unknown(_DRAWS))
+    return function(first, *args, **kwargs)
 
 
 _NUMPY_GENERATOR = _generator_of(numpy.random.rand)
@@ -122,12 +118,8 @@ _MODULE_FUNCTIONS = [
 _PATCHES = Patches(
     lambda: [
         *((module, name, HiddenStream(getattr(module, name))) for module, name in _MODULE_FUNCTIONS),
-        (random.Random, "__init__", _refusing_entropy(random.Random.__init__, 1)),
-        (
-            numpy.random.bit_generator,
-            "randbits",
-            _refusing_entropy(vars(numpy.random.bit_generator)["randbits"], 1),
-        ),
+        wrapped(random.Random, "__init__", _refuse_entropy, _is_models_call),
+        wrapped(numpy.random.bit_generator, "randbits", _refuse_entropy, _is_models_call),
     ]
 )
 

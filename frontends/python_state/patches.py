@@ -2,21 +2,35 @@
 
 from __future__ import annotations
 
+import functools
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+Replacement = tuple[Any, str, Any]
+"""An object, the name of one of its attributes, and another value for that."""
+
+
+def wrapped(owner: Any, name: str, wrapper: Callable[..., Any], when: Callable[[], Any]) -> Replacement:
+    """Where `when()` holds, a call goes to `wrapper`, which gets the true function before the arguments."""
+
+    @functools.wraps(function := getattr(owner, name))
+    def either(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(function, *args, **kwargs) if when() else function(*args, **kwargs)
+
+    return owner, name, either
+
 
 class Patches:
     """A context in which attributes are replaced. The last thread to leave puts them back."""
 
-    def __init__(self, replacements: Callable[[], Iterable[tuple[Any, str, Any]]]) -> None:
+    def __init__(self, replacements: Callable[[], Iterable[Replacement]]) -> None:
         self._replacements = replacements
         self._lock = threading.Lock()
         self._users = 0
-        self._saved: list[tuple[Any, str, Any]] = []
+        self._saved: list[Replacement] = []
 
     def __enter__(self) -> None:
         with self._lock:

@@ -18,6 +18,7 @@ from .draws import is_stream
 from .plain_objects import (
     CODE,
     TABLES,
+    Variables,
     attributes_of,
     is_library_object,
     is_module,
@@ -31,7 +32,7 @@ _MAX_FAR_ITEMS = 20_000
 """So much is searched beyond them. Through a trainer, a model reaches the whole process."""
 _MAX_NAME_LENGTH = 200
 _MAX_COMPARED_DEPTH = 12
-SCALARS = frozenset({bool, int, float, str, type(None)})
+_SCALARS = frozenset({bool, int, float, str, type(None)})
 _SEQUENCES = (list, collections.deque)
 _BUFFERS = (bytearray, array.array)
 _CONTAINERS = (*TABLES, *_SEQUENCES, set, tuple)
@@ -109,10 +110,10 @@ class Snapshot:
             if kind in _EMPTY_TYPES and not item and is_own:
                 self._empty.append(item)
             elif not (
-                kind in SCALARS
+                kind in _SCALARS
                 or id(item) in self._seen
                 or isinstance(item, self._tensor_class)
-                or (kind is tuple and SCALARS.issuperset(map(type, item)))
+                or is_scalar(item)
             ):
                 inner.append((item, join_path(name, key), depth, is_own))
                 if kind is not dict and is_stream(item) and not isinstance(container, tuple | set):
@@ -207,6 +208,11 @@ def attributes_restored(modules: Iterable[tuple[str, Any]], tensor_class: type) 
         snapshot.restore()()
 
 
+def is_scalar(value: Any) -> bool:
+    """Or a tuple of scalars, such as a layer's strides."""
+    return type(value) in _SCALARS or (type(value) is tuple and _SCALARS.issuperset(map(type, value)))
+
+
 def _contents(container: Any) -> Any:
     if isinstance(container, TABLES):
         return dict(container)
@@ -215,13 +221,13 @@ def _contents(container: Any) -> Any:
 
 def _refill(pairs: list[tuple[Any, Any]]) -> None:
     for container, contents in pairs:
-        if isinstance(container, (np.ndarray, *_BUFFERS)):
-            container[... if isinstance(container, np.ndarray) else slice(None)] = contents
+        if isinstance(container, np.ndarray):
+            container[...] = contents
+        elif isinstance(container, _BUFFERS):
+            container[:] = contents
         elif isinstance(container, TABLES):
             # Emptied only to restore the order, since another thread may be reading.
-            is_in_order = not isinstance(container, dict) or list(container)[: len(contents)] == list(
-                contents
-            )
+            is_in_order = type(container) is Variables or list(container)[: len(contents)] == list(contents)
             for key in container.keys() - (contents.keys() if is_in_order else ()):
                 del container[key]
             for key, value in contents.items():
@@ -237,7 +243,7 @@ def _is_identical(container: Any, before: Any) -> bool:
         return (
             len(container) == len(before)
             and all(map(operator.is_, container, before))
-            and (type(before) is list or all(map(operator.is_, container.values(), before.values())))
+            and (type(before) is not dict or all(map(operator.is_, container.values(), before.values())))
         )
     if isinstance(container, np.ndarray):
         return container.shape != before.shape or container.tobytes() == before.tobytes()

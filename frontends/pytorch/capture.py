@@ -20,7 +20,7 @@ from .gradients.step import training_step
 from .live.dynamic_shapes import for_export
 from .live.example_call import FunctionModule, carries_own_scopes
 from .live.watched import WatchedModel
-from .live.wrapped_weights import with_plain_weights
+from .live.wrapped_weights import is_wrapper, with_plain_weights
 from .trace.module_capture import capture_by_trace
 from .trace.process_state import GATE
 from .trace.refusal import UntraceableError
@@ -70,9 +70,13 @@ def capture_model(
             "from_torch takes an nn.Module, a function or an ExportedProgram, got a "
             f"{type(model).__name__}; for a file, use scopeir.load"
         )
-    model = with_plain_weights(model) if isinstance(model, nn.Module) else model
     module = model if isinstance(model, nn.Module) else FunctionModule(model)
     watched = WatchedModel.of(module, args, kwargs, freeze_first_call)
+    if module is model and any(
+        is_wrapper(type(entry.value)) for entry in watched.state if entry.kind != "constant"
+    ):
+        module = model = with_plain_weights(module)
+        watched = WatchedModel.of(module, args, kwargs, freeze_first_call)
     if gradients:
         watched.forward, watched.has_gradients = training_step(module, watched.call), True
     if isinstance(dynamic_shapes, torch.export.ShapesCollection | torch.export.AdditionalInputs):

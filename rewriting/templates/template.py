@@ -104,7 +104,7 @@ class TemplateOp(NamedTuple):
     binding: Binding
     operands: tuple[int, ...]
     """Positions in the list of the call's operands, the constants and the results of the steps so far."""
-    result_types: tuple[Attribute, ...]
+    result_types: Sequence[Attribute]
 
 
 class Template(NamedTuple):

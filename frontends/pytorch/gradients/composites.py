@@ -2,31 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 
+from ...python_state.patches import Replacement, wrapped
 from ..trace.this_thread import THIS_THREAD
 from .torch_private import NN_FUNCTIONS, RNN_FUNCTIONS, lstm_layer
 
-
-def _resize(name: str) -> Callable[..., Any]:
-    def resize(image: torch.Tensor, size: Any, *options: Any) -> torch.Tensor:
-        *align_corners, factors = options
-        if size is None:
-            size = [
-                length * int(factor) if factor % 1 == 0 else torch.sym_int(length * factor)
-                for length, factor in zip(image.shape[2:], factors)
-            ]
-        return getattr(torch.ops.aten, name).default(image, size, *align_corners, *factors or ())
-
-    return resize
+_SPARSE_AT = {"embedding": 4, "embedding_bag": 5}
+"""The position of the argument `sparse`."""
 
 
-def _lstm(x: torch.Tensor, state: Any, weights: Any, *settings: Any) -> Any:
+def _resize(resize: Any, image: torch.Tensor, size: Any, *options: Any) -> torch.Tensor:
+    *align_corners, factors = options
+    if size is None:
+        size = [
+            length * int(factor) if factor % 1 == 0 else torch.sym_int(length * factor)
+            for length, factor in zip(image.shape[2:], factors)
+        ]
+    return getattr(torch.ops.aten, resize.__name__).default(image, size, *align_corners, *factors or ())
+
+
+def _lstm(lstm: Any, x: torch.Tensor, state: Any, weights: Any, *settings: Any) -> Any:
     if isinstance(state, torch.Tensor) or not torch.is_grad_enabled():  # A packed sequence's batch sizes.
-        return torch.lstm(x, state, weights, *settings)
+        return lstm(x, state, weights, *settings)
     has_biases, count, dropout, is_training, is_bidirectional, is_batch_first = settings
     x, last = x.transpose(0, 1) if is_batch_first else x, []
     for layer, own in enumerate(zip(*(part.chunk(count) for part in state))):
@@ -38,6 +39,7 @@ def _lstm(x: torch.Tensor, state: Any, weights: Any, *settings: Any) -> Any:
 
 
 def _max_pool1d(
+    _: Any,
     input: torch.Tensor,
     kernel_size: Any,
     stride: Any = (),
@@ -52,31 +54,22 @@ def _max_pool1d(
     return torch.max_pool2d(input.unsqueeze(-2), *settings, ceil_mode).squeeze(-2)
 
 
-def _dense(embed: Callable[..., Any], position: int) -> Callable[..., Any]:
-    """A program has no sparse tensors. `position` is that of the argument `sparse`."""
-
-    def dense(*args: Any, **kwargs: Any) -> Any:
-        args = tuple(False if at == position else value for at, value in enumerate(args))
-        return embed(*args, **{name: value for name, value in kwargs.items() if name != "sparse"})
-
-    return dense
+def _embed_densely(embed: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A program has no sparse tensors."""
+    args = tuple(False if at == _SPARSE_AT[embed.__name__] else value for at, value in enumerate(args))
+    return embed(*args, **{name: value for name, value in kwargs.items() if name != "sparse"})
 
 
-def _under_autograd(replacement: Callable[..., Any], original: Callable[..., Any]) -> Callable[..., Any]:
-    def either(*args: Any, **kwargs: Any) -> Any:
-        return (replacement if getattr(THIS_THREAD.recorder, "has_autograd", False) else original)(
-            *args, **kwargs
-        )
-
-    return either
+def is_under_autograd() -> bool:
+    return getattr(THIS_THREAD.recorder, "has_autograd", False)
 
 
-def replacements() -> Iterator[tuple[Any, str, Any]]:
+def replacements() -> Iterator[Replacement]:
     for name in vars(NN_FUNCTIONS):
         if name.lstrip("_").startswith("upsample_"):
-            yield NN_FUNCTIONS, name, _under_autograd(_resize(name), getattr(NN_FUNCTIONS, name))
-    for name, position in (("embedding", 4), ("embedding_bag", 5)):
-        yield torch, name, _under_autograd(_dense(getattr(torch, name), position), getattr(torch, name))
-    yield torch, "max_pool1d", _under_autograd(_max_pool1d, torch.max_pool1d)
+            yield wrapped(NN_FUNCTIONS, name, _resize, is_under_autograd)
+    for name in _SPARSE_AT:
+        yield wrapped(torch, name, _embed_densely, is_under_autograd)
+    yield wrapped(torch, "max_pool1d", _max_pool1d, is_under_autograd)
     # Its own kernel also passes an opaque workspace to the backward pass, which no pass could lower.
-    yield RNN_FUNCTIONS, "lstm", _under_autograd(_lstm, RNN_FUNCTIONS.lstm)
+    yield wrapped(RNN_FUNCTIONS, "lstm", _lstm, is_under_autograd)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from xdsl.ir import OpResult
 
-from ...python_state.patches import Patches
+from ...python_state.patches import Patches, Replacement, wrapped
 from ...python_state.unknown import refuse_unknown
 from ..live.example_call import ExampleCall
 from ..trace.this_thread import THIS_THREAD
@@ -95,25 +95,21 @@ def _named_gradients(recorder: GradientRecorder, loss: torch.Tensor) -> Iterator
         yield entry.name, gradient
 
 
-def _by_position(owner: Any) -> Iterator[tuple[Any, str, Any]]:
-    get_state, set_state = owner.get_rng_state, owner.set_rng_state
-
-    def get_position(*args: Any, **kwargs: Any) -> Any:
-        recorder = THIS_THREAD.recorder
-        return (
-            recorder.random_position()
-            if isinstance(recorder, GradientRecorder)
-            else get_state(*args, **kwargs)
-        )
-
-    def set_position(state: Any, *args: Any, **kwargs: Any) -> None:
-        is_position = isinstance(state, RandomPosition)
-        return (
-            THIS_THREAD.recorder.draw_again_from(state) if is_position else set_state(state, *args, **kwargs)
-        )
-
-    yield owner, "get_rng_state", get_position
-    yield owner, "set_rng_state", set_position
+def _get_random_state(*_: Any, **options: Any) -> RandomPosition:
+    return THIS_THREAD.recorder.random_position()
 
 
-_PATCHES = Patches(lambda: [*composites.replacements(), *_by_position(torch), *_by_position(torch.cuda)])
+def _set_random_state(set_state: Callable[..., None], state: Any, *args: Any, **kwargs: Any) -> None:
+    if isinstance(state, RandomPosition):
+        return THIS_THREAD.recorder.draw_again_from(state)
+    return set_state(state, *args, **kwargs)
+
+
+def _replacements() -> Iterator[Replacement]:
+    yield from composites.replacements()
+    for owner in (torch, torch.cuda):
+        yield wrapped(owner, "get_rng_state", _get_random_state, composites.is_under_autograd)
+        yield wrapped(owner, "set_rng_state", _set_random_state, composites.is_under_autograd)
+
+
+_PATCHES = Patches(_replacements)

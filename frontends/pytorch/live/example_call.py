@@ -125,7 +125,7 @@ class ExampleCall:
         return {name: size.example for name, size in self.sizes.items()}
 
     @property
-    def ranges(self) -> dict[str, tuple[int | None, int | None]]:
+    def ranges(self) -> dict[str, tuple[int, int | None]]:
         return {name: (size.low, size.high) for name, size in self.sizes.items()}
 
     @property

@@ -20,7 +20,7 @@ from ....runtime.torch_private import (
 )
 from ....runtime.values import WeightMaker, observe, type_of
 from ...python_state.plain_objects import TABLES, attributes_of, is_plain_object
-from ...python_state.snapshot import SCALARS
+from ...python_state.snapshot import is_scalar
 from ..records.state_records import StateRecord
 
 _MODULE_INTERNALS = frozenset(vars(nn.Module()))
@@ -40,9 +40,9 @@ class StateEntry(NamedTuple):
 
     def current_value(self) -> Any:
         """What its place holds now; None if the place is gone."""
-        first, *inner = self.keys
+        first = self.keys[0]
         value = self.holder[first] if first in self.holder else None  # noqa: SIM401  # A script module's has no get.
-        for key in inner:
+        for key in self.keys[1:]:
             items = _items_of(value)
             is_there = key in items if isinstance(items, TABLES) else key in range(len(items))
             value = items[key] if is_there else None
@@ -103,7 +103,7 @@ def model_state(modules: Iterable[tuple[str, nn.Module]]) -> list[StateEntry]:
         if has_extra_state and isinstance(extra := module.get_extra_state(), torch.Tensor):
             entries.append(StateEntry(f"{prefix}_extra_state", "buffer", extra))
         for key, value in vars(module).items():
-            if key not in _MODULE_INTERNALS and type(value) not in SCALARS:
+            if key not in _MODULE_INTERNALS and not is_scalar(value):
                 entries += constants_in(prefix + key, value, vars(module), (key,), seen_objects)
     for entry in entries:
         if isinstance(entry.value, torch.Tensor) and nn.parameter.is_lazy(entry.value):
@@ -117,7 +117,7 @@ def constants_in(
     name: str, value: Any, holder: Any, keys: tuple[Any, ...], seen: set[int]
 ) -> Iterator[StateEntry]:
     """The tensors and script objects in an attribute. `seen` has the plain objects that were searched already."""
-    if isinstance(value, torch.Tensor | torch.ScriptObject):
+    if isinstance(value, (torch.Tensor, torch.ScriptObject)):
         yield StateEntry(name, "constant", value, holder, keys)
         return
     items = _items_of(value)
@@ -126,7 +126,7 @@ def constants_in(
     if items is not value:
         seen.add(id(value))
     for key, item in items.items() if isinstance(items, TABLES) else enumerate(items):
-        if type(item) not in SCALARS:
+        if not is_scalar(item):
             yield from constants_in(f"{name}.{key}", item, holder, (*keys, key), seen)
 
 

@@ -46,6 +46,11 @@ def is_packed(value: Any) -> bool:
     )
 
 
+def _is_hidden(value: Any) -> bool:
+    """The program holds plain tensors in its place."""
+    return is_packed(value) or getattr(value, "is_quantized", False)
+
+
 @contextmanager
 def _unrecorded() -> Iterator[None]:
     recorder, THIS_THREAD.recorder = THIS_THREAD.recorder, None
@@ -62,12 +67,8 @@ class QuantizedRecorder(RealRecorder):
     def __init__(
         self, builder: ProgramBuilder, state: Sequence[StateEntry], locate: Callable[[], LocationAttr]
     ) -> None:
-        hidden = [
-            entry for entry in state if is_packed(entry.value) or getattr(entry.value, "is_quantized", False)
-        ]
-        super().__init__(
-            builder, [entry for entry in state if not any(entry is other for other in hidden)], locate
-        )
+        hidden = [entry for entry in state if _is_hidden(entry.value)]
+        super().__init__(builder, [entry for entry in state if not _is_hidden(entry.value)], locate)
         self._names: dict[int, str] = {}
         self._packed: dict[int, tuple[Any, SSAValue]] = {}
         self._settings = {id(entry.value) for entry in state if _SETTING.search(entry.name)}
@@ -76,9 +77,7 @@ class QuantizedRecorder(RealRecorder):
 
     def name_attribute(self, value: Any, name: str) -> None:
         """Tell where a packed object or a quantized tensor lies in the model."""
-        self._names[hash(value)] = (
-            name  # Each trip through the dispatcher wraps an object anew; its hash stays.
-        )
+        self._names[hash(value)] = name  # The dispatcher wraps an object anew each time; its hash stays.
 
     def is_setting(self, tensor: torch.Tensor) -> bool:
         """A layer's scale or zero point, which kernels take as a Python number."""
@@ -90,11 +89,8 @@ class QuantizedRecorder(RealRecorder):
             with modes_off():
                 return args[0].item()
         if func is _quantized.relu6.default and (args[1:] or (kwargs or {}).get("inplace")):
-            func, args, kwargs = (
-                _aten.hardtanh_.default,
-                (args[0], 0, 6),
-                None,
-            )  # Its schema hides that it writes.
+            # Its schema hides that it writes.
+            func, args, kwargs = _aten.hardtanh_.default, (args[0], 0, 6), None
         return super().__torch_dispatch__(func, types, args, kwargs)
 
     def slot_of(self, tensor: torch.Tensor) -> TensorSlot:
@@ -142,17 +138,13 @@ class QuantizedRecorder(RealRecorder):
             )
         integers = self._stored(tensor.int_repr(), name)
         if tensor.qscheme() == torch.per_tensor_affine:
-            make, settings = (
-                _aten._make_per_tensor_quantized_tensor,
-                (tensor.q_scale(), tensor.q_zero_point()),
-            )
+            make = _aten._make_per_tensor_quantized_tensor
+            settings = tensor.q_scale(), tensor.q_zero_point()
         else:
+            make = _aten._make_per_channel_quantized_tensor
             scales = self._stored(tensor.q_per_channel_scales(), f"{name}_scale")
             zero_points = self._stored(tensor.q_per_channel_zero_points(), f"{name}_zero_point")
-            make, settings = (
-                _aten._make_per_channel_quantized_tensor,
-                (scales, zero_points, tensor.q_per_channel_axis()),
-            )
+            settings = scales, zero_points, tensor.q_per_channel_axis()
         return self._call(make.default, integers, *settings, result=type_of(tensor))
 
     def _pack(self, packed: Any, prefix: str, suffix: str = "") -> SSAValue:

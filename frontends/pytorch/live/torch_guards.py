@@ -6,12 +6,13 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 from torch import nn
 
-from ...python_state.patches import Patches
+from ...python_state.patches import Patches, Replacement, wrapped
 from ...python_state.unknown import RUN, refuse
 from ...sources import user_path
 from ..trace.torch_private import modes_off
@@ -33,15 +34,12 @@ def _is_models_call() -> bool:
     return RUN.is_active
 
 
-def _refused_in_model(function: Callable[..., Any]) -> Callable[..., Any]:
-    def guarded(*args: Any, **kwargs: Any) -> Any:
-        global _seedings
-        if _is_models_call():
-            refuse(_RESEEDS)
-        _seedings += 1
-        return function(*args, **kwargs)
-
-    return guarded
+def _set_random_state(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    global _seedings
+    if _is_models_call():
+        refuse(_RESEEDS)
+    _seedings += 1
+    return function(*args, **kwargs)
 
 
 class _GuardedGenerator:
@@ -49,53 +47,32 @@ class _GuardedGenerator:
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(torch.default_generator, name)
-        return _refused_in_model(found) if name in ("manual_seed", "seed", "set_state") else found
+        return partial(_set_random_state, found) if name in ("manual_seed", "seed", "set_state") else found
 
 
-def _guarded_mask_test(test: Callable[..., bool]) -> Callable[..., bool]:
+def _is_causal_mask(_: Any, mask: Any, is_causal: bool | None = None, size: int | None = None) -> bool:
     """The answer only lets attention skip the mask, so no is right for any mask."""
-
-    def guarded(mask: Any, is_causal: bool | None = None, size: int | None = None) -> bool:
-        return is_causal is True if RUN.is_active else test(mask, is_causal, size)
-
-    return guarded
+    return is_causal is True
 
 
-def _checked_when_run(all_true: Callable[..., Any]) -> Callable[..., Any]:
+def _check_when_run(_: Any, valid: torch.Tensor) -> bool:
     """torch.distributions raises unless this is true."""
-
-    def guarded(valid: torch.Tensor) -> Any:
-        if not RUN.is_active:
-            return all_true(valid)
-        assert_true(valid.all(), "a distribution got a parameter or a value outside its support")
-        return True
-
-    return guarded
+    assert_true(valid.all(), "a distribution got a parameter or a value outside its support")
+    return True
 
 
-def _with_zeroed_padding(forward: Callable[..., Any]) -> Callable[..., Any]:
+def _encode_with_zeroed_padding(forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Without gradients, eager's TransformerEncoder skips trailing padding, and gives zeros there."""
-    signature = inspect.signature(forward)
-
-    def guarded(*args: Any, **kwargs: Any) -> Any:
-        given = signature.bind(*args, **kwargs).arguments
-        encoder, padding = given["self"], given.get("src_key_padding_mask")
-        if (
-            not RUN.is_active
-            or padding is None
-            or not _skips_padding(encoder, given["src"], given.get("mask"))
-        ):
-            return forward(*args, **kwargs)
-        is_padding = padding != 0
-        is_trailing = (is_padding[:, 1:] | ~is_padding[:, :-1]).all()
-        without_norm = object.__new__(nn.TransformerEncoder)
-        vars(without_norm).update(vars(encoder), norm=None, mask_check=True)
-        output = forward(**given | {"self": without_norm}).masked_fill(
-            (is_padding & is_trailing)[..., None], 0
-        )
-        return output if encoder.norm is None else encoder.norm(output)
-
-    return guarded
+    given = inspect.signature(forward).bind(*args, **kwargs).arguments
+    encoder, padding = given["self"], given.get("src_key_padding_mask")
+    if padding is None or not _skips_padding(encoder, given["src"], given.get("mask")):
+        return forward(*args, **kwargs)
+    is_padding = padding != 0
+    is_trailing = (is_padding[:, 1:] | ~is_padding[:, :-1]).all()
+    without_norm = object.__new__(nn.TransformerEncoder)
+    vars(without_norm).update(vars(encoder), norm=None, mask_check=True)
+    output = forward(**given | {"self": without_norm}).masked_fill((is_padding & is_trailing)[..., None], 0)
+    return output if encoder.norm is None else encoder.norm(output)
 
 
 def _skips_padding(encoder: Any, source: torch.Tensor, mask: Any) -> bool:
@@ -110,16 +87,17 @@ def _skips_padding(encoder: Any, source: torch.Tensor, mask: Any) -> bool:
     )
 
 
-def _replacements() -> Iterator[tuple[Any, str, Any]]:
-    guards = [
-        (torch.random, SEEDING_FUNCTION, _refused_in_model),
-        (torch.random, "default_generator", lambda _: _GuardedGenerator()),
-        *((torch.cuda, name, _refused_in_model) for name in _CUDA_SEEDERS),
-        (torch.nn.modules.transformer, CAUSAL_MASK_TEST, _guarded_mask_test),
-        (nn.TransformerEncoder, "forward", _with_zeroed_padding),
-        (torch, ALL_TRUE, _checked_when_run),
-    ]
-    return ((owner, name, guard(getattr(owner, name))) for owner, name, guard in guards)
+def _replacements() -> Iterator[Replacement]:
+    yield torch.random, "default_generator", _GuardedGenerator()
+    for owner, name in ((torch.random, SEEDING_FUNCTION), *((torch.cuda, name) for name in _CUDA_SEEDERS)):
+        yield owner, name, partial(_set_random_state, getattr(owner, name))
+    yield wrapped(torch.nn.modules.transformer, CAUSAL_MASK_TEST, _is_causal_mask, _is_running)
+    yield wrapped(nn.TransformerEncoder, "forward", _encode_with_zeroed_padding, _is_running)
+    yield wrapped(torch, ALL_TRUE, _check_when_run, _is_running)
+
+
+def _is_running() -> bool:
+    return RUN.is_active
 
 
 _PATCHES = Patches(_replacements)

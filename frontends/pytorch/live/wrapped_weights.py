@@ -19,9 +19,7 @@ is_wrapper = Memo[type, bool](
 
 
 def with_plain_weights(model: nn.Module) -> nn.Module:
-    """The model itself if it has no such weights. Otherwise a shallow copy, with `weight_qdata` and so on."""
-    if not any(_wrapped(module) for module in model.modules()):
-        return model
+    """A shallow copy, with `weight_qdata` and so on in place of each such weight."""
     copies = {id(module): _shallow_copy(module) for module in model.modules()}
     for module in copies.values():
         children = vars(module)["_modules"]

@@ -1,4 +1,4 @@
-"""Autocast casts before the dispatcher rkindes the recorder, except inside ops that it has no rule for."""
+"""Autocast casts before the dispatcher reaches the recorder, except inside ops that it has no rule for."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def hides_casts(call: KernelCall, device_types: list[str]) -> bool:
     return inner.has_casts
 
 
-def autocast_device_types(call: KernelCall) -> list[str]:
+def enabled_device_types(call: KernelCall) -> list[str]:
     present = {item.device.type for item in call.operands if type(item) is TensorMeta}
     return [
         kind for kind in present if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)

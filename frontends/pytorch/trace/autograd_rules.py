@@ -18,9 +18,10 @@ from ....core.xdsl_private import operands_of
 from ....dialects.effects import effects_of
 from ....dialects.types import tensor_info
 from ....runtime.values import TORCH_DTYPES
+from ...python_state.patches import Replacement, wrapped
 from ...sources import user_path
 from .recorder import Recorder
-from .this_thread import THIS_THREAD
+from .this_thread import THIS_THREAD, is_tracing
 from .torch_private import has_backward_hooks
 
 
@@ -69,35 +70,25 @@ def _can_have_gradient(value: SSAValue) -> bool:
     return dtype.is_floating_point or dtype.is_complex
 
 
-def _entering(enter: Callable[[Any], None]) -> Callable[[Any], None]:
-    def noted(block: Any) -> None:
-        if (recorder := THIS_THREAD.recorder) is not None:
-            block.first_step = len(recorder.steps)
-        enter(block)
-
-    return noted
+def _enter(enter: Callable[[Any], None], block: Any) -> None:
+    block.first_step = len(THIS_THREAD.recorder.steps)
+    enter(block)
 
 
-def _leaving(leave: Callable[..., None]) -> Callable[..., None]:
-    def noted(block: Any, *exception: Any) -> None:
-        if (recorder := THIS_THREAD.recorder) is not None:
-            recorder.no_grad_blocks.append((vars(block).pop("first_step", 0), len(recorder.steps)))
-        leave(block, *exception)
-
-    return noted
+def _leave(leave: Callable[..., None], block: Any, *exception: Any) -> None:
+    recorder = THIS_THREAD.recorder
+    recorder.no_grad_blocks.append((vars(block).pop("first_step", 0), len(recorder.steps)))
+    leave(block, *exception)
 
 
-def _setting_mode(initialize: Callable[..., None]) -> Callable[..., None]:
-    def noted(*args: Any, **kwargs: Any) -> None:
-        if THIS_THREAD.recorder is not None and user_path(sys._getframe(1).f_code.co_filename) is not None:
-            THIS_THREAD.recorder.loses_autograd_rules = True
-        initialize(*args, **kwargs)
-
-    return noted
+def _set_mode(initialize: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+    if user_path(sys._getframe(2).f_code.co_filename) is not None:
+        THIS_THREAD.recorder.loses_autograd_rules = True
+    initialize(*args, **kwargs)
 
 
-def replacements() -> Iterator[tuple[Any, str, Any]]:
+def replacements() -> Iterator[Replacement]:
     for block in (torch.no_grad, torch.inference_mode, torch.set_grad_enabled):
-        yield block, "__enter__", _entering(block.__enter__)
-        yield block, "__exit__", _leaving(block.__exit__)
-    yield torch.set_grad_enabled, "__init__", _setting_mode(torch.set_grad_enabled.__init__)
+        yield wrapped(block, "__enter__", _enter, is_tracing)
+        yield wrapped(block, "__exit__", _leave, is_tracing)
+    yield wrapped(torch.set_grad_enabled, "__init__", _set_mode, is_tracing)

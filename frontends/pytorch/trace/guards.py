@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, NoReturn, Protocol
+from typing import Any, NamedTuple, NoReturn
 
 from ....analysis.shape_rules import Shape
 from ....core.sizes import Expr, Facts, Size, compute, evaluate, symbol
@@ -29,14 +29,12 @@ class Guard(NamedTuple):
     """Otherwise the model fails where it does not hold."""
 
 
-class Refuse(Protocol):
-    def __call__(self, reason: str, *, is_final: bool = False) -> NoReturn: ...
-
-
 class TraceSizes(SizeContext):
     """Code goes the way that it goes for the example. `check` emits a run-time check with a message."""
 
-    def __init__(self, source: Callable[[], str], refuse: Refuse, check: Callable[[Expr, str], None]) -> None:
+    def __init__(
+        self, source: Callable[[], str], refuse: Callable[..., NoReturn], check: Callable[[Expr, str], None]
+    ) -> None:
         super().__init__()
         self._source, self._refuse, self._check = source, refuse, check
         self.guards: list[Guard] = []

@@ -11,13 +11,13 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import SSAValue
 
 from ....core.errors import ScopeIRError
 from ....core.xdsl_private import block_ops, operands_of
 from ....dialects.aten.ops import AtenOp
 from ....dialects.effects import effects_of
-from ....rewriting.recording import SLOT, stand_in_slot
+from ....rewriting.recording import SLOT, TracedMemory, stand_in_slot
 from ....runtime.operators import run_op
 from ....runtime.torch_private import storage_id
 from .recorder import Recorder
@@ -35,25 +35,23 @@ def living_stand_ins(recorder: Recorder) -> list[torch.Tensor]:
 class TraceSlice:
     """The part of a trace on which some tensors' final contents depend."""
 
-    def __init__(self, block: Block, tensors: Collection[torch.Tensor]) -> None:
-        ops = [op for op in block_ops(block) if isinstance(op, AtenOp)]
-        roots: dict[SSAValue, SSAValue] = {}
-        for op in ops:
-            for result, operand in effects_of(op).aliases:
-                source = operands_of(op)[operand]
-                roots[op.results[result]] = roots.get(source, source)
+    def __init__(self, recorder: Recorder, tensors: Collection[torch.Tensor]) -> None:
+        memory = recorder.memories.get
         self.ops: list[AtenOp] = []
         self.values = {slot.value for slot in map(stand_in_slot, tensors) if slot is not None}
-        self.written: set[SSAValue] = set()
-        needed_roots = {roots.get(value, value) for value in self.values}
-        for op in reversed(ops):
+        written: set[TracedMemory | None] = set()
+        needed = set(map(memory, self.values))
+        for op in reversed(block_ops(recorder.builder.body)):
             operands = operands_of(op)
-            written = [roots.get(operands[index], operands[index]) for index in effects_of(op).writes]
-            if not (self.values.isdisjoint(op.results) and needed_roots.isdisjoint(written)):
+            writes = [memory(operands[index]) for index in effects_of(op).writes]
+            if isinstance(op, AtenOp) and not (
+                self.values.isdisjoint(op.results) and needed.isdisjoint(writes)
+            ):
                 self.ops.append(op)
                 self.values.update(operands)
-                self.written.update(written)
-                needed_roots.update(roots.get(value, value) for value in operands)
+                written.update(writes)
+                needed.update(map(memory, operands))
+        self.written = {value for value in self.values if memory(value) in written}
         self.ops.reverse()
         self.is_random = any(effects_of(op).is_random for op in self.ops)
 

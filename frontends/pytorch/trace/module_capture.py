@@ -79,7 +79,7 @@ def _trace(
         watcher.close()
         recorder.close()
         if leftovers := living_stand_ins(recorder):
-            part = TraceSlice(session.builder.body, leftovers)
+            part = TraceSlice(recorder, leftovers)
             # A cache of anything but inputs and random draws is the same on every call.
             if recorder.reads.has_globals and (
                 part.is_random or part.values.intersection(session.builder.inputs)

@@ -18,7 +18,7 @@ import torch
 from ....core.sizes import Expr
 from ....rewriting.recording import stand_in_slot
 from ....runtime.symbolic import PLAIN_VALUES, SYMBOLIC, context_of, unwrap
-from ...python_state.patches import Patches
+from ...python_state.patches import Patches, Replacement
 from ...sources import user_path
 from .bytecode import place_of
 from .this_thread import THIS_THREAD
@@ -114,7 +114,7 @@ def _import_with_true_builtins(name: str, scope: Any = None, *rest: Any, **optio
         return _import(name, scope, *rest, **options)
 
 
-def _replacements() -> Iterator[tuple[Any, str, Any]]:
+def _replacements() -> Iterator[Replacement]:
     yield builtins, "len", _len
     yield builtins, "min", _extreme(min, torch.sym_min)
     yield builtins, "max", _extreme(max, torch.sym_max)

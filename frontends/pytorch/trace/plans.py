@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any, NamedTuple
 
 from xdsl.ir import Attribute
@@ -13,7 +14,7 @@ from ....dialects.aten.binding import bind
 from ....dialects.aten.constants import OPERAND
 from ....dialects.aten.ops import op_class
 from ....dialects.aten.schema import Schema
-from ....dialects.effects import needs_observation
+from ....dialects.effects import effects_of, needs_observation
 from ....rewriting.recording import BoundCall, TensorSlot
 from ....runtime.inference import CannotInferError, KernelCall, Outcome, TensorMeta, TensorResult
 from ....runtime.inference.calls import NUMBERS
@@ -56,8 +57,8 @@ def plan_call(bound: BoundCall, outcome: Outcome, slots: list[TensorSlot]) -> Pl
     types = outcome.types if results else []
     probe = call.op_class.from_binding(call.binding, [slot.value for slot in slots], types)
     aliases = tensors[0].shares is not None if tensors and slots and needs_observation(probe) else None
+    effects = effects_of(probe)
     erase_op(probe)
-    effects = call.effects
 
     is_tensor = [type(operand) is TensorMeta for operand in call.operands]
     arrivals = sorted(position for position, wanted in zip(order, is_tensor) if wanted)
@@ -68,7 +69,7 @@ def plan_call(bound: BoundCall, outcome: Outcome, slots: list[TensorSlot]) -> Pl
     return Plan(
         call,
         None if order == sorted(order) else order,
-        outcome.renumbered(positions),
+        outcome if all(map(operator.eq, positions, positions.values())) else outcome.renumbered(positions),
         [positions[index] for index in effects.writes if is_tensor[index]],
         types,
         aliases,

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from xdsl.dialects.builtin import LocationAttr
 
+from ....core.performance import Memo
 from ....core.sizes import Expr
 from ....core.xdsl_private import erase_op, operands_of, replace_uses
 from ....dialects.aten.ops import AtenOp
@@ -22,14 +23,14 @@ from ....rewriting.recording import TensorSlot, TracedMemory, stand_in_slot
 from ....runtime.inference import TensorResult, infer, map_nested
 from ....runtime.inference.calls import CONSTANTS
 from ....runtime.inference.dynamic import sample_of
-from ....runtime.inference.static import ATTENTION, reads_value
+from ....runtime.inference.static import reads_value
 from ....runtime.inference.torch_private import attention_settings
 from ....runtime.operators import op_class_of
 from ....runtime.symbolic import context_of, unwrap
 from ....runtime.torch_private import OpOverload
 from ..live.model_state import StateEntry
 from ..live.wrapped_weights import is_wrapper
-from .autocast import autocast_device_types, hides_casts, is_opaque, may_hide_casts
+from . import autocast
 from .plans import Plan, plan_call, why_unplanned
 from .refusal import USES_AUTOGRAD, higher_order
 from .shared_arrays import shares_an_array
@@ -47,15 +48,8 @@ _LIFT, _LIFT_COPY = _aten.lift_fresh.default, _aten.lift_fresh_copy.default
 _NUMBERS = {bool, float, complex}
 _PLAIN_KEYS = CONSTANTS - _NUMBERS | {type(...)}
 _SEQUENCES = {list, tuple, torch.Size, slice}
+_ATTENTION = _aten.scaled_dot_product_attention.default
 _AUTOGRAD_OPS = {"_make_dual", "_fw_primal", "_unpack_dual", "_backward"}
-
-
-class _Traits(NamedTuple):
-    may_hide_casts: bool
-    is_attention: bool
-
-
-_PASSED_THROUGH = _Traits(False, False)
 
 
 class Recorder(TracedValues):
@@ -80,7 +74,7 @@ class Recorder(TracedValues):
         self._default_dtype = torch.get_default_dtype()
         self._plans: dict[Any, Plan] = {}
         self._hides_casts: dict[Any, bool] = {}
-        self._traits: dict[Any, _Traits] = {}
+        self._may_hide_casts = Memo(self._look_at)
         self._idle_ops: list[tuple[AtenOp, TracedMemory, int]] = []
 
     def catch_gradients(self) -> None:
@@ -102,32 +96,32 @@ class Recorder(TracedValues):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if types and any(map(is_wrapper, types)):
             return NotImplemented
+        kwargs = kwargs or {}
         if func is _LIFT:
             return self._record_literal(args[0])
-        traits = self._traits.get(func) or self._traits_of(func)
-        if traits is _PASSED_THROUGH:
-            return func(*args, **(kwargs or {}))
+        may_hide_casts = self._may_hide_casts[func]
+        if func.namespace == "profiler":
+            return func(*args, **kwargs)
         if self.sizes.placeholders:
             args = map_nested(self.sizes.restore_placeholders, args)
             kwargs = {
-                name: map_nested(self.sizes.restore_placeholders, item)
-                for name, item in (kwargs or {}).items()
+                name: map_nested(self.sizes.restore_placeholders, item) for name, item in kwargs.items()
             }
             self.sizes.check_placeholders()
         operands: list[Any] = []
         slots: list[TensorSlot] = []
         key = self.call_key(func, args, kwargs, operands, slots, self.object_operand)
-        if traits.is_attention:
+        if func is _ATTENTION:
             key += attention_settings()
-        if traits.may_hide_casts:
+        if may_hide_casts:
             with keys_of_the_caller():
                 is_autocast = is_any_autocast_enabled()
-            if is_autocast and self._must_split(key, func, args, kwargs or {}):
+            if is_autocast and self._must_split(key, func, args, kwargs):
                 with keys_of_the_caller(), function_modes_off(), self:
-                    return eager_composite(func)(*args, **(kwargs or {}))
+                    return eager_composite(func)(*args, **kwargs)
         if torch.get_default_dtype() is not self._default_dtype:
             self.refuse("forward changes the default dtype; pass dtype= to each op instead", is_final=True)
-        result = self.record(key, func, args, kwargs or {}, operands, slots)
+        result = self.record(key, func, args, kwargs, operands, slots)
         if self.steps and self._plans.get(key) is self.steps[-1][0]:
             self.last_call = key, list(map(id, operands))
         return result
@@ -230,26 +224,26 @@ class Recorder(TracedValues):
                 key.append(operands[-1])
         return tuple(key)
 
-    def _traits_of(self, func: Any) -> _Traits:
+    def _look_at(self, func: Any) -> bool:
+        """Whether an operator may hide casts. Refuses one that no trace can hold."""
         if not isinstance(func, OpOverload):
             self.refuse(higher_order(repr(func.name())))
         if func.namespace == "profiler":
-            return _PASSED_THROUGH
+            return False
         schema = op_class_of(func).schema
         if schema.name in _AUTOGRAD_OPS:
             self.refuse(USES_AUTOGRAD)
-        traits = self._traits[func] = _Traits(may_hide_casts(schema), schema.name == ATTENTION)
-        return traits
+        return autocast.may_hide_casts(schema)
 
     def _must_split(self, key: Any, func: OpOverload, args: Any, kwargs: Any) -> bool:
         with self.failure_refused(func):
             call = self.bind(func, args, kwargs).call
             with keys_of_the_caller():
-                device_types = autocast_device_types(call)
+                device_types = autocast.enabled_device_types(call)
             key = (key, *device_types)
             if key not in self._hides_casts:
-                self._hides_casts[key] = hides_casts(sample_of(call, self.sizes), device_types)
-        if self._hides_casts[key] and is_opaque(call.schema):
+                self._hides_casts[key] = autocast.hides_casts(sample_of(call, self.sizes), device_types)
+        if self._hides_casts[key] and autocast.is_opaque(call.schema):
             self.refuse(f"autocast acts inside '{call.schema.kind}', where a trace cannot see it")
         return self._hides_casts[key]
 

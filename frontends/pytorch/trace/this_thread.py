@@ -9,3 +9,7 @@ class _ThisThread(threading.local):
 
 
 THIS_THREAD = _ThisThread()
+
+
+def is_tracing() -> bool:
+    return THIS_THREAD.recorder is not None

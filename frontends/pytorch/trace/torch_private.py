@@ -22,7 +22,6 @@ COMPILER_FLAGS = ("_is_compiling_flag", "_is_exporting_flag")
 SET_DATA = torch._C.TensorBase.data.__set__
 is_outside_custom_function = torch._C._is_fwd_grad_enabled
 """Forward-mode gradients are off inside the `forward` of an `autograd.Function`, however it was reached."""
-"""Each `apply` of a custom function passes through it, even one that was bound earlier."""
 
 swap_contents = torch._C._swap_tensor_impl
 function_modes_off = torch._C.DisableTorchFunction

@@ -7,6 +7,8 @@ import functools
 import logging
 import math
 import numbers
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -427,3 +429,21 @@ def test_the_greater_of_a_size_and_a_float_keeps_its_type():
     assert_right_at(scale, module, (3, 9))
     with pytest.raises(scopeir.ScopeIRError, match=r"test_dynamic_sizes.py:\d+"):
         module(torch.ones(2, 4))
+
+
+def test_dynamo_may_be_first_imported_during_a_trace():
+    """It keeps tables of the builtins, and one of its imports asks for `os.urandom`."""
+    code = """if True:
+        import sys, torch, scopeir
+
+        def forward(x):
+            assert "torch._dynamo" in sys.modules or __import__("torch._dynamo")
+            return x * len(x)
+
+        assert "torch._dynamo" not in sys.modules
+        module = scopeir.from_torch(forward, (torch.ones(3),), dynamic_shapes=[{0: "n"}]).to_module()
+        assert module(torch.ones(2)).tolist() == [2, 2]
+        compiled = torch.compile(lambda x: x * min(len(x), 5), backend="eager", fullgraph=True)
+        assert compiled(torch.ones(2)).tolist() == [2, 2]
+    """
+    subprocess.run([sys.executable, "-c", code], check=True)
