@@ -42,7 +42,7 @@ def fuse_attention(editor: Editor, only: tuple[str, ...] = (), skip: tuple[str, 
         return
     equations = [f"{b}ij,{b}jd->{b}id" for b in _BATCH_LETTERS] if editor.nodes("aten.einsum") else []
     patterns = [_weighted_sum(softmax, equation) for equation in ("", *equations) for softmax in _SOFTMAXES]
-    for pattern in (*patterns, _safe_weighted_sum):
+    for pattern in (*patterns, _safe_weighted_sum, _short_weighted_sum, _dynamic_weighted_sum):
         for match in editor.find(pattern, only=only, skip=skip):
             value, v, *_ = match.args.values()
             scores, last = _scores(editor, value), match.results[0].producer
@@ -77,6 +77,17 @@ def _safe_weighted_sum(scores: Any, v: Any) -> Any:
     import torch
 
     return torch.ops.aten._safe_softmax(scores, -1) @ v
+
+
+def _short_weighted_sum(scores: Any, v: Any) -> Any:
+    """What it leaves where rows are short, so that a NaN counts as hidden."""
+    return scores.softmax(-1).where((scores > -math.inf).any(-1, keepdim=True), 0) @ v
+
+
+def _dynamic_weighted_sum(scores: Any, v: Any, is_short: Any) -> Any:
+    """And where they may be."""
+    counts = (scores > -math.inf).where(is_short, scores != -math.inf)
+    return scores.softmax(-1).where(counts.any(-1, keepdim=True), 0) @ v
 
 
 def _scores(editor: Editor, value: Any, depth: int = 0) -> _Scores | None:

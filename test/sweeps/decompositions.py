@@ -49,7 +49,6 @@ UNDEFINED = {
     ("dynamic", "nn.BatchNorm*"): "eager takes an empty input with the wrong number of channels",
     ("dynamic", "bincount"): "eager's dtype changes for an empty input",
     ("extreme", "*[sS]oftshrink"): "the sign of a zero depends on its place in a vector register",
-    ("extreme", "*.scaled_dot_product_attention"): "a row of NaNs shorter than a vector register gives zeros",
 }
 """Where eager has no one result to compare with."""
 left_whole = collections.defaultdict(set)

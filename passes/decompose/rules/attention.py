@@ -1,8 +1,4 @@
-"""Attention and its gradient, with NaNs where eager's kernels put them.
-
-One quirk is left out, since it varies with the machine: in a row shorter than a vector register, the CPU's fused
-kernel gives zeros for scores that are all NaN.
-"""
+"""Attention and its gradient, with NaNs where eager's kernels put them."""
 
 from __future__ import annotations
 
@@ -11,7 +7,10 @@ from typing import Any
 
 import torch
 
+from ..shortcuts import OpCall
 from .table import as_tensor, aten, holds, positions, rule, widened
+
+_VECTOR_BYTES = {"AVX512": 64, "AVX2": 32}.get(torch.backends.cpu.get_cpu_capability(), 16)
 
 
 @rule("scaled_dot_product_attention")
@@ -25,13 +24,16 @@ def _attention(
     *,
     scale: Any = None,
     enable_gqa: bool = False,
+    call: OpCall,
 ) -> Any:
     dtype = query.dtype
     query, key, value = map(widened, (query, key, value))
     if enable_gqa:
         key, value = (_repeat_heads(x, query.shape[-3]) for x in (key, value))
+    scale = _scale(query, scale)
     is_fused = query.dim() == 4 and dropout == 0 and _fits_fused_kernel(query, key, value)
-    weights = aten._safe_softmax(_scores(query, key, mask, is_causal, scale, is_fused), -1)
+    scores = _scores(query, key, mask, is_causal, scale, is_fused)
+    weights = _weights(scores, is_fused and mask is None and call.device == "cpu")
     return ((torch.dropout(weights, dropout, True) if dropout else weights) @ value).to(dtype)
 
 
@@ -48,8 +50,8 @@ def _fused_attention(
 ) -> Any:
     """Also gives the logarithm of each softmax's denominator, for the backward pass."""
     keys, values = (_repeat_heads(widened(x), query.shape[-3]) for x in (key, value))
-    scores = _scores(widened(query), keys, attn_mask, is_causal, scale, True)
-    weights, log_sums = aten._safe_softmax(scores, -1), scores.logsumexp(-1)
+    scores = _scores(widened(query), keys, attn_mask, is_causal, _scale(query, scale), True)
+    weights, log_sums = _weights(scores, attn_mask is None), scores.logsumexp(-1)
     return (weights @ values).to(query.dtype), torch.where(weights.any(-1), log_sums, 0)
 
 
@@ -60,13 +62,29 @@ def _fits_fused_kernel(query: torch.Tensor, *others: torch.Tensor) -> bool:
     )
 
 
+def _weights(scores: torch.Tensor, is_unmasked_cpu_kernel: bool) -> torch.Tensor:
+    """In a row shorter than a vector register, that kernel takes a NaN for -inf when it looks for a score."""
+    is_short = is_unmasked_cpu_kernel and scores.shape[-1] * scores.itemsize < _VECTOR_BYTES
+    if holds(torch.sym_not(is_short)):
+        return aten._safe_softmax(scores, -1)
+    return _short_softmax(scores, None if holds(is_short) else as_tensor(is_short, scores))
+
+
+def _short_softmax(scores: torch.Tensor, is_short: torch.Tensor | None = None) -> torch.Tensor:
+    """Zeros for a row without a score above -inf. Unless `is_short`, a NaN counts as one."""
+    counts = scores > -math.inf
+    if is_short is not None:
+        counts = torch.where(is_short, counts, scores != -math.inf)
+    return torch.where(counts.any(-1, keepdim=True), scores.softmax(-1), 0)
+
+
 def _scale(query: torch.Tensor, scale: Any) -> Any:
     return 1 / torch.sym_sqrt(torch.sym_max(query.shape[-1], 1)) if scale is None else scale
 
 
 def _scores(query: Any, key: Any, mask: Any, is_causal: Any, scale: Any, is_fused: bool) -> torch.Tensor:
     """A fused causal kernel never looks at a later key, so that a NaN there does no harm."""
-    scores = (query * _scale(query, scale)) @ key.transpose(-1, -2)
+    scores = (query * scale) @ key.transpose(-1, -2)
 
     def as_bias(allowed: torch.Tensor) -> torch.Tensor:
         return torch.where(allowed, scores.new_zeros(()), -math.inf)
