@@ -4,7 +4,7 @@ python test/sweeps/onnx_ops.py [--samples N] [--dtype int64] [--opset 23] [--dyn
 
 It fails on a wrong result, on a crash, and in float32 if fewer than 85% of the captured cases match.
 Of a random op only the shapes and dtypes are compared. A 16-bit result that differs from eager's, but
-matches that in float64, is listed as rounded.
+matches that in float64, fails too, and is listed as rounded.
 """
 
 import argparse
@@ -165,7 +165,14 @@ def main():
     share = counts["match"] / max(counts.total() - counts["not captured"], 1)
     print(f"{dict(counts)}; {share:.1%} of the captured cases match")
     is_whole = options.dtype == torch.float32 and not (options.entries or options.pick or options.dynamic)
-    return int(bool(counts["wrong"] or counts["crashed"] or (is_whole and share < _REQUIRED_SHARE)))
+    return int(
+        bool(
+            counts["wrong"]
+            or counts["rounded"]
+            or counts["crashed"]
+            or (is_whole and share < _REQUIRED_SHARE)
+        )
+    )
 
 
 entries_by_name = entries()
