@@ -5,7 +5,7 @@ from __future__ import annotations
 from xdsl.ir import Operation
 
 from ...analysis.costs import op_costs
-from ...analysis.op_costs import Flops
+from ...analysis.flops import Flops
 from ...core.document import Document
 from ...core.provenance import make_location, origin_of, origins
 from ...dialects.structure import computing_ops
