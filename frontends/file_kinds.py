@@ -2,9 +2,27 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from ..core.errors import file_error
+
+
+class Format(NamedTuple):
+    title: str
+    start: bytes
+    """A pattern for the first bytes."""
+    reader: str
+    """`module:function`, relative to this package. It makes a document of a file's bytes and its name."""
+
+
+FORMATS = {
+    "mge": Format(
+        "MegEngine graph (.mge)",
+        rb"MGB[CS]|mgbtest0(?!.{4}mgb000)|.{8}mgv2",
+        ".megengine.reader:read_mge",
+    ),
+}
+"""What we read besides our own text and PyTorch's zip files."""
 
 HEAD_BYTES = 4096
 READABLE = "scopeir reads its own .mlir text, .pt2 archives, TorchScript files and .mge files"
@@ -80,12 +98,13 @@ class ScriptOptions(NamedTuple):
     freeze_first_call: bool = False
 
 
-def file_kind(head: bytes, name: str) -> Literal["text", "zip", "mge"]:
-    """Raises a ScopeIRError that says what the file is, if it is of a kind that holds no program we read."""
+def file_kind(head: bytes, name: str) -> str:
+    """`text`, `zip` or a key of FORMATS. For a file that holds no program we read, an error says what it is."""
     if head.startswith(b"PK"):
         return "zip"
-    if re.match(rb"MGB[CS]|mgbtest0(?!.{4}mgb000)|.{8}mgv2", head, re.DOTALL):
-        return "mge"
+    for kind, known in FORMATS.items():
+        if re.match(known.start, head, re.DOTALL):
+            return kind
     # Text may happen to spell the magic number that a binary format has at some offset.
     is_plain = b"\0" not in head
     for pattern, what, advice in _FOREIGN:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
+from importlib import import_module
 
 from ..core.document import Document
 from ..core.errors import SourceText, file_error
 from ..core.files import PathLike, decode_text, is_special_file, path_or_bytes, read_bytes
 from ..text.linked_weights import read_document
-from .file_kinds import HEAD_BYTES, ScriptOptions, file_kind
+from .file_kinds import FORMATS, HEAD_BYTES, ScriptOptions, file_kind
 
 STDIN = "<stdin>"
 
@@ -31,10 +32,9 @@ def load_document(
         from .pytorch.archives import read_archive
 
         return read_archive(source, name, options or ScriptOptions())
-    if kind == "mge":
-        from .megengine.reader import read_mge
-
-        return read_mge(read_bytes(source), name)
+    if kind in FORMATS:
+        module, _, reader = FORMATS[kind].reader.partition(":")
+        return getattr(import_module(module, __package__), reader)(read_bytes(source), name)
     return text_document(SourceText(name, decode_text(read_bytes(source), name)), allow_unregistered)
 
 

@@ -13,7 +13,7 @@ from ...core.files import BUFFER, path_or_bytes, read_bytes
 from ...core.performance import collector_paused
 from ...core.weight_file import WeightFile
 from ...core.weights import WeightStore
-from ...frontends.file_kinds import HEAD_BYTES, file_kind
+from ...frontends.file_kinds import FORMATS, HEAD_BYTES, file_kind
 from ...frontends.pytorch.torchscript.archive import TorchScriptArchive, is_torchscript
 from .members import archive_contents
 from .model_object import archive_keys, torchscript_keys
@@ -85,7 +85,7 @@ def _describe_file(file: Path | bytes, name: str, sizes: Mapping[str, int] | Non
     kind = file_kind(head, name)
     if kind != "zip":
         found = {
-            "format": "mge" if kind == "mge" else "mlir",
+            "format": "mlir" if kind == "text" else kind,
             "file_size": size,
             "size_by_kind": {"graph": size},
         }
@@ -113,14 +113,14 @@ def _with_graph(
     found: dict[str, Any], file: Path | bytes, name: str, sizes: Mapping[str, int] | None
 ) -> dict[str, Any]:
     # Imported here: xDSL takes longer to import than most TorchScript archives take to read.
-    from ...api.loading import load_document
+    from ...frontends.loading import load_document
     from .program_report import describe_program
 
     document = load_document(file, name)
     if found["format"] == "mlir" and name == BUFFER:
         document.weights = WeightStore()  # A buffer lies in no folder, so no weights lie beside it.
     found = found | describe_program(document, sizes)
-    if found["format"] == "mge":
+    if found["format"] in FORMATS:
         weights = min(sum(found["tensor_memory"].values()), found["file_size"])
         found["size_by_kind"] = {"weights": weights, "graph": found["file_size"] - weights}
     elif found["format"] == "mlir" and isinstance(document.weights.source, WeightFile):

@@ -6,13 +6,14 @@ from collections.abc import Callable
 from typing import Any
 
 from ...core.figures import format_bytes, format_count
+from ...frontends.file_kinds import FORMATS
 
 _FORMAT_NAMES = {
     "torchscript": "TorchScript archive",
     "pt2": "Exported program (.pt2)",
     "mlir": "scopeir IR",
-    "mge": "MegEngine graph (.mge)",
     "program": "scopeir program",
+    **{kind: known.title for kind, known in FORMATS.items()},
 }
 _MAX_LISTED_KINDS = 30
 

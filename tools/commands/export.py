@@ -13,7 +13,7 @@ from ...core.errors import file_error
 from ..inputs import add_input_options, load_program
 from ..plugins import import_plugin
 
-_OPTIONS = ("opset", "external_data", "translations", "weights", "dispatch_map", "flags")
+_OPTIONS = {name for target in TARGETS.values() for name in target.options}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -54,7 +54,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from ...api.exporting import export
 
-    given = {name: value for name in _OPTIONS if (value := getattr(options, name)) is not None}
+    given = {name: value for name in _OPTIONS if (value := getattr(options, name, None)) is not None}
     to = options.to or target_for(options.output)
     for name in given.keys() - TARGETS[to].options:
         options.usage_error(f"--to {to} takes no --{name.replace('_', '-').replace('flags', 'flag')}")
