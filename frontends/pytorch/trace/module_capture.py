@@ -62,12 +62,12 @@ def _trace(
     recorder.sizes.answers = answers
     if call.shapes and not is_graph and (is_kept or not call.sizes):
         session.log = CallLog(recorder)
-    if is_kept:
-        if locate == recorder.locate_op == watcher.location:  # Not under `add_step`, `record` or its caller.
-            recorder.locate_op = partial(watcher.location, (), (None, 0), 3)
-        recorder.layer_log = LayerLog(recorder, modules, session.layer_calls)
-    else:
+    if not is_kept:
         recorder.locate_op = lambda: UNKNOWN_LOCATION
+    elif not (is_graph or watched.has_gradients):
+        recorder.locate_op = partial(watcher.location, skip=3)  # `add_step`, `record` and its caller.
+    if is_kept:
+        recorder.layer_log = LayerLog(recorder, modules, session.layer_calls)
     try:
         _run(watched, session, watcher, is_kept)
     except Exception as error:
@@ -81,15 +81,12 @@ def _trace(
         if leftovers := living_stand_ins(recorder):
             part = TraceSlice(recorder, leftovers)
             # A cache of anything but inputs and random draws is the same on every call.
-            if recorder.reads.has_globals and (
-                part.is_random or part.values.intersection(session.builder.inputs)
-            ):
+            varies = part.is_random or not part.values.isdisjoint(session.builder.inputs)
+            if varies and recorder.reads.has_globals:
                 watched.python.note_change("a tensor outside the model")
             fill(leftovers, part.run(session.real_values()))
     if is_kept:
-        session.builder.scopes = scopes | {
-            path: name for path, name in scope_table(modules).items() if path not in scopes
-        }
+        session.builder.scopes = scopes | scope_table(pair for pair in modules if pair[0] not in scopes)
     return session
 
 

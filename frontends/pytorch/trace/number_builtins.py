@@ -83,7 +83,11 @@ def _quotient_and_remainder(a: Any, b: Any, /) -> Any:
 def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def comparison(a: Any, b: Any) -> Any:
         truth, frame, recorder = compare(a, b), sys._getframe(1), THIS_THREAD.recorder
-        if type(truth) is torch.SymBool and recorder and user_path(frame.f_code.co_filename) is not None:
+        if (
+            recorder
+            and user_path(frame.f_code.co_filename) is not None
+            and context_of(truth) is recorder.sizes
+        ):
             return recorder.sizes.compared(truth, place_of(frame))
         return truth
 

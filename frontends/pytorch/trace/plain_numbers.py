@@ -18,14 +18,7 @@ from .refusal import UntraceableError
 from .same_program import compare_traces
 from .session import TraceSession
 
-_ASK_FOR_SYMBOLS = {
-    "SymInt",
-    "SymFloat",
-    "SymBool",
-    "statically_known_true",
-    "guard_or_false",
-    "guard_or_true",
-}
+_ASKS_FOR_SYMBOLS = ("SymInt", "SymFloat", "SymBool", "statically_known_", "guard_or_")
 _TELLS_SYMBOL = (
     "by this line, forward has taken another path for a dynamic size than for a plain int: it computes with the "
     f"text of the size, or asks for its type other than by isinstance; {USE_THE_NUMBER}"
@@ -61,9 +54,9 @@ class Tracer:
 
     def check_against_plain(self, session: TraceSession) -> None:
         """Raises if the model does something else when its dynamic sizes are the example's numbers."""
-        if session.log is None:
+        if session.log is None or not session.call.sizes:
             return
-        if any(_ASK_FOR_SYMBOLS.intersection(code.co_names) for code in session.user_code):
+        if any(name.startswith(_ASKS_FOR_SYMBOLS) for code in session.user_code for name in code.co_names):
             return  # It takes another path on purpose.
         static = session.call.with_fixed(session.call.examples)
         try:
@@ -83,7 +76,6 @@ class Tracer:
 def _difference(general: TraceSession, plain: TraceSession) -> int | None:
     """Other calls that give the same ops make no difference."""
     assert general.log is not None and plain.log is not None
-    count = general.log.first_difference(plain.log)
-    return (
-        None if count is None or compare_traces(general, plain, general.call.examples, Facts(), {}) else count
-    )
+    if (count := general.log.first_difference(plain.log)) is None:
+        return None
+    return None if compare_traces(general, plain, general.call.examples, Facts(), {}) else count

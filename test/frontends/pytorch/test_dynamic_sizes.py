@@ -413,6 +413,22 @@ def test_a_custom_op_keeps_its_static_sizes():
     assert_right_at(twice, program.to_module(), (1, 6))
 
 
+@torch.library.custom_op("dynamic_test::positive", mutates_args=())
+def positive(x: torch.Tensor) -> torch.Tensor:
+    return x[x > 0]
+
+
+@positive.register_fake
+def _(x):
+    torch._check((count := torch.library.get_ctx().new_dynamic_size()) <= x.numel())
+    return x.new_empty(count)
+
+
+def test_a_custom_op_may_compare_its_own_symbols():
+    program = scopeir.from_torch(lambda x: positive(x) * 2, (torch.randn(3, 4),), dynamic_shapes=[N])
+    assert_right_at(lambda x: x[x > 0] * 2, program.to_module(), (1, 6))
+
+
 def test_an_automatic_size_of_one_that_takes_another_path_is_fixed():
     x, auto = torch.randn(3, 1, 4), torch.export.Dim.AUTO
     with pytest.warns(scopeir.ScopeIRWarning, match="fixes the size 'b_1' to 1"):
