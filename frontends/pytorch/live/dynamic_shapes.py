@@ -50,7 +50,7 @@ def for_export(call: ExampleCall, spec: Any) -> Any:
         return type(item)(map(converted, item)) if type(item) in (tuple, list) else item
 
     dims: dict[str, Dim] = {}
-    if isinstance(spec, Mapping):
+    if isinstance(spec, Mapping) or (isinstance(spec, tuple | list) and any(call.variadic.values())):
         spec = dict.fromkeys(call.given) | _by_parameter(call, spec)
         for group, names in call.variadic.items():
             entries = {name: spec.pop(name) for name in names}

@@ -13,9 +13,13 @@ from ....dialects.model.trees import Tree
 from ....rewriting.recording import TensorSlot, stand_in_slot
 from ....runtime.inference.calls import CONSTANTS
 from ....runtime.symbolic import SYMBOLIC, unwrap
+from ....runtime.values import flat_results
+from ...sources import user_caller
 from .recorder import Recorder
 
 _KEPT = {*CONSTANTS, *SYMBOLIC}
+_ASK_FOR_SYMBOLS = ("SymInt", "SymFloat", "SymBool", "statically_known_", "guard_or_")
+_TELL_BY_CHANCE = {"type", "hasattr", "str", "repr", "format"}
 
 
 class CallLog:
@@ -71,6 +75,25 @@ class CallLog:
             return f"{value:.12g}" if type(value) is float else value
 
         return ([evaluated(value) for value in call] for call in self._calls)
+
+
+class _AnyLabel:
+    def __eq__(self, other: object) -> bool:
+        return True
+
+    __hash__ = object.__hash__
+
+
+class LenientLog(CallLog):
+    """Also leaves out the calls of a function that takes another path for symbols on purpose."""
+
+    def add(self, function: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
+        names = frame.f_code.co_names if (frame := user_caller()) else ()
+        if any(name.startswith(_ASK_FOR_SYMBOLS) for name in names) and _TELL_BY_CHANCE.isdisjoint(names):
+            slots = filter(None, map(stand_in_slot, flat_results(result)))
+            self._labels.update(dict.fromkeys(slots, _AnyLabel()))
+        else:
+            super().add(function, args, kwargs, result)
 
 
 def _takes_tensors(args: Any) -> bool:

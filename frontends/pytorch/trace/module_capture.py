@@ -49,6 +49,7 @@ def _trace(
     call: ExampleCall,
     is_kept: bool,
     answers: Mapping[Place, bool | None],
+    log_class: type[CallLog] | None,
 ) -> TraceSession:
     modules = watched.modules
     watcher = StackWatcher(modules)
@@ -60,8 +61,8 @@ def _trace(
     session = TraceSession(call, watched.state, locate, input_names, recorder_class)
     recorder = session.recorder
     recorder.sizes.answers = answers
-    if call.shapes and not is_graph and (is_kept or not call.sizes):
-        session.log = CallLog(recorder)
+    if log_class is not None and not is_graph:
+        session.log = log_class(recorder)
     if not is_kept:
         recorder.locate_op = lambda: UNKNOWN_LOCATION
     elif not (is_graph or watched.has_gradients):
@@ -95,10 +96,8 @@ def _run(watched: WatchedModel, session: TraceSession, watcher: StackWatcher, is
     args, kwargs = session.inputs()
     with session.recording():
         session.set_outputs(watched.run(args, kwargs, session))
-        session.user_code = watcher.user_code.values()
-        session.keeps_gradients = is_kept and keeps_gradients(
-            session.recorder, watched.modules, session.user_code
-        )
+        user_code = watcher.user_code.values()
+        session.keeps_gradients = is_kept and keeps_gradients(session.recorder, watched.modules, user_code)
 
 
 def _failure(error: Exception) -> UntraceableError:

@@ -13,12 +13,12 @@ from ....core.sizes import Facts
 from ..errors import located_error
 from ..live.example_call import ExampleCall
 from .bytecode import Place
+from .call_log import CallLog, LenientLog
 from .guards import USE_THE_NUMBER
 from .refusal import UntraceableError
 from .same_program import compare_traces
 from .session import TraceSession
 
-_ASKS_FOR_SYMBOLS = ("SymInt", "SymFloat", "SymBool", "statically_known_", "guard_or_")
 _TELLS_SYMBOL = (
     "by this line, forward has taken another path for a dynamic size than for a plain int: it computes with the "
     f"text of the size, or asks for its type other than by isinstance; {USE_THE_NUMBER}"
@@ -26,11 +26,11 @@ _TELLS_SYMBOL = (
 
 
 class Tracer:
-    """`trace` takes a call, whether the trace is kept or only compared, and the `answers` of TraceSizes."""
+    """`trace` takes a call, whether it is kept or only compared, the `answers` of TraceSizes, and a kind of log."""
 
     def __init__(
         self,
-        trace: Callable[[ExampleCall, bool, dict[Place, bool | None]], TraceSession],
+        trace: Callable[[ExampleCall, bool, dict[Place, bool | None], type[CallLog] | None], TraceSession],
         forward_line: Callable[[], Position | None],
     ) -> None:
         self._trace, self._forward_line = trace, forward_line
@@ -38,7 +38,7 @@ class Tracer:
 
     def __call__(self, call: ExampleCall, is_kept: bool = True) -> TraceSession:
         """A comparison that nothing seems to read may have met `is True`. If so, it becomes a branch."""
-        session = self._trace(call, is_kept, self._answers)
+        session = self._trace(call, is_kept, self._answers, CallLog if is_kept and call.sizes else None)
         unread = session.recorder.sizes.unread_comparisons() if is_kept else ()
         if unread and self._depends_on(unread, call):
             self._answers |= dict.fromkeys(unread)
@@ -48,27 +48,26 @@ class Tracer:
     def _depends_on(self, comparisons: set[Place], call: ExampleCall) -> bool:
         with suppress(ScopeIRError):
             answers = (self._answers | dict.fromkeys(comparisons, truth) for truth in (True, False))
-            if_true, if_false = (self._trace(call, False, given) for given in answers)
+            if_true, if_false = (self._trace(call, False, given, None) for given in answers)
             return compare_traces(if_true, if_false, {}, Facts(), {}) is None
         return True
 
     def check_against_plain(self, session: TraceSession) -> None:
         """Raises if the model does something else when its dynamic sizes are the example's numbers."""
-        if session.log is None or not session.call.sizes:
+        if session.log is None:
             return
-        if any(name.startswith(_ASKS_FOR_SYMBOLS) for code in session.user_code for name in code.co_names):
-            return  # It takes another path on purpose.
         static = session.call.with_fixed(session.call.examples)
         try:
-            plain = self(static, False)
+            plain = self._trace(static, False, self._answers, CallLog)
         except UntraceableError as error:  # torch.export would follow the symbols too.
             raise error.without_export() from error
-        if (count := _difference(session, plain)) is None:
+        if _difference(session, plain) is None:
             return
         # The first trace may have filled a cache, and a frozen model may differ from call to call.
-        again, plain_again = self(session.call), self(static, False)
-        if _difference(again, plain_again) is not None and _difference(plain, plain_again) is None:
-            if steps := session.recorder.steps[: count or 1]:
+        general = self._trace(session.call, True, self._answers, LenientLog)
+        plain, again = (self._trace(static, False, self._answers, LenientLog) for _ in range(2))
+        if (count := _difference(general, plain)) is not None and _difference(plain, again) is None:
+            if steps := general.recorder.steps[: count or 1]:
                 raise located_error(steps[-1][1].location, _TELLS_SYMBOL)
             raise ScopeIRError(Diagnostic(_TELLS_SYMBOL, self._forward_line()))
 

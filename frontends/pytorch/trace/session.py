@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from types import CodeType
 from typing import Any
 
 import torch
@@ -57,7 +56,6 @@ class TraceSession(Route):
         self.log: CallLog | None = None
         self.outputs: tuple[Tree, list[SSAValue]] = LEAF, []
         self.layer_calls: dict[str, LayerCall] = {}
-        self.user_code: Collection[CodeType] = ()
         self.keeps_gradients = False
         self.guards = self.recorder.sizes.guards
         self.examples = call.examples

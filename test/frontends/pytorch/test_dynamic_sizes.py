@@ -234,7 +234,12 @@ def is_hashable(number):
         return False
 
 
+def doubled(x):
+    return x + x if isinstance(len(x), torch.SymInt) else x * 2
+
+
 TELLS_A_SYMBOL = {
+    "beside a path for symbols": lambda x: doubled(x) * (2 if is_plain(len(x)) else 3),
     "type": lambda x: x * 2 if type(x.shape[0]) is int else x + 1,
     "in a helper": lambda x: x * 2 if is_plain(x.shape[0]) else x * 3,
     "an attribute": lambda x: x * 2 if hasattr(x.shape[0], "real") else x,
@@ -374,6 +379,10 @@ def test_names_work_through_export_too():
         lambda x, y: x + y, (torch.ones(3), torch.ones(1)), None, sizes, capture="export"
     )
     assert_same(program.to_module()(torch.ones(9), torch.ones(1)), torch.full((9,), 2.0))
+    program = scopeir.from_torch(
+        lambda *xs: xs[0] + xs[1], (torch.ones(3), torch.ones(3)), None, [N, N], capture="export"
+    )
+    assert_same(program.to_module()(torch.ones(9), torch.ones(9)), torch.full((9,), 2.0))
 
 
 @pytest.mark.parametrize(
