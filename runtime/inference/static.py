@@ -56,6 +56,7 @@ _STATIC_WITHOUT_META = {
     *("quantile", "nanquantile", "linspace", "logspace", "fill_diagonal_", "ctc_loss"),
     *("fake_quantize_per_tensor_affine", "fake_quantize_per_channel_affine", "_grouped_mm"),
     *("_ctc_loss_backward", "multi_margin_loss_backward", "multilabel_margin_loss_backward"),
+    *("_foreach_addcmul", "_foreach_addcmul_", "_foreach_addcdiv", "_foreach_addcdiv_"),
     "fractional_max_pool3d_backward",
 }
 _UNTAGGED_DYNAMIC = {

@@ -173,6 +173,9 @@ WRITES = {
     "a factory's out": lambda x: torch.arange(6, out=x[1]),
     "foreach with a repeat": lambda x: torch._foreach_add_([x, x[0], x], [1, 2, 3]),
     "foreach of lists": lambda x: torch._foreach_addcmul_([x[0], x[1]], [x[1], x[0]], [x[2], x[3]], 2),
+    "foreach with a tensor of scalars": lambda x: torch._foreach_addcmul_(
+        [x[0], x[1]], [x[2] * 2, x[3] * 2], [x[2] + 1, x[3] + 1], torch.tensor([2.0, 3.0])
+    ),
     "fill of an expanded view": lambda x: x[0].expand(3, 6).fill_(1),
     "a wrapped diagonal": lambda x: x.t().fill_diagonal_(7, wrap=True),
     "a view that the result's strides forbid": lambda x: x.add_((x * 2).t().tril_().t().view(-1).sum()),
