@@ -62,6 +62,14 @@ def test_guards_go_into_the_archive(tmp_path):
             module(torch.ones(rows, 4), torch.ones(length), 1)
 
 
+def test_a_guard_on_a_slice_whose_start_may_be_negative_reads_back(tmp_path):
+    def centered(x):
+        return torch.arange(19.0)[10 - x.shape[0] : 9 + x.shape[0]].view(2 * x.shape[0] - 1) + x.sum()
+
+    written(scopeir.from_torch(centered, (torch.ones(4),), dynamic_shapes=[{0: "n"}]), tmp_path)
+    assert_same(scopeir.load(tmp_path / "model.pt2").to_module()(torch.ones(6)), centered(torch.ones(6)))
+
+
 @dataclasses.dataclass
 class Result:
     value: torch.Tensor

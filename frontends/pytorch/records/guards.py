@@ -15,6 +15,7 @@ _SOURCE = re.compile(r"L((?:\[(?:'[^'\\]*+'|\d++)\]|\.(?!size\()\w++)++)(?:\.siz
 _KEY = re.compile(r"\['([^']*)'\]|\[(\d+)\]|\.(\w+)")
 _VARIADIC = re.compile(r"\A(\w+)_(\d++)(?=\.|\Z)")
 _PREFIX = re.compile(r"\b(?:math\.|torch\._?sym_)")
+_CHOICE = re.compile(r"\bite\(")
 
 
 def size_guards(code: Iterable[str], signature: Signature, positions: Sequence[int]) -> list[str]:
@@ -41,7 +42,7 @@ def size_guards(code: Iterable[str], signature: Signature, positions: Sequence[i
             continue
         try:
             text = _PREFIX.sub("", _SOURCE.sub(size_of, line[: MAX_SIZE_EXPRESSION_LENGTH + 1]))
-            if names_in(guard := parse_size(text)):
+            if names_in(guard := parse_size(_CHOICE.sub("select(", text))):
                 guards[str(guard)] = None
         except (KeyError, IndexError, ScopeIRError):
             raise ScopeIRError(
