@@ -143,13 +143,11 @@ _ON_EACH_PART = {
     *("gather", "embedding", "index.Tensor", "index_select", "index_put", "slice_scatter"),
     *("select_scatter", "scatter.src", "scatter_add", "neg", "sum.dim_IntList", "mean", "mean.dim", "cumsum"),
 }
+_FILLS = {"full", "full_like", "scalar_tensor"}
+_FACTORIES = _FILLS | {"empty.memory_format", "empty_strided"}
 
 
 def _on_each_part(operator: Any, *args: Any, **kwargs: Any) -> Any:
-    if kwargs.get("dtype") is not None or (
-        operator is aten.slice_scatter.default and type(args[1]) is not Pair
-    ):
-        return NotImplemented
     real, imag = (
         operator(*(arg[part] if type(arg) is Pair else arg for arg in args), **kwargs) for part in (0, 1)
     )
@@ -158,8 +156,13 @@ def _on_each_part(operator: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _apply(name: str, operator: Any, dtype: torch.dtype | None, args: Any, kwargs: Any) -> Any:
     """`dtype` is that of the parts of the result, if it is complex."""
+    if name in _FACTORIES:
+        args = (*args[:-1], _pair(args[-1])) if name in _FILLS else args
+        made = _on_each_part(operator, *args, **kwargs | {"dtype": dtype or kwargs["dtype"]})
+        return made if dtype else made.real
     if name in _ON_EACH_PART:
-        return _on_each_part(operator, *args, **kwargs)
+        is_cast = kwargs.get("dtype") is not None or (name == "slice_scatter" and type(args[1]) is not Pair)
+        return NotImplemented if is_cast else _on_each_part(operator, *args, **kwargs)
     if dtype is not None and name.startswith(("add", "sub", "mul", "div")):
         args = pytree.tree_map_only(torch.Tensor, lambda x: x.to(dtype), args)
     result = _RULES[name](*args, **kwargs)
@@ -176,7 +179,8 @@ def _has_rule(op: AtenOp) -> bool:
     name = op.name.removeprefix("aten.")
     values = (*operands_of(op), *op.results)
     is_half = any((info := tensor_info(value.type)) and info.dtype == "complex32" for value in values)
-    return (name in _RULES or name in _ON_EACH_PART) and not is_half and any(map(_part_dtype, values))
+    is_known = name in _RULES or name in _ON_EACH_PART or name in _FACTORIES
+    return is_known and not is_half and any(map(_part_dtype, values))
 
 
 def lower_complex(

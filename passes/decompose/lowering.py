@@ -135,7 +135,7 @@ class Lowering(Builder):
             self._expanding.pop()
 
     def _loop_for(self, call: OpCall, operands: Sequence[SSAValue]) -> Sequence[SSAValue] | None:
-        if self._is_kept(call.op_class.schema) or call.is_quantized:
+        if call.is_quantized or (self._is_kept(call.op_class.schema) and self._source not in self._forced):
             return None
         loop = recurrent_loop(self, self.tracer, call, operands)
         if loop is None:

@@ -131,6 +131,27 @@ def _max_pool(call: OpCall, builder: ProgramBuilder, args: dict[str, Any]) -> Se
     return builder.call(op_class(f"{call.op_class.name}_with_indices"), (), args, types).results[:1]
 
 
+def _max_pool_1d(call: OpCall, builder: ProgramBuilder, args: dict[str, Any]) -> Sequence[SSAValue] | None:
+    """No rule could pass on a window of dynamic size: torch takes only plain numbers for it."""
+    if call.is_quantized:
+        return None
+
+    def as_image(shape: Sequence[Any], dtype: str) -> Attribute:
+        return tensor_type([*shape[:-1], 1, shape[-1]], dtype)
+
+    source, kernel, stride, padding, dilation, ceil_mode = args.values()
+    image = builder.call(op_class("aten.unsqueeze"), [source, -2], {}, [as_image(*info_of(source))])
+    window = [1, *kernel], [1, *(stride or kernel)], [0, *padding], [1, *dilation]
+    types = [as_image(call.result.shape, dtype) for dtype in (call.result.dtype, "int64")]
+    pooled = builder.call(
+        op_class("aten.max_pool2d_with_indices"), [*image.results, *window, ceil_mode], {}, types
+    )
+    return [
+        builder.call(op_class("aten.squeeze.dims"), [value, [-2]], {}, [wanted]).results[0]
+        for value, wanted in zip(pooled.results, call.result_types)
+    ]
+
+
 SHORTCUTS: dict[str, Shortcut] = {
     f"aten.{name}": shortcut
     for names, shortcut in (
@@ -139,6 +160,7 @@ SHORTCUTS: dict[str, Shortcut] = {
         (("_reshape_alias",), lambda call, builder, args: _emit(call, builder, "aten.as_strided", **args)),
         (("_reshape_alias_copy", "as_strided_copy"), _strided_copy),
         (("batch_norm",), _batch_norm),
+        (("max_pool1d", "max_pool1d_with_indices"), _max_pool_1d),
         (("max_pool2d", "max_pool3d"), _max_pool),
         (("conv1d", "conv2d", "conv3d"), _convolution),
         (("to.dtype", "to.device", "to.dtype_layout", "to.other", "type_as"), _convert),

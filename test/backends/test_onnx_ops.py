@@ -381,3 +381,33 @@ def test_rarer_fallbacks():
     }
     torch.manual_seed(0)
     assert_each_matches(functions, torch.rand(3, 3) + torch.eye(3))
+
+
+def test_convolutions_whose_settings_depend_on_sizes():
+    down, up = nn.Conv2d(2, 2, 3, 2, 1), nn.ConvTranspose2d(2, 3, 3, 2, 1)
+
+    def model(x):
+        batch, _, height, width = x.shape
+        own_filters = down.weight.repeat(batch, 1, 1, 1) * x.mean((2, 3)).view(-1, 1, 1, 1)
+        return (
+            up(down(x), output_size=x.shape),
+            F.conv2d(x, down.weight, down.bias, 2, (height % 2, width % 3)),
+            F.conv2d(x.reshape(1, -1, height, width), own_filters, groups=batch),
+        )
+
+    calls = [(torch.randn(*sizes),) for sizes in ((2, 2, 6, 5), (3, 2, 7, 4), (1, 2, 4, 6))]
+    assert_onnx_matches(model, calls, [{0: "batch", 2: "height", 3: "width"}])
+
+
+def test_a_spectrum_written_into_complex_zeros():
+    def model(x):
+        modes = torch.full((x.shape[0], 5), 1 - 2j) + torch.zeros(x.shape[0], 5, dtype=torch.cfloat)
+        modes[:, :2] = torch.fft.rfft(x)[:, :2]
+        return torch.fft.irfft(modes), torch.ones_like(modes, dtype=torch.float64)
+
+    assert_onnx_matches(model, [(torch.randn(rows, 8),) for rows in (2, 3)], [{0: "batch"}])
+
+
+def test_an_lstm_with_projections_over_a_dynamic_length():
+    model = nn.Sequential(nn.LSTM(3, 4, 2, bidirectional=True, proj_size=2)).eval()
+    assert_onnx_matches(model, [(torch.randn(length, 2, 3),) for length in (4, 1, 7)], [{0: "length"}])

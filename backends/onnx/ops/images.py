@@ -24,7 +24,7 @@ def _convolution(
     dilation: list[Any],
     is_transposed: bool,
     extra: list[Any],
-    groups: int,
+    groups: Any,
 ) -> Any:
     if x.rank != weight.rank:
         return NotImplemented
@@ -34,9 +34,12 @@ def _convolution(
     options = {"strides": stride, "pads": padding * 2, "dilations": dilation, "group": groups}
     if {int} == set(map(type, weight.shape)):
         options["kernel_shape"] = list(weight.shape[2:])
-    if x.dtype in (*HALVES, "float32") and not is_transposed:
+    if {int} != set(map(type, padding + extra)):
+        return NotImplemented
+    has_kernel = x.dtype in (*HALVES, "float32") and type(groups) is int
+    if has_kernel and not is_transposed:
         return g.Conv(x, weight, bias, **options)
-    if x.dtype in (*HALVES, "float32") and all(amount < step for amount, step in zip(extra, stride)):
+    if has_kernel and all(amount < step for amount, step in zip(extra, stride)):
         return g.ConvTranspose(x, weight, bias, output_padding=extra, **options)
 
     # ONNX Runtime has no kernel for the rest, so gather each window, and multiply.

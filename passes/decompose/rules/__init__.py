@@ -40,6 +40,7 @@ class Rule(NamedTuple):
 
 NEEDLESS_SPECIAL_CASES = {
     *("nll_loss_nd", "cross_entropy_loss", "channel_shuffle", "lerp", "feature_dropout"),
+    "feature_alpha_dropout",
     *("logsumexp", "max_unpool2d", "max_unpool3d", "tensordot", "trapezoid", "trapz", "squeeze_copy"),
 }
 """Their rules branch on a size being 0 or 1, but the general path is right there too, as the sweep checks."""

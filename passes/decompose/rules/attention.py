@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from functools import reduce
 from typing import Any
 
 import torch
 
 from ..shortcuts import OpCall
-from .table import as_tensor, aten, holds, positions, rule, widened
+from .table import as_tensor, aten, holds, positions, require, rule, widened
 
 _VECTOR_BYTES = {"AVX512": 64, "AVX2": 32}.get(torch.backends.cpu.get_cpu_capability(), 16)
 
@@ -34,7 +35,17 @@ def _attention(
     is_fused = query.dim() == 4 and dropout == 0 and _fits_fused_kernel(query, key, value)
     scores = _scores(query, key, mask, is_causal, scale, is_fused)
     weights = _weights(scores, is_fused and mask is None and call.device == "cpu")
-    return ((torch.dropout(weights, dropout, True) if dropout else weights) @ value).to(dtype)
+    result = (torch.dropout(weights, dropout, True) if dropout else weights) @ value
+    _require_broadcast(result, query, key, value)
+    return result.to(dtype)
+
+
+def _require_broadcast(result: torch.Tensor, query: torch.Tensor, *others: torch.Tensor) -> None:
+    """If an operand is empty, eager gives the query's batch, whose very rank may not be the result's."""
+    is_same = query.dim() == result.dim() and math.prod(query.shape[:-2]) == math.prod(result.shape[:-2])
+    is_safe = is_same | (reduce(torch.sym_min, (x.numel() for x in (query, *others))) > 0)
+    if not holds(is_safe):
+        require(as_tensor(is_safe, query), "Core ATen cannot broadcast the query of an empty attention")
 
 
 @rule("_scaled_dot_product_flash_attention_for_cpu")

@@ -11,6 +11,9 @@ import torch
 
 from .table import aten, either, rule, torchs_rule
 
+_SELU_FLOOR = 1.7580993408473766
+"""How far below zero SELU saturates."""
+
 rule("_efficientzerotensor")(lambda size, **options: torch.zeros(size, **options))
 
 
@@ -79,3 +82,11 @@ def _bernoulli(x: torch.Tensor, p: float, *, generator: None = None) -> Any:
     """Dropout's mask comes from the same kernel. torch's rule, `rand() < p`, draws other numbers."""
     _, mask = aten.native_dropout(torch.ones(x.shape, dtype=torch.float32, device=x.device), 1 - p, True)
     return mask.to(x.dtype)
+
+
+@rule("alpha_dropout")
+def _alpha_dropout(x: torch.Tensor, p: float, is_training: bool) -> Any:
+    """Drawn for `x` itself, since its layout decides which element gets which number."""
+    kept = aten.native_dropout(x, p, is_training)[1].to(x.dtype)
+    scale = ((_SELU_FLOOR**2 * p + 1) * (1 - p)) ** -0.5
+    return x * (kept * scale) + ((kept - 1) * (_SELU_FLOOR * scale) + _SELU_FLOOR * scale * p)

@@ -173,6 +173,15 @@ def _embedding_bag_composite(*args: Any) -> Any:
     return aten._embedding_bag(*args)
 
 
+@rule("embedding_renorm")
+def _embedding_renorm(table: torch.Tensor, indices: torch.Tensor, limit: float, order: float) -> Any:
+    rows = table[indices.flatten()]
+    norms = torch.linalg.vector_norm(rows, order, 1, keepdim=True)
+    return table.index_put(
+        [indices.flatten()], torch.where(norms > limit, rows * (limit / (norms + 1e-7)), rows)
+    )
+
+
 @rule("one_hot")
 def _one_hot(x: torch.Tensor, count: Any = -1) -> Any:
     if holds(count == -1):

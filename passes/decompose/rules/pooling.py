@@ -43,11 +43,6 @@ def _adaptive_max_pool(x: torch.Tensor, counts: Sequence[int]) -> Any:
     return values, torch.where(values.isnan(), (places * windows.isnan()).amax(-1), first)
 
 
-@rule("max_pool1d")
-def _max_pool_1d(x: torch.Tensor, *settings: Any) -> Any:
-    return aten.max_pool1d_with_indices(x, *settings)[0]
-
-
 @rule("adaptive_avg_pool2d", "adaptive_avg_pool3d")
 def _adaptive_avg_pool(x: torch.Tensor, counts: Sequence[Any]) -> Any:
     """The composites branch on a count being 1."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ....dialects.aten.schema import per_dimension
 from ..shortcuts import OpCall
 from .table import aten, broadcast, either, fallback, is_static, positions, rule, torchs_rule, widened
 
@@ -27,6 +28,22 @@ def _matmul(left: torch.Tensor, right: torch.Tensor) -> Any:
     batch = broadcast(left.shape[:-2], right.shape[:-2])
     first, second = (x.expand(*batch, -1, -1).reshape(math.prod(batch), *x.shape[-2:]) for x in (left, right))
     return torch.bmm(first, second).view(*batch, left.shape[-2], right.shape[-1])
+
+
+@fallback("convolution")
+def _convolution(x: torch.Tensor, weight: torch.Tensor, bias: Any, *options: Any) -> Any:
+    """Back ends take only constant padding."""
+    stride, padding, dilation, is_transposed, extra, groups = options
+    if is_static(*padding, *extra):
+        return NotImplemented
+    padding, extra = (per_dimension(amounts, x.dim() - 2) for amounts in (padding, extra))
+    if not is_transposed:
+        x = aten.constant_pad_nd(x, [amount for amount in reversed(padding) for _ in range(2)])
+        return torch.convolution(x, weight, bias, stride, [0], dilation, False, [0], groups)
+    whole = torch.convolution(x, weight, None, stride, [0], dilation, True, [0], groups)
+    ends = [amount for cut, more in zip(padding[::-1], extra[::-1]) for amount in (-cut, more - cut)]
+    result = aten.constant_pad_nd(whole, ends)
+    return result if bias is None else result + bias.view(-1, *[1] * len(padding))
 
 
 @rule("addbmm")

@@ -130,6 +130,21 @@ CASES = {
         lambda x: torch.stft(x, 8, window=torch.hann_window(8), return_complex=True).abs(),
         lambda n: torch.randn(n + 9),
     ),
+    "istft": (
+        lambda z: [
+            torch.istft(z, 8, 2, width, torch.hamming_window(width), length=n)
+            for width, n in ((6, None), (8, 5), (8, 12))
+        ],
+        lambda n: torch.randn(2, 5, n + 2, dtype=torch.cfloat),
+    ),
+    "pooling over the whole length": (
+        lambda x: (
+            F.max_pool1d(x[0, 0], x.shape[3]),
+            *F.max_pool1d(x[0], x.shape[3] // 2 + 1, return_indices=True),
+        ),
+        images,
+    ),
+    "embedding with max_norm": (lambda n: F.embedding(n, torch.arange(8.0).view(4, 2), max_norm=4), counts),
     "bit casts": (bit_casts, extremes),
     "circular padding": (lambda x: F.pad(x, (1, 1, -1, 1), "circular"), images),
     "adaptive max pooling": (lambda x: F.adaptive_max_pool2d(x.round(), (2, 3), True), images),
@@ -187,6 +202,20 @@ def test_a_recurrent_layer_over_a_dynamic_length_becomes_a_loop(make):
 def test_the_other_grouped_products(shapes):
     offsets = torch.tensor([4, 4, 12], dtype=torch.int32)
     assert_matches_eager(lambda: (torch._grouped_mm, (*map(torch.randn, shapes), offsets)), CHECKED)
+
+
+def test_an_empty_attention_whose_rank_would_change_is_refused_when_it_comes():
+    query, key = torch.randn(4, 3, 8), torch.randn(2, 4, 6, 8)
+    attend = lambda query, key: F.scaled_dot_product_attention(query, key, key)  # noqa: E731
+    program = scopeir.from_torch(attend, (query, key), dynamic_shapes=[{1: "n"}, None])
+    module = program.run_passes(CHECKED).to_module()
+    assert_same(module(query, key), attend(query, key))
+    with pytest.raises(RuntimeError, match="cannot broadcast the query of an empty attention"):
+        module(query[:, :0], key)
+
+
+def test_alpha_dropout_draws_in_the_order_of_memory():
+    assert_matches_eager(lambda: (lambda x: F.alpha_dropout(x.T, 0.3, True), (values(5),)), CHECKED)
 
 
 def test_the_bits_of_a_nan_are_refused_when_it_comes():
