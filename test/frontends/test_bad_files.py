@@ -108,6 +108,7 @@ def changed(content, member, path, value):
 
 GRAPH = "graph_module graph"
 SIZE = f"{GRAPH} tensor_values input sizes 0 as_expr expr_str"
+OUTPUT = "graph_module signature output_specs 0"
 CALL = "graph_module module_call_graph 0 signature"
 
 
@@ -133,6 +134,9 @@ CALL = "graph_module module_call_graph 0 signature"
         (MODEL, f"{GRAPH} tensor_values input layout", 1, "sparse_coo tensors are not supported"),
         (MODEL, f"{GRAPH} outputs", [], "corrupt"),
         (MODEL, SIZE, "print('evaluated')", "cannot read the size"),
+        (MODEL, SIZE, "Float('nan')", "a size is no integer"),
+        (MODEL, OUTPUT, {"other_mutation": {}}, "unknown kind of output 'other_mutation'"),
+        (MODEL, OUTPUT, {"buffer_mutation": {}}, "'buffer_name' is missing"),
         (MODEL, f"{CALL} out_spec", "[1, null]", "corrupt"),
     ],
 )

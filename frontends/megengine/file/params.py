@@ -51,6 +51,7 @@ _MULTI_TYPE_MODES = _numbered(
     "ISNAN ISINF",
     first=6,
 )
+_NO_AXIS = 7
 _EVERY_AXIS = 2**31 - 1
 
 
@@ -70,7 +71,7 @@ def _sizes(first: int, default: int = 0, count: int = 2) -> Field:
     return lambda table: tuple(table.scalar(slot, "I", default) for slot in range(first, first + count))
 
 
-def _optional_axis(slot: int, absent: int = 7) -> Field:
+def _optional_axis(slot: int, absent: int = _NO_AXIS) -> Field:
     return lambda table: () if (axis := table.scalar(slot, "i", absent)) == absent else (axis,)
 
 

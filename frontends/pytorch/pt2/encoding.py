@@ -10,7 +10,7 @@ from xdsl.ir import Attribute
 
 from ....core.errors import ScopeIRError
 from ....core.limits import MAX_RANK, is_size
-from ....core.sizes import Size
+from ....core.sizes import Size, kind_of_number
 from ....dialects.model.placement import ObservedTensor
 from ....dialects.types import tensor_type
 from ..records.symbolic_sizes import parse_sympy_size
@@ -115,7 +115,10 @@ def static_size(size: Any) -> int | None:
 
 def dynamic_sizes(sizes: list[Any]) -> dict[int, Size]:
     dynamic = [dim for dim, size in enumerate(sizes) if static_size(size) is None]
-    return {dim: parse_sympy_size(sizes[dim]["as_expr"]["expr_str"]) for dim in dynamic}
+    found = {dim: parse_sympy_size(sizes[dim]["as_expr"]["expr_str"]) for dim in dynamic}
+    if any(kind_of_number(size) != "int" for size in found.values()):
+        raise Malformed("a size is no integer")
+    return found
 
 
 def _example_size(size: Any) -> int | None:

@@ -14,7 +14,7 @@ from ....core.document import Document
 from ....core.errors import Diagnostic, Position, ScopeIRError, first_line, printable
 from ....core.performance import collector_paused
 from ....dialects.validity import check_module
-from ..records.graph import Export, Graph, InputRole, OutputRole
+from ..records.graph import WRITE_BACKS, Export, Graph, InputRole, OutputRole
 from ..records.module_stacks import StackReader
 from ..records.program_import import import_program
 from ..records.state_records import in_model_order
@@ -213,4 +213,4 @@ def _input_role(kind: str, spec: Any, entry: Any, graph: Any) -> InputRole:
 
 
 def _output_role(kind: str, spec: Any) -> OutputRole:
-    return OutputRole(kind, spec.get(kind.replace("mutation", "name")))
+    return OutputRole(kind, spec[kind.replace("mutation", "name")] if kind in WRITE_BACKS else None)

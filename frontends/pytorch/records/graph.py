@@ -79,6 +79,9 @@ class InputRole(NamedTuple):
     """An argument's dynamic sizes by dimension, in export's symbols. An integer has the dimension 0."""
 
 
+WRITE_BACKS = ("buffer_mutation", "parameter_mutation", "user_input_mutation")
+
+
 class OutputRole(NamedTuple):
     """What one output of the graph stands for."""
 

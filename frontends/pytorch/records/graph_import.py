@@ -169,16 +169,10 @@ class GraphImporter:
                 results = self._control_flow(AutocastOp, [], types, [body], outer, **settings)
                 self._is_in_autocast = was_inside
                 return results
+            case "wrap_with_autocast", _, _, _, _, body, *outer:
+                return self.inline(body, outer)[: len(types)]
             # A program is the forward computation, which does not depend on the grad mode.
-            case ("wrap_with_set_grad_enabled", _, body, *outer) | (
-                "wrap_with_autocast",
-                _,
-                _,
-                _,
-                _,
-                body,
-                *outer,
-            ):
+            case "wrap_with_set_grad_enabled", _, body, *outer:
                 return self.inline(body, outer)[: len(types)]
             case "invoke_subgraph", body, _, *inputs:
                 return self.inline(body, inputs)

@@ -21,7 +21,7 @@ from ....dialects.model.placement import Placement
 from ....dialects.model.signature import Input, Parameter, Signature
 from ....dialects.model.trees import LEAF, Tree
 from ....dialects.structure import entry_function
-from .graph import Export, InputRole
+from .graph import WRITE_BACKS, Export, InputRole
 from .graph_import import GraphImporter, StateRead, scope_remaining_ops
 from .guards import size_guards
 from .held_tensors import refuse_hidden_writes
@@ -205,7 +205,7 @@ def _describe_outputs(
     for (kind, target), value in zip(export.outputs, outputs, strict=True):
         if kind == "user_output":
             returned.append(value)
-        elif kind.endswith("_mutation"):
+        elif kind in WRITE_BACKS:
             written.append(value)
             is_input = kind == "user_input_mutation"
             signature.writes.append(
