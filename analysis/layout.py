@@ -49,10 +49,17 @@ def requested_format(op: Operation) -> str | None:
     return found if isinstance(op, AtenOp) and (found := _format_of(op)) in _CHANNELS_LAST else None
 
 
-def has_ambiguous_format(shape: Sequence[Any]) -> bool:
+def has_ambiguous_format(shape: Sequence[Any], meets_conv1d: bool = False) -> bool:
     """Sizes of 1 may let it be contiguous and channels-last at once; then their strides steer a convolution."""
     may_be_one = [size == 1 or type(size) is not int for size in shape]
-    return len(shape) in (4, 5) and (may_be_one[1] or all(may_be_one[2:]))
+    has_formats = len(shape) in (4, 5) or (meets_conv1d and len(shape) == 3)
+    return has_formats and (may_be_one[1] or all(may_be_one[2:]))
+
+
+def is_conv1d(op: Operation) -> bool:
+    """torch runs it as a convolution of images, so sequences have a channels-last format too."""
+    is_convolution = isinstance(op, AtenOp) and "conv" in aten_name(op)
+    return is_convolution and len(op.binding.constants.get("stride", ())) == 1  # pyright: ignore
 
 
 def reads_storage(op: Operation) -> bool:
@@ -173,7 +180,7 @@ def _computed(op: AtenOp, operands: Sequence[Geometry], shape: tuple[Any, ...]) 
     if name in traits.CONTIGUOUS_IF_OPERANDS_ARE or (
         name and "core" in tags and name not in traits.IRREGULAR
     ):
-        if len(shape) < 2 or all(map(_is_plainly_contiguous, operands)):
+        if len(shape) < 2 or all(_is_plainly_contiguous(operand, op) for operand in operands):
             return Geometry.dense(shape)
         if name in traits.IMAGE_OPS and len(shape) == 4:  # In either format, the pixels are evenly spaced.
             batch, channel, _, pixel = Geometry.unknown(shape).strides
@@ -197,8 +204,8 @@ def _casts_expanded_operand(op: AtenOp, operands: Sequence[Geometry]) -> bool:
     return len(dtypes) > 1 and not effects_of(op).writes
 
 
-def _is_plainly_contiguous(geometry: Geometry) -> bool:
-    if has_ambiguous_format(geometry.shape):
+def _is_plainly_contiguous(geometry: Geometry, reader: Operation) -> bool:
+    if has_ambiguous_format(geometry.shape, is_conv1d(reader)):
         return geometry.strides == dense_strides(geometry.shape)
     return geometry.is_contiguous
 

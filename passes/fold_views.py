@@ -63,6 +63,7 @@ class _ViewFolder:
             if layout.regroups_bytes(op)
         }
         """The memory whose offset matters."""
+        self._has_conv1d = bool(analyses.ops_where(layout.is_conv1d))
         self._builder = Builder()
         self._successors: dict[Operation, Operation | None] = {}
         """For each op that a later one now bypasses: that one, or None if the two cancelled."""
@@ -115,7 +116,7 @@ class _ViewFolder:
 
     def _has_same_format(self, first: SSAValue, second: SSAValue) -> bool:
         """For two tensors whose strides can differ only in dimensions of size 1."""
-        if not layout.has_ambiguous_format(self._sizes.shape(first)):
+        if not layout.has_ambiguous_format(self._sizes.shape(first), self._has_conv1d):
             return True
         geometry = self._layouts.of(first)
         return geometry.has_known_strides and geometry.strides == self._layouts.of(second).strides
@@ -154,7 +155,7 @@ class _ViewFolder:
             value.owner.attributes = outer.attributes  # pyright: ignore[reportAttributeAccessIssue]
         elif (
             None in (shape := info_of(result).shape)
-            or layout.has_ambiguous_format(shape)
+            or layout.has_ambiguous_format(shape, self._has_conv1d)
             or not self._is_view(outer)
         ):
             return

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from ..analysis.call_contract import CallContract, layout_bound_inputs, offset_bound_inputs
+from ..analysis.layout import has_ambiguous_format
 from ..analysis.manager import Analyses
 from ..core.diagnostics import op_error
 from ..core.errors import ScopeIRError
@@ -98,13 +99,18 @@ class Boundary:
                 f"{self._name(index)} starts at element {tensor.storage_offset()} of its storage, but the "
                 f"program's as_strided counts on {placement.offset}; capture with this input"
             )
-        if tensor.layout is not torch.strided or (placement.is_contiguous and tensor.is_contiguous()):
+        if tensor.layout is not torch.strided:
             return tensor
         shape = tuple(tensor.shape)
-        strides = placement.strides_for(shape)
-        if same_strides(shape, strides, tensor.stride()):
+        is_ambiguous = (
+            not torch.compiler.is_compiling() and 1 in shape[1:] and has_ambiguous_format(shape, True)
+        )
+        if placement.is_contiguous and tensor.is_contiguous() and not is_ambiguous:
             return tensor
-        is_written = index in self.written
+        strides, is_written = placement.strides_for(shape), index in self.written
+        if same_strides(shape, strides, tensor.stride()):
+            is_steering = is_ambiguous and strides != tensor.stride() and index not in self._fixed
+            return tensor.as_strided(shape, strides) if is_steering and not is_written else tensor
         repeats = is_written and not torch.compiler.is_compiling() and geometry_of(tensor).overlaps_itself
         if (
             index in self._fixed

@@ -88,7 +88,7 @@ class ObservedTensor(NamedTuple):
 def _channels_last_order(tensor: ObservedTensor) -> tuple[int, ...] | None:
     """With sizes of 1 such a tensor is also contiguous, yet a convolution goes by its strides."""
     order = (0, *range(2, len(tensor.shape)), 1)
-    if len(tensor.shape) not in (4, 5) or tensor.strides == dense_strides(tensor.shape):
+    if len(tensor.shape) not in (3, 4, 5) or tensor.strides == dense_strides(tensor.shape):
         return None
     return order if tensor.strides == dense_strides(tensor.shape, order) else None
 

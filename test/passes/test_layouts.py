@@ -82,3 +82,39 @@ def test_an_offset_counts_from_the_start_of_an_input_s_storage(function, passes)
     torch.testing.assert_close(
         program.to_module()(torch.arange(12.0)[2:8]), function(torch.arange(12.0)[2:8])
     )
+
+
+class Flattened(nn.Module):
+    def __init__(self, conv, prepare):
+        super().__init__()
+        self.conv, self.prepare = conv, prepare
+
+    def forward(self, x):
+        features = self.conv(self.prepare(x))
+        return features.flatten(1), features.transpose(1, 2).flatten(1)
+
+
+@pytest.mark.parametrize("shape", [(2, 8, 1), (2, 1, 4)])
+@pytest.mark.parametrize("kind", [nn.Conv1d, nn.ConvTranspose1d])
+@pytest.mark.parametrize("where", ["model", "model, with a copy", "example", "later call"])
+def test_a_transposed_sequence_with_one_channel_or_one_step(shape, kind, where):
+    """It counts as contiguous, and yet makes the result of a convolution channels-last."""
+    prepare = {
+        "model": lambda x: x.mT,
+        "model, with a copy": lambda x: x.mT.clone(memory_format=torch.contiguous_format),
+    }
+    model = Flattened(
+        kind(shape[2], 4, 3, padding=1 if kind is nn.Conv1d else 0), prepare.get(where, nn.Identity())
+    )
+    x = torch.randn(shape) if where in prepare else torch.randn(shape).mT
+    example = torch.randn(x.shape) if where == "later call" else x
+    for passes in ("decompose", "core-aten", "core-aten,fold-views"):
+        torch.testing.assert_close(
+            scopeir.from_torch(model, (example,)).run_passes(passes).to_module()(x), model(x)
+        )
+
+
+def test_a_grey_image_may_come_with_its_channel_last():
+    model, x = Flattened(nn.Conv2d(1, 4, 3), nn.Identity()), torch.randn(2, 8, 8, 1).permute(0, 3, 1, 2)
+    module = scopeir.from_torch(model, (torch.randn(x.shape),)).run_passes("core-aten").to_module()
+    torch.testing.assert_close(module(x), model(x))
