@@ -176,16 +176,30 @@ def _computed(op: AtenOp, operands: Sequence[Geometry], shape: tuple[Any, ...]) 
         return first if is_kept else Geometry.unknown(shape)
     if follows_operands(op.schema):
         order = memory_order(operands[:1] if name in traits.LIKE_FIRST else operands, shape)
-        return Geometry.unknown(shape)._replace(offset=0) if order is None else Geometry.dense(shape, order)
+        return Geometry.unknown(shape)._replace(offset=0) if order is None else _like(operands, shape, order)
     if name in traits.CONTIGUOUS_IF_OPERANDS_ARE or (
         name and "core" in tags and name not in traits.IRREGULAR
     ):
         if len(shape) < 2 or all(_is_plainly_contiguous(operand, op) for operand in operands):
-            return Geometry.dense(shape)
+            return _like(operands, shape)
         if name in traits.IMAGE_OPS and len(shape) == 4:  # In either format, the pixels are evenly spaced.
             batch, channel, _, pixel = Geometry.unknown(shape).strides
             return Geometry(shape, (batch, channel, pixel * shape[3], pixel))
     return Geometry.unknown(shape)
+
+
+def _like(
+    operands: Sequence[Geometry], shape: tuple[Any, ...], order: Sequence[int] | None = None
+) -> Geometry:
+    """A dense result. Where sizes of 1 let it have both formats, it may take channels-last from an operand."""
+    geometry = Geometry.dense(shape, order)
+    if 1 not in shape[1:] or not 3 <= len(shape) <= 5:
+        return geometry
+    channels_last = Geometry.dense(shape, format_order("channels_last", len(shape)))
+    has_both = geometry.is_contiguous and channels_last.is_contiguous
+    return (
+        channels_last if has_both and any(o.strides != dense_strides(o.shape) for o in operands) else geometry
+    )
 
 
 def follows_operands(schema: Schema) -> bool:

@@ -1,5 +1,8 @@
 """Ops whose kernels go by the layout of their operands find eager's after any pass."""
 
+import functools
+import random
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -96,11 +99,12 @@ class Flattened(nn.Module):
 
 @pytest.mark.parametrize("shape", [(2, 8, 1), (2, 1, 4)])
 @pytest.mark.parametrize("kind", [nn.Conv1d, nn.ConvTranspose1d])
-@pytest.mark.parametrize("where", ["model", "model, with a copy", "example", "later call"])
+@pytest.mark.parametrize("where", ["model", "model, with a copy", "model, scaled", "example", "later call"])
 def test_a_transposed_sequence_with_one_channel_or_one_step(shape, kind, where):
     """It counts as contiguous, and yet makes the result of a convolution channels-last."""
     prepare = {
         "model": lambda x: x.mT,
+        "model, scaled": lambda x: x.mT.flip(0) / 255,
         "model, with a copy": lambda x: x.mT.clone(memory_format=torch.contiguous_format),
     }
     model = Flattened(
@@ -118,3 +122,44 @@ def test_a_grey_image_may_come_with_its_channel_last():
     model, x = Flattened(nn.Conv2d(1, 4, 3), nn.Identity()), torch.randn(2, 8, 8, 1).permute(0, 3, 1, 2)
     module = scopeir.from_torch(model, (torch.randn(x.shape),)).run_passes("core-aten").to_module()
     torch.testing.assert_close(module(x), model(x))
+
+
+def test_a_grey_image_that_the_model_permutes_and_scales():
+    model = Flattened(nn.Conv2d(1, 4, 3), lambda x: x.permute(0, 3, 1, 2) / 255)
+    x = torch.randn(2, 8, 8, 1)
+    torch.testing.assert_close(
+        scopeir.from_torch(model, (x,)).run_passes("core-aten").to_module()(x), model(x)
+    )
+
+
+def convolved(x):
+    weight = torch.arange(3.0 * x.shape[1]).view(3, -1, *[1] * (x.dim() - 2))
+    return F.conv1d(x, weight) if x.dim() == 3 else F.conv2d(x, weight)
+
+
+STEPS = [
+    lambda x: x.mT,
+    lambda x: x.movedim(-1, 1),
+    lambda x: x / 3,
+    lambda x: x.flip(-1),
+    lambda x: x[:, :1],
+    lambda x: x.mean(-1, keepdim=True),
+    lambda x: x.clone(),
+    lambda x: x.reshape(x.shape),
+    lambda x: torch.where(x > 0, x, 0.0),
+    lambda x: x.unsqueeze(-1) if x.dim() == 3 else x[..., 0],
+    convolved,
+]
+
+
+def test_random_steps_on_sizes_of_one_before_a_convolution():
+    for seed in range(150):
+        draw = random.Random(seed)
+        x = torch.randn(2, *draw.choices([1, 1, 3, 4], k=draw.choice([2, 3])))
+        steps = draw.choices(STEPS, k=draw.randint(1, 4))
+        model = Flattened(
+            convolved, lambda x, steps=steps: functools.reduce(lambda y, step: step(y), steps, x)
+        )
+        passes = draw.choice(["core-aten", "fold-views,core-aten,fold-views"])
+        found = scopeir.from_torch(model, (x,)).run_passes(passes).to_module()(x)
+        torch.testing.assert_close(found, model(x), msg=f"seed {seed}")
