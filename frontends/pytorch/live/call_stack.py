@@ -71,7 +71,7 @@ class StackWatcher:
         self._stack: list[_Entry] = [(sys._getframe(1), (), None)]
         self._frames = {self._stack[0][0]}
         self._inner_calls: dict[tuple[Any, ...], tuple[_ModuleCall, ...]] = {}
-        self._locations = Memo[tuple[str, Any], LocationAttr](lambda key: make_location(key[0], *key[1]))
+        self._locations: dict[tuple[str, Any], LocationAttr] = {}
 
     def close(self) -> None:
         """Let go of the frames, and so of the tensors in their variables."""
@@ -94,7 +94,10 @@ class StackWatcher:
             calls = known
         if source[0] is None and frame is not None:
             source = _WATCHED_PATHS[frame.f_code.co_filename], frame.f_lineno
-        return self._locations[calls[0].label if calls else "", source]
+        label = calls[0].label if calls else ""
+        if (location := self._locations.get((label, source))) is None:
+            location = self._locations[label, source] = make_location(label, *source)
+        return location
 
     def _current(self, frame: FrameType | None) -> _Entry:
         stack, frames = self._stack, self._frames

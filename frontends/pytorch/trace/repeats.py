@@ -45,12 +45,10 @@ class Repeats:
         ):
             return function(*args, **kwargs)
         operands, slots = [], []
-        settings = (
-            dispatch_mode_count(),
-            torch.get_default_dtype(),
-            function is _ATTENTION and attention_settings(),
-        )
-        key = recorder.call_key((function, settings), args, kwargs, operands, slots, _unlike_any_other)
+        settings = (function, dispatch_mode_count(), torch.get_default_dtype())
+        if function is _ATTENTION:
+            settings += attention_settings()
+        key = recorder.call_key(settings, args, kwargs, operands, slots, _unlike_any_other)
         if (known := self._known.get(key)) is not None:
             plan_key, order, gives_tuple = known
             if order is not None:
