@@ -66,7 +66,7 @@ def _trace(
     if not is_kept:
         recorder.locate_op = lambda: UNKNOWN_LOCATION
     elif not (is_graph or watched.has_gradients):
-        recorder.locate_op = partial(watcher.location, skip=3)  # `add_step`, `record` and its caller.
+        recorder.locate_op = partial(watcher.location, skip=3)  # `add_step`, `apply` and its caller.
     if is_kept:
         recorder.layer_log = LayerLog(recorder, modules, session.layer_calls)
     try:

@@ -60,7 +60,7 @@ class PythonCalls(TorchFunctionMode):
         super().__init__()
         self._log = log
         self.recorder = recorder
-        self._call = Repeats(recorder).call
+        self._call = Repeats(recorder, self._check).call
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -69,18 +69,17 @@ class PythonCalls(TorchFunctionMode):
         elif (handler := _HANDLERS.get(func)) is not None:
             result = handler(self, func, args, kwargs)
         else:
-            self._check(func, types)
+            for cls in types:
+                if cls not in _PLAIN_CLASSES:
+                    self.recorder.refuse(
+                        f"{cls.__name__} overrides torch's functions, and a trace would leave out its rules"
+                    )
             result = self._call(func, args, kwargs)
         if self._log is not None:
             self._log.add(func, args, kwargs, result)
         return result
 
-    def _check(self, func: Any, types: Any) -> None:
-        for cls in types:
-            if cls not in _PLAIN_CLASSES:
-                self.recorder.refuse(
-                    f"{cls.__name__} overrides torch's functions, and a trace would leave out its rules"
-                )
+    def _check(self, func: Any) -> None:
         # vmap reaches an autograd.Function through an operator that leaves nothing of itself.
         if issubclass(type(func), HigherOrderOperator) and func.name() != "custom_function_call":
             self.recorder.refuse(higher_order(repr(func.name())))
@@ -150,7 +149,6 @@ class PythonCalls(TorchFunctionMode):
         index = args[1]
         if type(index) is tuple and any(type(item) is list and holds(item, torch.Tensor) for item in index):
             self.recorder.refuse(reads_values("indexing with a list of tensors (use torch.stack)"))
-        self._check(func, ())
         return self._call(func, (*without_symbolic_integers(args[0], index), *args[2:]), {})
 
     def _get_autograd_state(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

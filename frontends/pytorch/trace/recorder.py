@@ -65,8 +65,8 @@ class Recorder(TracedValues):
         super().__init__(builder, state, locate)
         self.locate_op = locate
         """A trace that is only compared with another needs locations only for its guards and refusals."""
-        self.last_call: tuple[Any, list[int]] | None = None
-        """Of the last call that came through the dispatcher, if its plan is kept: the key, and the operands' ids."""
+        self.last_operands: list[int] = []
+        """The ids of those of the last op that came through the dispatcher."""
         self.no_grad_blocks: list[tuple[int, int]] = []
         """Ranges of `steps`."""
         self.loses_autograd_rules = False
@@ -121,10 +121,7 @@ class Recorder(TracedValues):
                     return eager_composite(func)(*args, **kwargs)
         if torch.get_default_dtype() is not self._default_dtype:
             self.refuse("forward changes the default dtype; pass dtype= to each op instead", is_final=True)
-        result = self.record(key, func, args, kwargs, operands, slots)
-        if self.steps and self._plans.get(key) is self.steps[-1][0]:
-            self.last_call = key, list(map(id, operands))
-        return result
+        return self.record(key, func, args, kwargs, operands, slots)
 
     def record(
         self, key: Any, func: OpOverload, args: Any, kwargs: Any, operands: list[Any], slots: list[TensorSlot]
@@ -140,6 +137,11 @@ class Recorder(TracedValues):
                 self._plans[key] = plan
         if not plan.is_recorded:
             return self.sizes.wrap(plan.outcome.returned)
+        self.last_operands = list(map(id, operands))
+        return self.apply(plan, operands, slots)
+
+    def apply(self, plan: Plan, operands: list[Any], slots: list[TensorSlot]) -> Any:
+        """Add the plan's op, and return its results."""
         op = self.add_step(plan, operands, slots)
         is_constant, depends_on_sizes = plan.is_deterministic, plan.is_symbolic
         for slot in slots:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -10,6 +11,7 @@ from torch.nn import functional
 from ....core.sizes import Expr
 from ....rewriting.recording import stand_in_slot
 from ....runtime.inference.torch_private import attention_settings
+from .plans import Plan
 from .recorder import Recorder
 from .torch_private import dispatch_mode_count, innermost_transform, is_any_autocast_enabled
 
@@ -23,15 +25,16 @@ _FUNCTIONS |= {_ATTENTION, torch.ops.aten.contiguous.default}
 
 
 class _Known(NamedTuple):
-    plan_key: Any
+    plan: Plan
     order: list[int] | None
     """Of the op's operands among those of the call, if that is another."""
     gives_tuple: bool
 
 
 class Repeats:
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
+    def __init__(self, recorder: Recorder, check: Callable[[Any], None]) -> None:
+        """`check` sees each function that is called where no call can repeat."""
+        self._recorder, self._check = recorder, check
         self._functions = _FUNCTIONS if type(recorder) is Recorder else ()
         self._known: dict[Any, _Known] = {}
 
@@ -43,6 +46,7 @@ class Repeats:
             or innermost_transform() is not None
             or recorder.sizes.placeholders
         ):
+            self._check(function)
             return function(*args, **kwargs)
         operands, slots = [], []
         settings = (function, dispatch_mode_count(), torch.get_default_dtype())
@@ -50,13 +54,13 @@ class Repeats:
             settings += attention_settings()
         key = recorder.call_key(settings, args, kwargs, operands, slots, _unlike_any_other)
         if (known := self._known.get(key)) is not None:
-            plan_key, order, gives_tuple = known
+            plan, order, gives_tuple = known
             if order is not None:
                 operands = [operands[at] for at in order]
                 slots = [recorder.slot_of(item) for item in operands if type(item) is not Expr]
-            result = recorder.record(plan_key, plan_key[0], (), {}, operands, slots)
+            result = recorder.apply(plan, operands, slots)
             return tuple(result) if gives_tuple else result
-        count, recorder.last_call = len(recorder.steps), None
+        count = len(recorder.steps)
         result = function(*args, **kwargs)
         # With one tensor in two places, there is no telling which went where.
         if len(recorder.steps) == count + 1 and len(set(slots)) == len(slots):
@@ -66,12 +70,11 @@ class Repeats:
     def _learn(self, key: Any, given: list[int], result: Any) -> None:
         """`given` has the id of each tensor and size expression among the arguments."""
         slots = map(stand_in_slot, result if (gives_tuple := type(result) is tuple) else [result])
-        op = self._recorder.steps[-1][1]
-        if self._recorder.last_call and [slot and slot.value for slot in slots] == list(op.results):
-            plan_key, passed = self._recorder.last_call
-            if set(passed) == set(given):
-                order = None if given == passed else list(map(given.index, passed))
-                self._known[key] = _Known(plan_key, order, gives_tuple)
+        (plan, op), passed = self._recorder.steps[-1], self._recorder.last_operands
+        is_result = [slot and slot.value for slot in slots] == list(op.results)
+        if is_result and set(passed) == set(given) and not plan.has_new_symbols:
+            order = None if given == passed else list(map(given.index, passed))
+            self._known[key] = _Known(plan, order, gives_tuple)
 
 
 def _unlike_any_other(argument: Any) -> object:
