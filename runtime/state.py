@@ -23,12 +23,11 @@ def state_tensors(document: Document, written: Collection[str] = ()) -> dict[str
     """
     weights = required_weights(document)
     params = params_of(document.module)
-    copied = {
-        weight.storage
-        for name, weight in weights.items()
-        if name in written
-        or (params[name].kind in ("buffer", "transient") and weight.storage.size < MAX_GROWING_BYTES)
-    }
+    copied, room = {weights[name].storage for name in written if name in weights}, MAX_GROWING_BYTES
+    for name, weight in weights.items():
+        if params[name].kind in ("buffer", "transient") and weight.storage.size <= room:
+            copied.add(weight.storage)
+            room -= weight.storage.size
     storages: dict[tuple[Storage, str], torch.UntypedStorage] = {}
     tensors: dict[str, torch.Tensor] = {}
     # Inference tensors could not be written by a later call outside inference mode.

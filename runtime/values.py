@@ -19,7 +19,7 @@ from .torch_private import copy_at_once, script_class_name, storage_id
 TORCH_DTYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in DTYPES if hasattr(torch, name)}
 DTYPE_NAMES = {dtype: name for name, dtype in TORCH_DTYPES.items()}
 MAX_GROWING_BYTES = 32 << 20
-"""torch cannot write to memory that grew while it was shared, so buffers of less than this are copied at once."""
+"""torch cannot write to memory that grew while it was shared, so this much of a model's buffers is copied at once."""
 _SCALAR_TYPES = (
     ((bool, torch.SymBool), BOOL),
     ((int, torch.SymInt), INT),
@@ -93,7 +93,7 @@ class WeightMaker:
     """Makes Weights of tensors as they are now. Tensors that share memory give Weights that do."""
 
     def __init__(self) -> None:
-        self._snapshots = Snapshots()
+        self._snapshots, self._room = Snapshots(), MAX_GROWING_BYTES
         # Each entry holds the live storage, so that its id cannot be reused.
         self._storages: dict[int, tuple[Storage, torch.UntypedStorage]] = {}
 
@@ -105,7 +105,8 @@ class WeightMaker:
             tensor = tensor.detach().resolve_conj().resolve_neg()
         if (key := storage_id(tensor)) not in self._storages:
             live = tensor.untyped_storage()
-            is_copied = may_grow and live.nbytes() < MAX_GROWING_BYTES
+            is_copied = may_grow and live.nbytes() <= self._room
+            self._room -= live.nbytes() * is_copied
             storage = TensorStorage(copy_at_once(live)) if is_copied else self._snapshots.take(live)
             self._storages[key] = storage, live
         geometry = tuple(tensor.shape), tuple(tensor.stride()), int(tensor.storage_offset())

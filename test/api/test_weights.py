@@ -152,6 +152,15 @@ def test_capturing_running_and_saving_copy_no_weights():
 
 
 @on_linux
+def test_weights_that_are_kept_in_buffers_are_mostly_shared():
+    model = Holder(lambda m, x: x + m.w0[0], **{f"w{n}": torch.ones(2 << 20) for n in range(24)})  # 192 MB
+    before = resident_megabytes()
+    module = scopeir.from_torch(model, (X,)).to_module()
+    assert resident_megabytes() - before < 96
+    assert_same(module(X), X + 1)
+
+
+@on_linux
 def test_a_model_that_took_its_tensors_from_torch_load(monkeypatch):
     monkeypatch.setattr(threading, "active_count", lambda: 1)  # Other tests leave threads behind.
     model = Holder(lambda m, x: x + m.table[7, :4], table=unpickled(torch.ones(4096, 4096)))
