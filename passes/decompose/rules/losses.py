@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .table import aten, either, rule, torchs_rule
+from .table import aten, broadcast, either, rule, torchs_rule
 
 _MEAN, _SUM = 1, 2
 
@@ -28,6 +28,13 @@ def _cross_entropy(
         )
     found = loss(x, target.expand(x.shape), weight, reduction, *rest)
     return either(reduction == _MEAN and x.numel() == 0, torch.full_like(found, torch.nan), found, x)
+
+
+@rule("cosine_similarity")
+def _cosine_similarity(x: torch.Tensor, y: torch.Tensor, *rest: Any) -> Any:
+    """The composite asks of each size whether it is 1, unless both operands have one shape."""
+    shape = broadcast(x.shape, y.shape)
+    return torchs_rule(aten.cosine_similarity.default)(x.expand(shape), y.expand(shape), *rest)
 
 
 @rule("multi_margin_loss")

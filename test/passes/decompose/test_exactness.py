@@ -272,3 +272,13 @@ def test_label_smoothing_over_dynamic_sizes(soft):
     for sizes in ((4, 5), (1, 1), (0, 3), *([(2, 0)] if soft else [])):
         x = torch.randn(sizes)
         assert_same(module(x), loss(x))
+
+
+def test_cosine_similarity_of_all_pairs_at_dynamic_sizes():
+    def all_pairs(a, b):
+        return F.cosine_similarity(a[:, None], b[None], dim=-1)
+
+    module = lowered(all_pairs, (torch.randn(4, 3), torch.randn(5, 3)), [{0: "n"}, {0: "m"}])
+    for n, m in ((1, 1), (3, 1), (0, 2), (6, 6)):
+        args = torch.randn(n, 3), torch.randn(m, 3)
+        assert_same(module(*args), all_pairs(*args))
