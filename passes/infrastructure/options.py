@@ -71,6 +71,14 @@ def configured(pass_class: type[ModulePass], options: Options) -> ModulePass:
             raise ScopeIRError(
                 f"the pass '{pass_class.name}' has no option '{spelled}'{did_you_mean(option, types) or known}"
             )
+    for field in dataclasses.fields(pass_class):
+        is_required = field.init and field.default is field.default_factory is dataclasses.MISSING
+        if is_required and field.name not in values:
+            option = field.name.replace("_", "-")
+            if hint := option_types(pass_class).get(option):
+                raise ScopeIRError(
+                    f"the pass '{pass_class.name}' needs the option '{option}': {_described(hint)}"
+                )
     try:
         return pass_class(**values)
     except (TypeError, ValueError) as error:
@@ -91,4 +99,9 @@ def _converted(words: list[str] | None, hint: Any, subject: str) -> Any:
         (value,) = values
         return value
     except (ValueError, KeyError):
-        raise ScopeIRError(f"{subject} takes {_DESCRIPTIONS.get(item) or ' or '.join(choices)}") from None
+        raise ScopeIRError(f"{subject} takes {_described(hint)}") from None
+
+
+def _described(hint: Any) -> str:
+    item = _item_type(hint)
+    return _DESCRIPTIONS.get(item) or " or ".join(str(choice).lower() for choice in get_args(item))

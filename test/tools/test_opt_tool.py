@@ -127,6 +127,7 @@ def test_an_error_shows_its_line_and_a_caret(run):
     [
         (["--pass=name-scope"], 1, "unknown pass 'name-scope'; did you mean 'name-scopes'"),
         (["--pass=name-scopes{depth=1}"], 1, "has no option 'depth'"),
+        (["--pass=convert-dtype"], 1, "needs the option 'to': f16 or bf16"),
         (["--pass=name-scopes{"], 1, "expected a pass"),
         (["--name-scope"], 2, "did you mean '--name-scopes'"),
         (["-o", "missing/out.mlir"], 1, "missing/out.mlir: error: cannot write the file"),
