@@ -115,7 +115,8 @@ class Translator:
             if all(0 in value.shape and {int} == set(map(type, value.shape)) for value in declared):
                 return [graph.full(value.shape, 0, value.dtype) for value in declared]
         try:
-            results = translation(graph, *op.binding.arguments(operands).values())
+            given = [value.number if type(value.number) is int else value for value in operands]
+            results = translation(graph, *op.binding.arguments(given).values())
             if results is NotImplemented:
                 raise Unsupported("it has no translation for these arguments")
             results = results if isinstance(results, list | tuple) else [results] * bool(declared)
