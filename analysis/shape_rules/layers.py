@@ -76,7 +76,8 @@ def _group_norm(c: ShapeContext, x: Shaped, *_: Any) -> list[Shape]:
 @shape_rule("""native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training
     _native_batch_norm_legit_functional""")
 def _batch_norm(c: ShapeContext, x: Shaped, *_: Any) -> list[Shape]:
-    return [x.shape]  # The sizes of the statistics depend on the device, and are static.
+    # Unless it trains, the sizes of the statistics depend on the device, and are static.
+    return [x.shape, *[x.shape[1:2]] * 2] if c.args.get("training") is True else [x.shape]
 
 
 @shape_rule("native_layer_norm_backward native_batch_norm_backward native_group_norm_backward")

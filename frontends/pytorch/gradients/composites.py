@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from itertools import chain
 from typing import Any
 
 import torch
+from torch.overrides import wrap_torch_function
 
 from ...python_state.patches import Replacement, wrapped
 from ..trace.this_thread import THIS_THREAD
@@ -13,6 +16,8 @@ from .torch_private import NN_FUNCTIONS, RNN_FUNCTIONS, lstm_layer
 
 _SPARSE_AT = {"embedding": 4, "embedding_bag": 5}
 """The position of the argument `sparse`."""
+_as_one_call = wrap_torch_function(lambda *args, **kwargs: args)
+"""The tracer sees no calls inside, which may differ between dynamic and static sizes."""
 
 
 def _resize(resize: Any, image: torch.Tensor, size: Any, *options: Any) -> torch.Tensor:
@@ -54,6 +59,34 @@ def _max_pool1d(
     return torch.max_pool2d(input.unsqueeze(-2), *settings, ceil_mode).squeeze(-2)
 
 
+@cache  # Two traces must see one function.
+def _by_rule(rule: Callable[..., Any]) -> Callable[..., Any]:
+    return _as_one_call(lambda _, *args, **kwargs: rule(*args, **kwargs))
+
+
+@_as_one_call
+def _repeat(repeat: Any, x: torch.Tensor, *counts: Any, **options: Any) -> torch.Tensor:
+    """Its own gradient takes another path for a count of 1."""
+    counts = (*counts, *options.values())
+    counts = tuple(counts[0]) if len(counts) == 1 and isinstance(counts[0], Sequence) else counts
+    if torch.SymInt not in map(type, counts):
+        return repeat(x, counts)
+    pairs = list(zip(counts, [1] * (len(counts) - x.dim()) + [*x.shape], strict=True))
+    copies = x.view([size for _, own in pairs for size in (1, own)]).expand([*chain(*pairs)])
+    return copies.clone(memory_format=torch.contiguous_format).view([count * own for count, own in pairs])
+
+
+@_as_one_call
+def _instance_norm(normalize: Any, x: torch.Tensor, weight: Any, bias: Any, *options: Any) -> torch.Tensor:
+    """It would repeat the weights for each image."""
+    if type(x.shape[0]) is not torch.SymInt:
+        return normalize(x, weight, bias, *options)
+    result = normalize(x, None, None, *options)
+    shape = [-1, *[1] * (x.dim() - 2)]
+    scaled = result if weight is None else result * weight.view(shape)
+    return (scaled if bias is None else scaled + bias.view(shape)).to(result.dtype)
+
+
 def _embed_densely(embed: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A program has no sparse tensors."""
     args = tuple(False if at == _SPARSE_AT[embed.__name__] else value for at, value in enumerate(args))
@@ -65,11 +98,17 @@ def is_under_autograd() -> bool:
 
 
 def replacements() -> Iterator[Replacement]:
+    from ....passes.decompose.rules import pooling, spectra  # Other captures should not wait for these.
+
     for name in vars(NN_FUNCTIONS):
         if name.lstrip("_").startswith("upsample_"):
             yield wrapped(NN_FUNCTIONS, name, _resize, is_under_autograd)
     for name in _SPARSE_AT:
         yield wrapped(torch, name, _embed_densely, is_under_autograd)
     yield wrapped(torch, "max_pool1d", _max_pool1d, is_under_autograd)
+    yield wrapped(torch.Tensor, "repeat", _repeat, is_under_autograd)
+    yield wrapped(torch, "instance_norm", _instance_norm, is_under_autograd)
+    yield wrapped(torch, "affine_grid_generator", _by_rule(pooling.affine_grid), is_under_autograd)
+    yield wrapped(torch, "istft", _by_rule(spectra.istft), is_under_autograd)
     # Its own kernel also passes an opaque workspace to the backward pass, which no pass could lower.
     yield wrapped(RNN_FUNCTIONS, "lstm", _lstm, is_under_autograd)

@@ -140,6 +140,11 @@ class GradientRecorder(Recorder):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is _aten._sparse_coo_tensor_with_dims_and_tensors.default:
             self.refuse("a program cannot give a sparse gradient; drop sparse_grad=True", is_final=True)
+        if func is _aten.size.default:  # C++ that takes only static sizes.
+            return list(map(int, args[0].shape))
+        if self.sizes.arrived:
+            args = map_nested(self.sizes.restore_placeholders, args)
+            kwargs = {name: self.sizes.restore_placeholders(item) for name, item in (kwargs or {}).items()}
         # Dropout fills such a tensor in the order of its memory, which passes must know to draw the same.
         if func is _aten.empty_like.default and not (kwargs or {}).get("memory_format"):
             geometry = self.slot_of(args[0]).geometry

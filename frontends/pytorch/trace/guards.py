@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -15,7 +16,9 @@ from ....runtime.symbolic import SizeContext, unwrap
 from .bytecode import Place, is_percent_formatting, is_tested_by_identity, is_text_used, outcome_that_goes_on
 from .refusal import reads_values
 
-_PLACEHOLDER = 1_000_000_007
+_HUGE = 1_087_654_321
+_PLACEHOLDERS = itertools.cycle(range(_HUGE, 2**31, 10_007))
+"""They lie far apart, and differ from trace to trace, as does whatever is computed from one."""
 _USUAL_SIZE = 8
 USE_THE_NUMBER = "use the size as a number, or leave it out of dynamic_shapes"
 
@@ -45,6 +48,8 @@ class TraceSizes(SizeContext):
         """The sizes that the user asked to be dynamic."""
         self.placeholders: dict[Any, Expr] = {}
         """Stand for symbols on their way through torch's bindings, in arguments that take only plain numbers."""
+        self.arrived: dict[Any, Expr] = {}
+        """The placeholders that have reached their op. Autograd may have saved them for the backward pass."""
         self.answers: Mapping[Place, bool | None] = {}
         """The comparisons in the model's code that give a plain bool: this one, or for None the true one."""
         self._comparisons: list[tuple[Place, Any]] = []
@@ -119,14 +124,16 @@ class TraceSizes(SizeContext):
         return format(self.fix(number), spec)
 
     def fix_argument(self, number: Expr) -> Any:
-        placeholder = _PLACEHOLDER + len(self.placeholders) + (0.5 if number.kind == "float" else 0)
+        placeholder = next(_PLACEHOLDERS) + (0.5 if number.kind == "float" else 0)
         self.placeholders[placeholder] = number
         return placeholder
 
     def restore_placeholders(self, value: Any) -> Any:
-        if type(value) in (int, float) and value in self.placeholders:
-            return self.wrap(self.placeholders.pop(value))
-        return value
+        if type(value) not in (int, float):
+            return value
+        if value in self.placeholders:
+            self.arrived[value] = self.placeholders.pop(value)
+        return self.wrap(self.arrived[value]) if value in self.arrived else value
 
     def check_placeholders(self) -> None:
         for number in self.placeholders.values():
@@ -193,7 +200,7 @@ def _is_threshold(condition: Expr) -> bool:
     """Such as `n <= 512`, but not a test for 0 or 1, nor one of a remainder."""
     if condition.op not in ("le", "ge") or "%" in condition.text or "/" in condition.text:
         return False
-    return not all(evaluate(condition, dict.fromkeys(condition.names, size)) for size in (2, _PLACEHOLDER))
+    return not all(evaluate(condition, dict.fromkeys(condition.names, size)) for size in (2, _HUGE))
 
 
 def _as_bound(condition: Expr) -> Any:

@@ -56,6 +56,7 @@ class Tracer:
         """Raises if the model does something else when its dynamic sizes are the example's numbers."""
         if session.log is None:
             return
+        self._check_saved_placeholders(session)
         static = session.call.with_fixed(session.call.examples)
         try:
             plain = self._trace(static, False, self._answers, CallLog)
@@ -70,6 +71,19 @@ class Tracer:
             if steps := general.recorder.steps[: count or 1]:
                 raise located_error(steps[-1][1].location, _TELLS_SYMBOL)
             raise ScopeIRError(Diagnostic(_TELLS_SYMBOL, self._forward_line()))
+
+    def _check_saved_placeholders(self, session: TraceSession) -> None:
+        """A gradient's formula may compute with a placeholder in C++. Then no two traces are the same."""
+        if not session.recorder.has_autograd or not (numbers := session.recorder.sizes.arrived.values()):
+            return
+        if not compare_traces(
+            session, self._trace(session.call, False, self._answers, None), {}, Facts(), {}
+        ):
+            needed = " or ".join(dict.fromkeys(map(str, numbers)))
+            message = (
+                f"a gradient of torch needs {needed} as a plain number; leave that size out of dynamic_shapes"
+            )
+            raise ScopeIRError(Diagnostic(message, self._forward_line()))
 
 
 def _difference(general: TraceSession, plain: TraceSession) -> int | None:

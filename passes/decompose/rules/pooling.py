@@ -105,7 +105,7 @@ for _rank in (2, 3):
 
 
 @rule("affine_grid_generator")
-def _affine_grid(theta: torch.Tensor, size: Any, align_corners: bool) -> Any:
+def affine_grid(theta: torch.Tensor, size: Any, align_corners: bool) -> Any:
     """torch's rule branches on each size being 1."""
     if is_static(*size[2:]):
         return torchs_rule(aten.affine_grid_generator.default)(theta, size, align_corners)

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .table import aten, holds, positions, require, rule, torchs_rule
+from .table import aten, holds, positions, require, rule
 
 
 def _transform(
@@ -52,26 +52,32 @@ for _kind in ("", "i", "r", "ir", "h", "ih"):
 
 
 @rule("istft")
-def _istft(z: torch.Tensor, size: int, *options: Any) -> Any:
-    defaults = None, None, None, True, False, None, None, False
-    hop, width, window, is_centered, is_normalized, _, length, gives_complex = (
-        options + defaults[len(options) :]
-    )
-    if gives_complex:
-        return torchs_rule(aten.istft.default)(z, size, *options)
-    hop, width, count = hop or size // 4, width or size, z.shape[-1]
-    frames = torch.fft.irfft(z.mT, size, norm="ortho" if is_normalized else None)
+def istft(
+    input: torch.Tensor,
+    n_fft: int,
+    hop_length: int | None = None,
+    win_length: int | None = None,
+    window: torch.Tensor | None = None,
+    center: bool = True,
+    normalized: bool = False,
+    onesided: bool | None = None,
+    length: Any = None,
+    return_complex: bool = False,
+) -> Any:
+    hop, width, count = hop_length or n_fft // 4, win_length or n_fft, input.shape[-1]
+    invert = torch.fft.ifft if return_complex else torch.fft.irfft
+    frames = invert(input.mT, n_fft, norm="ortho" if normalized else None)
     window = frames.new_ones(width) if window is None else window
-    window = aten.constant_pad_nd(window, [(size - width) // 2, (size - width + 1) // 2])
-    places = (positions(count, z).unsqueeze(1) * hop + positions(size, z)).flatten()
-    total, start = size + hop * (count - 1), size // 2 if is_centered else 0
+    taper = aten.constant_pad_nd(window, [(n_fft - width) // 2, (n_fft - width + 1) // 2])
+    places = (positions(count, input).unsqueeze(1) * hop + positions(n_fft, input)).flatten()
+    total, start = n_fft + hop * (count - 1), n_fft // 2 if center else 0
     length = total - 2 * start if length is None else length
 
     def overlapped(parts: torch.Tensor) -> torch.Tensor:
         whole = parts.new_zeros([*parts.shape[:-2], total]).index_add(-1, places, parts.flatten(-2))
         return whole[..., start : start + length]
 
-    envelope = overlapped(window.square().expand(count, size))
-    require(~(envelope < 1e-11), "istft: the windows leave a gap")
-    signal = overlapped(frames * window) / envelope
+    envelope = overlapped(taper.square().expand(count, n_fft))
+    require(~(envelope.abs() < 1e-11), "istft: the windows leave a gap")
+    signal = overlapped(frames * taper) / envelope
     return aten.constant_pad_nd(signal, [0, length - signal.shape[-1]])

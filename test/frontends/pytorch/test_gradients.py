@@ -75,6 +75,14 @@ def layer_drop(self, x):
     return x if torch.rand([]) < 0.0 else self.first(x)
 
 
+def sizes_as_settings(self, x):
+    y, rows = self.first(x)[None, None], x.shape[0]
+    attended = functional.scaled_dot_product_attention(y, y, y, scale=1 / rows)
+    return functional.avg_pool2d(attended, (rows, 2)) + functional.huber_loss(
+        y, x[None, None], delta=1 / rows
+    )
+
+
 BODIES = {
     "plain": lambda self, x: self.second(self.first(x).relu()),
     "no_grad": without_grad,
@@ -94,6 +102,17 @@ BODIES = {
     "resize": lambda self, x: functional.interpolate(self.first(x).t()[None], scale_factor=2, mode="linear"),
     "layer drop": layer_drop,
     "pool": lambda self, x: functional.max_pool1d(self.first(x).t(), 3, 2, 1),
+    "repeat": lambda self, x: self.a.repeat(x.shape[0], 2) * self.first(x).repeat((1, 2)),
+    "instance norm": lambda self, x: functional.instance_norm(
+        self.first(x).view(-1, 2, 2).repeat(1, 2, 1).cumsum(2), weight=self.a, bias=self.b
+    ).sin(),
+    "affine grid": lambda self, x: functional.affine_grid(
+        self.first(x)[:, None, :3].expand(-1, 2, 3), [x.shape[0], 1, 2, 3], False
+    ),
+    "istft": lambda self, x: torch.istft(
+        torch.complex(self.first(x), x)[:, None].expand(-1, 3, 4), 4, window=self.a
+    ),
+    "sizes in arguments that take plain numbers": sizes_as_settings,
 }
 
 
@@ -110,10 +129,28 @@ def test_gradients_are_autograds(name, tmp_path):
 def test_dynamic_sizes_through_core_aten(name):
     rows = (3, 5) if "checkpoint" in name or "batch norm" in name else (3, 5, 1)
     loose = {"rtol": 0.02, "atol": 0.02} if name == "autocast" else {"rtol": 1e-4, "atol": 1e-4}
-    passes = "" if name == "mask" else "core-aten"
+    passes = "" if name == "mask" else "verify-shapes,core-aten"
     assert_matches_autograd(
         lambda: Net(BODIES[name]), calls(*rows), passes, tolerances=loose, dynamic_shapes=({0: "batch"},)
     )
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (
+            lambda self, x: self.first(x).sum(0).outer(self.a).rot90(4 * x.shape[0]),
+            r"gradient of torch needs 4\*batch as a plain",
+        ),
+        (
+            lambda self, x: torch.stft(self.first(x), 4, window=self.a, return_complex=True).abs(),
+            "fixes.*'batch'",
+        ),
+    ],
+)
+def test_a_gradient_that_needs_static_sizes_is_refused(body, message):
+    with pytest.raises(scopeir.ScopeIRError, match=rf"test_gradients.py:\d+: .*{message}"):
+        scopeir.from_torch(Net(body), calls(3)[0], gradients=True, dynamic_shapes=({0: "batch"},))
 
 
 def test_an_lstm_with_a_dynamic_batch():
