@@ -23,7 +23,7 @@ from .live.watched import WatchedModel
 from .live.wrapped_weights import is_wrapper, with_plain_weights
 from .trace.module_capture import capture_by_trace
 from .trace.process_state import GATE
-from .trace.refusal import UntraceableError
+from .trace.refusal import PACKS_SEQUENCES, UntraceableError
 
 ROUTES = ("auto", "trace", "export")
 _NO_EXPORT = f"gradients=True needs the tracer; use plain ops such as torch.where, {TRY_COMPILE}"
@@ -120,6 +120,11 @@ def _capture_live(
                 raise error.without_export(*advice) from error
             if route == "trace":
                 raise
+            if PACKS_SEQUENCES in str(error):
+                try:
+                    return _capture_live(watched, dynamic_shapes, input_names, "export")
+                except ScopeIRError as obscure:  # It can pack them, but not run a layer on them.
+                    raise error.without_export() from obscure
     from .export.capture import capture_by_export
 
     watched.python.change_outside = lambda: None  # It would leave fake tensors behind.

@@ -32,7 +32,7 @@ from ..live.model_state import StateEntry
 from ..live.wrapped_weights import is_wrapper
 from . import autocast
 from .plans import Plan, plan_call, why_unplanned
-from .refusal import USES_AUTOGRAD, higher_order
+from .refusal import PACKS_SEQUENCES, USES_AUTOGRAD, higher_order
 from .shared_arrays import shares_an_array
 from .torch_private import (
     eager_composite,
@@ -235,6 +235,8 @@ class Recorder(TracedValues):
         schema = op_class_of(func).schema
         if schema.name in _AUTOGRAD_OPS:
             self.refuse(USES_AUTOGRAD)
+        if schema.name == "_pack_padded_sequence":
+            self.refuse(PACKS_SEQUENCES)
         return autocast.may_hide_casts(schema)
 
     def _must_split(self, key: Any, func: OpOverload, args: Any, kwargs: Any) -> bool:

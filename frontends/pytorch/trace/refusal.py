@@ -32,6 +32,10 @@ def higher_order(what: str) -> str:
 USES_AUTOGRAD = (
     "forward uses autograd, which a trace records only with gradients=True, and without torch.func"
 )
+PACKS_SEQUENCES = (
+    "the lengths of packed sequences decide how a recurrent layer runs, which a program cannot follow; "
+    f"run the layer on the padded batch and mask its output, {TRY_COMPILE}"
+)
 FAILS_ON_INPUTS = "fails on these inputs"
 TRY_EXPORT = 'capture="auto" or "export" goes through torch.export instead'
 RESHAPES_STATE = (

@@ -186,3 +186,23 @@ def test_auto_exports_instead_and_holds_for_other_inputs():
     assert program.capture == "export"
     model, x = Around(function), -torch.arange(4.0) + 1
     assert_same(program.to_module()(x), copy.deepcopy(model)(x))
+
+
+class Packs(nn.Module):
+    def __init__(self, is_layer_first):
+        super().__init__()
+        self.gru, self.is_layer_first = nn.GRU(4, 4), is_layer_first
+
+    def forward(self, x, lengths):
+        pack = nn.utils.rnn.pack_padded_sequence
+        return pack(self.gru(x)[0], lengths).data if self.is_layer_first else self.gru(pack(x, lengths))[1]
+
+
+def test_a_layer_on_packed_sequences_is_refused_with_its_cause():
+    args = torch.randn(5, 3, 4), torch.tensor([5, 3, 2])
+    with pytest.raises(
+        scopeir.ScopeIRError, match=r"refusals.py:\d+: error: the lengths of packed sequences"
+    ):
+        scopeir.from_torch(Packs(False), args)
+    model, other = Packs(True), (args[0], torch.tensor([4, 1, 1]))
+    assert_same(scopeir.from_torch(model, args).to_module()(*other), model(*other))
