@@ -23,6 +23,7 @@ _CONVERTIBLE = _names("""
     upsample_nearest2d upsample_bilinear2d cat concat stack index index_select gather index_put index_copy scatter
     slice_scatter select_scatter copy masked_fill constant_pad_nd pad repeat repeat_interleave roll flip tril triu
     to _to_copy type_as contiguous reshape flatten clone prelu glu amax amin lstm gru
+    embedding_bag _embedding_bag
 """)
 # The results of these overflow half precision at ordinary inputs, or they have no such kernels.
 _WIDE = _names("pow float_power square exp expm1 exp2 reciprocal polygamma igamma igammac")
@@ -139,10 +140,12 @@ class _Converter:
             changes["half_to_float"] = False
         built = editor.again(node, **changes)
         news, olds = built if isinstance(built, list) else [built], node.results
+        if not any(old.users for old in olds[1:]):  # Their shapes may depend on the dtype's kernel.
+            olds = olds[:1]
         backs = [self._cast(new, old.dtype) if old.is_tensor else new for old, new in zip(olds, news)]
         editor.replace(node, backs)
         for old, new in zip(olds, news):
-            if _is_float(new) and not editor.is_written(old):
+            if _is_float(new) and new.dtype == self._dtype and not editor.is_written(old):
                 self._converted[editor.wrap(old.ssa)] = new
 
     def _argument(self, item: Any, user: GraphNode) -> Any:

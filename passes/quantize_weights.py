@@ -54,7 +54,7 @@ def _weight_of(editor: Editor, node: GraphNode, kinds: dict[str, str]) -> tuple[
     """The operand that may be a weight, and the exchange of its dimensions that puts the inputs' last."""
     if (layer := node.affine) is not None:
         return layer.weight, [layer.output_dim, 1 - layer.output_dim, *range(2, layer.weight.ndim)]
-    if node.kind == "aten.embedding":
+    if node.kind.split(".")[1] in ("embedding", "embedding_bag", "_embedding_bag"):
         return node.args["weight"], [0, 1]
     # The matrices of a mixture of experts are multiplied at once, or after `decompose` looked up.
     if node.kind in ("aten.bmm", "aten.matmul", "aten.index.Tensor") or "grouped_mm" in node.kind:

@@ -330,6 +330,28 @@ def test_convert_dtype_keeps_statistics_and_weights_that_would_overflow():
     assert error(compiled(model, args, {}, "convert-dtype{to=f16}"), model, args, {}) < 0.002
 
 
+def test_convert_dtype_widens_a_table_that_is_made_in_the_default_dtype():
+    model, args = Net(lambda m, x: m.fc(torch.arange(4.0).sin()) + x, fc=nn.Linear(4, 4)), (torch.randn(4),)
+    assert error(compiled(model, args, {}, "convert-dtype{to=f64}"), model, args, {}) < 1e-6
+
+
+@BEFORE_AND_AFTER
+@pytest.mark.parametrize(
+    ("passes", "dtype"),
+    [
+        ("convert-dtype{to=f16}", torch.float16),
+        ("convert-dtype{to=f64}", torch.float64),
+        ("quantize-weights", torch.int8),
+    ],
+)
+def test_the_table_of_an_embedding_bag_is_converted(first, passes, dtype):
+    model = Net(lambda m, ids: m.table(ids), table=nn.EmbeddingBag(6, 8, mode="sum"))
+    args = (torch.tensor([[1, 3, 1], [0, 5, 2]]),)
+    program = compiled(model, args, {}, first).run_passes(passes, CHECKS)
+    assert [tensor.dtype for tensor in program.state_dict().values() if tensor.numel() == 48] == [dtype]
+    assert error(program, model, args, {}) < 0.02
+
+
 def test_convert_dtype_widens_every_op():
     model, args, _ = case("llama")
     program = compiled(model.bfloat16(), args, {}, "convert-dtype{to=f32}")
