@@ -16,7 +16,7 @@ from .torch_private import NN_FUNCTIONS, RNN_FUNCTIONS, lstm_layer
 
 _SPARSE_AT = {"embedding": 4, "embedding_bag": 5}
 """The position of the argument `sparse`."""
-_as_one_call = wrap_torch_function(lambda *args, **kwargs: args)
+as_one_call = wrap_torch_function(lambda *args, **kwargs: args)
 """The tracer sees no calls inside, which may differ between dynamic and static sizes."""
 
 
@@ -61,10 +61,10 @@ def _max_pool1d(
 
 @cache  # Two traces must see one function.
 def _by_rule(rule: Callable[..., Any]) -> Callable[..., Any]:
-    return _as_one_call(lambda _, *args, **kwargs: rule(*args, **kwargs))
+    return as_one_call(lambda _, *args, **kwargs: rule(*args, **kwargs))
 
 
-@_as_one_call
+@as_one_call
 def _repeat(repeat: Any, x: torch.Tensor, *counts: Any, **options: Any) -> torch.Tensor:
     """Its own gradient takes another path for a count of 1."""
     counts = (*counts, *options.values())
@@ -76,7 +76,7 @@ def _repeat(repeat: Any, x: torch.Tensor, *counts: Any, **options: Any) -> torch
     return copies.clone(memory_format=torch.contiguous_format).view([count * own for count, own in pairs])
 
 
-@_as_one_call
+@as_one_call
 def _instance_norm(normalize: Any, x: torch.Tensor, weight: Any, bias: Any, *options: Any) -> torch.Tensor:
     """It would repeat the weights for each image."""
     if type(x.shape[0]) is not torch.SymInt:

@@ -75,24 +75,22 @@ def _named_gradients(recorder: GradientRecorder, loss: torch.Tensor) -> Iterator
     for entry in (*recorder.reads.state, *recorder.reads.lifted):
         if (gradient := recorder.gradients.pop(id(entry.value), None)) is None:
             continue
-        found, wanted = recorder.slot_of(gradient), recorder.slot_of(entry.value).geometry
-        steps = zip(wanted.shape, found.geometry.strides, wanted.strides)
-        is_alike = all(size == 1 or own == other for size, own, other in steps)
-        if (
-            not is_alike
-            or found.memory in taken
-            or recorder.is_outside(found.memory)
-            or found.geometry.is_conj
-        ):
-            recorder.fixed_location = _backward_location(gradient, recorder)
-            is_plain = entry.value.is_contiguous()
-            gradient = (
-                gradient.clone(memory_format=torch.contiguous_format)
-                if is_plain
-                else torch.empty_like(entry.value).copy_(gradient)
-            )
+        gradient = _laid_out(gradient, entry.value, recorder, taken)
         taken.add(recorder.slot_of(gradient).memory)
         yield entry.name, gradient
+
+
+@composites.as_one_call
+def _laid_out(gradient: torch.Tensor, parameter: torch.Tensor, recorder: GradientRecorder, taken: Any) -> Any:
+    found, wanted = recorder.slot_of(gradient), recorder.slot_of(parameter).geometry
+    steps = zip(wanted.shape, found.geometry.strides, wanted.strides)
+    is_alike = all(size == 1 or own == other for size, own, other in steps) and not found.geometry.is_conj
+    if is_alike and found.memory not in taken and not recorder.is_outside(found.memory):
+        return gradient
+    recorder.fixed_location = _backward_location(gradient, recorder)
+    if parameter.is_contiguous():
+        return gradient.clone(memory_format=torch.contiguous_format)
+    return torch.empty_like(parameter).copy_(gradient)
 
 
 def _get_random_state(*_: Any, **options: Any) -> RandomPosition:

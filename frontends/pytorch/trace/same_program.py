@@ -173,7 +173,7 @@ class _Numbering:
             arguments = call.binding.arguments(operands)
             if name == "scaled_dot_product_attention" and arguments["key"][-2] in (0, 1):
                 del arguments["is_causal"]
-            text = call.op_class.name, arguments, results
+            text = call.op_class.name, arguments, results[:1]  # Later ones may have the example's sizes.
         return (
             repr(text),
             is_idle,

@@ -472,3 +472,14 @@ def test_dynamo_may_be_first_imported_during_a_trace():
         assert compiled(torch.ones(2)).tolist() == [2, 2]
     """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_squeezed_result_of_an_embedding_bag_takes_a_batch_of_one():
+    table = torch.nn.EmbeddingBag(4, 1)
+
+    def score(ids):
+        return table(ids).squeeze()
+
+    ids = torch.tensor([[1, 3], [0, 2]])
+    module = scopeir.from_torch(score, (ids,), dynamic_shapes=[{0: "batch"}]).to_module()
+    torch.testing.assert_close(module(ids[:1]), score(ids[:1]))

@@ -23,6 +23,7 @@ class Net(nn.Module):
         self.first, self.second, self.unused = nn.Linear(4, 4), nn.Linear(4, 4), nn.Linear(4, 4)
         self.block = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout(0.4), nn.Tanh())
         self.a, self.b = nn.Parameter(torch.randn(4)), nn.Parameter(torch.randn(4))
+        self.cube = nn.Parameter(torch.arange(32.0).view(2, 4, 4).cos())
         self.register_buffer("average", torch.zeros(4))
 
     def forward(self, x):
@@ -102,6 +103,7 @@ BODIES = {
     "resize": lambda self, x: functional.interpolate(self.first(x).t()[None], scale_factor=2, mode="linear"),
     "layer drop": layer_drop,
     "pool": lambda self, x: functional.max_pool1d(self.first(x).t(), 3, 2, 1),
+    "bilinear": lambda self, x: functional.bilinear(x[None], x[None], self.cube),
     "repeat": lambda self, x: self.a.repeat(x.shape[0], 2) * self.first(x).repeat((1, 2)),
     "instance norm": lambda self, x: functional.instance_norm(
         self.first(x).view(-1, 2, 2).repeat(1, 2, 1).cumsum(2), weight=self.a, bias=self.b
