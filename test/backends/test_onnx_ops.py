@@ -411,3 +411,11 @@ def test_a_spectrum_written_into_complex_zeros():
 def test_an_lstm_with_projections_over_a_dynamic_length():
     model = nn.Sequential(nn.LSTM(3, 4, 2, bidirectional=True, proj_size=2)).eval()
     assert_onnx_matches(model, [(torch.randn(length, 2, 3),) for length in (4, 1, 7)], [{0: "length"}])
+
+
+def test_sizes_as_a_divisor_and_as_a_factor():
+    def model(x):
+        factor = x.shape[2] // 2
+        return F.avg_pool2d(x, 2, divisor_override=x.shape[2]), F.interpolate(x, scale_factor=(factor, 2))
+
+    assert_onnx_matches(model, [(torch.randn(1, 2, height, 4),) for height in (6, 9, 2)], [{2: "height"}])

@@ -170,7 +170,7 @@ def _average_pool(
         return _like_result(g, result, count)
     result = window.pool(g, "AveragePool", g.precise(x), count_include_pad=1)
     if divisor is not None:
-        return _like_result(g, result * (whole / divisor), count)
+        return _like_result(g, result * (whole / g.cast(divisor, "float64")), count)
     # The padding counts, but not the overhang.
     ones = g.full(
         [1, 1, *(size + 2 * pad for size, pad in zip(g.sizes(x)[2:], window.padding))], 1, result.dtype

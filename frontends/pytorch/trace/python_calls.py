@@ -50,6 +50,7 @@ _VALUE_READERS = {
 }
 """The methods of a tensor that expose its values, most of them without the dispatcher."""
 _PLAIN_CLASSES = (torch.Tensor, torch.nn.Parameter, Unknown)
+_INTERPOLATE = torch.nn.functional.interpolate
 _COPYING_READERS = {"tolist", "item", "__bool__", "__int__", "__float__", "__complex__", "__index__"}
 
 
@@ -74,6 +75,8 @@ class PythonCalls(TorchFunctionMode):
                     self.recorder.refuse(
                         f"{cls.__name__} overrides torch's functions, and a trace would leave out its rules"
                     )
+            if func is _INTERPOLATE:
+                kwargs = kwargs | {"scale_factor": map_nested(_as_factor, kwargs["scale_factor"])}
             result = self._call(func, args, kwargs)
         if self._log is not None:
             self._log.add(func, args, kwargs, result)
@@ -168,6 +171,11 @@ class PythonCalls(TorchFunctionMode):
         if self.recorder.has_autograd and type(wanted) is bool and wanted != args[0].requires_grad:
             self.recorder.refuse("forward changes requires_grad of the model's own tensor; set it beforehand")
         return args[0] if func is _Tensor.requires_grad_ else None
+
+
+def _as_factor(number: Any) -> Any:
+    """torch resizes by a symbolic float, but not by a symbolic integer."""
+    return torch.sym_float(number) if type(number) is torch.SymInt else number
 
 
 def _is_chance_of_zero(slot: TensorSlot) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ..shortcuts import OpCall
-from .table import either, holds, positions, rule, widened
+from .table import aten, either, holds, positions, rule, torchs_rule, widened
 
 _LARGEST_SMALL_IMAGE = 128
 """Up to this sum of the new height and width, the CPU resizes any image as one that is channels-last."""
@@ -169,6 +169,17 @@ def _resize(find: Any, x: torch.Tensor, *args: Any) -> Any:
     for dim, axis in _axes(wide, x.shape, *_spelled_out(x, *args)):
         wide = gather_taps(wide, dim, find(axis))
     return wide.to(x.dtype)
+
+
+@rule(*(f"upsample_nearest{rank}d.vec" for rank in (1, 2, 3)))
+def _resize_nearest(x: torch.Tensor, sizes: Any, scales: Any) -> Any:
+    """torch's rule needs the value of each scale."""
+    if all(type(scale) is float for scale in scales or ()):
+        return torchs_rule(getattr(aten, f"upsample_nearest{x.dim() - 2}d").vec)(x, sizes, scales)
+    sizes, *scales = _spelled_out(x, sizes, scales)
+    for dim, axis in _axes(x, x.shape, sizes, False, *scales):
+        x = gather_taps(x, dim, _nearest(axis))
+    return x
 
 
 def resize_nearest_exact(is_general: bool, x: torch.Tensor, *args: Any) -> Any:
