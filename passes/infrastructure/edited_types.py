@@ -5,6 +5,7 @@ from __future__ import annotations
 from itertools import islice
 
 from ...core.document import Document
+from ...core.performance import collector_paused
 from ...dialects.structure import functions_of
 
 _PASSES_THAT_IGNORE_TYPES = ("name-scopes", "unique-names", "propagate-scopes", "dce", "inline", "verify-")
@@ -28,5 +29,6 @@ def check_types(document: Document) -> None:
 
         # The first stale type is the cause of those after it.
         # A call that torch rejects fails when it runs, with the kernel's own message.
-        enforce(islice(shape_violations(document.module, reports_rejections=False), 1))
+        with collector_paused():
+            enforce(islice(shape_violations(document.module, reports_rejections=False), 1))
         document.types_checked = "by torch"
