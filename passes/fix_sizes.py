@@ -6,6 +6,7 @@ from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, SSAValue
 
 from ..analysis.manager import Analyses, take_analyses
@@ -36,6 +37,10 @@ def fix_sizes(module: ModuleOp, context: Context, *, sizes: Mapping[str, int] | 
     for value, item in zip(function.args, signature.inputs):
         set_type(value, item.type)
     write_signature(function, signature)
+    write_known_sizes(function, context)
+
+
+def write_known_sizes(function: FuncOp, context: Context) -> None:
     _Specializer(take_analyses(context, function)).rewrite(function.body.block)
     eliminate_dead_code(function)
     function.update_function_type()
@@ -50,7 +55,7 @@ class _Specializer(Builder):
         self._body = analyses.function.body.block
 
     def rewrite(self, block: Block) -> None:
-        for value in block.args:
+        for value in block.args if block is not self._body else ():  # Inputs go by the signature.
             self._refine_type(value, block.parent_op())
         for op in self.visit(block):
             if isinstance(op, CondOp) and type(taken := self._known(op.operands[0])) is bool:

@@ -8,10 +8,12 @@ from xdsl.dialects.builtin import ModuleOp
 from ...core.document import Document
 from ...core.xdsl_private import nested_ops
 from ...dialects.context import weights_of
+from ...dialects.model.signature import read_signature
 from ...dialects.structure import entry_function
 from ...passes.check_sizes import insert_size_checks
 from ...passes.dce import eliminate_dead_code
 from ...passes.decompose import decompose
+from ...passes.fix_sizes import write_known_sizes
 from ...passes.infrastructure.function_pass import pass_from_module_function
 from ...passes.infrastructure.manager import run_passes
 from ...passes.lower_as_strided import lower_as_strided
@@ -33,6 +35,9 @@ def lower_for_torch_mlir(module: ModuleOp, context: Context) -> None:
     )
     lower_as_strided(module, context)
     lower_scans(module)
+    if any(item.dims for item in read_signature(entry_function(module)).inputs):
+        # A `?` never broadcasts there, so one that is always 1, as in `x - x[:, :1]`, must say so.
+        write_known_sizes(entry_function(module), context)
     insert_size_checks(module)
     insert_value_checks(module)
     rewrite_for_torch_mlir(module)

@@ -136,6 +136,15 @@ def _unbind(builder: Legalizer, op: AtenOp) -> Replacement:
     return [builder.select(op.operands[0], op.args["dim"], index) for index in range(len(op.results))]
 
 
+@legalizes("select_scatter")
+def _select_scatter(builder: Legalizer, op: AtenOp) -> Replacement:
+    """The lowering writes the slice up to `index + 1`, which for -1 is empty."""
+    tensor, _, dim, index = op.args.values()
+    if type(index) is int and index >= 0:
+        return None
+    return builder.again(op, index=builder.sym("mod", index, builder.shape(tensor)[dim]))
+
+
 @legalizes("_native_batch_norm_legit_no_training")
 def _batch_norm(builder: Legalizer, op: AtenOp) -> Replacement:
     normalized = builder.call(

@@ -43,8 +43,8 @@ def _checked_arguments(builder: Builder, op: AtenOp) -> dict[str, Any]:
         return {"index": within(op.args["index"], op.args["dim"])}
     if name in ("index", "index_put") and not has_mask(op):
         return {"indices": [x and within(x, dim, True) for dim, x in enumerate(op.args["indices"])]}
-    if name == "select":
-        tensor, dim, index = op.args.values()
+    if name in ("select", "select_scatter"):
+        tensor, *_, dim, index = op.args.values()
         if type(index) is not int or info_of(tensor).shape[dim] is None:
             return {"index": builder.call("aten.item", within(index, dim, True), result=INT)}
     if name in _DIVISIONS and "int" in info_of(op.results[0]).dtype:

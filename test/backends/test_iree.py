@@ -176,3 +176,34 @@ def test_dispatches_that_share_an_executable_are_timed_by_layer():
     model, x = nn.Sequential(*[nn.Linear(16, 16) for _ in range(3)]), torch.randn(8, 16)
     times = scopeir.compile(scopeir.from_torch(model, (x,)), "iree").time_nodes([x], 2)
     assert [time.origin.scope for time in times if time.seconds > 0] == ["0", "1", "2"]
+
+
+@pytest.mark.parametrize("shapes", [None, [{0: "rows >= 2"}]])
+def test_writes_that_count_from_the_end(shapes):
+    def model(x):
+        y = x * 2
+        y[-1], y[-2, 0] = x[0], 5
+        y[:, -1] += 1
+        y[1 - x.shape[0], -2:] = 7
+        return y
+
+    compiled = scopeir.compile_with_iree(
+        scopeir.from_torch(model, (torch.ones(4, 3),), dynamic_shapes=shapes)
+    )
+    for rows in (4, 6) if shapes else (4,):
+        x = torch.randn(rows, 3)
+        assert_same(compiled(x), model(x))
+
+
+def test_a_slice_of_one_along_a_dynamic_size_broadcasts():
+    def model(x):
+        return x - x[:, :1], x[:, -1:], torch.where(x[:1] > 0, x, x[:, -1:])
+
+    shapes = [{0: "rows", 1: "columns"}]
+    compiled = scopeir.compile_with_iree(
+        scopeir.from_torch(model, (torch.ones(4, 3),), dynamic_shapes=shapes)
+    )
+    for x in (torch.randn(4, 3), torch.randn(1, 5), torch.randn(2, 1)):
+        assert_same(compiled(x), model(x))
+    with pytest.raises(scopeir.ScopeIRError, match="columns"):
+        compiled(torch.ones(2, 0))
