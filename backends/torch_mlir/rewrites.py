@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from math import isfinite
 from typing import Any
 
@@ -134,6 +134,16 @@ def _split(builder: Legalizer, op: AtenOp) -> Replacement:
 @legalizes("unbind.int")
 def _unbind(builder: Legalizer, op: AtenOp) -> Replacement:
     return [builder.select(op.operands[0], op.args["dim"], index) for index in range(len(op.results))]
+
+
+@legalizes("view reshape _unsafe_view")
+def _reshape(builder: Legalizer, op: AtenOp) -> Replacement:
+    """The lowering takes a `?` in the result for the `?` in its place, although it may stand for several."""
+    tensor, before, after = op.operands[0], info_of(op.operands[0]).shape, info_of(op.results[0]).shape
+    merged = tuple(size for last, size in pairwise((0, *before)) if (last, size) != (None, None))
+    if after == merged or not 0 < after.count(None) < before.count(None):
+        return None
+    return builder.again(op, self=builder.shaped("aten.flatten.using_ints", [None], tensor, 0, -1))
 
 
 @legalizes("select_scatter")

@@ -207,3 +207,13 @@ def test_a_slice_of_one_along_a_dynamic_size_broadcasts():
         assert_same(compiled(x), model(x))
     with pytest.raises(scopeir.ScopeIRError, match="columns"):
         compiled(torch.ones(2, 0))
+
+
+def test_a_reshape_that_merges_dynamic_sizes_and_static_ones():
+    def model(x):
+        return x.permute(2, 0, 1, 3).reshape(x.shape[0] * x.shape[2], 8)
+
+    shapes = [{0: "batch", 2: "length"}]
+    program = scopeir.from_torch(model, (torch.ones(2, 2, 6, 4),), dynamic_shapes=shapes)
+    x = torch.randn(3, 2, 5, 4)
+    assert_same(scopeir.compile_with_iree(program)(x), model(x))
