@@ -36,7 +36,8 @@ def fuse_rms_norm(editor: Editor, only: tuple[str, ...] = (), skip: tuple[str, .
 def _around_casts(editor: Editor, x: Value, result: Value, first: GraphNode) -> tuple[Value, Value]:
     """The input before its cast to float32 and the result after its cast back, if there are such."""
     back, widening = _only_user(result, _CASTS), x.producer
-    if back is None or not editor.can_replace(back.result):
+    # In `other.type_as(result)`, the result only lends its dtype.
+    if back is None or back.operands[0] is not result or not editor.can_replace(back.result):
         return x, result
     if widening and widening.kind.startswith(_CASTS) and back.result.dtype != x.dtype:
         source, first = widening.operands[0], widening
@@ -50,7 +51,7 @@ def _around_casts(editor: Editor, x: Value, result: Value, first: GraphNode) -> 
 
 def _only_user(value: Value, kinds: tuple[str, ...]) -> GraphNode | None:
     users = value.users
-    return users[0] if len(users) == 1 and users[0].kind.startswith(kinds) and users[0].operands else None
+    return users[0] if len(users) == 1 and users[0].kind.startswith(kinds) else None
 
 
 def _is_weight(value: Value, x: Value, result: Value) -> bool:

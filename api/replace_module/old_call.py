@@ -13,7 +13,7 @@ from ...core.document import Document
 from ...core.errors import ScopeIRError
 from ...core.layer_calls import LayerCall, latest
 from ...core.provenance import is_within, scope_of
-from ...core.xdsl_private import nested_ops, users_of
+from ...core.xdsl_private import nested_ops, replacements_of, users_of
 from ...dialects.aten.traits import CONVERSIONS, DROPOUTS
 from ...dialects.effects import aten_name, effects_of
 from ...dialects.model.control_flow import yielded
@@ -129,22 +129,27 @@ class OldCall:
 
     def _may_be_read_as_argument(self, output: Value) -> bool:
         """For a layer that returns its argument, as dropout in eval mode or an in-place ReLU does."""
-        source = output
+        source, is_written = output, False
         while (node := source.producer) and node.op in self._members:
             effects = effects_of(node.op)
             if not (effects.aliases and (effects.writes or aten_name(node.op) in DROPOUTS | CONVERSIONS)):
                 return False
-            source = node.operands[0]
+            source, is_written = node.operands[0], is_written or bool(effects.writes)
         parent = self.path.rpartition(".")[0]
         is_temporary = node and is_within(scope_of(node.op) or "", parent) and not self._users(source)
-        is_reused = not is_temporary or (self.record is not None and self.record.is_reused)
-        return is_reused and sum(op not in self._members for op in users_of([output.ssa])) > 1
+        is_reused = self.record is not None and self.record.is_reused
+        if is_reused and is_written:  # It may have been called for its write alone.
+            return True
+        reads = sum(op not in self._members for op in users_of([output.ssa]))
+        return (is_reused or not is_temporary) and reads > 1
 
     def _parts_recorded_tensor(self, record: LayerCall, results: dict[str, SSAValue]) -> bool:
         first_paths: dict[Any, str] = {}
         returned = {path: value for path, value in record.outputs.items() if path.startswith("result")}
         for path, value in (record.inputs | returned).items():
-            first = first_paths.setdefault(value, path)
+            # A pass may have merged it with an argument, or with another result.
+            now = replacements_of(value)[-1] if isinstance(value, SSAValue) else value
+            first = first_paths.setdefault(now, path)
             if path in returned and results.get(path, results.get(first)) is not results.get(first):
                 found = (
                     _paired([value], self.outputs).get(value) if first in returned else self._before(value)

@@ -130,6 +130,13 @@ def test_fuse_rms_norm(function, first):
     assert (count(program, "rms_norm"), count(program, "mean")) == (1, 0)
 
 
+def test_a_norm_that_only_lends_its_dtype_is_not_the_result():
+    def function(x, y):
+        return y.type_as(x * (x.pow(2).mean(-1, True) + 1e-3).rsqrt())
+
+    exact(function, (torch.randn(3, 4), torch.randn(3, 4).double()), "fuse-rms-norm")
+
+
 def test_a_norm_over_another_dimension_of_the_same_size_stays():
     program = exact(
         lambda x: x * (x.pow(2).mean(0, True) + 1e-3).rsqrt(), (torch.randn(4, 4),), "fuse-rms-norm"

@@ -240,6 +240,7 @@ def test_unusual_layers(function, old, new):
             "also reach",
         ),
         (lambda f, x: f(y := x.sin()) + y, nn.ReLU(True), torch.tanh, "also reach otherwise"),
+        (lambda f, x: (f(y := x.sin()), y * 2)[1], nn.ReLU(True), torch.tanh, "also reach otherwise"),
         (lambda f, x: f(x.sin()), nn.Identity(), torch.tanh, "'layer' computes nothing"),
     ],
 )
@@ -247,6 +248,19 @@ def test_a_tensor_with_two_names_is_never_guessed(function, old, new, message):
     program = scopeir.from_torch(Caller(function, old), (torch.randn(3),))
     with pytest.raises(scopeir.ScopeIRError, match=message):
         program.run_passes(ReplaceModule("layer", new))
+
+
+@pytest.mark.parametrize(
+    ("first", "old"),
+    [
+        ("fold-views", lambda x, y, _: (x[:], y.cos())),
+        ("cse", lambda x, y, _: (y.cos(), y.cos())),
+    ],
+)
+def test_results_that_a_pass_has_merged_are_never_guessed(first, old):
+    program = scopeir.from_torch(Caller(lambda f, x: torch.sub(*f(x, -x)), Pair(old)), (torch.randn(3),))
+    with pytest.raises(scopeir.ScopeIRError, match="also reach otherwise"):
+        program.run_passes(first, ReplaceModule("layer", lambda x, y: (x * 3, y * 2)))
 
 
 def test_a_new_module_must_take_every_size_that_the_program_does():
