@@ -27,6 +27,7 @@ _CONVERTIBLE = _names("""
 """)
 # The results of these overflow half precision at ordinary inputs, or they have no such kernels.
 _WIDE = _names("pow float_power square exp expm1 exp2 reciprocal polygamma igamma igammac")
+_SCALINGS = _names("mul div")
 
 
 def convert_dtype(
@@ -39,7 +40,8 @@ def convert_dtype(
     """Computes the chosen layers, and stores their weights, in another float dtype. Inputs and outputs keep theirs.
 
     Squares, exponentials, sums, random draws, tensors that are written, and what comes only from integers and
-    buffers, such as positions and masks, stay as they are. A finite mask stays finite.
+    buffers, such as positions and masks, stay as they are. So does arithmetic with a number that the new dtype
+    cannot hold, such as an epsilon of 1e-12. A finite mask stays finite.
     """
     import torch
 
@@ -54,11 +56,21 @@ def _is_float(item: Any) -> bool:
     return isinstance(item, Value) and item.is_tensor and str(item.dtype) in _FLOATS
 
 
+def _numbers(node: GraphNode) -> dict[str, float]:
+    """The constants that an op computes with. Most integers are sizes or positions instead."""
+    return {
+        name: item
+        for name, item in node.args.items()
+        if type(item) is float or (type(item) is int and (node.is_elementwise or name == "value"))
+    }
+
+
 class _Converter:
     def __init__(self, editor: Editor, dtype: Any) -> None:
         import torch
 
         self._editor, self._dtype, self._largest = editor, dtype, torch.finfo(dtype).max
+        self._smallest = torch.finfo(dtype).tiny
         self._kinds = editor.weight_names
         self._converted: dict[Value, Value] = {}
         self._casts: dict[tuple[Value, Any], Value] = {}
@@ -76,10 +88,12 @@ class _Converter:
         if not values:
             return
         name = node.kind.split(".")[1]
+        if name in ("expand_as", "view_as", "reshape_as"):  # The second operand only lends its shape.
+            floats = floats[:1]
         is_narrowing = self._dtype.itemsize < 4
         is_precise = is_narrowing and all(map(self._is_precise, floats))
         meets_statistic = not self._statistics.isdisjoint(floats)
-        is_scaling = meets_statistic and name in ("mul", "div")  # Only its result is back in range.
+        is_scaling = meets_statistic and name in _SCALINGS  # Only its result is back in range.
         if is_chosen and not is_precise and self._can_convert(node):
             if is_narrowing and not self._fits_half(node, name):
                 is_precise = meets_statistic = True
@@ -91,13 +105,18 @@ class _Converter:
             self._precise.update(node.results)
             self._statistics.update(node.results if meets_statistic else ())
         is_huge = self._moves_elements(node) and any(map(self._is_huge, floats))
-        if is_huge or any(self._overflows(item) for item in node.args.values() if isinstance(item, float)):
+        if is_huge or any(map(self._overflows, _numbers(node).values())):
             self._huge.update(node.results)
 
     def _fits_half(self, node: GraphNode, name: str) -> bool:
         if name in _WIDE or name.startswith("special_"):
             return False
         weights = [value for value in filter(_is_float, node.operands) if self._editor.weight_name(value)]
+        scalars = (self._editor.weight(value) for value in weights if not value.ndim)
+        numbers = [*_numbers(node).values(), *(float(item) for item in scalars if item is not None)]
+        for number in numbers if node.is_elementwise else ():
+            if 0 < abs(number) < self._smallest or (name in _SCALINGS and self._overflows(number)):
+                return False
         if not self._moves_elements(node) and "attention" not in name and any(map(self._is_huge, weights)):
             return False
         return name in _CONVERTIBLE or node.is_elementwise or node.is_view
@@ -106,8 +125,8 @@ class _Converter:
         name = self._editor.weight_name(value)
         return value in self._precise if name is None else self._kinds[name] != "parameter"
 
-    def _overflows(self, number: Any) -> bool:
-        return isinstance(number, int | float) and self._largest < abs(number) < math.inf
+    def _overflows(self, number: float) -> bool:
+        return self._largest < abs(number) < math.inf
 
     def _is_huge(self, value: Value) -> bool:
         if value.dtype.itemsize < self._dtype.itemsize or str(value.dtype) == "torch.float16":
@@ -134,6 +153,11 @@ class _Converter:
     def _convert(self, node: GraphNode) -> None:
         editor = self._editor
         changes = {name: self._argument(item, node) for name, item in node.args.items()}
+        for name, number in _numbers(node).items():
+            if self._overflows(number):  # Adding a score or another mask cannot overflow half of the range.
+                changes[name] = math.copysign(self._largest / 2, number)
+        if node.kind == "aten.rms_norm" and changes["eps"] is None:  # The default depends on the dtype.
+            changes["eps"] = 2.0 ** (-52 if node.result.dtype.itemsize == 8 else -23)
         if f"torch.{changes.get('dtype')}" in _FLOATS:
             changes["dtype"] = self._dtype
         if changes.get("half_to_float"):
@@ -151,9 +175,6 @@ class _Converter:
     def _argument(self, item: Any, user: GraphNode) -> Any:
         if isinstance(item, list):
             return [self._argument(inner, user) for inner in item]
-        if self._overflows(item) and isinstance(item, float):
-            # Adding a score or another mask cannot overflow half of the range.
-            return math.copysign(self._largest / 2, item)
         if not _is_float(item) or item.dtype == self._dtype:
             return item
         if item in self._converted:

@@ -337,6 +337,29 @@ def test_convert_dtype_keeps_statistics_and_weights_that_would_overflow():
     assert error(compiled(model, args, {}, "convert-dtype{to=f16}"), model, args, {}) < 0.002
 
 
+@BEFORE_AND_AFTER
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda m, y: y * 1e5,
+        lambda m, y: y.clamp(min=-(10**9)),
+        lambda m, y: F.pad(y, (0, 1), value=-(10**9)).softmax(-1),
+        lambda m, y: y + (z := y * 0) / (z + 1e-9),
+        lambda m, y: y + (z := y * 0) / (z + m.eps),
+        lambda m, y: y + F.normalize(y * 0),
+    ],
+)
+def test_convert_dtype_with_numbers_that_the_dtype_cannot_hold(function, first):
+    eps, args = nn.Buffer(torch.tensor(1e-12)), (torch.randn(2, 4),)
+    model = Net(lambda m, x: function(m, m.fc(x)), fc=nn.Linear(4, 4), eps=eps)
+    assert 0 < error(compiled(model, args, {}, first, "convert-dtype{to=f16}"), model, args, {}) < 0.002
+
+
+def test_convert_dtype_keeps_the_default_epsilon_of_a_norm():
+    model = Net(lambda m, x: m.norm(x * 1e-4), norm=nn.RMSNorm(4))
+    exact(model, (torch.randn(2, 4),), "convert-dtype{to=f64}")
+
+
 def test_convert_dtype_widens_a_table_that_is_made_in_the_default_dtype():
     model, args = Net(lambda m, x: m.fc(torch.arange(4.0).sin()) + x, fc=nn.Linear(4, 4)), (torch.randn(4),)
     assert error(compiled(model, args, {}, "convert-dtype{to=f64}"), model, args, {}) < 1e-6
