@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import permutations
+from itertools import chain, permutations
 from typing import Any
 
 from xdsl.ir import Operation, SSAValue
@@ -67,13 +67,19 @@ class OldCall:
         count = len(self.inputs)
         if order is None and self.record is not None:
             return [(self.record.arguments, self._recorded_inputs(self.record))]
-        if order is None and count > _MOST_TO_ORDER:
+        # A size is read off the program's inputs, which need not be arguments of the layer.
+        needed = [at for at, value in enumerate(self.inputs) if not self._gives_only_sizes(value)]
+        choices = [ats for ats in {(*needed,), (*range(count),)} if len(ats) <= _MOST_TO_ORDER]
+        if order is None and not choices:
             raise self.unknown_order()
         if order and not all(type(at) is int and 0 <= at < count for at in pytree.tree_leaves(order)):
             raise self.error(f"'{self.path}' reads {count} tensors")
         inputs = {f"input.{at}": value for at, value in enumerate(self.inputs)}
-        orders = permutations(range(count)) if order is None else [tuple(order)]
+        orders = chain(*map(permutations, sorted(choices, key=len))) if order is None else [tuple(order)]
         return [((pytree.tree_map(lambda at: Leaf(f"input.{at}"), order), {}), inputs) for order in orders]
+
+    def _gives_only_sizes(self, value: Value) -> bool:
+        return all(user.kind == "aten.sym_size.int" for user in value.users if user.op in self._members)
 
     def _recorded_inputs(self, record: LayerCall) -> Inputs:
         """A value that the program no longer has is left out."""

@@ -273,6 +273,13 @@ def test_a_new_module_must_take_every_size_that_the_program_does():
         program.run_passes(ReplaceModule("1", shortened))
 
 
+def test_an_input_that_only_gives_a_size_is_no_argument():
+    model = nn.Sequential(nn.ReLU(), Caller(lambda _, x: x.view(x.shape[0], 4) * 2, None))
+    program = scopeir.from_torch(model, (torch.randn(5, 4),), dynamic_shapes=({0: "batch"},))
+    x = torch.randn(3, 4)
+    assert_same(program.run_passes(ReplaceModule("1", nn.Tanh())).to_module()(x), x.relu().tanh())
+
+
 def test_a_later_op_keeps_a_size_that_the_old_layer_read_first():
     class Flat(nn.Module):
         def forward(self, x):
