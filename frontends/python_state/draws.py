@@ -108,6 +108,20 @@ def _refuse_entropy(function: Any, first: Any, /, *args: Any, **kwargs: Any) -> 
     return function(first, *args, **kwargs)
 
 
+class _StandsForBase(type):
+    def __instancecheck__(cls, value: Any) -> bool:
+        return type.__instancecheck__(cls.__mro__[1] if cls is _RandomState else cls, value)
+
+
+class _RandomState(numpy.random.RandomState, metaclass=_StandsForBase):
+    """numpy's asks the system for entropy even if it has a seed, and its `__init__` cannot be replaced."""
+
+    def __init__(self, seed: Any = None) -> None:
+        if seed is None and _is_models_call():
+            refuse_unknown(Unknown(_DRAWS))
+        super().__init__(seed)
+
+
 _NUMPY_GENERATOR = _generator_of(numpy.random.rand)
 _MODULE_FUNCTIONS = [
     (module, name)
@@ -118,6 +132,7 @@ _MODULE_FUNCTIONS = [
 _PATCHES = Patches(
     lambda: [
         *((module, name, HiddenStream(getattr(module, name))) for module, name in _MODULE_FUNCTIONS),
+        (numpy.random, "RandomState", _RandomState),
         wrapped(random.Random, "__init__", _refuse_entropy, _is_models_call),
         wrapped(numpy.random.bit_generator, "randbits", _refuse_entropy, _is_models_call),
     ]

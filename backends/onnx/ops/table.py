@@ -27,7 +27,7 @@ def translates(names: str, needs_rank: bool = False) -> Callable[[F], F]:
             return [None if result is None else g.reshape(result, []) for result in results]
 
         for name in names.split():
-            TRANSLATIONS[f"aten.{name}"] = on_vectors if needs_rank else function
+            TRANSLATIONS[f"aten.{name}".removesuffix(".default")] = on_vectors if needs_rank else function
         return function
 
     return register

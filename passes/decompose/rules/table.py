@@ -22,12 +22,16 @@ _LONGEST = 2**40
 """No tensor has so long a dimension: its positions alone would take 8 TB."""
 
 
+def _kind(name: str) -> str:
+    return (name.replace("::", ".") if "::" in name else f"aten.{name}").removesuffix(".default")
+
+
 def rule(*names: str) -> Callable[[FunctionT], FunctionT]:
     """For ATen overloads such as `sort.stable`. A name with `::` is of another namespace."""
 
     def register(function: FunctionT) -> FunctionT:
         for name in names:
-            OWN_RULES[name.replace("::", ".") if "::" in name else f"aten.{name}"] = function
+            OWN_RULES[_kind(name)] = function
         return function
 
     return register
@@ -35,7 +39,7 @@ def rule(*names: str) -> Callable[[FunctionT], FunctionT]:
 
 def fallback(*names: str) -> Callable[[FunctionT], FunctionT]:
     """A rule only for a back end that lacks the op: it is slower than the kernel, or not quite as exact."""
-    FALLBACKS.update(f"aten.{name}" for name in names)
+    FALLBACKS.update(map(_kind, names))
     return rule(*names)
 
 

@@ -219,6 +219,7 @@ REFUSED = {
     "shuffle": (shuffled, lambda: None, DRAW),
     "own generator": (lambda self, x: x * self.state.random(), np.random.default_rng, DRAW),
     "new generator": (lambda self, x: x * np.random.default_rng().random(), lambda: None, DRAW),
+    "new RandomState": (lambda self, x: x * np.random.RandomState().rand(), lambda: None, DRAW),
     "array of draws": (lambda self, x: x + torch.tensor(np.random.rand(4)), lambda: None, DRAW),
 }
 
@@ -293,7 +294,7 @@ def layer_drop_in_eval(self, x):
 
 def seeded(self, x):
     np.random.seed(3)
-    return x[np.random.permutation(4).tolist()] * random.Random(1).random()
+    return x[np.random.permutation(4).tolist()] * random.Random(1).random() + np.random.RandomState(0).rand()
 
 
 def timed(self, x):
