@@ -8,11 +8,12 @@ from itertools import chain
 from typing import Any
 
 import torch
+from torch.nn import functional
 from torch.overrides import wrap_torch_function
 
 from ...python_state.patches import Replacement, wrapped
 from ..trace.this_thread import THIS_THREAD
-from .torch_private import NN_FUNCTIONS, RNN_FUNCTIONS, lstm_layer
+from .torch_private import NN_FUNCTIONS, VARIABLE_FUNCTIONS, lstm_layer
 
 _SPARSE_AT = {"embedding": 4, "embedding_bag": 5}
 """The position of the argument `sparse`."""
@@ -52,11 +53,50 @@ def _max_pool1d(
     dilation: Any = 1,
     ceil_mode: bool = False,
 ) -> torch.Tensor:
-    def pair(first: int, second: Any) -> list[int]:
-        return [first, *(second if isinstance(second, list | tuple) else [second])]
-
-    settings = pair(1, kernel_size), pair(1, stride or kernel_size), pair(0, padding), pair(1, dilation)
+    settings = _pair(1, kernel_size), _pair(1, stride or kernel_size), _pair(0, padding), _pair(1, dilation)
     return torch.max_pool2d(input.unsqueeze(-2), *settings, ceil_mode).squeeze(-2)
+
+
+def _avg_pool1d(
+    _: Any,
+    input: torch.Tensor,
+    kernel_size: Any,
+    stride: Any = (),
+    padding: Any = 0,
+    *rest: Any,
+    **options: Any,
+) -> torch.Tensor:
+    settings = _pair(1, kernel_size), _pair(1, stride or kernel_size), _pair(0, padding)
+    return functional.avg_pool2d(input.unsqueeze(-2), *settings, *rest, **options).squeeze(-2)
+
+
+def _adaptive_avg_pool1d(_: Any, input: torch.Tensor, output_size: Any) -> torch.Tensor:
+    return functional.adaptive_avg_pool2d(input.unsqueeze(-2), _pair(1, output_size)).squeeze(-2)  # pyright: ignore
+
+
+def _pair(first: int, second: Any) -> list[int]:
+    return [first, *(second if isinstance(second, list | tuple) else [second])]
+
+
+@as_one_call
+def _cdist(cdist: Any, left: torch.Tensor, right: torch.Tensor, *options: Any) -> torch.Tensor:
+    """It would pick its formula by the sizes."""
+    is_dynamic = torch.SymInt in map(type, (*left.shape, *right.shape))
+    return (torch.ops.aten._cdist_forward if is_dynamic else cdist)(left, right, *options)
+
+
+@as_one_call
+def _stft(stft: Any, x: torch.Tensor, size: int, hop: Any, length: Any, window: Any, *options: Any) -> Any:
+    """It takes only static sizes."""
+    if torch.SymInt not in map(type, x.shape) or any(options[3:]):  # The last is `align_to_window`.
+        return stft(x, size, hop, length, window, *options)
+    is_normalized, is_onesided, returns_complex, *_ = options
+    window = x.new_ones(length or size) if window is None else window
+    spare = size - window.shape[0]
+    frames = x.unfold(-1, size, hop or size // 4) * functional.pad(window, (spare // 2, spare - spare // 2))
+    transform = torch.fft.fft if is_onesided is False or frames.is_complex() else torch.fft.rfft
+    spectrum = transform(frames, norm="ortho" if is_normalized else None).mT
+    return spectrum if returns_complex or frames.is_complex() else torch.view_as_real(spectrum)
 
 
 @cache  # Two traces must see one function.
@@ -65,12 +105,14 @@ def _by_rule(rule: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @as_one_call
-def _repeat(repeat: Any, x: torch.Tensor, *counts: Any, **options: Any) -> torch.Tensor:
+def _repeat(repeat: Any, input: torch.Tensor, *counts: Any, **options: Any) -> torch.Tensor:
     """Its own gradient takes another path for a count of 1."""
-    counts = (*counts, *options.values())
+    x, counts = input, (*counts, *options.values())
     counts = tuple(counts[0]) if len(counts) == 1 and isinstance(counts[0], Sequence) else counts
     if torch.SymInt not in map(type, counts):
         return repeat(x, counts)
+    if repeat.__name__ == "tile":
+        counts = (1,) * (x.dim() - len(counts)) + counts
     pairs = list(zip(counts, [1] * (len(counts) - x.dim()) + [*x.shape], strict=True))
     copies = x.view([size for _, own in pairs for size in (1, own)]).expand([*chain(*pairs)])
     return copies.clone(memory_format=torch.contiguous_format).view([count * own for count, own in pairs])
@@ -98,7 +140,7 @@ def is_under_autograd() -> bool:
 
 
 def replacements() -> Iterator[Replacement]:
-    from ....passes.decompose.rules import pooling, spectra  # Other captures should not wait for these.
+    from ....passes.decompose.rules import indexing, pooling, spectra  # Only here, since it takes time.
 
     for name in vars(NN_FUNCTIONS):
         if name.lstrip("_").startswith("upsample_"):
@@ -106,9 +148,17 @@ def replacements() -> Iterator[Replacement]:
     for name in _SPARSE_AT:
         yield wrapped(torch, name, _embed_densely, is_under_autograd)
     yield wrapped(torch, "max_pool1d", _max_pool1d, is_under_autograd)
-    yield wrapped(torch.Tensor, "repeat", _repeat, is_under_autograd)
+    for owner in (torch, functional):
+        yield wrapped(owner, "avg_pool1d", _avg_pool1d, is_under_autograd)
+        yield wrapped(owner, "adaptive_avg_pool1d", _adaptive_avg_pool1d, is_under_autograd)
+    for owner in (torch, torch.Tensor):
+        yield wrapped(owner, "take_along_dim", _by_rule(indexing.take_along_dim), is_under_autograd)
+    for owner, name in ((torch.Tensor, "repeat"), (torch.Tensor, "tile"), (torch, "tile")):
+        yield wrapped(owner, name, _repeat, is_under_autograd)
+    yield wrapped(VARIABLE_FUNCTIONS, "cdist", _cdist, is_under_autograd)
+    yield wrapped(VARIABLE_FUNCTIONS, "stft", _stft, is_under_autograd)
     yield wrapped(torch, "instance_norm", _instance_norm, is_under_autograd)
     yield wrapped(torch, "affine_grid_generator", _by_rule(pooling.affine_grid), is_under_autograd)
     yield wrapped(torch, "istft", _by_rule(spectra.istft), is_under_autograd)
     # Its own kernel also passes an opaque workspace to the backward pass, which no pass could lower.
-    yield wrapped(RNN_FUNCTIONS, "lstm", _lstm, is_under_autograd)
+    yield wrapped(VARIABLE_FUNCTIONS, "lstm", _lstm, is_under_autograd)

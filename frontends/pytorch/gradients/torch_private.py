@@ -16,7 +16,7 @@ _AUTOGRAD_KEYS = (
 )
 
 NN_FUNCTIONS = torch._C._nn
-RNN_FUNCTIONS = torch._VF
+VARIABLE_FUNCTIONS = torch._VF
 running_node = torch._C._current_autograd_node
 nodes_made = torch.autograd._get_sequence_nr
 """In this thread. Each node is numbered by the count before it."""

@@ -60,6 +60,12 @@ def is_read_again(caller: FrameType, argument: Any) -> bool:
     return bool(names) and any(value is argument and name in names for name, value in caller.f_locals.items())
 
 
+def is_type_asked() -> bool:
+    """Whether the caller goes on to compare `type()` of the running call's result with a type of numbers."""
+    frame = _asking_frame()
+    return frame is not None and _ASKS_TYPE[place_of(frame)]
+
+
 def _is_ours(frame: FrameType) -> bool:
     return frame.f_globals.get("__name__", "").startswith(_OWN_MODULES)
 
@@ -117,6 +123,29 @@ def _has_identity_test(place: Place) -> bool:
     following = next(item for item in instructions if item.offset > offset)
     variable = following.argval if following.opname == "STORE_FAST" else None
     return any(value.offset == offset or (variable and value.argval == variable) for value in tested)
+
+
+def _asks_type(place: Place) -> bool:
+    code, offset = place
+    if "type" not in code.co_names or {"int", "float", "bool"}.isdisjoint(code.co_names):
+        return False
+    instructions = [item for item in dis.get_instructions(code) if item.opname != "PRECALL"]
+    starts = {_start(item) for item in instructions if item.opname == "LOAD_GLOBAL" and item.argval == "type"}
+    rest = [item for item in instructions if item.offset >= offset]
+    variable = rest[1].argval if rest[1].opname.startswith(("STORE_FAST", "STORE_DEREF")) else None
+    variable = variable[0] if type(variable) is tuple else variable
+    return any(
+        (value is rest[0] or (variable and _loads(value, variable)))
+        and call.opname == "CALL"
+        and _start(call) in starts
+        and _FATES[code, call.offset] != "dropped"
+        for value, call in pairwise(rest)
+    )
+
+
+def _start(item: dis.Instruction) -> Any:
+    """A call starts in the source where its callee does."""
+    return item.positions and (item.positions.lineno, item.positions.col_offset)
 
 
 def _fate(place: Place) -> Literal["dropped", "returned", "used"]:
@@ -179,6 +208,7 @@ def _read_twice(place: Place) -> set[str]:
 
 is_tested_by_identity = Memo(_has_identity_test).__getitem__
 _OUTCOMES, _FATES, _READ_TWICE = Memo(_outcome), Memo(_fate), Memo(_read_twice)
+_ASKS_TYPE = Memo(_asks_type)
 _PERCENT = next(
     bytes([item.opcode, item.arg or 0])
     for item in dis.get_instructions(lambda a, b: a % b)

@@ -18,6 +18,7 @@ from ....runtime.torch_private import HigherOrderOperator
 from ...python_state.unknown import Unknown
 from ...sources import user_path
 from ..live.wrapped_weights import is_wrapper
+from .bytecode import is_type_asked
 from .call_log import CallLog
 from .recorder import Recorder
 from .refusal import USES_AUTOGRAD, higher_order, reads_values
@@ -51,6 +52,7 @@ _VALUE_READERS = {
 """The methods of a tensor that expose its values, most of them without the dispatcher."""
 _PLAIN_CLASSES = (torch.Tensor, torch.nn.Parameter, Unknown)
 _INTERPOLATE = torch.nn.functional.interpolate
+_ASKS_FOR_TYPE = "a trace has a symbol for this .item(), which type() tells from a number; use isinstance"
 _COPYING_READERS = {"tolist", "item", "__bool__", "__int__", "__float__", "__complex__", "__index__"}
 
 
@@ -104,6 +106,8 @@ class PythonCalls(TorchFunctionMode):
         if name == "__bool__" and slot is not None and _is_chance_of_zero(slot):
             return False
         if recorder.follows_values and name in _SYMBOLIC_READERS:
+            if name == "item" and is_type_asked():
+                recorder.refuse(_ASKS_FOR_TYPE, is_final=True)
             return _SYMBOLIC_READERS[name](tensor)
         recorder.refuse(reads_values(_VALUE_READERS[name]))
 

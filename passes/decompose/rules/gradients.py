@@ -37,6 +37,15 @@ def _replication_pad_backward(gradient: torch.Tensor, x: torch.Tensor, padding: 
     return gradient
 
 
+@rule("reflection_pad1d_backward", "reflection_pad2d_backward", "reflection_pad3d_backward")
+def _reflection_pad_backward(gradient: torch.Tensor, x: torch.Tensor, padding: Any) -> Any:
+    for dim, before in zip(range(x.dim() - 1, -1, -1), padding[::2]):
+        last = x.shape[dim] - 1
+        places = last - ((positions(gradient.shape[dim], x) - before).abs() - last).abs()
+        gradient = scatter_taps(gradient, dim, x.shape[dim], Taps(places))
+    return gradient
+
+
 @rule("_weight_norm_interface_backward")
 def _weight_norm_backward(
     gradient: torch.Tensor, v: torch.Tensor, g: torch.Tensor, norms: Any, dim: int

@@ -88,7 +88,7 @@ def _roll(x: torch.Tensor, shifts: Any, dims: Any = ()) -> Any:
     if not dims:
         return _roll(x.flatten(), shifts, [0]).view(x.shape)
     for shift, dim in zip(shifts, dims, strict=True):
-        x = x.index_select(dim, (positions(x.shape[dim], x) - shift) % x.shape[dim])
+        x = x.index_select(dim, (positions(x.shape[dim], x) - shift) % torch.sym_max(x.shape[dim], 1))
     return x
 
 
@@ -132,10 +132,10 @@ def _sum_to_size(x: torch.Tensor, sizes: Any) -> Any:
 
 
 @rule("take_along_dim")
-def _take_along_dim(x: torch.Tensor, indices: torch.Tensor, dim: int | None = None) -> Any:
+def take_along_dim(input: torch.Tensor, indices: torch.Tensor, dim: int | None = None) -> Any:
     if dim is None:
-        return x.reshape(-1).gather(0, indices.reshape(-1))
-    x, indices = x.movedim(dim, -1), indices.movedim(dim, -1)
+        return input.reshape(-1).gather(0, indices.reshape(-1))
+    x, indices = input.movedim(dim, -1), indices.movedim(dim, -1)
     batch = broadcast(x.shape[:-1], indices.shape[:-1])
     indices = indices % torch.sym_max(x.shape[-1], 1)
     return x.expand(*batch, -1).gather(-1, indices.expand(*batch, -1)).movedim(-1, dim)

@@ -234,6 +234,23 @@ def is_hashable(number):
         return False
 
 
+def test_the_type_of_an_item_is_refused_unless_it_only_goes_into_a_message():
+    def through_a_variable(x):
+        total = x.sum().item()
+        return x * 2 if type(total) in (int, float) else x
+
+    def harmless(x):
+        total = x.sum()
+        total = total if type(total) is float else total.item()
+        print(type(total))
+        return x * total
+
+    for function in (through_a_variable, lambda x: x * 2 if type(x.sum().item()) is float else x):
+        with pytest.raises(scopeir.ScopeIRError, match="use isinstance"):
+            module_of(function)
+    torch.testing.assert_close(module_of(harmless)(torch.ones(3, 4)), harmless(torch.ones(3, 4)))
+
+
 def doubled(x):
     return x + x if isinstance(len(x), torch.SymInt) else x * 2
 

@@ -105,6 +105,17 @@ BODIES = {
     "pool": lambda self, x: functional.max_pool1d(self.first(x).t(), 3, 2, 1),
     "bilinear": lambda self, x: functional.bilinear(x[None], x[None], self.cube),
     "repeat": lambda self, x: self.a.repeat(x.shape[0], 2) * self.first(x).repeat((1, 2)),
+    "tile": lambda self, x: torch.tile(self.cube, (x.shape[0], 1)).sin().sum() * self.first(x).tile(2),
+    "average of all": lambda self, x: functional.avg_pool1d(self.first(x).t(), x.shape[0]),
+    "area": lambda self, x: functional.adaptive_avg_pool1d(self.first(x).t(), x.shape[0] + 2).sin(),
+    "take along": lambda self, x: torch.take_along_dim(self.first(x), x.argsort(1), dim=1) * x,
+    "reflection": lambda self, x: (
+        functional.pad(self.first(x)[None], (3, -1, 0, 0), "reflect").cumsum(2).sin()
+    ),
+    "cdist": lambda self, x: torch.cdist(self.first(x), self.a[None]),
+    "stft": lambda self, x: torch.stft(
+        self.first(x).repeat(1, 3), 6, 2, 4, self.a, normalized=True, return_complex=True
+    ).abs(),
     "instance norm": lambda self, x: functional.instance_norm(
         self.first(x).view(-1, 2, 2).repeat(1, 2, 1).cumsum(2), weight=self.a, bias=self.b
     ).sin(),
@@ -145,7 +156,9 @@ def test_dynamic_sizes_through_core_aten(name):
             r"gradient of torch needs 4\*batch as a plain",
         ),
         (
-            lambda self, x: torch.stft(self.first(x), 4, window=self.a, return_complex=True).abs(),
+            lambda self, x: torch.stft(
+                self.first(x), 4, window=self.a, center=False, return_complex=True, align_to_window=True
+            ).abs(),
             "fixes.*'batch'",
         ),
     ],
