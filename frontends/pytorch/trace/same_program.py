@@ -161,19 +161,20 @@ class _Numbering:
         if name in _COPY_IF_SAME_SHAPE:
             pads = call.binding.arguments(operands).get("pad", ())
             is_idle = results[0] == operands[0] and all(pad == 0 for pad in pads)
+        # Only the first result tells calls apart: later ones may have the example's sizes.
         if is_view and name in RESHAPES:
             text = "reshape", trimmed
         elif _ignores_leading_ones(call):
             text = (
                 call.op_class.name,
                 call.binding.arguments(list(map(_without_leading_ones, operands))),
-                trimmed,
+                trimmed[:1],
             )
         else:
             arguments = call.binding.arguments(operands)
             if name == "scaled_dot_product_attention" and arguments["key"][-2] in (0, 1):
                 del arguments["is_causal"]
-            text = call.op_class.name, arguments, results[:1]  # Later ones may have the example's sizes.
+            text = call.op_class.name, arguments, results[:1]
         return (
             repr(text),
             is_idle,
