@@ -65,6 +65,7 @@ def extract_part(
     """A new document; the module is not changed. It must be inlined, with its calls marked."""
     analyses = analyses_of(context, entry_function(module))
     ops, layers = select(analyses, [scopes] if isinstance(scopes, str) else list(scopes) or [""], call)
+    ops = (_without_borrowed_sizes(analyses, ops) or ops) if layers else ops
     all_ops = [inner for op in ops for inner in (op, *nested_ops(op))]
     inside, outer = set(all_ops), used_from_outside(all_ops)
     whole, params = read_signature(analyses.function), params_of(module)
@@ -122,6 +123,22 @@ def extract_part(
     outline_marked(document.module)
     check_module(document.module)
     return Extraction(document, ops, sources, outputs)
+
+
+def _without_borrowed_sizes(analyses: Analyses, ops: list[Operation]) -> list[Operation]:
+    """A layer may read a size off the program's input. Where its own inputs give that size, it need not."""
+    reads = {op for op in ops if op.name == "aten.sym_size.int"}
+    others = [inner for op in ops if op not in reads for inner in (op, *nested_ops(op))]
+    outer = set(used_from_outside([*reads, *others]))
+    needed = outer.intersection(used_from_outside(others))
+    given = names_given_by(analyses, list(filter(is_tensor, needed)))
+    lenders = outer - needed
+    borrowed = {
+        op
+        for op in reads
+        if op.operands[0] in lenders and names_in(analyses.sizes.number(op.results[0])) <= given
+    }
+    return [op for op in ops if op not in borrowed]
 
 
 def _recompute(

@@ -92,3 +92,10 @@ def test_a_module_that_only_writes_its_input_returns_it():
 
     program = scopeir.from_torch(nn.Sequential(nn.Tanh(), ClearFirst(), nn.ReLU()), (torch.ones(2),))
     assert_same(scopeir.extract(program, "1").to_module()(torch.ones(2)), torch.tensor([0.0, 1.0]))
+
+
+def test_a_layer_does_not_take_the_programs_input_for_its_size():
+    model = nn.Sequential(nn.Conv2d(3, 4, 1), nn.LocalResponseNorm(2))
+    program = scopeir.from_torch(model, (torch.randn(2, 3, 4, 4),), dynamic_shapes=({0: "batch"},))
+    x = torch.randn(5, 4, 4, 4)
+    torch.testing.assert_close(scopeir.extract(program, "1").to_module()(x), model[1](x))
