@@ -28,7 +28,7 @@ class LayerCall(NamedTuple):
     def mapped(self, values: Mapping[SSAValue, SSAValue]) -> LayerCall:
         """For a copy of the program, which has these values in place of the original's."""
 
-        if self is IDLE_CALL:
+        if self is IDLE_CALL or self is BYPASSED_CALL:
             return self
 
         def copied(item: Any) -> Any:
@@ -44,6 +44,8 @@ class LayerCall(NamedTuple):
 
 IDLE_CALL = LayerCall(type(None), ((), {}), {}, frozenset(), {})
 """One that made no op. It has no label, and goes by its layer's path."""
+BYPASSED_CALL = IDLE_CALL._replace()
+"""Of a layer whose inner layers also ran outside its calls. Their labels do not show that."""
 
 
 def latest(value: SSAValue, is_present: Callable[[SSAValue], bool]) -> SSAValue | None:

@@ -16,7 +16,7 @@ from xdsl.passes import ModulePass
 from ...core.diagnostics import op_error
 from ...core.document import Document
 from ...core.errors import ScopeIRError, first_line
-from ...core.layer_calls import IDLE_CALL, LayerCall, layer_calls_of, set_layer_calls
+from ...core.layer_calls import BYPASSED_CALL, IDLE_CALL, LayerCall, layer_calls_of, set_layer_calls
 from ...core.layer_globs import LayerGlobs
 from ...core.provenance import inside_call, is_backward, name_location, origins, scope_of, scope_of_call
 from ...core.xdsl_private import block_ops, clone_op, nested_ops, operands_of
@@ -98,8 +98,14 @@ class _Swap:
                         node.op, "the program has gradients; swap the layer in the model, and capture that"
                     )
         for path, record in self._records.items():
-            is_skipped = record is IDLE_CALL and globs.layer_of(path) == path
-            if is_skipped and type(self._for_layer(path)) is not nn.Identity:
+            if globs.layer_of(path) != path:
+                continue
+            if record is BYPASSED_CALL:
+                raise ScopeIRError(
+                    f"the model also calls layers inside '{path}' directly; "
+                    "replace those layers, or swap it in the model before you capture that"
+                )
+            if record is IDLE_CALL and type(self._for_layer(path)) is not nn.Identity:
                 raise ScopeIRError(
                     f"'{path}' computes nothing, so the program has no place for the new call; "
                     "leave it out of the glob, or replace the layer around it"

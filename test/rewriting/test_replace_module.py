@@ -241,6 +241,7 @@ def test_unusual_layers(function, old, new):
         ),
         (lambda f, x: f(y := x.sin()) + y, nn.ReLU(True), torch.tanh, "also reach otherwise"),
         (lambda f, x: (f(y := x.sin()), y * 2)[1], nn.ReLU(True), torch.tanh, "also reach otherwise"),
+        (lambda f, x: f[0](f(x)), nn.Sequential(nn.Sigmoid()), torch.tanh, "inside 'layer' directly"),
         (lambda f, x: f(x.sin()), nn.Identity(), torch.tanh, "'layer' computes nothing"),
     ],
 )

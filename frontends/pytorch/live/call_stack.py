@@ -15,7 +15,7 @@ from torch import nn
 from xdsl.dialects.builtin import LocationAttr
 
 from ....core.performance import Memo
-from ....core.provenance import CallLabels, is_within, make_location
+from ....core.provenance import CallLabels, enclosing_calls, is_within, make_location
 from ....runtime.trees import class_name_of
 from ...python_state.patches import allow_interrupt
 from ...sources import user_path
@@ -71,6 +71,8 @@ class StackWatcher:
         self._stack: list[_Entry] = [(sys._getframe(1), (), None)]
         self._frames = {self._stack[0][0]}
         self._inner_calls: dict[tuple[Any, ...], tuple[_ModuleCall, ...]] = {}
+        self._entries: set[tuple[str, str]] = set()
+        """Each layer that has run, after the innermost running one that holds it."""
         self._locations: dict[tuple[str, Any], LocationAttr] = {}
 
     def close(self) -> None:
@@ -78,6 +80,16 @@ class StackWatcher:
         self._stack.clear()
         self._frames.clear()
         self._inner_calls.clear()
+
+    def bypassed_layers(self) -> set[str]:
+        """Those that have run, and whose inner layers have also run without them."""
+        skipped = {
+            outer
+            for held, path in self._entries
+            for outer in enclosing_calls(path)[:-1]
+            if len(outer) > len(held)
+        }
+        return skipped & {path for _, path in self._entries}
 
     def location(
         self, inner: Sequence[tuple[Any, Any]] = (), source: tuple[str | None, int] = (None, 0), skip: int = 0
@@ -131,4 +143,5 @@ class StackWatcher:
         path = paths[0]
         if len(paths) > 1:
             path = next((path for call in calls for path in paths if is_within(path, call.path)), path)
+        self._entries.add((next((call.path for call in calls if is_within(path, call.path)), ""), path))
         return (_ModuleCall(identity, path, self._labels.enter(path, [call.label for call in calls])), *calls)

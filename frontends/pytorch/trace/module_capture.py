@@ -9,6 +9,7 @@ from typing import Any
 
 from ....core.document import Document
 from ....core.errors import Diagnostic, ScopeIRError, ScopeIRWarning
+from ....core.layer_calls import BYPASSED_CALL
 from ....core.xdsl_private import UNKNOWN_LOCATION
 from ..errors import model_code_error
 from ..gradients.recorder import GradientRecorder
@@ -87,6 +88,7 @@ def _trace(
                 watched.python.note_change("a tensor outside the model")
             fill(leftovers, part.run(session.real_values()))
     if is_kept:
+        session.layer_calls |= dict.fromkeys(watcher.bypassed_layers(), BYPASSED_CALL)
         session.builder.scopes = scopes | scope_table(pair for pair in modules if pair[0] not in scopes)
     return session
 
