@@ -105,6 +105,10 @@ class OldCall:
             for path, value in self.record.outputs.items():
                 if (output := paired.get(value)) is not None and path in paths:
                     positions.setdefault(output, paths.index(path))
+            # After `functionalize`, what it wrote to an argument is an output too.
+            returned += [
+                at for at, path in enumerate(paths) if path in self.record.outputs and at not in returned
+            ]
         for output in self.outputs:
             alike = [at for at in returned if types[at] == output.ssa.type and at not in positions.values()]
             if output not in positions and len(alike) > 1:

@@ -264,6 +264,13 @@ def test_results_that_a_pass_has_merged_are_never_guessed(first, old):
         program.run_passes(first, ReplaceModule("layer", lambda x, y: (x * 3, y * 2)))
 
 
+def test_a_functionalized_write_is_not_taken_for_an_unused_result():
+    old = Pair(lambda x, y, _: (x.add_(y) * 2, y + 1))
+    program = scopeir.from_torch(Caller(lambda f, x: f(x, -x)[1], old), (torch.randn(3),))
+    with pytest.raises(scopeir.ScopeIRError, match="cannot replace 'layer'"):
+        program.run_passes("functionalize", ReplaceModule("layer", lambda x, y: (x * 3, y * 2)))
+
+
 def test_a_new_module_must_take_every_size_that_the_program_does():
     def shortened(x):
         return x * 2 if x.shape[0] > 2 else x
