@@ -11,7 +11,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ...analysis.dtypes import Category, category
 from ...dialects.aten.ops import AtenOp
-from ...dialects.aten.schema import Schema
+from ...dialects.aten.schema import Schema, per_dimension
 from ...dialects.types import BOOL, INT, info_of, scalar_kind, tensor_type
 from ..values import SCALAR_DTYPES
 from . import divisions, special_values  # noqa: F401  # They add their rules.
@@ -257,14 +257,37 @@ def _masked_put(builder: Legalizer, op: AtenOp) -> Replacement:
 @legalizes("constant_pad_nd")
 def _pad(builder: Legalizer, op: AtenOp) -> Replacement:
     """A negative padding crops, which IREE cannot do. So pad first, and then slice."""
-    tensor, pads, value = op.args.values()
-    if not all(type(pad) is int for pad in pads) or min(pads, default=0) >= 0:
+    pads = op.args["pad"]
+    if all(type(pad) is int and pad >= 0 for pad in pads):
         return None
-    shape, amounts = info_of(op.results[0]).shape, [max(-pad, 0) for pad in pads]
-    crops = dict(zip(reversed(range(len(shape))), zip(amounts[::2], amounts[1::2])))
-    sizes = [None if size is None else size + sum(crops.get(dim, ())) for dim, size in enumerate(shape)]
-    tensor = builder.shaped(op.name, sizes, tensor, [max(pad, 0) for pad in pads], value)
-    for dim, (before, after) in crops.items():
+    amounts = [builder.sym("max", builder.sym("sub", 0, pad), 0) for pad in pads]
+    kept = [builder.sym("max", pad, 0) for pad in pads]
+    crops = list(zip(amounts[::2], amounts[1::2]))[::-1]
+    return _cropped(builder, op, crops, pad=kept)
+
+
+@legalizes("convolution")
+def _convolution(builder: Legalizer, op: AtenOp) -> Replacement:
+    """Transposed, it is lowered to a padding, which is negative where its own exceeds the kernel."""
+    kernel = info_of(op.operands[1]).shape[2:]
+    padding, dilation = (per_dimension(op.args[name], len(kernel)) for name in ("padding", "dilation"))
+    if not op.args["transposed"] or not all(type(amount) is int for amount in (*padding, *dilation)):
+        return None
+    if all(amount <= step * ((size or 1) - 1) for amount, step, size in zip(padding, dilation, kernel)):
+        return None
+    return _cropped(builder, op, list(zip(padding, padding)), padding=[0] * len(kernel))
+
+
+def _cropped(builder: Legalizer, op: AtenOp, crops: list[tuple[Any, Any]], /, **changes: Any) -> Replacement:
+    """The op with changes that make the last dimensions longer by `crops`, which slices then take off."""
+    shape, dtype = info_of(op.results[0])
+    sizes, by_dim = list(shape), dict(enumerate(crops, len(shape) - len(crops)))
+    for dim, crop in by_dim.items():
+        parts: list[Any] = [shape[dim], *crop]
+        sizes[dim] = sum(parts) if all(type(part) is int for part in parts) else None
+    tensor = builder.call(op.name, **(op.args | changes), result=tensor_type(sizes, dtype))
+    for dim, (before, after) in by_dim.items():
+        end = -after or None if type(after) is int else builder.sym("sub", builder.size(tensor, dim), after)
         sizes[dim] = shape[dim]
-        tensor = builder.shaped("aten.slice.Tensor", sizes, tensor, dim, before, -after or None)
+        tensor = builder.shaped("aten.slice.Tensor", sizes, tensor, dim, before, end)
     return [tensor]

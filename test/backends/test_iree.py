@@ -217,3 +217,24 @@ def test_a_reshape_that_merges_dynamic_sizes_and_static_ones():
     program = scopeir.from_torch(model, (torch.ones(2, 2, 6, 4),), dynamic_shapes=shapes)
     x = torch.randn(3, 2, 5, 4)
     assert_same(scopeir.compile_with_iree(program)(x), model(x))
+
+
+@pytest.mark.parametrize("shapes", [None, [{2: "rows >= 3"}]])
+def test_a_transposed_convolution_whose_padding_exceeds_its_kernel(shapes):
+    model, x = nn.ConvTranspose2d(2, 3, (1, 2), 3, (1, 2), output_padding=2), torch.randn(1, 2, 5, 4)
+    compiled = scopeir.compile_with_iree(scopeir.from_torch(model, (x,), dynamic_shapes=shapes))
+    assert_same(compiled(x), model(x))
+
+
+@pytest.mark.parametrize("shapes", [None, [{1: "columns >= 3"}]])
+def test_padding_that_crops(shapes):
+    def model(x):
+        pad = nn.functional.pad
+        return pad(x, (-1, 2)), pad(x, (2, -1, -1, 1), value=3), pad(x, (4 - x.shape[1], 6))
+
+    compiled = scopeir.compile_with_iree(
+        scopeir.from_torch(model, (torch.ones(3, 6),), dynamic_shapes=shapes)
+    )
+    for columns in (6, 3) if shapes else (6,):
+        x = torch.randn(3, columns)
+        assert_same(compiled(x), model(x))
