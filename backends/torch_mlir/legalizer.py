@@ -29,6 +29,11 @@ _UNTAGGED_ARITHMETIC = {
     *("floor_divide", "rsub", "max", "min", "cumsum", "cumprod", "sort", "topk", "copy"),
     *("mm", "bmm", "matmul", "max_pool2d", "max_pool2d_with_indices"),
 }
+_WRAP_NUMBERS = {
+    *("eq", "ne", "lt", "le", "gt", "ge", "clamp", "clamp_min", "clamp_max"),
+    *("div", "floor_divide", "remainder", "fmod"),
+}
+"""Beside bytes, eager makes a byte of an integer first, and for these that shows in the result."""
 _DEFAULT_DTYPES = {"bool": "bool", "int": "int64", "float": "float32", "complex": "complex64"}
 _SCALAR_OVERLOADS = {
     **{f"aten.{name}.Tensor": f"aten.{name}.Scalar" for name in ("add", "sub", "mul", "div")},
@@ -111,11 +116,23 @@ def _computes_on_bytes(op: AtenOp) -> bool:
     return is_arithmetic and op.args.get("dtype") not in BYTE_DTYPES
 
 
+def _is_int(value: Any) -> bool:
+    return type(value) is int or (isinstance(value, SSAValue) and scalar_kind(value.type) == "int")
+
+
+def _wrapped(builder: Legalizer, number: Any, low: int) -> Any:
+    return builder.sym("add", builder.sym("mod", builder.sym("sub", number, low), 256), low)
+
+
 def _widened(builder: Legalizer, op: AtenOp) -> Sequence[SSAValue]:
     """Many lowerings take unsigned bytes for signed ones, or fail on both. int16 promotes as they do."""
     args = {
         name: builder.cast(value, "int16") if _is_bytes(value) else value for name, value in op.args.items()
     }
+    if op.stem in _WRAP_NUMBERS and _is_bytes(op.operands[0]):
+        low = -128 if info_of(op.operands[0]).dtype == "int8" else 0
+        if info_of(op.results[0]).dtype in ("bool", *BYTE_DTYPES):
+            args |= {name: _wrapped(builder, value, low) for name, value in args.items() if _is_int(value)}
     types = [
         tensor_type(info_of(value).shape, "int16") if _is_bytes(value) else value.type for value in op.results
     ]

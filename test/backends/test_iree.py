@@ -238,3 +238,13 @@ def test_padding_that_crops(shapes):
     for columns in (6, 3) if shapes else (6,):
         x = torch.randn(3, columns)
         assert_same(compiled(x), model(x))
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8])
+def test_a_number_beside_bytes_wraps_around(dtype):
+    def model(x):
+        return x > -3, x == 300, x < 200, x.clamp(max=-len(x)), x // 200, x % -7, x / -2, x >= 5
+
+    x = torch.tensor([0, 5, 44, 127, 200, 254]).to(dtype)
+    compiled = scopeir.compile_with_iree(scopeir.from_torch(model, (x,), dynamic_shapes=[{0: "n"}]))
+    assert_same(compiled(x), model(x))
