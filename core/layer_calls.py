@@ -45,7 +45,7 @@ class LayerCall(NamedTuple):
 IDLE_CALL = LayerCall(type(None), ((), {}), {}, frozenset(), {})
 """One that made no op. It has no label, and goes by its layer's path."""
 BYPASSED_CALL = IDLE_CALL._replace()
-"""Of a layer whose inner layers also ran outside its calls. Their labels do not show that."""
+"""Of a layer whose inner layers or methods also ran outside its calls. Their labels do not show that."""
 
 
 def latest(value: SSAValue, is_present: Callable[[SSAValue], bool]) -> SSAValue | None:

@@ -102,8 +102,8 @@ class _Swap:
                 continue
             if record is BYPASSED_CALL:
                 raise ScopeIRError(
-                    f"the model also calls layers inside '{path}' directly; "
-                    "replace those layers, or swap it in the model before you capture that"
+                    f"the model also calls layers inside '{path}' directly, or other methods than its forward; "
+                    "replace the inner layers, or swap it in the model before you capture that"
                 )
             if record is IDLE_CALL and type(self._for_layer(path)) is not nn.Identity:
                 raise ScopeIRError(

@@ -297,3 +297,37 @@ def test_a_later_op_keeps_a_size_that_the_old_layer_read_first():
     program = scopeir.from_torch(model, (torch.randn(5, 4),), dynamic_shapes=({0: "batch"},))
     x = torch.randn(3, 4)
     assert_same(program.run_passes(ReplaceModule("0", torch.tanh)).to_module()(x), model[1](x.tanh()))
+
+
+class Autoencoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fc, self.act = nn.Linear(4, 4), nn.ReLU(inplace=True)
+
+    def encode(self, x):
+        x = self.fc(x)
+        batch, width = x.shape
+        x = self.act(x)
+        return x.view(batch, width)
+
+    def forward(self, x):
+        return self.encode(x) + 5
+
+
+class Encodes(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.vae = Autoencoder()
+
+    def forward(self, x):
+        return self.vae.encode(x)
+
+
+def test_a_layer_that_is_entered_by_another_method_is_refused_but_not_its_inner_layers():
+    model, x = Encodes(), torch.randn(3, 4)
+    program = scopeir.from_torch(model, (x,))
+    with pytest.raises(scopeir.ScopeIRError, match="other methods than its forward"):
+        program.run_passes(scopeir.ReplaceModule("vae", Autoencoder()))
+    model.vae.act = nn.GELU()
+    program.run_passes(scopeir.ReplaceModule("vae.act", model.vae.act))
+    torch.testing.assert_close(program.to_module()(x), model(x))

@@ -39,6 +39,9 @@ _WATCHED_PATHS = Memo[str, str | None](lambda file: user_path(file) or (_LAYER_F
 """The path of a file of the user's, an empty one for torch's layers, and None for any other."""
 
 
+_CALLS_FORWARD = ("forward", "__call__", "_call_impl", "_wrapped_call_impl")
+
+
 def _is_export_wrapper(code: CodeType) -> bool:
     """make_fx compiles a lambda from a string, under the file name that `python -c` has too."""
     return code.co_filename == "<string>" and code.co_name == "<lambda>" and code.co_names == ("fn",)
@@ -73,6 +76,8 @@ class StackWatcher:
         self._inner_calls: dict[tuple[Any, ...], tuple[_ModuleCall, ...]] = {}
         self._entries: set[tuple[str, str]] = set()
         """Each layer that has run, after the innermost running one that holds it."""
+        self._without_forward: set[str] = set()
+        """The layers that were entered by another method, such as `encode`."""
         self._locations: dict[tuple[str, Any], LocationAttr] = {}
 
     def close(self) -> None:
@@ -82,14 +87,14 @@ class StackWatcher:
         self._inner_calls.clear()
 
     def bypassed_layers(self) -> set[str]:
-        """Those that have run, and whose inner layers have also run without them."""
+        """Those that have run, and whose inner layers or methods have also run without their `forward`."""
         skipped = {
             outer
             for held, path in self._entries
             for outer in enclosing_calls(path)[:-1]
             if len(outer) > len(held)
         }
-        return skipped & {path for _, path in self._entries}
+        return (skipped & {path for _, path in self._entries}) | (self._without_forward - {""})
 
     def location(
         self, inner: Sequence[tuple[Any, Any]] = (), source: tuple[str | None, int] = (None, 0), skip: int = 0
@@ -124,7 +129,9 @@ class StackWatcher:
         for frame in reversed(fresh):
             code = frame.f_code
             if code.co_argcount and code.co_varnames[0] == "self":
-                calls = self._enter(frame.f_locals.get("self"), calls)
+                outer, calls = calls, self._enter(frame.f_locals.get("self"), calls)
+                if code.co_name not in _CALLS_FORWARD and calls and calls[0] not in outer:
+                    self._without_forward.add(calls[0].path)
             if _WATCHED_PATHS[code.co_filename] and not _is_export_wrapper(code):
                 source = frame
                 self.user_code[id(code)] = code

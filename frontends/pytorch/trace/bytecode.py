@@ -22,6 +22,8 @@ _OWN_MODULES = tuple(f"{_OWN_PACKAGE}.{folder}." for folder in ("frontends", "re
 _ALWAYS_JUMPS = ("JUMP_FORWARD", "JUMP_BACKWARD")
 _DROPS = ("POP_TOP", "RAISE_VARARGS", "BEFORE_WITH")
 _TESTS = ("COMPARE_OP", "CONTAINS_OP", "BINARY_SUBSCR", "GET_ITER", "UNPACK_SEQUENCE", "END_FOR")
+_DESCRIPTIONS = ("shape", "size", "dim", "ndim", "numel", "dtype", "device")
+"""What these tell of a tensor does not depend on its values."""
 _RETURNS = ("RETURN_VALUE", "YIELD_VALUE")
 
 
@@ -192,13 +194,16 @@ def _read_twice(place: Place) -> set[str]:
     """The variables that the code reads more than once between the assignments around this offset."""
     code, offset = place
     reads, assigned_later = Counter[str](), set()
-    for previous, instruction in pairwise(dis.get_instructions(code)):
+    instructions = list(dis.get_instructions(code))
+    for previous, instruction, following in zip(instructions, instructions[1:], instructions[2:]):
         if instruction.opname.startswith(("LOAD_FAST", "LOAD_DEREF", "STORE_FAST", "STORE_DEREF")):
             names = instruction.argval if type(instruction.argval) is tuple else (instruction.argval,)
             # Python 3.13 has instructions for two variables, such as STORE_FAST_LOAD_FAST.
             for name, action in zip(names, re.findall("LOAD|STORE", instruction.opname)):
                 if action == "LOAD":
-                    reads[name] += name not in assigned_later
+                    is_attribute = name == names[-1] and following.opname in ("LOAD_ATTR", "LOAD_METHOD")
+                    is_description = is_attribute and following.argval in _DESCRIPTIONS
+                    reads[name] += name not in assigned_later and not is_description
                 elif instruction.offset > offset:
                     assigned_later.add(name)
                 else:
